@@ -1,0 +1,3 @@
+from ascendsim.cli import main
+
+main()

@@ -1,0 +1,24 @@
+"""One check a file. Each reads events as they come, and none knows a release, a connector or a bug."""
+
+from ascendsim.checks.address import AddressCheck
+from ascendsim.checks.check import Check
+from ascendsim.checks.crash import CrashCheck
+from ascendsim.checks.hang import HangCheck
+from ascendsim.checks.leak import LeakCheck
+from ascendsim.checks.no_reuse import NoReuseCheck
+from ascendsim.checks.request_error import RequestErrorCheck
+from ascendsim.checks.start import StartCheck
+from ascendsim.checks.unused_socket import UnusedSocketCheck
+from ascendsim.checks.wrong_kv import WrongKVCheck
+
+CHECKS: tuple[type[Check], ...] = (
+    AddressCheck,
+    StartCheck,
+    CrashCheck,
+    HangCheck,
+    WrongKVCheck,
+    RequestErrorCheck,
+    LeakCheck,
+    NoReuseCheck,
+    UnusedSocketCheck,
+)

@@ -1,0 +1,51 @@
+"""`leak`: at rest every KV block is free again.
+
+Blocks that only a long time-out frees are a finding too, unless the party that would have freed them was cut off.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ascendsim import events
+from ascendsim.report.report import Finding
+
+_LONG_NS = 10 * events.SECOND
+
+
+class LeakCheck:
+    def __init__(self) -> None:
+        self._rest_ns = 0
+        self._counts: dict[str, list[events.BlocksCounted]] = defaultdict(list)
+        self._cut_off: set[str] = set()
+        self._crashed = self._cut_short = False
+
+    def on(self, event: events.Event) -> None:
+        match event:
+            case events.RestReached():
+                self._rest_ns = event.time_ns
+            case events.BlocksCounted(instance=instance):
+                self._counts[instance].append(event)
+            case events.InstanceDown(instance=instance):
+                self._counts.pop(instance, None)
+            case events.HandoffCut(instance=instance):
+                self._cut_off.add(instance)
+            case events.Crashed(fatal=True):
+                self._crashed = True
+            case events.GapHit() | events.ThreadSpun() | events.RequestEnded(outcome="stuck"):
+                self._cut_short = True
+
+    def findings(self) -> Iterator[Finding]:
+        for instance, counts in () if self._cut_short else self._counts.items():
+            late = [count for count in counts if count.blocks and count.time_ns - self._rest_ns >= _LONG_NS]
+            if not late:
+                continue
+            held_s = (late[-1].time_ns - self._rest_ns) // events.SECOND
+            if counts[-1].blocks:
+                message = f"{late[-1].blocks} KV blocks are still held {held_s} s after the last request ended"
+            elif instance in self._cut_off or self._crashed:
+                continue
+            else:
+                message = (
+                    f"{late[0].blocks} KV blocks were freed only by a time-out, over {held_s} s after the last request"
+                )
+            yield Finding.at(self._rest_ns, "leak", instance, message)

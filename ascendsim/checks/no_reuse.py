@@ -1,0 +1,95 @@
+"""`no-reuse`: an instance that is meant to load does load the whole blocks that were handed to it or stored for it.
+
+Pool keys are opaque, so "stored" is inferred: an instance that is meant to save has computed the prefix, and has
+since left the pool alone for a while. Once a pool has lost or refused anything, nothing more is expected of it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from ascendsim import events
+from ascendsim.checks.check import FirstOfEach, name_of
+from ascendsim.report.report import Finding
+
+_QUIET_NS = 20_000_000
+
+
+class NoReuseCheck:
+    def __init__(self) -> None:
+        self._roles: dict[str, events.InstanceLaunched] = {}
+        self._block_sizes: dict[str, int] = {}
+        self._pools: dict[str, str] = {}
+        self._requests: dict[int, events.RequestArrived] = {}  # in flight, and touched by no fault
+        self._previous: dict[int, str] = {}
+        self._expected: dict[int, tuple[int, str, str]] = {}  # tokens, medium, from whom
+        self._computed: dict[tuple[str, str], int] = {}  # (instance, prefix) -> when
+        self._stored: dict[tuple[str | None, str], str] = {}  # (pool, prefix) -> by whom
+        self._pool_calls: Counter[str] = Counter()
+        self._quiet_since_ns: dict[str, int] = {}
+        self._pools_spoiled = False
+        self._misses = FirstOfEach()
+
+    def on(self, event: events.Event) -> None:
+        match event:
+            case events.InstanceLaunched(instance=instance):
+                self._roles[instance] = event
+            case events.InstanceReady(instance=instance):
+                self._block_sizes[instance] = event.block_size
+            case events.PoolJoined(instance=instance):
+                self._pools[instance] = event.pool
+            case events.RequestArrived(request=request):
+                self._requests[request] = event
+            case events.RequestTouched(request=request) | events.RequestEnded(request=request):
+                for table in (self._requests, self._previous, self._expected):
+                    table.pop(request, None)
+            case events.MoveStarted(instance=instance, kind=kind) if kind != "transfer":
+                self._confirm_stored(event.time_ns)
+                self._pool_calls[instance] += 1
+            case events.MoveEnded(instance=instance, kind=kind) if kind != "transfer":
+                self._pool_calls[instance] -= 1
+                self._quiet_since_ns[instance] = event.time_ns
+                self._pools_spoiled |= kind == "pool-write" and not event.ok
+            case events.PoolEvicted() | events.InstanceDown():
+                self._pools_spoiled = True
+            case events.LegSubmitted(request=request) if request in self._requests:
+                self._confirm_stored(event.time_ns)
+                self._expect(self._requests[request], event)
+            case events.LegAnswered(request=request, instance=instance) if request in self._requests and event.tokens:
+                arrived = self._requests[request]
+                if arrived.prefix_tokens and "pool" in self._roles[instance].saves:
+                    self._computed.setdefault((instance, arrived.prefix), event.time_ns)
+            case events.LegScheduled(request=request) if request in self._expected:
+                self._judge(event, *self._expected.pop(request))
+
+    def findings(self) -> Iterable[Finding]:
+        return self._misses
+
+    def _confirm_stored(self, now_ns: int) -> None:
+        for (instance, prefix), computed_ns in list(self._computed.items()):
+            quiet_ns = now_ns - max(computed_ns, self._quiet_since_ns.get(instance, 0))
+            if not self._pool_calls[instance] and quiet_ns >= _QUIET_NS:
+                del self._computed[instance, prefix]
+                self._stored.setdefault((self._pools.get(instance), prefix), instance)
+
+    def _expect(self, request: events.RequestArrived, leg: events.LegSubmitted) -> None:
+        loads, previous = self._roles[leg.instance].loads, self._previous.get(leg.request)
+        self._previous[leg.request] = leg.instance
+        saver = self._stored.get((self._pools.get(leg.instance), request.prefix))
+        if previous and "handoff" in loads and "handoff" in self._roles[previous].saves:
+            tokens, source, medium = request.input_tokens, previous, "handoff"
+        elif saver and "pool" in loads:
+            tokens, source, medium = request.prefix_tokens, saver, "pool"
+        else:
+            return
+        block = math.lcm(self._block_sizes[leg.instance], self._block_sizes[source])
+        # The last token is always computed again, for its logits.
+        self._expected[leg.request] = min(tokens, request.input_tokens - 1) // block * block, medium, source
+
+    def _judge(self, leg: events.LegScheduled, expected: int, medium: str, source: str) -> None:
+        if leg.reused_tokens < expected and not (medium == "pool" and self._pools_spoiled):
+            how = "stored" if medium == "pool" else "handed over"
+            message = (
+                f"{name_of(leg.request)} reused {leg.reused_tokens} of the {expected} tokens that {source} had {how}"
+            )
+            self._misses.add(Finding.at(leg.time_ns, "no-reuse", leg.instance, message))

@@ -1,0 +1,38 @@
+"""`start`: every instance becomes ready."""
+
+from collections.abc import Iterator
+
+from ascendsim import events
+from ascendsim.report.report import Finding
+
+
+class StartCheck:
+    def __init__(self) -> None:
+        self._starting: dict[str, list[events.Crashed]] = {}
+        self._blocked: dict[str, str] = {}
+        self._cut_short = False
+        self._now_ns = 0
+
+    def on(self, event: events.Event) -> None:
+        self._now_ns = event.time_ns
+        match event:
+            case events.InstanceLaunched(instance=instance):
+                self._starting[instance] = []
+            case events.InstanceReady(instance=instance):
+                del self._starting[instance]
+            case events.Crashed(instance=instance) if instance in self._starting:
+                self._starting[instance].append(event)
+            case events.ThreadBlocked(instance=instance, where=where):
+                self._blocked.setdefault(instance, where)
+            case events.GapHit() | events.ThreadSpun():
+                self._cut_short = True
+
+    def findings(self) -> Iterator[Finding]:
+        for instance, crashes in self._starting.items():
+            if crashes:
+                cause, last = crashes[0], crashes[-1]
+                message = cause.message if cause is last else f"{cause.message}\nThen: {last.message}"
+                refusal = cause.fatal and cause.deliberate
+                yield Finding.at(cause.time_ns, "start", instance, message, cause.where, cause.stack, refusal=refusal)
+            elif not self._cut_short:
+                yield Finding.at(self._now_ns, "start", instance, "it never became ready", self._blocked.get(instance))

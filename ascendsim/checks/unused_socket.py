@@ -1,0 +1,40 @@
+"""`unused-socket` (a warning): an instance served requests, and a socket that it opened carried nothing."""
+
+from collections.abc import Iterable
+
+from ascendsim import events
+from ascendsim.checks.check import FirstOfEach
+from ascendsim.report.report import Finding
+
+
+class UnusedSocketCheck:
+    def __init__(self) -> None:
+        self._silent: dict[int, events.EndpointOpened] = {}
+        self._served: set[str] = set()
+        self._at_rest = self._disturbed = False
+
+    def on(self, event: events.Event) -> None:
+        match event:
+            case events.EndpointOpened() if event.type not in ("HTTP", "PUB"):  # their peers are outside the cluster
+                self._silent[event.endpoint] = event
+            case events.MessageCarried():
+                self._silent.pop(event.endpoint, None)
+            case events.LegAnswered(instance=instance) if event.request >= 0 and event.tokens:
+                self._served.add(instance)
+            case events.RestReached():
+                self._at_rest = True
+            case events.InstanceDown() | events.AddressClashed():
+                self._disturbed = True
+
+    def findings(self) -> Iterable[Finding]:
+        unused = FirstOfEach()
+        for opened in self._silent.values() if self._at_rest and not self._disturbed else ():
+            if opened.instance in self._served:
+                verb = "binds" if opened.mode == "bind" else "dials"
+                message = f"{opened.process} {verb} a {opened.type} socket at {opened.address} and never uses it"
+                unused.add(
+                    Finding.at(
+                        opened.time_ns, "unused-socket", opened.instance, message, opened.where, severity="warning"
+                    )
+                )
+        return unused

@@ -1,0 +1,51 @@
+"""The `ascendsim` command. Its modules import the rest only once they need it, so that `--help` answers at once."""
+
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ascendsim.cli import run, scenarios, targets
+from ascendsim.cli.console import UNUSABLE, complain
+from ascendsim.errors import AscendsimError
+
+app = typer.Typer(
+    help="Run the real vLLM and vllm-ascend on a CPU, under a discrete-event simulator.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(scenarios.scenarios)
+app.command()(scenarios.schema)
+app.add_typer(targets.app, name="targets")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ascendsim {version('ascendsim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for name in ("SIGTERM", "SIGHUP"):  # leave through the `finally` blocks, as Ctrl-C does
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
+    try:
+        app(prog_name="ascendsim")
+    except AscendsimError as error:
+        complain(f"error: {error}")
+        sys.exit(UNUSABLE)

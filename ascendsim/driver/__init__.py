@@ -1,0 +1,1 @@
+"""Plays the client and the proxy, against any backend."""

@@ -1,0 +1,148 @@
+"""Takes a cluster through a scenario: start it, serve the workload, let it come to rest, and count its blocks."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from ascendsim import events
+from ascendsim.driver.faults import Faults
+from ascendsim.driver.proxy import Proxy
+from ascendsim.events import SECOND, Event
+from ascendsim.interfaces import Backend, Launch
+from ascendsim.scenario.roles import role_of
+from ascendsim.scenario.schema import Scenario
+from ascendsim.scenario.workload import Request, draw_requests
+
+# Longer than upstream's longest time-out, the 480 s for which prefill holds blocks that nobody fetches.
+PATIENCE_NS = 600 * SECOND
+_REST_NS = SECOND
+_RECOUNTS_S = (0, 1, 10, 30, 60, 120, 240, 500, 600)
+
+
+class _EndedEarly(Exception):
+    pass
+
+
+class Driver:
+    def __init__(
+        self, scenario: Scenario, backend: Backend, sink: Callable[[Event], None], progress: Callable[[str], None]
+    ) -> None:
+        self._scenario, self._backend, self._sink, self._progress = scenario, backend, sink, progress
+        self._roles = {name: role_of(instance) for name, instance in scenario.instances.items()}
+        self._proxy = Proxy(backend, {name: role.stage for name, role in self._roles.items()}, self._emit)
+        self._faults = Faults(scenario.faults, backend, self._proxy, self._emit)
+        self._ready: set[str] = set()
+        self._moves = 0
+        self._progressed_ns = 0
+        self._settling = itertools.count(-1, -1)
+
+    def run(self, launches: Sequence[Launch], vocab_size: int) -> None:
+        try:
+            self._start(launches)
+            self._serve(vocab_size)
+            self._rest()
+        except _EndedEarly:
+            pass
+        finally:
+            self._backend.stop()
+
+    def _start(self, launches: Sequence[Launch]) -> None:
+        for name, role in self._roles.items():
+            self._emit(events.InstanceLaunched(0, name, role.loads, role.saves))
+            for connector in role.without_recipe:
+                self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
+        self._backend.start(launches)
+        self._progress(f"Starting {', '.join(self._roles)}")
+        if not self._until(lambda: self._roles.keys() <= self._ready | self._proxy.down, PATIENCE_NS):
+            self._show_blocked()
+        if self._roles.keys() != self._ready:
+            raise _EndedEarly
+
+    def _serve(self, vocab_size: int) -> None:
+        workload, flights = self._scenario.workload, self._proxy.flights
+        stages = {role.stage for role in self._roles.values()} - {"encode"}
+        if not stages:
+            self._note("No instance serves text, so no request was sent.")
+            return
+        if stages in ({"prefill"}, {"decode"}):
+            self._note(f"There is only a {stages.pop()} side. It got plain requests, and no hand-off was tried.")
+        self._faults.arm()
+        ready_ns = self._backend.now_ns
+        for request in draw_requests(workload, vocab_size, self._scenario.seed):
+            self._until(lambda: False, ready_ns + request.arrival_ns - self._backend.now_ns)
+            self._while_serving(lambda: len(flights) >= (workload.concurrency or workload.requests))
+            self._proxy.admit(request)
+        self._while_serving(lambda: bool(flights))
+        while self._faults.next_ns is not None:
+            self._until(lambda: False, self._faults.next_ns - self._backend.now_ns)
+        for text in self._faults.missed():
+            self._note(text)
+
+    def _rest(self) -> None:
+        self._progress("Waiting for the cluster to come to rest")
+        self._until(lambda: False, _REST_NS)
+        self._until(lambda: not self._moves, PATIENCE_NS)
+        holders = [name for name, role in self._roles.items() if role.stage != "encode"]
+        rest_ns = self._backend.now_ns
+        self._emit(events.RestReached(rest_ns))
+        for seconds in _RECOUNTS_S:
+            self._until(lambda: False, rest_ns + seconds * SECOND - self._backend.now_ns)
+            holders = [name for name in holders if name not in self._proxy.down]
+            for name in holders:  # old engines free blocks only when they step
+                self._proxy.admit(Request(next(self._settling), 0, [1, 2, 3], 1, "", 0), (name,))
+            self._while_serving(lambda: bool(self._proxy.flights))
+            self._until(lambda: False, _REST_NS // 10)
+            counts = {name: self._backend.count_blocks(name) for name in holders if name not in self._proxy.down}
+            for name, blocks in counts.items():
+                self._emit(events.BlocksCounted(self._backend.now_ns, name, blocks))
+            holders = [name for name, blocks in counts.items() if blocks]
+            if not holders:
+                return
+
+    def _while_serving(self, busy: Callable[[], bool]) -> None:
+        self._progressed_ns = self._backend.now_ns
+        while not self._until(lambda: not busy(), self._progressed_ns + PATIENCE_NS - self._backend.now_ns):
+            if self._backend.now_ns >= self._progressed_ns + PATIENCE_NS:
+                self._show_blocked()
+                for flight in list(self._proxy.flights.values()):
+                    self._proxy.end(flight, "stuck")
+                raise _EndedEarly
+
+    def _until(self, done: Callable[[], bool], patience_ns: int) -> bool:
+        """Handle events until `done()`, or return False once that much time has passed."""
+        deadline_ns = self._backend.now_ns + patience_ns
+        while not done():
+            if self._backend.now_ns >= deadline_ns:
+                return False
+            fault_ns = self._faults.next_ns
+            event = self._backend.wait(deadline_ns if fault_ns is None else min(deadline_ns, fault_ns))
+            if event:
+                self._emit(event)
+            self._faults.fire_due()
+        return True
+
+    def _emit(self, event: Event) -> None:
+        self._sink(event)
+        match event:
+            case events.GapHit() | events.ThreadSpun():
+                raise _EndedEarly
+            case events.InstanceReady(instance=instance):
+                self._ready.add(instance)
+            case events.InstanceDown(instance=instance):
+                self._proxy.on_down(instance)
+            case events.LegAnswered():
+                self._progressed_ns = event.time_ns
+                self._proxy.on_answer(event)
+            case events.RequestEnded(request=request) if request >= 0:
+                self._progress(f"Serving: {self._proxy.ended} of {self._scenario.workload.requests} requests ended")
+            case events.MoveStarted():
+                self._moves += 1
+            case events.MoveEnded():
+                self._moves -= 1
+        self._faults.on(event)
+
+    def _show_blocked(self) -> None:
+        for event in self._backend.blocked_threads():
+            self._emit(event)
+
+    def _note(self, text: str) -> None:
+        self._emit(events.Noted(self._backend.now_ns, text))

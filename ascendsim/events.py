@@ -1,0 +1,246 @@
+"""The event log's vocabulary. Backends and the driver emit these; checks and metrics read nothing else.
+
+A run's digest is a hash of the events' `repr`. A field with `repr=False` holds text of the target's that may
+contain a memory address or a process id, and so stays out of it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, dataclass_transform
+
+SECOND = 10**9
+
+
+def to_ns(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+@dataclass(frozen=True)
+class Event:
+    time_ns: int
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+# Instances and their processes
+
+
+class InstanceLaunched(Event):
+    instance: str
+    loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool"
+    saves: tuple[str, ...]
+
+
+class InstanceReady(Event):
+    instance: str
+    block_size: int
+
+
+class InstanceDown(Event):
+    """All its processes are gone."""
+
+    instance: str
+
+
+class Crashed(Event):
+    """An exception ended a thread or, if `fatal`, the instance."""
+
+    instance: str
+    process: str
+    thread: str
+    fatal: bool
+    deliberate: bool  # raised on purpose to reject the configuration
+    where: str | None
+    message: str = field(repr=False)
+    stack: tuple[str, ...] = field(default=(), repr=False)
+
+
+class ErrorLogged(Event):
+    instance: str
+    where: str | None
+    message: str = field(repr=False)
+
+
+class ThreadSpun(Event):
+    """A thread burns CPU in a loop that waits for nothing."""
+
+    instance: str
+    process: str
+    thread: str
+    where: str | None
+
+
+class ThreadBlocked(Event):
+    """Asked for after a hang: a thread that drives an instance waits somewhere other than for its next job."""
+
+    instance: str
+    process: str
+    where: str
+
+
+class GapHit(Event):
+    """The target asked for something that ascendsim does not model. Nothing after this can be trusted."""
+
+    instance: str | None
+    where: str | None
+    what: str = field(repr=False)
+
+
+class Noted(Event):
+    """Something that a reader of the report should know about how the run was made."""
+
+    text: str
+
+
+class DeviceClaimed(Event):
+    instance: str
+    host: str
+    device: int
+    used_bytes: int = field(repr=False)  # depends on when the garbage collector last ran
+    hbm_bytes: int
+
+
+class StepRan(Event):
+    instance: str
+    requests: int
+    tokens: int
+
+
+class BlocksCounted(Event):
+    """KV blocks in use after the last request ended."""
+
+    instance: str
+    blocks: int
+
+
+# Sockets. An endpoint is one bind or connect of one socket; an engine's own plumbing has none.
+
+
+class EndpointOpened(Event):
+    endpoint: int
+    instance: str
+    process: str
+    type: str
+    mode: Literal["bind", "connect"]
+    address: str
+    where: str | None
+
+
+class EndpointLinked(Event):
+    """A dialled address has a listener."""
+
+    endpoint: int
+
+
+class MessageCarried(Event):
+    """A message left or reached an endpoint."""
+
+    endpoint: int
+
+
+class AddressClashed(Event):
+    instance: str
+    process: str
+    address: str
+    owner_instance: str
+    owner_process: str
+    taken_over: bool  # ipc: the later bind wins silently. tcp: it fails
+    where: str | None
+
+
+# KV in motion
+
+MoveKind = Literal["transfer", "pool-lookup", "pool-read", "pool-write"]
+
+
+class MoveStarted(Event):
+    instance: str
+    kind: MoveKind
+    peer: str | None
+    size_bytes: int
+
+
+class MoveEnded(Event):
+    instance: str
+    kind: MoveKind
+    ok: bool
+
+
+class PoolJoined(Event):
+    instance: str
+    pool: str
+
+
+class PoolEvicted(Event):
+    pool: str
+    keys: int
+
+
+# Requests. The client's request is a number; a leg is its visit to one instance.
+
+
+class RequestArrived(Event):
+    request: int
+    input_tokens: int
+    prefix: str  # requests with equal values share their first `prefix_tokens` tokens
+    prefix_tokens: int
+
+
+class LegSubmitted(Event):
+    request: int
+    instance: str
+    after_prefill: bool
+
+
+class LegScheduled(Event):
+    """The engine first ran the request, and took `reused_tokens` of it as already computed."""
+
+    request: int
+    instance: str
+    reused_tokens: int
+
+
+class LegAnswered(Event):
+    """New tokens from an instance. `finish` is vLLM's finish reason, or "rejected" if the engine never saw it."""
+
+    request: int
+    instance: str
+    tokens: tuple[int, ...]
+    finish: str | None
+    kv_transfer_params: Any = field(default=None, repr=False)
+    error: str | None = field(default=None, repr=False)
+
+
+Outcome = Literal["completed", "error", "rejected", "aborted", "stuck"]
+
+
+class RequestEnded(Event):
+    request: int
+    instance: str
+    outcome: Outcome
+    tokens: tuple[int, ...]
+    expected: tuple[int, ...]  # the oracle's token for each of `tokens`, given those before it
+    first_token_ns: int | None
+    error: str | None = field(default=None, repr=False)
+
+
+class FaultInjected(Event):
+    kind: str
+    instance: str
+
+
+class RequestTouched(Event):
+    """A fault may excuse what becomes of this request."""
+
+    request: int
+
+
+class HandoffCut(Event):
+    """A fault removed the party that would have told this instance to free a request's blocks."""
+
+    instance: str
+
+
+class RestReached(Event):
+    """Every request has ended and no KV is in motion."""

@@ -1,0 +1,195 @@
+"""All that differs between releases. Each function looks for a feature, never for a version."""
+
+import dataclasses
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ascendsim.guest import places
+from ascendsim.guest.gaps import gap
+
+
+def _accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    return {name: value for name, value in candidates.items() if name in parameters}
+
+
+def _module_defining(function: str, *patterns: str) -> Any:
+    """vLLM moves its modules often, and renames its functions seldom."""
+    for folder in map(Path, places.target_folders):
+        for file in (file for pattern in patterns for file in sorted(folder.glob(pattern))):
+            if folder.name == "vllm" and f"\ndef {function}(" in file.read_text(errors="replace"):
+                return importlib.import_module(".".join(file.relative_to(folder.parent).with_suffix("").parts))
+    gap(f"a vLLM without {function}()")
+
+
+def serve_arguments() -> Any:
+    """The module with `make_arg_parser` and `validate_parsed_serve_args`."""
+    return _module_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")
+
+
+def worker_module() -> str:
+    return "vllm_ascend.worker." + (
+        "worker_v1" if importlib.util.find_spec("vllm_ascend.worker.worker_v1") else "worker"
+    )
+
+
+def build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
+    """What setup.py would have written for this generation of device."""
+    utils = Path(ascend_folder, "utils.py")
+    by_chip = utils.is_file() and "    _910B = " in utils.read_text(errors="replace")
+    return {
+        "__device_type__": {"A2": "_910B", "A3": "_910_93"}[generation] if by_chip else generation,
+        "__soc_version__": {"A2": "ASCEND910B1", "A3": "ASCEND910_9391"}[generation],
+        "__sleep_mode_enabled__": True,
+    }
+
+
+def engine_client(config: Any) -> Any:
+    """Starts the engine core, as the API server's own client does."""
+    from vllm.v1.engine.core_client import EngineCoreClient
+    from vllm.v1.executor.abstract import Executor
+
+    return EngineCoreClient.make_client(True, False, config, Executor.get_class(config), False)
+
+
+def request_maker(config: Any) -> Callable[[str, list[int], Any], Any]:
+    """Builds an EngineCoreRequest with the API server's own checks and request ids."""
+    try:
+        from vllm.v1.engine.input_processor import InputProcessor
+    except ModuleNotFoundError as missing:
+        if missing.name != "vllm.v1.engine.input_processor":
+            raise
+        from vllm.v1.engine.processor import Processor as InputProcessor
+
+    processor = InputProcessor(config, **_accepting(InputProcessor, tokenizer=None))
+    options = _accepting(processor.process_inputs, supported_tasks=("generate",))
+    # The renderer marks a prompt that it has tokenised, and only those are taken without a warning.
+    marks = {"type": "token"} if options else {}
+
+    def make(request_id: str, prompt: list[int], sampling: Any) -> Any:
+        made = processor.process_inputs(request_id, {**marks, "prompt_token_ids": prompt}, sampling, **options)
+        request = made[-1] if isinstance(made, tuple) else made
+        if hasattr(processor, "assign_request_id"):
+            processor.assign_request_id(request)
+        return request
+
+    return make
+
+
+def is_rejection(error: Exception) -> bool:
+    """Whether the API server would answer 400."""
+    return isinstance(error, ValueError) or any("Validation" in base.__name__ for base in type(error).__mro__)
+
+
+def replace_sampling_kernel(stand_in: Callable[..., Any]) -> None:
+    """Model runner V2 samples in a Triton kernel, even greedily. V1 uses argmax."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("vllm") and "gumbel_sample" in vars(module):
+            vars(module)["gumbel_sample"] = stand_in
+
+
+def kv_caches(config: Any) -> dict[str, Any]:
+    """Each attention layer's cache, in the order of the layers."""
+    caches = {}
+    for name, layer in config.compilation_config.static_forward_context.items():
+        cache = getattr(layer, "kv_cache", None)
+        if cache is not None:
+            caches[name] = cache[0] if isinstance(cache, list) and len(cache) == 1 else cache  # one per virtual engine
+    return caches
+
+
+def runner_output(request_ids: list[str], sampled: list[list[int]]) -> Any:
+    from vllm.v1.outputs import ModelRunnerOutput
+
+    fields = {
+        "req_ids": request_ids,
+        "req_id_to_index": {name: index for index, name in enumerate(request_ids)},
+        "sampled_token_ids": sampled,
+        "logprobs": None,
+        "prompt_logprobs_dict": {},
+        "pooler_output": [],
+    }
+    return ModelRunnerOutput(
+        **{f.name: fields[f.name] for f in dataclasses.fields(ModelRunnerOutput) if f.name in fields}
+    )
+
+
+def no_compilation_time() -> Any:
+    from vllm.v1.worker import worker_base
+
+    times = getattr(worker_base, "CompilationTimes", None)
+    return times(0.0, 0.0) if times else 0.0
+
+
+class _MixinHooks:
+    """Model runner V1 drives the connector through a mixin's static methods."""
+
+    def __init__(self, config: Any, connector: Any) -> None:
+        from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin
+
+        self._config, self._connector, self._mixin = config, connector, KVConnectorModelRunnerMixin
+
+    def without_forward(self, scheduled: Any) -> Any:
+        self._handle_preemptions(scheduled)
+        return self._mixin.kv_connector_no_forward(scheduled, self._config)
+
+    @contextmanager
+    def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
+        self._handle_preemptions(scheduled)
+        with self._mixin.maybe_get_kv_connector_output(scheduled) as output:
+            yield lambda: output
+
+    def at_output(self) -> Callable[[Any], None] | None:
+        return None
+
+    def _handle_preemptions(self, scheduled: Any) -> None:
+        if handle := getattr(self._connector, "handle_preemptions", None):
+            if "preempted_req_ids" not in handle.__code__.co_varnames[:2]:
+                handle(scheduled.kv_connector_metadata)
+            elif scheduled.preempted_req_ids:
+                handle(scheduled.preempted_req_ids)
+
+
+class _DriverHooks:
+    """Model runner V2 has an object for it."""
+
+    def __init__(self, driver: Any) -> None:
+        self._driver = driver
+
+    def without_forward(self, scheduled: Any) -> Any:
+        return self._driver.no_forward(scheduled)
+
+    @contextmanager
+    def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
+        driver, results = self._driver, []
+        driver.pre_forward(scheduled)
+        yield lambda: results[0]
+        getattr(driver, "finish_forward", lambda: None)()
+        candidates = {"finished_req_ids": scheduled.finished_req_ids, "scheduler_output": scheduled}
+        results.append(driver.post_forward(**_accepting(driver.post_forward, **candidates)))
+
+    def at_output(self) -> Callable[[Any], None] | None:
+        return getattr(self._driver, "transfer_results_taker", lambda: None)()
+
+
+def connector_hooks(runner: Any, config: Any) -> _MixinHooks | _DriverHooks | None:
+    from vllm.distributed import kv_transfer
+
+    if not kv_transfer.has_kv_transfer_group():
+        return None
+    if hasattr(getattr(runner, "kv_connector", None), "pre_forward"):
+        return _DriverHooks(runner.kv_connector)
+    return _MixinHooks(config, kv_transfer.get_kv_transfer_group())
+
+
+def blocks_in_use(scheduler: Any, ignored: Callable[[str], bool]) -> int:
+    manager = scheduler.kv_cache_manager
+    pool = manager.block_pool
+    own = sum(len(group) for name in scheduler.requests if ignored(name) for group in manager.get_block_ids(name))
+    return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - own  # one block is the null block

@@ -1,0 +1,197 @@
+"""Decides whose fault an exception is: ours, a user's mock's, the configuration's or the target's."""
+
+import dis
+import functools
+import gc
+import os
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType, TracebackType
+from typing import Any, NoReturn
+
+from ascendsim.events import Crashed
+from ascendsim.guest import kernel, places
+from ascendsim.guest.gaps import Unmodelled, WithheldError, gap
+from ascendsim.protocol import MockFailed
+
+_MESSAGE_CHARACTERS = 2000
+_RAISE = dis.opmap["RAISE_VARARGS"]
+_transparent: set[CodeType] = set()
+configuring = False  # the target is parsing its arguments or checking its config
+
+
+class RefusalError(Exception):
+    """The target's argument parser would print this and exit."""
+
+
+def transparent(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a function of ours that only passes a call on: what fails in it is its caller's doing."""
+    _transparent.add(function.__code__)
+    return function
+
+
+def fatal_on_error(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Reports an exception where it is raised, before the target's clean-up can bury it under another."""
+
+    @functools.wraps(function)
+    @transparent
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (Exception, Unmodelled) as error:
+            die_of(error)
+
+    return guarded
+
+
+def die_of(error: BaseException) -> NoReturn:
+    report(error, fatal=True)
+    kernel.park()
+
+
+def report(error: BaseException, *, fatal: bool) -> None:
+    traceback.print_exception(error)
+    check_for_gap(error)
+    cause = _inside_validation(error)
+    stack = tuple(filter(None, (_place(entry) for entry in _entries(cause))))
+    message = str(cause) if isinstance(cause, RefusalError) else "".join(traceback.format_exception_only(cause)).strip()
+    where = places.telling(reversed(stack))
+    if isinstance(cause, SyntaxError) and cause.filename:
+        where, message = places.place(cause.filename, cause.lineno) or where, f"{type(cause).__name__}: {cause.msg}"
+    task = kernel.current()
+    fields = (
+        task.name if task else "",
+        fatal,
+        _is_refusal(cause),
+        where,
+        places.scrub(message)[:_MESSAGE_CHARACTERS],
+        stack,
+    )
+    kernel.emit(Crashed, kernel.spec.instance, kernel.spec.name, *fields)
+
+
+def check_for_gap(error: BaseException) -> None:
+    """Does not return if the exception, or one that led to it, is not the target's fault."""
+    for link in _chain(error):
+        entries = list(_entries(link))
+        where = places.telling(filter(None, map(_place, reversed(entries))))
+        if isinstance(link, Unmodelled):
+            gap(link.what, link.where)
+        _check_for_mock(link, entries)
+        if what := _our_fault(link, entries):
+            gap(what, where)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """From the first exception to the last."""
+    links: list[BaseException] = []
+    while error is not None and error not in links:
+        links.append(error)
+        inner = _inside_validation(error)
+        error = inner if inner is not error else error.__cause__ or error.__context__
+    return reversed(links)
+
+
+def _inside_validation(error: BaseException) -> BaseException:
+    """pydantic wraps what a config's own check raises."""
+    if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
+        for detail in error.errors():
+            if isinstance(inner := detail.get("ctx", {}).get("error"), BaseException):
+                return _inside_validation(inner)
+    return error
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
+def _place(entry: TracebackType) -> str | None:
+    return places.place(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+
+
+def _was_raised(entry: TracebackType) -> bool:
+    """By a `raise` or an `assert`, not by an operation that went wrong."""
+    return entry.tb_frame.f_code.co_code[entry.tb_lasti] == _RAISE
+
+
+def _check_for_mock(error: BaseException, entries: list[TracebackType]) -> None:
+    run = kernel.spec.run
+    for entry in reversed(entries):
+        if _place(entry):
+            return
+        module, filename = entry.tb_frame.f_globals.get("__name__", ""), entry.tb_frame.f_code.co_filename
+        for interface, path in run.mocks.items():
+            if module.partition(".")[0] == re.split("[.:]", path)[0] != "ascendsim":
+                mock_failed(interface, f"{type(error).__name__}: {error} ({filename}:{entry.tb_lineno})")
+
+
+def mock_failed(interface: str, what: str) -> NoReturn:
+    kernel.emit(MockFailed, interface, what)
+    kernel.park()
+
+
+def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None:
+    if isinstance(error, WithheldError | kernel.OutsideThreadError):
+        return str(error.args[-1])
+    if isinstance(error, MemoryError):
+        return "a machine with more memory than this one has free"
+    if isinstance(error, ImportError) and error.name and not _is_targets(error.name):
+        return f"the package {error.name}, as this target needs it ({str(error).partition(' (/')[0]})"
+    if isinstance(error, AttributeError) and error.name and (owner := _foreign_owner(error.obj)):
+        return f"{owner}.{error.name}"
+    if "'ascendsim.guest." in str(error) or "<ascendsim.guest." in str(error):
+        return f"this use of one of its stand-ins: {type(error).__name__}: {error}"
+    call = re.match(r"([\w.<>]+)\(\) (got|takes|missing)", str(error)) if isinstance(error, TypeError) else None
+    if call and call[1] in _our_function_names():
+        return f"this form of call: {error}"
+    last = entries[-1] if entries else None
+    code = last.tb_frame.f_code if last else None
+    if (
+        last
+        and code
+        and code.co_filename.startswith(places.OURS)
+        and not _was_raised(last)
+        and code not in _transparent
+    ):
+        ours = f"ascendsim/{os.path.relpath(code.co_filename, places.OURS)}:{last.tb_lineno}"
+        return f"this target's way of doing something: {type(error).__name__}: {error} ({ours})"
+    return None
+
+
+def _is_targets(module: str) -> bool:
+    return module.partition(".")[0] in map(os.path.basename, places.target_folders)
+
+
+def _foreign_owner(holder: object) -> str | None:
+    """The name of a stand-in, or of a library whose version is our choice and not the target's."""
+    if isinstance(holder, ModuleType):
+        return None if _is_targets(holder.__name__) else holder.__name__
+    kind = holder if isinstance(holder, type) else type(holder)
+    return kind.__name__ if kind.__module__.startswith("ascendsim.") else None
+
+
+def _our_function_names() -> set[str]:
+    gc.unfreeze()
+    functions = (found for found in gc.get_objects() if type(found) is FunctionType)
+    return {found.__qualname__ for found in functions if (found.__module__ or "").startswith("ascendsim.")}
+
+
+def _is_refusal(error: BaseException) -> bool:
+    entries = list(_entries(error))
+    if isinstance(error, RefusalError) or (configuring and type(error).__name__ == "ValidationError"):
+        return True
+    if not entries or not _was_raised(entries[-1]) or not (_place(entries[-1]) or configuring):
+        return False
+    if configuring or any(map(_constructs_connector, entries)):
+        return bool(error.args) or not isinstance(error, AssertionError)
+    return isinstance(error, ValueError)
+
+
+def _constructs_connector(entry: TracebackType) -> bool:
+    frame = entry.tb_frame
+    bases = type(frame.f_locals.get("self")).__mro__ if frame.f_code.co_name == "__init__" else ()
+    return frame.f_code.co_name == "create_connector" or any("ConnectorBase" in base.__name__ for base in bases)

@@ -1,0 +1,36 @@
+"""Keeps a simulated process from the real network, from other programs, and from other processes."""
+
+import errno
+import os
+import socket
+import sys
+from typing import Any
+
+from ascendsim.guest import kernel
+from ascendsim.guest.gaps import WithheldError
+
+_NETWORK = {"socket.bind", "socket.connect", "socket.sendto", "socket.sendmsg"}
+_LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo"}
+_PROGRAMS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
+_PROCESSES = {"os.kill", "os.killpg", "os.fork", "os.forkpty"}
+_WATCHED = _NETWORK | _LOOKUPS | _PROGRAMS | _PROCESSES
+
+
+class _NoProgramError(WithheldError, FileNotFoundError):
+    pass
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _WATCHED:
+        return
+    if event in _LOOKUPS or (event in _NETWORK and arguments[0].family != socket.AF_UNIX):
+        address = arguments[1] if event in _NETWORK else arguments[0]
+        raise WithheldError(errno.ENETUNREACH, f"plain network access ({event} {address})")
+    if event in _PROGRAMS:
+        raise _NoProgramError(errno.ENOENT, f"running the program {os.fsdecode(arguments[0])}")
+    if event in _PROCESSES and kernel.current():
+        raise WithheldError(errno.EPERM, f"{event} on a real process")
+
+
+def install() -> None:
+    sys.addaudithook(_audit)

@@ -1,0 +1,85 @@
+"""The import hook. It finds the target's packages, and gives their modules, and theirs alone, the virtual libraries.
+
+Each such module gets private builtins whose `__import__` swaps in a virtual module. That covers subclassing,
+`from ... import` and imports inside functions, and leaves torch and the standard library on the real ones.
+"""
+
+import builtins
+import importlib.abc
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from ascendsim.guest import places
+
+homes: dict[str, str] = {}  # top-level name -> the folder that holds it
+generated: dict[str, Callable[[ModuleType], None]] = {}  # modules that a build would have made
+_virtual: dict[str, ModuleType] = {}
+
+
+def provide(real: ModuleType, **replacements: Any) -> ModuleType:
+    """Register a virtual module. Names that are not replaced fall through to the real one."""
+    module = _virtual[real.__name__] = ModuleType(real.__name__)
+    vars(module).update(replacements, __getattr__=lambda name: getattr(real, name))
+    return module
+
+
+def virtual(name: str) -> Any:
+    return _virtual[name]
+
+
+def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0) -> Any:
+    real = builtins.__import__(name, globals, locals, fromlist, level)
+    return real if level else _virtual.get(name if fromlist else name.partition(".")[0], real)
+
+
+_BUILTINS = dict(vars(builtins), __import__=_import)
+
+
+def rerun(module: ModuleType, **overrides: Any) -> dict[str, Any]:
+    """Execute a standard module's own source again, on the virtual primitives."""
+    namespace: dict[str, Any] = {"__name__": module.__name__, "__builtins__": _BUILTINS}
+    assert isinstance(module.__loader__, SourceFileLoader)
+    exec(module.__loader__.get_code(module.__name__) or "", namespace)
+    namespace.update(overrides)
+    return namespace
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        module.__builtins__ = _BUILTINS  # type: ignore[attr-defined]
+        super().exec_module(module)
+
+    def path_stats(self, path: str) -> dict[str, Any]:
+        """Bytecode is keyed by whole seconds and size, and would miss a quick edit of one character."""
+        status = os.stat(path)
+        return {"mtime": (status.st_mtime_ns ^ status.st_ctime_ns >> 1) % 0xFFFFFFFB, "size": status.st_size}
+
+
+class _Generator(importlib.abc.Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        generated[module.__name__](module)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        top = name.partition(".")[0]
+        if top not in homes:
+            return None
+        if name in generated:
+            return ModuleSpec(name, _Generator())
+        spec = PathFinder.find_spec(name, path or [homes[top]])
+        if spec is None or spec.origin is None:
+            return spec
+        if isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.origin)
+        elif places.place(spec.origin, 0):  # an installed vLLM's CUDA extensions
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        return spec
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())

@@ -1,0 +1,181 @@
+"""Virtual `mooncake.engine` and `mooncake.store`, with the API of Mooncake 0.3.13.post1. The state is the coordinator's."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ascendsim.guest import kernel
+from ascendsim.guest.gaps import gap
+from ascendsim.protocol import Span
+
+_INVALID = -600
+
+
+def _unmodelled(owner: str, names: str) -> type:
+    """A base class with the rest of the real API, so that `hasattr` answers as it would."""
+
+    def method(name: str) -> Any:
+        return lambda self, *args, **kwargs: gap(f"{owner}.{name}")
+
+    return type(owner, (), {name: method(name) for name in names.split()} | {"__module__": __name__})
+
+
+def _ints(values: Iterable[Any]) -> list[int]:
+    return [int(value) for value in values]
+
+
+_REST_OF_ENGINE = """
+    initialize_ext allocate_managed_buffer free_managed_buffer write_bytes_to_buffer read_bytes_from_buffer
+    get_first_buffer_address transfer_submit_write transfer_check_status batch_transfer_async_read
+    batch_transfer_async_write get_batch_transfer_status get_notifies
+"""
+
+
+class TransferEngine(_unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]
+    _port: int | None = None
+
+    def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
+        if metadata_server != "P2PHANDSHAKE":
+            gap("a Mooncake metadata server other than P2PHANDSHAKE")
+        self._port = kernel.call("engine.open", local_hostname)
+        return 0
+
+    def get_rpc_port(self) -> int:
+        if self._port is None:
+            raise RuntimeError("the transfer engine is used before initialize(), where the real one segfaults")
+        return self._port
+
+    def get_engine(self) -> "TransferEngine":
+        return self
+
+    def register_memory(self, buffer_addr: int, capacity: int, location: str = "*") -> int:
+        return kernel.call("engine.register", self.get_rpc_port(), int(buffer_addr), int(capacity))
+
+    def unregister_memory(self, buffer_addr: int) -> int:
+        return kernel.call("engine.unregister", self.get_rpc_port(), int(buffer_addr))
+
+    def batch_register_memory(self, buffer_addresses: Sequence[int], capacities: Sequence[int]) -> int:
+        return min(map(self.register_memory, buffer_addresses, capacities), default=0)
+
+    def batch_unregister_memory(self, buffer_addresses: Sequence[int]) -> int:
+        return min(map(self.unregister_memory, buffer_addresses), default=0)
+
+    def batch_transfer_sync_read(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
+        return kernel.call("engine.transfer", session, False, _ints(local), _ints(remote), _ints(lengths))
+
+    def batch_transfer_sync_write(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
+        return kernel.call("engine.transfer", session, True, _ints(local), _ints(remote), _ints(lengths))
+
+    def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
+        return self.batch_transfer_sync_read(session, [local], [remote], [length])
+
+    def transfer_sync_write(self, session: str, local: int, remote: int, length: int) -> int:
+        return self.batch_transfer_sync_write(session, [local], [remote], [length])
+
+
+class ReplicateConfig:
+    """Placement is not modelled, so these change nothing."""
+
+    replica_num = 1
+    with_soft_pin = prefer_alloc_in_same_node = False
+    preferred_segment = ""
+
+
+_REST_OF_STORE = """
+    put get put_batch get_batch put_from get_into get_size get_buffer put_tensor get_tensor batch_get_replica_desc
+    batch_put_session_start batch_put_session_end batch_put_session_revoke batch_put_from_multi_buffer_ranges
+    batch_get_session_start batch_get_session_end batch_get_into_multi_buffer_ranges
+"""
+
+
+class MooncakeDistributedStore(_unmodelled("MooncakeDistributedStore", _REST_OF_STORE)):  # type: ignore[misc]
+    _master: str | None = None
+    _lookups_only = False
+
+    def setup(
+        self,
+        local_hostname: str,
+        metadata_server: str,
+        global_segment_size: int,
+        local_buffer_size: int,
+        protocol: str,
+        rdma_devices: str,
+        master_server_addr: str,
+        engine: TransferEngine | None = None,
+    ) -> int:
+        self._master, self._lookups_only = master_server_addr, protocol == "rpc_only"
+        self._buffers: set[int] = set()
+        kernel.call("store.join", master_server_addr, int(global_segment_size))
+        return 0
+
+    def register_buffer(self, buffer_ptr: int, size: int) -> int:
+        known = buffer_ptr in self._buffers
+        self._buffers.add(buffer_ptr)
+        return _INVALID if known else 0
+
+    def unregister_buffer(self, buffer_ptr: int) -> int:
+        known = buffer_ptr in self._buffers
+        self._buffers.discard(buffer_ptr)
+        return 0 if known else _INVALID
+
+    def batch_is_exist(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("exists", [str(key) for key in keys])
+
+    def is_exist(self, key: str) -> int:
+        return self.batch_is_exist([key])[0]
+
+    def batch_put_from_multi_buffers(
+        self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, config: ReplicateConfig | None = None
+    ) -> list[int]:
+        if self._lookups_only:
+            raise RuntimeError("a put on an rpc_only client, where the real store segfaults")
+        return self._move("put", keys, all_buffer_ptrs, all_sizes)
+
+    def batch_get_into_multi_buffers(
+        self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, prefer_alloc_in_same_node: bool = False
+    ) -> list[int]:
+        return [_INVALID] * len(keys) if self._lookups_only else self._move("get", keys, all_buffer_ptrs, all_sizes)
+
+    def batch_put_from(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, config: Any = None) -> list[int]:
+        return self.batch_put_from_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
+
+    def batch_get_into(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any) -> list[int]:
+        return self.batch_get_into_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
+
+    def remove(self, key: str, force: bool = False) -> int:
+        return self._ask("remove", key, force)
+
+    def remove_all(self, force: bool = False) -> int:
+        return self._ask("remove_all", force)
+
+    def close(self) -> int:
+        self._master = None
+        return 0
+
+    def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
+        if len(keys) != len(addresses) or list(map(len, addresses)) != list(map(len, sizes)):
+            return [_INVALID] * len(keys)
+        spans: list[list[Span]] = [
+            list(zip(_ints(row), _ints(lengths), strict=True)) for row, lengths in zip(addresses, sizes, strict=True)
+        ]
+        return self._ask(operation, [str(key) for key in keys], spans)
+
+    def _ask(self, operation: str, *arguments: Any) -> Any:
+        if self._master is None:
+            raise RuntimeError("the store is used before setup() or after close(), where the real one segfaults")
+        return kernel.call(f"store.{operation}", self._master, *arguments)
+
+
+def install() -> None:
+    modules: dict[str, dict[str, Any]] = {
+        "mooncake.engine": {"TransferEngine": TransferEngine},
+        "mooncake.store": {"MooncakeDistributedStore": MooncakeDistributedStore, "ReplicateConfig": ReplicateConfig},
+    }
+    package = sys.modules["mooncake"] = ModuleType("mooncake")
+    vars(package).update(__path__=[], __spec__=ModuleSpec("mooncake", None, is_package=True))
+    for name, contents in modules.items():
+        module = sys.modules[name] = ModuleType(name)
+        vars(module).update(contents, __spec__=ModuleSpec(name, None))
+        setattr(package, name.partition(".")[2], module)

@@ -1,0 +1,223 @@
+"""The device's kernels for torch's own ops.
+
+An op on real tensors runs on the CPU. One with a phantom among its operands runs on meta tensors, for its shapes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ascendsim.guest import blame, watchdog
+from ascendsim.guest.gaps import gap
+from ascendsim.guest.npu import memory, movement, streams
+from ascendsim.guest.npu.memory import CPU, META
+
+_CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_VIEWS = (
+    "as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to",
+    "set_.source_Storage_storage_offset", "set_.source_Storage", "set_.source_Tensor",
+)  # fmt: skip
+_COMPOSITES_TO_CATCH = ("arange", "arange.start", "arange.start_step")
+_DATA_DEPENDENT = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "equal", "bincount"}
+_libraries: list[torch.library.Library] = []
+_layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its meta results
+
+on_argmax: Callable[[torch.Tensor], None] = lambda result: None  # noqa: E731
+
+
+def _map(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: _map(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple) or (isinstance(value, tuple) and not isinstance(value, torch.Size)):
+        items = [_map(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def _signature(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    return tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
+
+
+class _Kernel:
+    def __init__(self, op: Any) -> None:
+        self.op, self.name = op, op._schema.name.partition("::")[2]
+        self.parameters = [argument.name for argument in op._schema.arguments]
+        self.written = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+        self.returns = len(op._schema.returns)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        watchdog.work += 1
+        for ignored in ("generator", "pin_memory"):
+            if kwargs.get(ignored) is not None:
+                kwargs[ignored] = None
+        tensors: list[torch.Tensor] = []
+        _map(tensors.append, (args, kwargs))
+        stores = [store for store in map(memory.backing, tensors) if store and store.host is None]
+        arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
+        outputs = [arguments[name] for name in self.written]
+        if not tensors:
+            result = self._create(args, kwargs)
+        elif not stores or (self.name in _DATA_DEPENDENT and not any(map(memory.holds_kv, tensors))):
+            result = self._compute(args, kwargs, outputs)
+        else:
+            result = self._shape(args, kwargs, outputs)
+            if any(store.cells is not None for store in stores):
+                streams.launch(movement.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
+            elif self.name == "argmax":
+                on_argmax(outputs[0] if outputs else result)
+        if not outputs:
+            return result
+        return None if not self.returns else outputs[0] if self.returns == 1 else tuple(outputs)
+
+    @blame.transparent
+    def _run(self, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
+        convert = memory.meta if device is META else memory.host
+        placed = {"device": device} if "device" in kwargs else {}
+        try:
+            return self.op(*_map(convert, args), **_map(convert, kwargs) | placed)
+        except NotImplementedError:
+            gap(f"the op aten.{self.name} on these operands")
+
+    def _layout(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        key = self, _signature(args), _signature(tuple(kwargs.items())), torch.get_default_dtype()
+        if key not in _layouts:
+            _layouts[key] = self._run(args, kwargs, META)
+        return _layouts[key]
+
+    def _create(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        layout = self._run(args, kwargs, META) if self.name.startswith("empty") else self._layout(args, kwargs)
+        tensor = memory.allocate(layout)
+        if not self.name.startswith("empty") and not memory.is_phantom(tensor):
+            memory.host(tensor).copy_(self._run(args, kwargs, CPU))
+        return tensor
+
+    def _shape(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
+        unsized = [out for out in outputs if isinstance(out, torch.Tensor) and not out.numel()]
+        if outputs and not (unsized and self.name[-1] != "_"):
+            return None
+        result = _map(functools.partial(memory.allocate, computed=True), self._layout(args, kwargs))
+        self._resize(outputs, result)
+        return result
+
+    def _compute(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
+        if self.name in _DATA_DEPENDENT:
+            streams.synchronize()
+        if not outputs:
+            result = _map(memory.adopt, self._run(args, kwargs, CPU))
+            if streams.recording() and isinstance(result, torch.Tensor):
+                streams.launch(lambda: memory.host(result).copy_(self._run(args, kwargs, CPU)))
+            return result
+        if self.name[-1] != "_" and any(isinstance(out, torch.Tensor) and not out.numel() for out in outputs):
+            fresh = {
+                name: torch.empty(0, dtype=kwargs[name].dtype, device=CPU) for name in self.written if name in kwargs
+            }
+            self._resize(outputs, _map(memory.adopt, self._run(args, kwargs | fresh, CPU)))
+        elif streams.recording() or not self._zeroes_fresh_memory(args):
+            streams.launch(lambda: self._run(args, kwargs, CPU))
+        return None
+
+    def _zeroes_fresh_memory(self, args: Any) -> bool:
+        """Doing it would only make the pages resident."""
+        zeroes = self.name == "zero_" or (
+            self.name == "fill_" and not isinstance(args[1], torch.Tensor) and not args[1]
+        )
+        store = memory.backing(args[0]) if zeroes else None
+        return store is not None and store.untouched
+
+    def _resize(self, outputs: list[Any], result: Any) -> None:
+        for out, made in zip(outputs, result if isinstance(result, tuple) else (result,), strict=False):
+            if not out.numel() and made.numel():
+                memory.assign(out, made)
+
+
+@blame.transparent
+def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
+    watchdog.work += 1
+    if not isinstance(source, torch.Tensor):
+        source = torch.tensor(source, device=CPU)
+    if destination.is_meta or source.is_meta:
+        return destination
+    if source.shape != destination.shape:
+        torch.broadcast_to(memory.meta(source), destination.shape)  # raises if the shapes do not agree
+    if destination.is_cpu and not non_blocking:
+        streams.synchronize()
+    to_phantom = memory.is_phantom(destination)
+    if memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
+        streams.launch(movement.copy(destination, source))
+    elif not to_phantom:
+        streams.launch(lambda: _copy_values(destination, source))
+    return destination
+
+
+@blame.transparent
+def _copy_values(destination: torch.Tensor, source: torch.Tensor) -> None:
+    memory.host(destination).copy_(memory.host(source))
+
+
+def _to_copy(source: torch.Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> torch.Tensor:
+    copy = torch.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
+    return _copy(copy, source, options.get("non_blocking", False))
+
+
+def _item(tensor: torch.Tensor) -> Any:
+    if memory.holds_kv(tensor):
+        gap("reading a value of KV")
+    streams.synchronize()
+    return memory.host(tensor).item()
+
+
+def _resize(tensor: torch.Tensor, size: Any, memory_format: Any = None) -> torch.Tensor:
+    if tuple(size) != tensor.shape:
+        resized = torch.empty(size, dtype=tensor.dtype, device=tensor.device)
+        kept = min(tensor.numel(), resized.numel())
+        if kept:
+            resized.view(-1)[:kept] = tensor.reshape(-1)[:kept]
+        memory.assign(tensor, resized)
+    return tensor
+
+
+def _overload(name: str) -> Any:
+    base, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, base), overload or "default")
+
+
+@functools.cache
+def _kernel(op: Any) -> _Kernel:
+    return _Kernel(_overload(op) if isinstance(op, str) else op)
+
+
+def _dispatch(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _kernel(op)(*args, **kwargs)
+
+
+def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For ops that have no CPU kernel. Those of other namespaces are native kernels, which we cannot know."""
+    if op.namespace != "aten":
+        gap(f"the op {op.name()}")
+    return _dispatch(op, *args, **kwargs)
+
+
+def install() -> None:
+    kernels: dict[str, Callable[..., Any]] = {
+        "copy_": _copy,
+        "_to_copy": _to_copy,
+        "_local_scalar_dense": _item,
+        "resize_": _resize,
+        **{name: functools.partial(_overload(name).redispatch, _CPU_KEYS) for name in _VIEWS},
+    }
+    for qualified in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = qualified.partition("::")
+        if namespace == "aten" and (
+            name in _COMPOSITES_TO_CATCH or torch._C._dispatch_has_kernel_for_dispatch_key(qualified, "CPU")
+        ):
+            kernels.setdefault(name, functools.partial(_dispatch, name))
+    _libraries.extend((torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")))
+    for name, kernel in kernels.items():
+        _libraries[0].impl(name, kernel, "PrivateUse1")
+    _libraries[1].fallback(_fallback, "PrivateUse1")

@@ -1,0 +1,63 @@
+"""The torch_npu and vllm-ascend kernels of which only the results' shapes matter."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ascendsim.guest.gaps import gap
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.placeholders import inert
+
+Tensor = torch.Tensor
+_ND_FORMAT = 2
+
+
+def _rstd(x: Tensor) -> Tensor:
+    return x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+
+
+def _like_first(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    return torch.empty_like(x)
+
+
+def _add_rms_norm(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
+    return torch.empty_like(x), _rstd(x), torch.empty_like(x)
+
+
+def _never_on_kv(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(kernel)
+    def checked(*args: Any, **options: Any) -> Any:
+        if any(isinstance(value, Tensor) and memory.holds_kv(value) for value in (*args, *options.values())):
+            gap(f"the op {name} on KV")
+        return kernel(*args, **options)
+
+    return checked
+
+
+def _table(kernels: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    return {name: _never_on_kv(name, kernel) for name, kernel in kernels.items()}
+
+
+TORCH_NPU = _table(
+    {
+        "npu_rms_norm": lambda x, gamma, epsilon=1e-6: (torch.empty_like(x), _rstd(x)),
+        "npu_add_rms_norm": _add_rms_norm,
+        "npu_swiglu": lambda x, dim=-1: x.new_empty((*x.shape[:-1], x.shape[-1] // 2)),
+        "npu_top_k_top_p": _like_first,
+        "npu_apply_rotary_pos_emb": lambda query, key, *args, **options: (query, key),
+        "_npu_rotary_embedding": inert,
+        "_npu_matmul_add_fp32": inert,
+    }
+) | {
+    "npu_format_cast": lambda x, acl_format, **options: x,
+    "get_npu_format": lambda x: _ND_FORMAT,
+}
+C_ASCEND = _table(
+    {
+        "npu_add_rms_norm_bias": _add_rms_norm,
+        "npu_apply_top_k_top_p": _like_first,
+        "rotary_embedding": lambda positions, query, key, *args: (torch.empty_like(query), torch.empty_like(key)),
+    }
+) | {"weak_ref_tensor": lambda tensor: tensor}

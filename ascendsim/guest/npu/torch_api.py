@@ -1,0 +1,208 @@
+"""`torch.npu`, and the holes in torch's Python backend that have to be patched. These APIs are private: torch is pinned."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from ascendsim.guest import blame, kernel
+from ascendsim.guest.gaps import Bundle
+from ascendsim.guest.npu import memory, streams
+from ascendsim.guest.npu.placeholders import StandIn, inert
+from ascendsim.interfaces import DeviceProfile
+
+_DEVICES_PER_HOST = 16
+_FACTORIES = (
+    "empty",
+    "zeros",
+    "ones",
+    "full",
+    "tensor",
+    "arange",
+    "empty_like",
+    "zeros_like",
+    "ones_like",
+    "full_like",
+)
+
+
+def _profile() -> DeviceProfile:
+    return kernel.spec.run.device
+
+
+def visible_devices() -> list[int]:
+    listed = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
+    if listed is None:
+        return list(range(_DEVICES_PER_HOST))
+    return [int(word) for word in listed.split(",") if word.strip().isdecimal()]
+
+
+def _device_count() -> int:
+    # Before any instance exists, the answer must not depend on which one's environment the server has.
+    return len(visible_devices()) if kernel.current() else _DEVICES_PER_HOST
+
+
+def _set_device(device: Any) -> None:
+    index = device if isinstance(device, int) else torch.device(device).index or 0
+    if index >= _device_count():
+        raise RuntimeError(f"invalid device {index}: ASCEND_RT_VISIBLE_DEVICES shows {_device_count()}")
+    if kernel.current() in kernel.tasks[:1] and not memory.allocated_bytes:
+        memory.device_index = index
+
+
+def _properties(device: Any = None) -> Bundle:
+    cores = _profile().cube_cores
+    return Bundle(
+        name=_name(),
+        total_memory=_profile().hbm_bytes,
+        uuid=f"{kernel.spec.host}-{memory.device_index}",
+        cube_core_num=cores,
+        vector_core_num=2 * cores,
+        multi_processor_count=2 * cores,
+    )
+
+
+def _name(device: Any = None) -> str:
+    return "Ascend910_9391" if _profile().generation == "A3" else f"Ascend{_profile().name.upper()}"
+
+
+def _reset_peak(device: Any = None) -> None:
+    memory.peak_bytes = memory.allocated_bytes
+
+
+def _memory_functions() -> dict[str, Callable[..., Any]]:
+    """New objects on each call: Dynamo asserts that no function has two names."""
+    return {
+        "memory_allocated": lambda device=None: memory.allocated_bytes,
+        "memory_reserved": lambda device=None: memory.allocated_bytes,
+        "max_memory_allocated": lambda device=None: memory.peak_bytes,
+        "max_memory_reserved": lambda device=None: memory.peak_bytes,
+        "reset_peak_memory_stats": lambda device=None: _reset_peak(),
+        "memory_stats": lambda device=None: {
+            "allocated_bytes.all.peak": memory.peak_bytes,
+            "allocated_bytes.all.current": memory.allocated_bytes,
+        },
+        "empty_cache": lambda: None,
+        "synchronize": lambda device=None: streams.synchronize(),
+        "current_stream": lambda device=None: _default_stream(),
+        "set_stream": lambda stream: None,
+        "device_count": lambda: _device_count(),
+    }
+
+
+def _free_and_total(device: Any = None) -> tuple[int, int]:
+    return _profile().hbm_bytes - memory.allocated_bytes, _profile().hbm_bytes
+
+
+_default_stream = functools.cache(streams.Stream)
+
+
+def _module(generation: str) -> StandIn:
+    npu = StandIn("torch_npu.npu")
+    from_streams = (
+        "Event ExternalEvent Stream NPUGraph graph is_current_stream_capturing graph_task_group_begin "
+        "graph_task_group_end graph_task_update_begin graph_task_update_end"
+    )
+    tuning = "manual_seed manual_seed_all set_compile_mode set_option set_op_timeout_ms reset_max_memory_allocated"
+    vars(npu).update(
+        {name: getattr(streams, name) for name in from_streams.split()},
+        **{name: functools.partial(inert) for name in tuning.split()},
+        **_memory_functions(),
+        __path__=[],
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        is_bf16_supported=lambda: True,
+        _is_in_bad_fork=lambda: False,
+        _lazy_init=inert,
+        _initialized=True,
+        current_device=lambda: memory.device_index,
+        set_device=_set_device,
+        default_stream=lambda device=None: _default_stream(),
+        stream=lambda stream: contextlib.nullcontext(),
+        device=lambda device: contextlib.nullcontext(),
+        mem_get_info=_free_and_total,
+        get_soc_version=lambda: _profile().soc_version if kernel.current() else {"A2": 220, "A3": 250}[generation],
+        get_device_name=_name,
+        get_device_properties=_properties,
+        graph_pool_handle=lambda: (0, 1),
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+        config=Bundle(),
+    )
+    return npu
+
+
+def _pin(tensor: torch.Tensor) -> torch.Tensor:
+    tensor.untyped_storage()._pinned = True
+    return tensor
+
+
+def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """A Python backend has no pinned allocator, so the flag is taken off and remembered."""
+
+    @functools.wraps(factory)
+    @blame.transparent
+    def make(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
+        tensor = factory(*args, **kwargs)
+        return _pin(tensor) if pin_memory else tensor
+
+    return make
+
+
+def _patch_generator() -> None:
+    real = torch.Generator
+
+    class AnyGenerator(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real)
+
+    class Generator(metaclass=AnyGenerator):
+        def __new__(cls, device: Any = "cpu") -> Any:
+            return real("cpu")
+
+    torch.Generator = Generator
+
+
+@contextlib.contextmanager
+def _thread_local_state_set_aside() -> Iterator[None]:
+    """Greenlets share torch's thread-local state, so a thread puts its own away while others run."""
+    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    try:
+        if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():
+            with torch.inference_mode(False), torch.enable_grad():
+                yield
+        else:
+            yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_function_stack(mode)
+
+
+def install(generation: str) -> StandIn:
+    npu = _module(generation)
+    _setup_privateuseone_for_python_backend("npu", backend_module=npu)
+    kernel.while_suspended = _thread_local_state_set_aside
+
+    torch.utils._device._device_constructors()  # it must cache the original factories, for `with torch.device(...)`
+    for name in _FACTORIES:
+        setattr(torch, name, _without_pinning(getattr(torch, name)))
+    torch.Tensor.new_empty = _without_pinning(torch.Tensor.new_empty)
+    torch.Tensor.pin_memory = lambda tensor, device=None: tensor if tensor.is_pinned() else _pin(tensor.clone())
+    torch.Tensor.is_pinned = lambda tensor, device=None: getattr(tensor.untyped_storage(), "_pinned", False)
+    torch.Tensor.record_stream = inert
+    _patch_generator()
+
+    vars(torch.accelerator).update(
+        _memory_functions(),
+        get_memory_info=lambda device=None: _free_and_total(),
+        set_device_index=lambda device: _set_device(device),
+        current_device_index=lambda: memory.device_index,
+        empty_host_cache=lambda: None,  # the real one segfaults on a Python backend
+    )
+    torch.Stream, torch.Event = streams.Stream, streams.Event
+    torch.version.cann = "9.0.0"
+    return npu

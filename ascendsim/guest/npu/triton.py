@@ -1,0 +1,128 @@
+"""Triton. A kernel on real tensors is interpreted from its own source; one that writes only phantoms is skipped.
+
+A kernel that is skipped wrongly looks like a bug in the engine, so one that fits neither case is a gap.
+"""
+
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascendsim.guest import kernel, watchdog
+from ascendsim.guest.gaps import Bundle, gap
+from ascendsim.guest.npu import memory, streams, triton_language
+from ascendsim.guest.npu.placeholders import inert
+from ascendsim.guest.npu.triton_language import OutOfBoundsError, Pointer, block
+from ascendsim.guest.npu.triton_stores import stored_through
+
+
+class JITFunction:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = self.__wrapped__ = fn
+        self.__name__, self.__module__ = fn.__name__, fn.__module__
+        self.parameters = inspect.signature(fn).parameters
+        self.arg_names = list(self.parameters)
+        self.heuristics: dict[str, Callable[[dict[str, Any]], Any]] = {}
+        self.tuned: dict[str, Any] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return lambda *args, **kwargs: self._launch(grid, args, kwargs)
+
+    def warmup(self, *args: Any, **kwargs: Any) -> None:
+        """There is nothing to compile."""
+
+    def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        watchdog.work += 1
+        if streams.warming_up and not streams.recording():
+            return
+        named = {
+            name: value for name, value in kwargs.items() if name in self.parameters
+        }  # the rest are launch options
+        arguments = self.tuned | dict(zip(self.arg_names, args, strict=False)) | named
+        tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+        if any(map(memory.holds_kv, tensors.values())):
+            gap(f"the Triton kernel {self.__name__} on KV")
+        if any(map(memory.is_phantom, tensors.values())):
+            if not all(memory.is_phantom(tensors[name]) for name in stored_through(self.fn) & tensors.keys()):
+                gap(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
+            return
+        for name, heuristic in self.heuristics.items():
+            arguments[name] = heuristic(arguments)
+        sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
+        streams.launch(lambda: self._interpret([*sizes, 1, 1][:3], arguments))
+
+    def _interpret(self, grid: list[int], arguments: dict[str, Any]) -> None:
+        operands = {name: self._operand(name, value) for name, value in arguments.items()}
+        triton_language.grid[:] = grid
+        try:
+            with np.errstate(all="ignore"):
+                for triton_language.program[:] in itertools.product(*map(range, grid)):
+                    watchdog.work += 1
+                    self.fn(**operands)
+        except OutOfBoundsError:
+            # A device would read or write whatever lies next to the tensor, and that may do no harm.
+            gap(f"the Triton kernel {self.__name__} reaching outside a tensor")
+        except Exception as error:
+            gap(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
+
+    def _operand(self, name: str, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.dtype == torch.bfloat16:
+                gap(f"the Triton kernel {self.__name__} on bfloat16 bookkeeping")
+            storage = memory.host(value).untyped_storage()
+            span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+            return Pointer(value.data_ptr(), str(value.dtype).removeprefix("torch."), 0, span)
+        constant = "constexpr" in str(self.parameters[name].annotation).lower()
+        return block(value) if type(value) in (int, float) and not constant else value
+
+
+class Config:
+    def __init__(self, kwargs: dict[str, Any] | None = None, *args: Any, **options: Any) -> None:
+        self.kwargs = kwargs or {}
+        vars(self).update(options)
+
+
+def _jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+    return JITFunction(fn) if fn else JITFunction
+
+
+def _updating(field: str, values: dict[str, Any]) -> Callable[[JITFunction], JITFunction]:
+    def decorate(function: JITFunction) -> JITFunction:
+        getattr(function, field).update(values)
+        return function
+
+    return decorate
+
+
+def _device_properties(device: Any) -> dict[str, int]:
+    cores = kernel.spec.run.device.cube_cores
+    return {"num_aicore": cores, "num_vectorcore": 2 * cores}
+
+
+MODULES: dict[str, dict[str, Any]] = {
+    "triton": {
+        "__version__": "3.2.0",
+        "jit": _jit,
+        "JITFunction": JITFunction,
+        "Config": Config,
+        "heuristics": lambda values: _updating("heuristics", values),
+        "autotune": lambda configs=(), *args, **options: _updating("tuned", configs[0].kwargs if configs else {}),
+        "cdiv": lambda x, div: (x + div - 1) // div,
+        "next_power_of_2": lambda n: 1 << (int(n) - 1).bit_length(),
+        "set_allocator": inert,
+    },
+    "triton.language": triton_language.NAMES,
+    "triton.runtime": {
+        "driver": Bundle(
+            active=Bundle(utils=Bundle(get_device_properties=_device_properties))
+        )
+    },
+    "triton.runtime.jit": {"JITFunction": JITFunction},
+    "triton.backends": {"backends": {"ascend": Bundle(driver=Bundle(is_active=lambda: True))}},
+}

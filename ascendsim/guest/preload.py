@@ -1,0 +1,64 @@
+"""What a fork server imports, in the order that `vllm serve` would, so that its forks start quickly."""
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ascendsim.guest import adapters, imports, mooncake, probe, pyzmq
+from ascendsim.guest.stdlib import futures, multiprocessing, queue, socket, threading, time
+from ascendsim.protocol import ServerSpec
+
+# Only to save time. If one is absent or broken, the process that needs it finds that out for itself.
+_LIKELY = (
+    "vllm.v1.engine.core_client",
+    "vllm.v1.engine.input_processor",
+    "vllm.v1.executor.multiproc_executor",
+    "vllm.v1.core.sched.async_scheduler",
+)
+
+
+def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> None:
+    for library in (time, threading, queue, futures, socket, multiprocessing, pyzmq, mooncake):
+        library.install()
+
+    from ascendsim.guest.npu import libraries, memory
+
+    libraries.install(spec.generation)
+    commands.update(
+        read_memory=memory.read_memory,
+        write_memory=memory.write_memory,
+        count_blocks=probe.count_blocks,
+        blocked_threads=probe.blocked_threads,
+    )
+    build_info = adapters.build_info(spec.packages["vllm_ascend"], spec.generation)
+    imports.generated["vllm_ascend._build_info"] = lambda module: vars(module).update(build_info)
+    if not os.path.exists(os.path.join(spec.packages["vllm"], "_version.py")):
+        numbers = tuple(int(part) if part.isdecimal() else part for part in spec.vllm_version.split("."))
+        version = {"__version__": spec.vllm_version, "__version_tuple__": numbers}
+        imports.generated["vllm._version"] = lambda module: vars(module).update(version)
+
+    import tqdm
+
+    tqdm.tqdm.monitor_interval = 0  # or it would start a real thread
+
+
+def target(architectures: list[str]) -> None:
+    from ascendsim.guest import arguments
+
+    arguments.parser()  # this loads the platform and the plugins, which patch vLLM
+    importlib.import_module("vllm.plugins").load_general_plugins()
+    importlib.import_module("vllm.v1.engine.core")
+    importlib.import_module(adapters.worker_module())
+    # The worker's own patches must precede the model's import, as they do in a worker.
+    importlib.import_module("vllm_ascend.utils").adapt_patch()
+    importlib.import_module("ascendsim.guest.frontend")
+    importlib.import_module("ascendsim.guest.seams").install()
+
+    for name in _LIKELY:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    for architecture in architectures:
+        with contextlib.suppress(Exception):
+            importlib.import_module("vllm.model_executor.models").ModelRegistry.models[architecture].load_model_cls()

@@ -1,0 +1,63 @@
+"""Watches an engine core's steps, and charges them time. It changes nothing that the engine does."""
+
+from typing import Any
+
+from ascendsim.events import Event, LegScheduled, StepRan, ThreadBlocked
+from ascendsim.guest import adapters, blame, kernel, places
+from ascendsim.guest.request_ids import request_number
+
+# Estimates of host time. An empty step must cost something: some engines poll for KV without ever sleeping.
+_STEP_NS = 1_000_000
+_EMPTY_STEP_NS = 100_000
+_BACK_OFF_AFTER_NS = 20_000_000
+
+_engine: Any = None
+
+
+def watch(engine: Any) -> None:
+    global _engine
+    _engine, execute = engine, engine.model_executor.execute_model
+    idle_since_ns: int | None = None
+    seen: set[str] = set()
+
+    @blame.transparent
+    def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal idle_since_ns
+        instance, tokens = kernel.spec.instance, scheduled.total_num_scheduled_tokens
+        seen.difference_update(scheduled.finished_req_ids)
+        for new in scheduled.scheduled_new_reqs:
+            if new.req_id not in seen and (number := request_number(new.req_id)) is not None:
+                seen.add(new.req_id)
+                kernel.emit(LegScheduled, number, instance, new.num_computed_tokens)
+        if tokens:
+            kernel.emit(StepRan, instance, len(scheduled.num_scheduled_tokens), tokens)
+        if tokens or scheduled.finished_req_ids:
+            idle_since_ns = None
+        elif idle_since_ns is None:
+            idle_since_ns = kernel.now_ns
+        elif kernel.now_ns - idle_since_ns > _BACK_OFF_AFTER_NS:
+            kernel.call("process.idle", idle_since_ns)
+        kernel.sleep_ns(_STEP_NS if tokens else _EMPTY_STEP_NS)
+        return execute(scheduled, *args, **kwargs)
+
+    engine.model_executor.execute_model = execute_model
+
+
+def count_blocks() -> int | None:
+    if _engine is None:
+        return None
+    return adapters.blocks_in_use(_engine.scheduler, lambda name: (request_number(name) or 0) < 0)
+
+
+def blocked_threads() -> list[Event]:
+    """A main thread that waits anywhere but in vLLM's plumbing holds its whole instance up."""
+    main = kernel.tasks[0] if kernel.tasks else None
+    frame = main.gr_frame if main else None
+    while frame and frame.f_code.co_filename.startswith(places.OURS):
+        if frame.f_globals["__name__"] == __name__:  # between two polls
+            return []
+        frame = frame.f_back
+    where = places.telling(places.callers(frame)) if frame else None
+    if where is None or places.is_plumbing(where):
+        return []
+    return [ThreadBlocked(kernel.now_ns, kernel.spec.instance, kernel.spec.name, where)]

@@ -1,0 +1,12 @@
+"""The client's requests are numbers. An engine knows them by ids like the API server's, and may add a suffix."""
+
+import re
+
+
+def request_id(number: int) -> str:
+    return f"cmpl-{'r' if number >= 0 else 's'}{abs(number):08d}-0"
+
+
+def request_number(name: str) -> int | None:
+    found = re.match(r"cmpl-([rs])(\d+)-0", name)
+    return None if found is None else int(found[2]) * (1 if found[1] == "r" else -1)

@@ -1,0 +1,1 @@
+"""The two model runners. Both start as the target's own NPUWorker, so the KV cache has its true layout."""

@@ -1,0 +1,119 @@
+"""The command loop of a fork server, and of every process forked from one."""
+
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import importlib
+import os
+import pickle
+import signal
+import socket
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ascendsim.guest import blame, containment, environ, imports, kernel, logs, places, watchdog
+from ascendsim.guest.gaps import Unmodelled
+from ascendsim.guest.stdlib import entropy
+from ascendsim.protocol import Channel, ProcessSpec, ServerSpec
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+_import_error: BaseException | None = None
+commands: dict[str, Callable[..., Any]] = {"run": kernel.run_turn}  # none of them may run a simulated thread but this
+
+
+def serve(descriptor: int) -> NoReturn:
+    faulthandler.enable()
+    _die_with_parent()
+    channel = Channel(socket.socket(fileno=descriptor))
+    commands.update(load=_load, reap=_reap)
+    kernel.handlers["start"] = _start
+    try:
+        while True:
+            command, *arguments = channel.receive()
+            if command == "expect_fork":
+                channel = _fork(channel)
+            else:
+                channel.send(commands[command](*arguments))
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    except BaseException as error:
+        os.write(2, "".join(traceback.format_exception(error)).encode(errors="replace"))
+        os._exit(1)
+
+
+def _die_with_parent() -> None:
+    """Even if ascendsim itself is killed with SIGKILL while this process is busy."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _fork(channel: Channel) -> Channel:
+    channel.send(None)
+    descriptors = socket.recv_fds(channel.socket, 1, 1)[1]
+    if not descriptors:
+        raise EOFError
+    connection = socket.socket(fileno=descriptors[0])
+    if pid := os.fork():
+        connection.close()
+        channel.send(pid)
+        return channel
+    _die_with_parent()
+    channel.socket.close()
+    return Channel(connection)
+
+
+def _reap() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
+def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tuple[set[str], list[str]]:
+    global _import_error
+    gc.disable()  # the import makes millions of objects that all stay alive
+    places.scratch = spec.scratch
+    places.target_folders += spec.packages.values()
+    imports.homes.update({name: os.path.dirname(folder) for name, folder in spec.packages.items()})
+    with environ.recording(env) as names_read:
+        logs.install()
+        containment.install()
+        imports.install()
+        from ascendsim.guest import preload
+
+        preload.virtual_world(spec, commands)
+        try:
+            preload.target(architectures)
+        except (Exception, Unmodelled, SystemExit) as error:
+            _import_error = error  # each instance dies of it, as it would have
+    gc.freeze()  # keeps the collector from dirtying shared pages in the forks
+    gc.enable()
+    lines = kernel.log[:]
+    kernel.log.clear()
+    return names_read, lines
+
+
+def _start(spec: ProcessSpec, entry: bytes) -> None:
+    kernel.spec, logs.wanted = spec, spec.run.verbose
+    environ.adopt(spec.env)
+    os.chdir(spec.run.folder)
+    imports.homes.update(spec.run.user_packages)
+    entropy.seed(f"{spec.run.seed}/{spec.instance}/{spec.name}")
+    watchdog.start()
+
+    def main() -> None:
+        if _import_error:
+            blame.die_of(_import_error)
+        try:
+            path, arguments = pickle.loads(entry)
+            module, _, function = path.partition(":")
+            getattr(importlib.import_module(module), function)(*arguments)
+        except SystemExit as request:
+            if request.code:
+                blame.die_of(request)
+        except BaseException as error:
+            blame.die_of(error)
+        kernel.post("process.exit", 0)
+
+    kernel.Task(main, "MainThread")

@@ -1,0 +1,1 @@
+"""Virtual versions of standard modules. Each file is named after the one that it replaces."""

@@ -1,0 +1,66 @@
+"""Virtual `socket`, as far as vLLM uses it: to find a free port, and its own address."""
+
+import errno
+import os
+import socket
+from typing import Any, Self
+
+from ascendsim.guest import imports, kernel, places
+from ascendsim.guest.gaps import WithheldError
+from ascendsim.protocol import Errno
+
+
+def _own_address() -> str:
+    return kernel.spec.env["VLLM_HOST_IP"]
+
+
+class Socket:
+    def __init__(self, family: int = socket.AF_INET, type: int = socket.SOCK_STREAM, proto: int = 0) -> None:
+        self.family, self.type = family, type
+        self._name, self._claimed = ("0.0.0.0", 0), ""
+
+    def bind(self, address: Any) -> None:
+        if self.family == socket.AF_UNIX:
+            raise WithheldError(errno.ENETUNREACH, "a plain Unix socket")
+        answer = kernel.call("zmq.claim_port", f"tcp://{address[0] or '*'}:{address[1]}", None, places.here())
+        if isinstance(answer, Errno):
+            raise OSError(answer.code, os.strerror(answer.code))
+        self._claimed, self._name = answer, (address[0] or "0.0.0.0", int(answer.rpartition(":")[2]))
+
+    def connect(self, address: Any) -> None:
+        if self.type != socket.SOCK_DGRAM:
+            raise WithheldError(errno.ENETUNREACH, f"a plain TCP connection to {address}")
+        self._name = _own_address(), 0  # the usual way to learn one's own address. It sends nothing
+
+    def getsockname(self) -> tuple[str, int]:
+        return self._name
+
+    def setsockopt(self, level: int, option: int, value: Any) -> None:
+        pass
+
+    def settimeout(self, seconds: float | None) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._claimed:
+            kernel.post("zmq.release_port", self._claimed)
+            self._claimed = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _host_by_name(name: str) -> str:
+    return _own_address() if name == kernel.spec.host else "127.0.0.1" if name == "localhost" else name
+
+
+def install() -> None:
+    imports.provide(
+        socket,
+        socket=Socket,
+        gethostname=lambda: kernel.spec.host if kernel.current() else "localhost",
+        gethostbyname=_host_by_name,
+    )

@@ -1,0 +1,184 @@
+"""The seams of ascendsim: `Backend`, which the driver plays against, and the parts beneath it.
+
+A scenario's `mocks` puts a class of your own behind any of the parts. `ascendsim.mocks` has the default ones.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from ascendsim.events import Event
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One `vllm serve` command, and where it runs."""
+
+    name: str
+    host: str
+    container: str
+    env: Mapping[str, str]
+    args: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One request's visit to one instance. Negative numbers are the driver's own settling requests."""
+
+    request: int
+    prompt: Sequence[int]
+    max_tokens: int
+    kv_transfer_params: Any = None
+
+
+@dataclass(frozen=True)
+class MoveFault:
+    """Spoils the nth transfer or pool read, counting from 1."""
+
+    kind: Literal["transfer-error", "transfer-delay", "store-error"]
+    nth: int
+    seconds: float = 0.0
+
+
+class Backend(Protocol):
+    """A cluster that the driver can start, load and disturb. Only `wait` lets time pass."""
+
+    @property
+    def now_ns(self) -> int: ...
+
+    def start(self, launches: Sequence[Launch]) -> None: ...
+
+    def submit(self, instance: str, leg: Leg) -> None: ...
+
+    def abort(self, instance: str, request: int) -> None: ...
+
+    def inject(self, fault: MoveFault) -> None: ...
+
+    def kill(self, instance: str) -> None: ...
+
+    def wait(self, until_ns: int) -> Event | None:
+        """The next event, or None once `until_ns` is reached."""
+
+    def count_blocks(self, instance: str) -> int:
+        """KV blocks in use, other than by settling requests."""
+
+    def blocked_threads(self) -> Sequence[Event]:
+        """Where engines and workers are stuck, as far as that can be told."""
+
+    def expected_tokens(self, prompt: Sequence[int], output: Sequence[int]) -> Sequence[int]:
+        """What a correct deployment gives for each token of `output`, after the tokens before it."""
+
+    def stop(self) -> None: ...
+
+
+class Step(Protocol):
+    """One batch, as the light worker hands it to a runner."""
+
+    @property
+    def tokens(self) -> Mapping[str, int]:
+        """How many tokens each request computes in this step."""
+
+    @property
+    def layers(self) -> Sequence[str]: ...
+
+    def wait_for_load(self, layer: str) -> None:
+        """The connector's `wait_for_layer_load`."""
+
+    def attend(self, layer: str) -> None:
+        """Write the batch's KV into the layer's cache, and attend to all that the cache holds for it."""
+
+    def save(self, layer: str) -> None:
+        """The connector's `save_kv_layer`."""
+
+    def sample(self) -> dict[str, int]:
+        """The next token of each request that has reached the end of its prompt."""
+
+
+class ModelRunner(Protocol):
+    """`mocks.runner`: runs in each worker, in the place of the model's forward pass and the sampler."""
+
+    def execute(self, step: Step) -> Mapping[str, int]: ...
+
+
+@dataclass(frozen=True)
+class Message:
+    source: str  # instance names
+    destination: str
+    address: str
+    frames: Sequence[bytes]
+
+
+class Transport(Protocol):
+    """`mocks.transport`: the wire beneath the ZeroMQ sockets of connectors. It cannot reorder a connection."""
+
+    def carry(self, message: Message) -> float | None:
+        """Seconds until the message arrives, or None to lose it."""
+
+
+class Segment(Protocol):
+    @property
+    def size_bytes(self) -> int: ...
+
+    def copy(self) -> bool:
+        """Move the bytes. False if the remote range is not registered memory."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    source: str  # instance names, in the direction that the data moves
+    destination: str
+    segments: Sequence[Segment]
+
+
+class KVTransfer(Protocol):
+    """`mocks.transfer`: what Mooncake's transfer engine does with a batch."""
+
+    def seconds(self, transfer: Transfer) -> float: ...
+
+    def complete(self, transfer: Transfer) -> int:
+        """Called when that time is up. Copies the segments and returns Mooncake's code: 0 or -1."""
+
+
+class KVStore(Protocol):
+    """`mocks.store`: holds a pool's values, like a dict. Capacity, leases and eviction are decided above it."""
+
+    def __contains__(self, key: str, /) -> bool: ...
+
+    def __getitem__(self, key: str, /) -> bytes: ...
+
+    def __setitem__(self, key: str, value: bytes, /) -> None: ...
+
+    def __delitem__(self, key: str, /) -> None: ...
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one forward pass asks of one device."""
+
+    flops: float
+    memory_bytes: float
+
+
+@dataclass(frozen=True)
+class DeviceProfile:
+    name: str
+    generation: str  # "A2" or "A3"
+    soc_version: int
+    cube_cores: int
+    hbm_bytes: int
+    bf16_flops: float
+    hbm_bytes_per_s: float
+    compute_efficiency: float
+    memory_efficiency: float
+
+
+class Device(Protocol):
+    """`mocks.device`: how long a device takes. Runs in each worker."""
+
+    def seconds(self, work: Work, profile: DeviceProfile) -> float: ...
+
+
+class Clock(Protocol):
+    """`mocks.clock`: the wall clock that an instance reads. Runs in each process. Monotonic time is not affected."""
+
+    def time(self, instance: str, elapsed_s: float) -> float: ...

@@ -1,0 +1,104 @@
+"""What the coordinator and the simulated processes say to each other: pickles on a private Unix socket pair.
+
+The coordinator asks and the process answers, so only one message is ever in flight. The two sides have different
+packages installed, so messages hold only built-in values and classes of ours.
+"""
+
+import pickle
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ascendsim.events import Event
+from ascendsim.interfaces import DeviceProfile
+from ascendsim.oracle import ModelShape
+
+Span = tuple[int, int]  # address, length
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    """What a fork server imports."""
+
+    packages: Mapping[str, str]  # top-level name -> folder
+    vllm_version: str
+    generation: str
+    scratch: str
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """What all the processes of one run have in common."""
+
+    seed: int
+    runner: str
+    model_folder: str
+    shape: ModelShape
+    device: DeviceProfile
+    mocks: Mapping[str, str]  # interface -> module:Class
+    user_packages: Mapping[str, str]  # top-level name -> the folder that holds it
+    folder: str
+    verbose: bool
+
+    @property
+    def granule_bytes(self) -> int:
+        """How many bytes of KV memory one simulated byte stands for. A 16-bit head must span at least four."""
+        head_bytes = 2 * self.shape.head_size
+        return next((size for size in (32, 16, 8, 4, 2) if head_bytes % size == 0 and head_bytes >= 4 * size), 1)
+
+
+@dataclass(frozen=True)
+class ProcessSpec:
+    run: RunSpec
+    instance: str
+    name: str
+    number: int
+    host: str
+    env: Mapping[str, str]
+
+
+class Turn(NamedTuple):
+    """A process's answer to "run"."""
+
+    reached_ns: int
+    next_ns: int | None
+    requests: list[tuple[int | None, str, tuple[Any, ...]]]  # ticket if it wants an answer, operation, arguments
+    log: list[str]
+
+
+class MockFailed(Event):
+    """A user's mock raised. That is bad input, so it ends the run and never reaches the log."""
+
+    interface: str
+    what: str
+
+
+class Errno(NamedTuple):
+    """The answer to a request that failed."""
+
+    code: int
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+
+    def send(self, message: Any) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        self.socket.sendall(len(data).to_bytes(8, "little") + data)
+
+    def receive(self, on_timeout: Callable[[], None] = lambda: None) -> Any:
+        data, size = bytearray(), None
+        while size is None or len(data) < size:
+            try:
+                chunk = self.socket.recv(1 << 16)
+            except TimeoutError:
+                on_timeout()
+                continue
+            if not chunk:
+                raise EOFError
+            data += chunk
+            if size is None and len(data) >= 8:
+                size = 8 + int.from_bytes(data[:8], "little")
+        return pickle.loads(memoryview(data)[8:])

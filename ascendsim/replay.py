@@ -1,0 +1,154 @@
+"""Replays one scenario: scenario -> driver -> backend -> event log -> checks -> report."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from ascendsim.checks import CHECKS
+from ascendsim.driver.driver import Driver
+from ascendsim.errors import AscendsimError
+from ascendsim.events import Event
+from ascendsim.report.report import Gap, Report, verdict_of
+from ascendsim.report.tally import Tally
+from ascendsim.scenario.cluster import plan_cluster
+from ascendsim.scenario.devices import find_device
+from ascendsim.scenario.loading import load
+from ascendsim.scenario.models import find_model
+from ascendsim.scenario.schema import RunnerName, Scenario, source_of
+from ascendsim.sim.backend import Setup, SimBackend
+from ascendsim.sim.capacity import check_capacity
+from ascendsim.sim.parts import find_parts
+from ascendsim.sim.servers import ServerPool
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.catalog import DEFAULT_TARGET
+from ascendsim.targets.target import INSTALLED, resolve
+from ascendsim.targets.tree import parse_version
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line, or `run`'s caller, puts over the scenario."""
+
+    target: str | None = None
+    vllm: str | None = None
+    backend: str = "sim"
+    runner: str | None = None
+    seed: int | None = None
+    progress: Callable[[str], None] = lambda text: None
+    log: Callable[[str], None] | None = None
+
+
+def run(
+    scenario: Scenario | StrPath,
+    *,
+    target: StrPath | None = None,
+    backend: str = "sim",
+    vllm: StrPath | None = None,
+    runner: RunnerName | None = None,
+    seed: int | None = None,
+) -> Report:
+    """Replay a scenario and judge it. Raises `AscendsimError` for input that cannot be used."""
+    loaded = scenario if isinstance(scenario, Scenario) else load(scenario)
+    paths = [None if path is None else os.fspath(path) for path in (target, vllm)]
+    with ServerPool() as servers:
+        return replay(loaded, Options(paths[0], paths[1], backend, runner, seed), servers)
+
+
+def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
+    scenario = _with_options(scenario, options)
+    name = options.target or _own_target(scenario)
+    report = Report(
+        verdict="unsupported",
+        scenario=next(iter(source_of(scenario).arguments), "scenario"),
+        target=name,
+        vllm=None,
+        backend=options.backend,
+        runner=scenario.runner,
+        seed=scenario.seed,
+        digest=Tally().digest,
+        unsupported=_known_gaps(scenario, options),
+        metrics=Tally().metrics(),
+    )
+    device, parts, model = find_device(scenario), find_parts(scenario), find_model(scenario)
+    check_capacity(scenario)
+    if report.unsupported:
+        return report
+    try:
+        target = resolve(name, options.vllm, Cache(progress=options.progress))
+    except AscendsimError as error:
+        if not options.target and scenario.target and error.where in ("", name):
+            raise source_of(scenario).error(("target",), f"{name}: {error.problem}", error.remedy) from error
+        raise
+
+    tally, checks = Tally(), [check() for check in CHECKS]
+
+    def read(event: Event) -> None:
+        tally.on(event)
+        for check in checks:
+            check.on(event)
+
+    backend = SimBackend(Setup(scenario, target, model, device, parts, options.progress, options.log), servers)
+    Driver(scenario, backend, read, options.progress).run(plan_cluster(scenario), model.shape.vocab_size)
+
+    findings = [finding for check in checks for finding in check.findings()]
+    findings.sort(key=lambda finding: (finding.severity, finding.time_s))
+    return replace(
+        report,
+        verdict=verdict_of(findings, tally.gaps),
+        target=target.name,
+        vllm=str(target.vllm_version),
+        digest=tally.digest,
+        findings=findings,
+        unsupported=tally.gaps,
+        sockets=tally.sockets(),
+        metrics=tally.metrics(),
+        notes=tally.notes + ["Its `matrix` was not expanded: the scenario ran as written."] * bool(scenario.matrix),
+        replay=_command(scenario, target.name, options),
+    )
+
+
+def _with_options(scenario: Scenario, options: Options) -> Scenario:
+    if sys.platform != "linux":
+        raise AscendsimError("ascendsim runs on Linux only", "Use a Linux container, a virtual machine or WSL 2.")
+    if options.backend not in ("sim", "cpu", "npu"):
+        raise AscendsimError(f"there is no backend '{options.backend}'", "Use sim.")
+    chosen = {"runner": options.runner, "seed": options.seed}
+    changes = {key: value for key, value in chosen.items() if value is not None}
+    try:
+        Scenario.model_validate({"instances": {"any": {}}, **changes})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise AscendsimError(f"{error['loc'][0]} cannot be {error['input']!r}", f"{error['msg']}.") from None
+    if scenario.mocks.runner:  # it lives in the light worker
+        changes["runner"] = "light"
+    return scenario.model_copy(update=changes)
+
+
+def _own_target(scenario: Scenario) -> str:
+    name = scenario.target or DEFAULT_TARGET
+    return name if name == INSTALLED or parse_version(name) else str(source_of(scenario).path("target", name))
+
+
+def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
+    asked = {
+        f"the {options.backend} backend": options.backend != "sim",
+        "the decode-first proxy": scenario.proxy == "decode-first",
+        "a workload from a trace": scenario.workload.trace,
+        "requests with images": scenario.workload.images,
+        "the `budget` check": scenario.budget,
+    }
+    return [Gap(what) for what, wanted in asked.items() if wanted]
+
+
+def _command(scenario: Scenario, target: str, options: Options) -> str | None:
+    arguments = source_of(scenario).arguments
+    if not arguments:
+        return None
+    words = ["ascendsim", "run", *arguments, "--target", target, *(["--vllm", options.vllm] if options.vllm else [])]
+    return shlex.join([*words, "--runner", scenario.runner, "--seed", str(scenario.seed)])

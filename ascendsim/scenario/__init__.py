@@ -1,0 +1,1 @@
+"""Reads scenarios, and works out the cluster and the workload that one describes."""

@@ -1,0 +1,68 @@
+"""Brings both spellings of an instance's `args` to one: a mapping from long flag names to values.
+
+Values are not judged here. That is for the target's own parser.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+_SHORT = {"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size"}
+
+
+def normalise(args: Mapping[str, Any] | str | None) -> dict[str, Any]:
+    """Raises ValueError for what cannot be read as flags."""
+    result: dict[str, Any] = {}
+    for key, value in _split(args) if isinstance(args, str) else (args or {}).items():
+        name, *inner = str(key).split(".")
+        name = _SHORT.get(name, name).removeprefix("--").replace("_", "-")
+        if name == "model":
+            raise ValueError("the model is not an instance's to choose. Name it with the top-level key 'model'")
+        *outer, last = name, *inner
+        holder = result
+        for part in outer:  # --kv-transfer-config.kv_role kv_both
+            holder[part] = dict(holder[part]) if isinstance(holder.get(part), dict) else {}
+            holder = holder[part]
+        holder[last] = _decode(value)
+    return result
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _split(text: str) -> list[tuple[str, Any]]:
+    # YAML folds a line that ends in a backslash into "\ ", so that is a continuation too.
+    words = shlex.split(re.sub(r"(?m)^\s*#.*$|\\\s+|\\$", " ", text))
+    if words[:2] == ["vllm", "serve"]:
+        raise ValueError("give the flags alone, without 'vllm serve' and the model, which is the top-level key 'model'")
+    flags: list[tuple[str, list[str]]] = []
+    for word in words:
+        if re.match(r"--?[A-Za-z]", word):
+            name, equals, value = word.partition("=")
+            flags.append((name, [value] if equals else []))
+        elif word.startswith(("\u2013", "\u2014")):
+            raise ValueError(f"'{word}' starts with a typographic dash. Type -- instead")
+        elif flags:
+            flags[-1][1].append(word)
+        else:
+            raise ValueError(f"'{word}' stands before any flag. Flags start with --")
+    return [(name, _value(name, values)) for name, values in flags]
+
+
+def _value(name: str, words: list[str]) -> Any:
+    if len(words) != 1:
+        return words or True
+    if "." in name:  # a field of a JSON flag has a JSON type
+        try:
+            return json.loads(words[0])
+        except ValueError:
+            pass
+    return words[0]

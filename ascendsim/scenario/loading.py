@@ -1,0 +1,152 @@
+"""Loads a scenario from a file or by its bundled name, and words what is wrong with one."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ascendsim.errors import ScenarioError, suggest
+from ascendsim.scenario import flags, schema
+from ascendsim.scenario.document import Document, KeyPath, Source, parse, read_document
+from ascendsim.scenario.schema import Abort, Kill, Scenario, source_of
+
+_PACKAGE = Path(__file__).parent.parent
+_FAULTS: dict[str, type[BaseModel]] = {
+    kind: fault
+    for fault in get_args(get_args(schema.Fault)[0])
+    for kind in get_args(fault.model_fields["kind"].annotation)
+}
+_SECTIONS: dict[object, type[BaseModel]] = {
+    "instances": schema.Instance,
+    "workload": schema.Workload,
+    "budget": schema.Budget,
+    "mocks": schema.Mocks,
+}
+
+
+def bundled() -> dict[str, Path]:
+    shipped = _PACKAGE / "data" / "scenarios"
+    folder = shipped if shipped.is_dir() else _PACKAGE.parent / "scenarios"  # an editable install has no copy
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
+
+
+def load(path_or_name: str | os.PathLike[str], *, overrides: Sequence[str] = ()) -> Scenario:
+    """Read a scenario file, or a bundled scenario. Each override is `dotted.key=value`, as for `--set`."""
+    name = os.fspath(path_or_name)
+    file = Path(name) if os.path.isfile(name) else bundled().get(name, Path(name))
+    if not os.path.exists(file):
+        remedy = "Check the path." if os.sep in name or "." in name else suggest(name, bundled())
+        raise ScenarioError("no such file or bundled scenario", remedy, name)
+    document = read_document(file)
+    if not isinstance(document.data, dict):
+        raise ScenarioError("a scenario is a mapping of keys", "Start with 'instances:'.", document.where(()))
+    arguments = [name]
+    for override in overrides:
+        _override(document, override)
+        arguments += ["--set", override]
+    version = document.data.get("version")
+    if isinstance(version, int) and version > 1:
+        problem = f"this is scenario format {version}, and this ascendsim reads format 1"
+        raise ScenarioError(problem, "Upgrade ascendsim.", document.where(("version",)))
+    try:
+        scenario = Scenario.model_validate(document.data)
+    except ValidationError as invalid:
+        # A misspelt key also shows as a missing one, and the misspelling is the more useful of the two.
+        raise _explain(min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden"), document) from None
+    overridden = frozenset(override.partition("=")[0] for override in overrides)
+    scenario._source = Source(document, file.absolute().parent, tuple(arguments), overridden)
+    check_references(scenario)
+    return scenario
+
+
+def check_references(scenario: Scenario) -> None:
+    """What the schema cannot say: that the parts of a scenario agree with each other."""
+    error, workload = source_of(scenario).error, scenario.workload
+    if workload.shared_prefix_tokens > workload.input_tokens[0]:
+        problem = f"the shared prefix is longer than the shortest prompt, of {workload.input_tokens[0]} tokens"
+        raise error(("workload", "shared_prefix_tokens"), problem, "It is counted inside input_tokens: shorten it.")
+    for index, fault in enumerate(scenario.faults):
+        if isinstance(fault, Kill) and fault.instance not in scenario.instances:
+            problem = f"there is no instance '{fault.instance}'"
+            raise error(("faults", index, "instance"), problem, suggest(fault.instance, scenario.instances))
+        if isinstance(fault, Abort) and fault.request >= workload.requests:
+            remedy = f"Requests count from 0, so the last one is {workload.requests - 1}."
+            raise error(("faults", index, "request"), f"there is no request {fault.request}", remedy)
+
+
+def _override(document: Document, override: str) -> None:
+    place = f"--set {override}"
+    dotted, equals, text = override.partition("=")
+    if not equals or not all(dotted.split(".")):
+        raise ScenarioError("this is not dotted.key=value", "For example: --set workload.requests=20", place)
+    path: KeyPath = ()
+    holder, keys = document.data, dotted.split(".")
+    for depth, word in enumerate(keys):
+        key: str | int = word
+        if isinstance(holder, list):
+            if not word.isdecimal() or int(word) >= len(holder):
+                raise ScenarioError(f"{_dotted(path)} has no item {word}", "Items count from 0.", place)
+            key = int(word)
+        elif not isinstance(holder, dict):
+            raise ScenarioError(f"{_dotted(path)} has no keys", "Set it as a whole.", place)
+        elif path == ("instances",) and word not in holder and depth < len(keys) - 1:
+            raise ScenarioError(f"there is no instance '{word}'", suggest(word, holder), place)
+        elif path[:1] == ("instances",) and path[2:] == ("args",):
+            key = word.replace("_", "-")
+        path = (*path, key)
+        if depth == len(keys) - 1:
+            document.places = {known: at for known, at in document.places.items() if known[: len(path)] != path}
+            holder[key] = parse(text, Document(place), path, numbered=False)
+            document.places[path] = place
+            return
+        if isinstance(holder, dict) and holder.get(key) is None:
+            holder[key], document.places[path] = {}, place
+        if path[0] == "instances" and path[2:] == ("args",) and isinstance(holder[key], dict | str):
+            try:
+                holder[key] = flags.normalise(holder[key])
+            except ValueError as error:
+                raise ScenarioError(f"{_dotted(path)}: {error}", "", document.where(path)) from None
+        holder = holder[key]
+
+
+def _dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def _explain(error: ErrorDetails, document: Document) -> ScenarioError:
+    path: KeyPath = tuple(part for part in error["loc"] if part != "[key]")
+    section = _SECTIONS.get(path[0], Scenario) if len(path) > 1 else Scenario
+    if path[:1] == ("faults",) and len(path) > 2:  # pydantic puts the fault's kind into the path
+        section, path = _FAULTS[str(path[2])], (*path[:2], *path[3:])
+    problem, remedy = _word(error, path, section)
+    return ScenarioError(problem, remedy, document.where(path))
+
+
+def _word(error: ErrorDetails, path: KeyPath, section: type[BaseModel]) -> tuple[str, str]:
+    given: Any = error["input"]
+    context, kind = error.get("ctx", {}), error["type"]
+    inside = f" in {_dotted(path[:-1])}" if len(path) > 1 else ""
+    if kind == "extra_forbidden":
+        remedy = suggest(str(path[-1]), section.model_fields)
+        if section is schema.Instance and remedy.startswith("Use"):
+            remedy += " Flags of `vllm serve` go under 'args'."
+        return f"unknown key '{path[-1]}'{inside}", remedy
+    if kind == "missing":
+        return f"'{path[-1]}' is missing{inside}", "Add it."
+    if kind in ("union_tag_invalid", "union_tag_not_found"):
+        return f"{_dotted(path)} is no known kind of fault", suggest(context.get("tag", ""), _FAULTS)
+    shown = json.dumps(given, ensure_ascii=False, default=str)
+    problem = f"{_dotted(path)} cannot be {shown if len(shown) <= 60 else shown[:57] + '...'}"
+    if kind == "literal_error":
+        return problem, suggest(str(given), re.findall(r"[\w-]+", context["expected"].replace(" or ", " ")))
+    if kind == "string_pattern_mismatch":
+        return problem, "Write it as module:Class." if path[0] == "mocks" else "A variable's name cannot hold '='."
+    if kind in ("model_type", "dict_type", "model_attributes_type"):
+        return problem, "It should be a mapping of keys to values."
+    reason = str(context["error"]) if kind == "value_error" else error["msg"].replace("Input should", "It should")
+    return problem, f"{reason[0].upper()}{reason[1:]}."

@@ -1,0 +1,188 @@
+"""Scenario format 1. The JSON Schema for editors is made from these classes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    WithJsonSchema,
+    model_validator,
+)
+
+from ascendsim.scenario import flags
+from ascendsim.scenario.document import Source
+
+MAX_TOKENS = 4_000_000
+
+CheckName = Literal[
+    "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
+    "unused-socket", "unread-key", "reserved-port",
+]  # fmt: skip
+Stage = Literal["encode", "prefill", "decode", "all"]
+RunnerName = Literal["real", "light"]
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+def _span(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) != 2:
+        raise ValueError("it should be a number, or [min, max]")
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _ordered(span: tuple[int, int]) -> tuple[int, int]:
+    if span[0] > span[1]:
+        raise ValueError("it should be [min, max], the smaller first")
+    return span
+
+
+def _flags(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict | str | None):
+        raise ValueError("it should be a mapping of flags to values, or one string of flags")
+    return flags.normalise(value)
+
+
+_Number = BeforeValidator(_no_boolean)
+Count = Annotated[int, Field(ge=0), _Number]
+Positive = Annotated[int, Field(ge=1), _Number]
+Seconds = Annotated[float, Field(ge=0, le=86_400, allow_inf_nan=False), _Number]
+_Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), _Number]
+_TOKENS = {"type": "integer", "minimum": 1, "maximum": MAX_TOKENS}
+TokenSpan = Annotated[
+    tuple[_Tokens, _Tokens],
+    BeforeValidator(_span),
+    AfterValidator(_ordered),
+    WithJsonSchema({"anyOf": [_TOKENS, {"type": "array", "items": _TOKENS, "minItems": 2, "maxItems": 2}]}),
+]
+Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Name = Annotated[Text, Field(min_length=1, max_length=200)]
+ClassPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        """A key whose lines are all commented out reads as null."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+class Instance(_Section):
+    """One `vllm serve` command."""
+
+    host: Name = Field("node0", description="Instances on one host share its ports, ipc paths and devices.")
+    container: Name | None = Field(None, description="Instances in different containers share no ipc paths.")
+    stage: Stage | None = Field(None, description="By default, taken from the connector's role.")
+    env: dict[Annotated[str, Field(pattern=r"^[^=]+$")], Text | None] = Field(
+        {}, description="PYTHONHASHSEED is 0 by default; null unsets a variable."
+    )
+    args: Annotated[dict[str, Any], BeforeValidator(_flags), WithJsonSchema({"type": ["object", "string"]})] = Field(
+        {}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."
+    )
+
+
+class Workload(_Section):
+    """Instances of one stage take requests in turn."""
+
+    requests: Annotated[Positive, Field(le=10_000_000)] = 8
+    input_tokens: TokenSpan = (512, 512)
+    output_tokens: TokenSpan = (16, 16)
+    shared_prefix_tokens: Count = Field(0, description="Counted inside input_tokens.")
+    prefixes: Positive = Field(1, description="How many distinct shared prefixes.")
+    images: Count = Field(0, description="Per request.")
+    rate: Annotated[float, Field(ge=1e-3), _Number] | None = Field(
+        None, description="Poisson arrivals per second. By default, all at once."
+    )
+    concurrency: Positive | None = Field(None, description="At most this many requests in flight.")
+    trace: str | None = Field(None, description="A recorded workload to replay instead.")
+
+
+class Abort(_Section):
+    """The client hangs up."""
+
+    kind: Literal["abort"]
+    request: Count = Field(description="Requests count from 0.")
+    during: Literal["queued", "prefill", "kv-load", "decode"] = "decode"
+
+
+class MoveError(_Section):
+    """A transfer, or a read from the pool, fails."""
+
+    kind: Literal["transfer-error", "store-error"]
+    nth: Positive = 1
+
+
+class TransferDelay(_Section):
+    kind: Literal["transfer-delay"]
+    nth: Positive = 1
+    seconds: Seconds
+
+
+class Kill(_Section):
+    kind: Literal["kill"]
+    instance: Name
+    at: Seconds = Field(description="Seconds after the cluster is ready.")
+
+
+Fault = Annotated[Abort | MoveError | TransferDelay | Kill, Field(discriminator="kind")]
+
+
+class Budget(_Section):
+    """Limits per steady decode step."""
+
+    h2d_copies: Count | None = None
+    d2h_copies: Count | None = None
+    syncs: Count | None = None
+    device_ops: Count | None = None
+    host_ops: Count | None = None
+
+
+class Mocks(_Section):
+    """Classes of your own, each as module:Class, behind the interfaces of `ascendsim.interfaces`."""
+
+    runner: ClassPath | None = None
+    transport: ClassPath | None = None
+    transfer: ClassPath | None = None
+    store: ClassPath | None = None
+    device: ClassPath | None = None
+    clock: ClassPath | None = None
+
+
+class Scenario(_Section):
+    """A cluster of vLLM instances, a workload, and the faults that befall them."""
+
+    version: Literal[1] = 1
+    description: Text = ""
+    target: Name | None = Field(None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
+    model: Name = Field("qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
+    device: Name = Field("910b3", description="A bundled device profile.")
+    runner: RunnerName = Field("real", description="real: the target's own model runner. light: the fast mock.")
+    seed: Count = 0
+    proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"
+    instances: dict[Annotated[str, Field(min_length=1)], Instance] = Field(min_length=1)
+    workload: Workload = Workload()
+    faults: list[Fault] = []
+    matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({}, description="Dotted key: values.")
+    budget: Budget | None = None
+    mocks: Mocks = Mocks()
+    expect: dict[str, list[CheckName]] = Field(
+        {}, description='The checks known to fail, by release or "default". It changes no verdict.'
+    )
+
+    _source: Source = PrivateAttr(default_factory=Source)
+
+
+def source_of(scenario: Scenario) -> Source:
+    return scenario._source

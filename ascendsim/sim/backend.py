@@ -1,0 +1,148 @@
+"""The `sim` backend."""
+
+import json
+import os
+import pickle
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascendsim import oracle
+from ascendsim.events import Event
+from ascendsim.interfaces import DeviceProfile, Launch, Leg, MoveFault
+from ascendsim.protocol import MockFailed, RunSpec
+from ascendsim.scenario.models import Model
+from ascendsim.scenario.schema import Scenario, source_of
+from ascendsim.sim.coordinator import Coordinator, Process
+from ascendsim.sim.parts import Parts, mock_error
+from ascendsim.sim.servers import ForkServer, ServerPool
+from ascendsim.sim.world import Party
+from ascendsim.targets.target import Target
+
+_POOL_CONFIG = {
+    "metadata_server": "P2PHANDSHAKE",
+    "protocol": "ascend",
+    "device_name": "",
+    "master_server_address": "mooncake-master:50051",
+    "global_segment_size": 8 << 30,
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenario: Scenario
+    target: Target
+    model: Model
+    device: DeviceProfile
+    parts: Parts
+    progress: Callable[[str], None]
+    log: Callable[[str], None] | None
+
+
+class SimBackend:
+    def __init__(self, setup: Setup, servers: ServerPool) -> None:
+        self._setup, self._servers = setup, servers
+        self._folder = Path(tempfile.mkdtemp(dir=servers.scratch))
+        self._frontends: dict[str, Process] = {}
+        self._used: list[ForkServer] = []
+
+    @property
+    def now_ns(self) -> int:
+        return self._coordinator.world.now_ns if self._frontends else 0
+
+    def start(self, launches: Sequence[Launch]) -> None:
+        setup, scenario = self._setup, self._setup.scenario
+        (self._folder / "model").mkdir()
+        (self._folder / "model" / "config.json").write_text(json.dumps(setup.model.config))
+        (self._folder / "mooncake.json").write_text(json.dumps(_POOL_CONFIG))
+        run = RunSpec(
+            seed=scenario.seed,
+            runner=scenario.runner,
+            model_folder=str(self._folder / "model"),
+            shape=setup.model.shape,
+            device=setup.device,
+            mocks={interface: path for interface, path in scenario.mocks if path},
+            user_packages=setup.parts.user_packages,
+            folder=str(self._folder),
+            verbose=setup.log is not None,
+        )
+        self._coordinator = Coordinator(run, launches, setup.parts, setup.log or (lambda line: None))
+        for launch in launches:
+            env = self._environment(launch)
+            place = Party(launch.name, "", launch.host, launch.container)
+            entry = pickle.dumps(("ascendsim.guest.frontend:serve", (dict(launch.args),)))
+            self._frontends[launch.name] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
+
+    def submit(self, instance: str, leg: Leg) -> None:
+        self._tell(instance, "submit", leg)
+
+    def abort(self, instance: str, request: int) -> None:
+        self._tell(instance, "abort", request)
+
+    def inject(self, fault: MoveFault) -> None:
+        self._coordinator.faults.plan(fault)
+
+    def kill(self, instance: str) -> None:
+        self._coordinator.take_down(instance)
+
+    def wait(self, until_ns: int) -> Event | None:
+        world = self._coordinator.world
+        self._coordinator.until_ns = until_ns
+        while not world.events and world.env.peek() <= until_ns:
+            world.env.step()
+        if not world.events:
+            if until_ns > world.now_ns:
+                world.env.run(until_ns)
+            return None
+        event = world.events.popleft()
+        if isinstance(event, MockFailed):
+            raise mock_error(self._setup.scenario, event.interface, event.what)
+        return event
+
+    def count_blocks(self, instance: str) -> int:
+        return sum(self._coordinator.ask(each, "count_blocks") or 0 for each in self._coordinator.living(instance))
+
+    def blocked_threads(self) -> Sequence[Event]:
+        answers = (self._coordinator.ask(process, "blocked_threads") for process in self._coordinator.processes)
+        return [event for answer in answers for event in answer or ()]
+
+    def expected_tokens(self, prompt: Sequence[int], output: Sequence[int]) -> Sequence[int]:
+        return oracle.expected_tokens(self._setup.model.shape, prompt, output)
+
+    def stop(self) -> None:
+        for process in self._coordinator.processes if self._frontends else ():
+            process.guest.channel.socket.close()
+        for server in self._used:
+            server.reap()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _tell(self, instance: str, *message: object) -> None:
+        self._coordinator.deliver(self._frontends[instance], *message)
+        self._coordinator.world.stir(instance)
+
+    def _environment(self, launch: Launch) -> dict[str, str]:
+        named = launch.env.get("MOONCAKE_CONFIG_PATH")
+        own = named and source_of(self._setup.scenario).path("instances", named)
+        pool_config = own if own and os.path.isfile(own) else self._folder / "mooncake.json"
+        return self._servers.environment({**launch.env, "MOONCAKE_CONFIG_PATH": str(pool_config)})
+
+    def _server(self, env: dict[str, str]) -> ForkServer:
+        setup = self._setup
+        hash_seed = env.get("PYTHONHASHSEED", "")
+        if not (hash_seed.isascii() and hash_seed.isdecimal() and int(hash_seed) < 2**32):
+            # Python would draw one. Drawing it from the run's seed keeps the run repeatable.
+            hash_seed = str(zlib.crc32(f"{setup.scenario.seed}".encode()))
+        key = setup.target, setup.device.generation, env, hash_seed
+        server = self._servers.find(*key)
+        if server is None:
+            setup.progress(f"Importing vllm-ascend {setup.target.name}")
+            server = self._servers.start(*key)
+            for line in server.load(setup.model.config.get("architectures") or []):
+                if setup.log:
+                    setup.log(f"[import] {line}")
+        if server not in self._used:
+            self._used.append(server)
+        return server

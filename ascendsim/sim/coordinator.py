@@ -1,0 +1,211 @@
+"""Lets one simulated process run at a time, and serves what each asks of the world.
+
+A turn runs a process from now up to the horizon: the next event of anyone else. The process stops early when it
+asks for something, since the answer may come before that.
+"""
+
+import inspect
+import os
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascendsim.events import Crashed, Event, GapHit, InstanceDown
+from ascendsim.interfaces import Launch
+from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
+from ascendsim.sim.addresses import Addresses
+from ascendsim.sim.collectives import Collectives
+from ascendsim.sim.mooncake_engine import TransferEngines
+from ascendsim.sim.mooncake_store import Stores
+from ascendsim.sim.moves import MoveFaults
+from ascendsim.sim.parts import Parts
+from ascendsim.sim.pipes import Pipes
+from ascendsim.sim.servers import ForkServer, Guest, StalledError
+from ascendsim.sim.world import NOT_YET, Party, Wait, World
+from ascendsim.sim.zmq_network import Network
+
+# An engine that waits for KV polls with empty steps, a thousand a second, and some waits last minutes. While
+# nothing reaches the instance only the clock can change what a poll sees, so polls are thinned out: a deadline is
+# noticed late by up to two such pauses. Anything that reaches the instance ends the pause at once.
+_IDLE_DIVISOR = 64
+_LONGEST_IDLE_NS = 250_000_000
+
+
+@dataclass(eq=False, kw_only=True)
+class Process(Party):
+    guest: Guest
+    server: ForkServer
+    inbox: list[tuple[Any, ...]] = field(default_factory=list)
+    due_ns: int | None = None
+    exit_code: int | None = None
+
+
+class Coordinator:
+    def __init__(self, run: RunSpec, launches: Sequence[Launch], parts: Parts, log: Callable[[str], None]) -> None:
+        self.world = world = World(run.seed)
+        self.granule_bytes = run.granule_bytes
+        self.until_ns = 0  # no turn goes past the time at which the driver next acts
+        self.processes: list[Process] = []
+        self.faults = MoveFaults(world)
+        self._run, self._log = run, log
+        hosts = {a.host: [b.env["VLLM_HOST_IP"] for b in launches if b.host == a.host] for a in launches}
+        self._network = Network(world, Addresses(world, hosts), parts.transport)
+        self._pipes = Pipes()
+        self._stores = Stores(world, self, self.faults, parts.new_store)
+        self._services: dict[str, object] = {
+            "process": self,
+            "zmq": self._network,
+            "pipe": self._pipes,
+            "group": Collectives(world),
+            "engine": TransferEngines(world, self, self.faults, parts.transfer),
+            "store": self._stores,
+        }
+        world.on_activity = self._stir
+
+    def launch(self, server: ForkServer, place: Party, name: str, env: dict[str, str], entry: bytes) -> Process:
+        process = Process(place.instance, name, place.host, place.container, guest=server.fork(), server=server)
+        self.processes.append(process)
+        spec = ProcessSpec(self._run, place.instance, name, len(self.processes), place.host, env)
+        self.deliver(process, "start", spec, entry)
+        return process
+
+    def deliver(self, process: Process, *message: Any) -> None:
+        process.inbox.append(message)
+        self._wake(process, self.world.now_ns)
+
+    def ask(self, process: Process, *message: Any) -> Any:
+        """None if the process is dead, or dies of it."""
+        if process.exit_code is not None:
+            return None
+        try:
+            return process.guest.ask(*message)
+        except StalledError as stall:
+            self.world.emit(GapHit, process.instance, None, str(stall))
+        except (EOFError, ConnectionError):
+            # No native code of the target's runs here, so this is our doing, or the machine's.
+            last_words = process.server.log.read_text(errors="replace").strip()[-600:]
+            what = f"the death of process {process.name} in native code, or for lack of memory. {last_words}"
+            self.world.emit(GapHit, process.instance, None, what.strip())
+        self.end(process, -signal.SIGKILL)
+        return None
+
+    def living(self, instance: str) -> list[Process]:
+        return [process for process in self.processes if process.instance == instance and process.exit_code is None]
+
+    def take_down(self, instance: str) -> None:
+        if processes := self.living(instance):
+            for process in processes:
+                self.end(process, -signal.SIGKILL)
+            self.world.emit(InstanceDown, instance)
+
+    def end(self, process: Process, code: int) -> None:
+        if process.exit_code is None:
+            process.exit_code = code
+            process.waits.clear()
+            os.kill(process.guest.pid, signal.SIGKILL)
+            process.guest.channel.socket.close()
+            for service in (self._network, self._pipes, self._stores):
+                service.forget(process)
+
+    # Requests of the service "process"
+
+    def emit(self, process: Process, event: Event) -> None:
+        self.world.events.append(event)
+        if isinstance(event, Crashed) and event.fatal:
+            # `vllm serve` exits once any of its processes dies. All that its shutdown would add is noise.
+            self.take_down(process.instance)
+
+    def spawn(self, parent: Process, name: str, env: dict[str, str], entry: bytes, pipes: list[int]) -> int:
+        self._pipes.hold(self.launch(parent.server, parent, name, env, entry), pipes)
+        return len(self.processes)
+
+    def exit(self, process: Process, code: int) -> None:
+        self.end(process, code)
+
+    def kill(self, process: Process, number: int, code: int) -> None:
+        self.end(self.processes[number - 1], code)
+
+    def exit_code(self, process: Process, number: int) -> int | None:
+        return self.processes[number - 1].exit_code
+
+    def poll(self, process: Process, items: list[tuple[str, int, int]], timeout_ns: int | None) -> Wait:
+        """Waits on sockets and pipes alike. Gives each item's events."""
+
+        def attempt() -> Any:
+            events = [
+                self._network.ready(process, number, wanted) if kind == "zmq" else self._pipes.readable(process, number)
+                for kind, number, wanted in items
+            ]
+            return events if any(events) else NOT_YET
+
+        return Wait(attempt, timeout_ns, [0] * len(items))
+
+    def idle(self, process: Process, since_ns: int) -> Wait:
+        activity = self.world.last_activity_ns
+        last_ns = activity[process.instance]
+        pause_ns = min((self.world.now_ns - max(since_ns, last_ns)) // _IDLE_DIVISOR, _LONGEST_IDLE_NS)
+        return Wait(lambda: NOT_YET if activity[process.instance] == last_ns else None, pause_ns)
+
+    # Memory, as Mooncake reaches it
+
+    def alive(self, party: Party) -> bool:
+        return isinstance(party, Process) and party.exit_code is None
+
+    def read(self, party: Party, spans: Sequence[Span]) -> list[bytes | None]:
+        contents: list[bytes | None] | None = self._reach(party, "read_memory", spans) if spans else None
+        return contents or [None] * len(spans)
+
+    def write(self, party: Party, pieces: Sequence[tuple[int, bytes]]) -> bool:
+        return bool(self._reach(party, "write_memory", pieces))
+
+    def _reach(self, party: Party, *message: Any) -> Any:
+        assert isinstance(party, Process)
+        answer = self.ask(party, *message)
+        if isinstance(answer, str):
+            self.world.emit(GapHit, party.instance, None, answer)
+            return None
+        return answer
+
+    # Turns
+
+    def _stir(self, instance: str) -> None:
+        for process in self.living(instance):
+            process.retry()
+
+    def _wake(self, process: Process, time_ns: int | None) -> None:
+        if time_ns is not None and (process.due_ns is None or time_ns < process.due_ns):
+            process.due_ns = time_ns
+            self.world.after(time_ns - self.world.now_ns, lambda: self._turn(process))
+
+    def _turn(self, process: Process) -> None:
+        now_ns = self.world.now_ns
+        if process.due_ns != now_ns:
+            return
+        inbox, process.inbox, process.due_ns = process.inbox, [], None
+        turn: Turn | None = self.ask(process, "run", now_ns, int(min(self.world.env.peek(), self.until_ns)), inbox)
+        if turn is None:
+            return
+        for line in turn.log:
+            self._log(f"[{process.instance}/{process.name}] {line}")
+        if turn.requests:
+            self.world.after(turn.reached_ns - now_ns, lambda: self._serve(process, turn))
+        self._wake(process, turn.next_ns)
+
+    def _serve(self, process: Process, turn: Turn) -> None:
+        for ticket, operation, arguments in turn.requests:
+            if process.exit_code is not None:
+                return
+            service, _, method = operation.partition(".")
+            result = getattr(self._services[service], method)(process, *arguments)
+            if ticket is not None:
+                self._answer(process, ticket, result)
+
+    def _answer(self, process: Process, ticket: int, result: Any) -> None:
+        if isinstance(result, Wait):
+            process.wait(self.world, result, lambda value: self.deliver(process, "reply", ticket, value))
+        elif inspect.isgenerator(result):
+            running = self.world.env.process(result)
+            running.callbacks.append(lambda done: done.ok and self.deliver(process, "reply", ticket, done.value))  # type: ignore[arg-type]
+        else:
+            self.deliver(process, "reply", ticket, result)

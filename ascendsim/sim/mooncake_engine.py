@@ -1,0 +1,102 @@
+"""The virtual Mooncake transfer engine. Its codes are those of Mooncake 0.3.13.post1 over TCP."""
+
+import itertools
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascendsim.events import SECOND, MoveEnded, MoveStarted, to_ns
+from ascendsim.interfaces import KVTransfer, Transfer
+from ascendsim.sim.moves import Memory, MoveFaults, Regions
+from ascendsim.sim.world import Party, World
+
+FAILED, NOT_REGISTERED, OVERLAPS = -1, -3, -7
+_FIRST_PORT = 15000
+_DEAD_PEER_NS = 5_000_000
+_TIMEOUT_NS = 30 * SECOND
+
+
+@dataclass(eq=False)
+class _Engine:
+    party: Party
+    name: str
+    regions: Regions = field(default_factory=Regions)
+
+
+@dataclass
+class _Segment:
+    source: int
+    destination: int
+    size_bytes: int
+    writes: list[tuple[int, bytes]]
+    data: bytes | None = None  # None if it cannot be reached
+
+    def copy(self) -> bool:
+        if self.data:
+            self.writes.append((self.destination, self.data))
+        return self.data is not None
+
+
+class TransferEngines:
+    def __init__(self, world: World, memory: Memory, faults: MoveFaults, fabric: KVTransfer) -> None:
+        self._world, self._memory, self._faults, self._fabric = world, memory, faults, fabric
+        self._engines: dict[int, _Engine] = {}
+        self._ports = itertools.count(_FIRST_PORT)
+
+    def open(self, party: Party, hostname: str) -> int:
+        port = next(self._ports)
+        self._engines[port] = _Engine(party, f"{hostname}:{port}")
+        return port
+
+    def register(self, party: Party, port: int, address: int, length: int) -> int:
+        if length <= 0:
+            return FAILED
+        return 0 if self._engines[port].regions.add(address, length) else OVERLAPS
+
+    def unregister(self, party: Party, port: int, address: int) -> int:
+        return 0 if self._engines[port].regions.remove(address) else NOT_REGISTERED
+
+    def transfer(
+        self, party: Party, session: str, write: bool, local: Sequence[int], remote: Sequence[int], sizes: Sequence[int]
+    ) -> Generator[Any, Any, int]:
+        if not len(local) == len(remote) == len(sizes):
+            return FAILED
+        if not sizes:
+            return 0
+        world = self._world
+        peer = next((engine for engine in self._engines.values() if engine.name == session), None)
+        world.emit(MoveStarted, party.instance, "transfer", peer and peer.party.instance, sum(sizes))
+        faults = self._faults.draw("transfer", party.instance)
+        code = FAILED
+        if peer is None or not self._memory.alive(peer.party) or any(f.kind == "transfer-error" for f in faults):
+            yield world.env.timeout(_DEAD_PEER_NS)
+        else:
+            delay_s = sum(fault.seconds for fault in faults)
+            landing = world.env.process(
+                self._move(party, peer, write, list(zip(local, remote, sizes, strict=True)), delay_s)
+            )
+            # After a time-out the data still lands, in memory that the caller may have put to another use.
+            yield landing | world.env.timeout(_TIMEOUT_NS)
+            if landing.triggered:
+                code = landing.value
+        world.emit(MoveEnded, party.instance, "transfer", code == 0)
+        world.stir(party.instance)
+        return code
+
+    def _move(
+        self, party: Party, peer: _Engine, write: bool, spans: list[tuple[int, int, int]], delay_s: float
+    ) -> Generator[Any, Any, int]:
+        source, destination = (party, peer.party) if write else (peer.party, party)
+        writes: list[tuple[int, bytes]] = []
+        segments = [
+            _Segment(local, remote, size, writes) if write else _Segment(remote, local, size, writes)
+            for local, remote, size in spans
+        ]
+        transfer = Transfer(source.instance, destination.instance, segments)
+        yield self._world.env.timeout(to_ns(self._fabric.seconds(transfer) + delay_s))
+        contents = self._memory.read(source, [(segment.source, segment.size_bytes) for segment in segments])
+        for segment, (_, remote, size), data in zip(segments, spans, contents, strict=True):
+            # Only the remote side has to be registered.
+            segment.data = b"" if size == 0 else data if peer.regions.covers(remote, size) else None
+        code = self._fabric.complete(transfer)
+        return code if self._memory.write(destination, writes) else FAILED

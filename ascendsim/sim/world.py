@@ -1,0 +1,80 @@
+"""What every part of the simulation shares: the SimPy clock, the seed and the event log."""
+
+import random
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import simpy
+
+from ascendsim.events import Event
+
+NOT_YET: Any = object()
+
+
+class World:
+    def __init__(self, seed: int) -> None:
+        self.env = simpy.Environment()
+        self.rng = random.Random(f"{seed}/world")
+        self.events: deque[Event] = deque()
+        self.on_activity: Callable[[str], None] = lambda instance: None
+        self.last_activity_ns: dict[str, int] = defaultdict(int)
+
+    @property
+    def now_ns(self) -> int:
+        return int(self.env.now)
+
+    def emit(self, kind: type[Event], *fields: Any) -> None:
+        self.events.append(kind(self.now_ns, *fields))
+
+    def after(self, delay_ns: int, action: Callable[[], object]) -> None:
+        self.env.timeout(delay_ns).callbacks.append(lambda _: action())  # type: ignore[arg-type]
+
+    def stir(self, instance: str) -> None:
+        """Something reached the instance that its engine's next poll may see."""
+        self.last_activity_ns[instance] = self.now_ns
+        self.on_activity(instance)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """The answer to a request that blocks. `attempt` is repeated until it gives something other than NOT_YET."""
+
+    attempt: Callable[[], Any]
+    timeout_ns: int | None = None
+    on_timeout: Any = None
+
+
+@dataclass(eq=False)
+class Party:
+    """A process, as the network sees it."""
+
+    instance: str
+    name: str
+    host: str
+    container: str
+    waits: list[tuple[Wait, Callable[[Any], None]]] = field(default_factory=list)
+
+    def wait(self, world: World, wait: Wait, answer: Callable[[Any], None]) -> None:
+        result = wait.attempt()
+        if result is not NOT_YET or wait.timeout_ns == 0:
+            answer(wait.on_timeout if result is NOT_YET else result)
+            return
+        entry = wait, answer
+        self.waits.append(entry)
+
+        def expire() -> None:
+            if entry in self.waits:
+                self.waits.remove(entry)
+                answer(wait.on_timeout)
+
+        if wait.timeout_ns is not None:
+            world.after(wait.timeout_ns, expire)
+
+    def retry(self) -> None:
+        """Something that this process may be waiting for has changed."""
+        for entry in list(self.waits):
+            if entry in self.waits and (result := entry[0].attempt()) is not NOT_YET:
+                self.waits.remove(entry)
+                entry[1](result)

@@ -1,0 +1,269 @@
+"""ZeroMQ's socket types: which pipe a message goes out on, and which one comes in next.
+
+`tests/sim/test_zeromq.py` holds this against pyzmq.
+"""
+
+import errno
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import zmq
+
+from ascendsim.sim.world import Party
+
+if TYPE_CHECKING:
+    from ascendsim.sim.zmq_network import Endpoint
+
+Frames = list[bytes]
+
+
+@dataclass(eq=False)
+class Pipe:
+    """One socket's end of a connection. A dialling socket has it from `connect` on, and keeps it across peers."""
+
+    endpoint: "Endpoint"
+    peer: "Pipe | None" = None
+    inbound: deque[Frames] = field(default_factory=deque)
+    unsent: deque[Frames] = field(default_factory=deque)
+    identity: bytes | None = None  # the peer's, as a ROUTER knows it
+    topics: list[bytes] = field(default_factory=list)  # the peer's, as a PUB knows them
+    ended: bool = False  # the peer is gone for good; what it sent can still be read
+    in_flight: int = 0
+    last_arrival_ns: int = 0
+
+
+class Socket:
+    """Sends to its pipes in turn and receives from them in turn. Raises OSError with ZeroMQ's code."""
+
+    peers: ClassVar[tuple[str, ...]]
+    sends: ClassVar[bool] = True
+    receives: ClassVar[bool] = True
+
+    def __init__(self, party: Party, context: int) -> None:
+        self.party, self.context = party, context
+        self.options: dict[int, Any] = {zmq.SNDHWM: 1000, zmq.LINGER: -1, zmq.RECONNECT_IVL: 100}
+        self.endpoints: list[Endpoint] = []
+        self.pipes: list[Pipe] = []
+        self.topics: list[bytes] = []
+        self.terminated = False
+
+    @property
+    def type(self) -> str:
+        return type(self).__name__.upper()
+
+    def greet(self, pipe: Pipe, peer: "Socket") -> bool:
+        """A connection was made. False if this socket will not use it."""
+        return True
+
+    def route(self, frames: Frames) -> list[tuple[Pipe, Frames]] | None:
+        """Where the message goes, or None if sending would block."""
+        if not self.sends:
+            raise OSError(errno.ENOTSUP, "")
+        pipe = self._next_writable()
+        return None if pipe is None else [(self._served(pipe), frames)]
+
+    def take(self) -> Frames | None:
+        if not self.receives:
+            raise OSError(errno.ENOTSUP, "")
+        pipe = self._next_readable()
+        return None if pipe is None else self._served(pipe).inbound.popleft()
+
+    def events(self) -> int:
+        readable = self.receives and self._next_readable()
+        writable = self.sends and self._next_writable()
+        return (zmq.POLLIN if readable else 0) | (zmq.POLLOUT if writable else 0)
+
+    def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
+        """Messages that this refuses are dropped unseen."""
+        return True
+
+    def _has_room(self, pipe: Pipe) -> bool:
+        # Once there is a peer, the kernel's buffers and the peer's queue take far more than the high-water mark.
+        if pipe.ended or (pipe.peer is None and self.options.get(zmq.IMMEDIATE)):
+            return False
+        return not 0 < self.options[zmq.SNDHWM] <= len(pipe.unsent)
+
+    def _next_writable(self) -> Pipe | None:
+        return next((pipe for pipe in self.pipes if self._has_room(pipe)), None)
+
+    def _next_readable(self) -> Pipe | None:
+        for pipe in list(self.pipes):
+            while pipe.inbound and not self._accepts(pipe, pipe.inbound[0]):
+                pipe.inbound.popleft()
+            if pipe.inbound:
+                return pipe
+            if pipe.ended and not pipe.in_flight:
+                self.pipes.remove(pipe)
+        return None
+
+    def _served(self, pipe: Pipe) -> Pipe:
+        self.pipes.remove(pipe)
+        self.pipes.append(pipe)
+        return pipe
+
+
+class Dealer(Socket):
+    peers = ("ROUTER", "REP", "DEALER")
+
+
+class Push(Socket):
+    peers = ("PULL",)
+    receives = False
+
+
+class Pull(Socket):
+    peers = ("PUSH",)
+    sends = False
+
+
+class Pair(Socket):
+    peers = ("PAIR",)
+
+    def greet(self, pipe: Pipe, peer: Socket) -> bool:
+        return all(other is pipe or other.ended for other in self.pipes)
+
+
+class Req(Socket):
+    peers = ("REP", "ROUTER")
+    _asked: Pipe | None = None
+
+    def route(self, frames: Frames) -> list[tuple[Pipe, Frames]] | None:
+        if self._asked:
+            raise OSError(zmq.EFSM, "")
+        routes = super().route([b"", *frames])
+        if routes:
+            self._asked = routes[0][0]
+            for pipe in self.pipes:  # so that a late reply is not taken for this one
+                pipe.inbound.clear()
+        return routes
+
+    def take(self) -> Frames | None:
+        if not self._asked:
+            raise OSError(zmq.EFSM, "")
+        frames = super().take()
+        if frames is None:
+            return None
+        self._asked = None
+        return frames[1:]
+
+    def events(self) -> int:
+        if self._asked:
+            return zmq.POLLIN if self._next_readable() else 0
+        return zmq.POLLOUT if self._next_writable() else 0
+
+    def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
+        from_the_one_asked = self._asked is None or self._asked is pipe or self._asked not in self.pipes
+        return from_the_one_asked and len(frames) > 1 and not frames[0]
+
+
+class Rep(Socket):
+    peers = ("REQ", "DEALER")
+    _owed: tuple[Pipe, Frames] | None = None
+
+    def route(self, frames: Frames) -> list[tuple[Pipe, Frames]]:
+        if not self._owed:
+            raise OSError(zmq.EFSM, "")
+        (pipe, envelope), self._owed = self._owed, None
+        return [(pipe, envelope + frames)] if self._has_room(pipe) else []
+
+    def take(self) -> Frames | None:
+        if self._owed:
+            raise OSError(zmq.EFSM, "")
+        pipe = self._next_readable()
+        if pipe is None:
+            return None
+        frames = self._served(pipe).inbound.popleft()
+        body = frames.index(b"") + 1
+        self._owed = pipe, frames[:body]
+        return frames[body:]
+
+    def events(self) -> int:
+        if self._owed:
+            return zmq.POLLOUT
+        return zmq.POLLIN if self._next_readable() else 0
+
+    def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
+        return b"" in frames[:-1]
+
+
+class Router(Socket):
+    peers = ("REQ", "DEALER", "ROUTER")
+    _named = 0
+
+    def greet(self, pipe: Pipe, peer: Socket) -> bool:
+        if pipe.identity is not None:  # a dialling ROUTER keeps the name of its first peer
+            return True
+        identity = peer.options.get(zmq.IDENTITY)
+        if holder := identity and self._pipe_to(identity):
+            if not self.options.get(zmq.ROUTER_HANDOVER):
+                return False
+            holder.identity, holder.ended = self._new_identity(), True
+        pipe.identity = identity or self._new_identity()
+        return True
+
+    def route(self, frames: Frames) -> list[tuple[Pipe, Frames]] | None:
+        if len(frames) < 2:
+            return []
+        pipe = self._pipe_to(frames[0])
+        if pipe and self._has_room(pipe):
+            return [(pipe, frames[1:])]
+        if not self.options.get(zmq.ROUTER_MANDATORY):
+            return []
+        if pipe and not pipe.ended:
+            return None
+        raise OSError(errno.EHOSTUNREACH, "")
+
+    def take(self) -> Frames | None:
+        pipe = self._next_readable()
+        return None if pipe is None else [pipe.identity or b"", *self._served(pipe).inbound.popleft()]
+
+    def events(self) -> int:
+        named = (pipe for pipe in self.pipes if pipe.identity is not None)
+        writable = not self.options.get(zmq.ROUTER_MANDATORY) or any(map(self._has_room, named))
+        return (zmq.POLLIN if self._next_readable() else 0) | (zmq.POLLOUT if writable else 0)
+
+    def _pipe_to(self, identity: bytes) -> Pipe | None:
+        known = (pipe for pipe in self.pipes if not pipe.ended or pipe.inbound)
+        return next((pipe for pipe in known if pipe.identity == identity), None)
+
+    def _new_identity(self) -> bytes:
+        self._named += 1
+        return self._named.to_bytes(5, "big")
+
+
+class Pub(Socket):
+    peers = ("SUB",)
+    receives = False
+
+    def greet(self, pipe: Pipe, peer: Socket) -> bool:
+        pipe.topics += peer.topics
+        return True
+
+    def route(self, frames: Frames) -> list[tuple[Pipe, Frames]]:
+        return [(pipe, frames) for pipe in self.pipes if self._has_room(pipe) and _matches(frames, pipe.topics)]
+
+    def events(self) -> int:
+        return zmq.POLLOUT
+
+
+class Sub(Socket):
+    peers = ("PUB",)
+    sends = False
+
+    def subscribe(self, topic: bytes, wanted: bool) -> None:
+        for topics in (self.topics, *(pipe.peer.topics for pipe in self.pipes if pipe.peer)):
+            if wanted:
+                topics.append(topic)
+            elif topic in topics:
+                topics.remove(topic)
+
+    def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
+        return _matches(frames, self.topics)
+
+
+def _matches(frames: Frames, topics: list[bytes]) -> bool:
+    return frames[0].startswith(tuple(topics))
+
+
+TYPES: dict[int, type[Socket]] = {getattr(zmq, kind.__name__.upper()): kind for kind in Socket.__subclasses__()}

@@ -1,0 +1,1 @@
+"""Finds, fetches and caches targets and the runtimes that they run in."""

@@ -1,0 +1,54 @@
+"""Unpacks a wheel or a source archive without its binaries. Nothing in it is built or run."""
+
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from ascendsim.errors import TargetError
+
+_TEXT = {".py", ".json", ".jinja", ".yaml", ".yml", ".txt", ".toml"}
+_PROJECT_FILES = {"PKG-INFO", "setup.py", "pyproject.toml", "requirements.txt", "requirements/common.txt"}
+
+
+def unpack(archive: Path, package: str, folder: Path) -> None:
+    """Leaves `folder` looking like a small checkout: the package, and what describes it."""
+    try:
+        for name, content in _wheel(archive) if archive.suffix == ".whl" else _source(archive):
+            if _wanted(name, package):
+                path = folder / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as out:
+                    shutil.copyfileobj(content, out)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise TargetError(f"the download of {package} is damaged: {error}", "Try again.") from error
+    if not (folder / package / "__init__.py").is_file():
+        raise TargetError(f"the download holds no package {package}", "Check your pip settings' index.")
+
+
+def _wanted(name: PurePosixPath, package: str) -> bool:
+    if name.is_absolute() or ".." in name.parts or not name.parts:
+        return False
+    if name.parts[0] == package:
+        return name.suffix in _TEXT and "_cann_ops_custom" not in name.parts
+    if name.parts[0].endswith((".dist-info", ".egg-info")):
+        return name.name in ("METADATA", "PKG-INFO", "entry_points.txt", "requires.txt")
+    return str(name) in _PROJECT_FILES
+
+
+def _wheel(archive: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
+    with zipfile.ZipFile(archive) as wheel:
+        for member in wheel.infolist():
+            if not member.is_dir():
+                with wheel.open(member) as content:
+                    yield PurePosixPath(member.filename), content
+
+
+def _source(archive: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
+    with tarfile.open(archive, "r|*") as source:
+        for member in source:
+            if member.isfile() and (content := source.extractfile(member)):
+                yield PurePosixPath(*PurePosixPath(member.name).parts[1:]), content

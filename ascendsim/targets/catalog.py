@@ -1,0 +1,12 @@
+"""What data/targets.toml says about releases and their requirements."""
+
+import tomllib
+from pathlib import Path
+
+DATA = Path(__file__).parent.parent / "data"
+_FACTS = tomllib.loads((DATA / "targets.toml").read_text())
+
+TESTED: list[str] = _FACTS["tested"]
+DEFAULT_TARGET = TESTED[-1]
+VERSION_SENSITIVE: list[str] = _FACTS["version_sensitive"]
+SKIPPED: list[str] = _FACTS["skipped"]

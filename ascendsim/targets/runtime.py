@@ -1,0 +1,93 @@
+"""Builds the folders of packages that a target imports: a shared base, and a small overlay of its own.
+
+They are plain `pip install --target` folders. Unlike a virtual environment, such a folder can be renamed into
+place once it is whole.
+"""
+
+import hashlib
+import platform
+import sys
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ascendsim.targets import catalog, pip
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.tree import Tree, applicable
+
+_PINS = applicable((catalog.DATA / "runtime.txt").read_text().splitlines())
+_BASE = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in _PINS}
+
+
+def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache) -> tuple[Path, ...]:
+    """The folders for `sys.path`, in order."""
+    base = cache.ensure("runtimes", _name("base", _PINS), lambda *folders: _build_base(*folders, cache))
+    wanted = own_requirements(vllm.requirements(), ascend.requirements())
+    if not wanted:
+        return (base,)
+    return cache.ensure("runtimes", _name("overlay", wanted), lambda *f: _build_overlay(wanted, *f, cache)), base
+
+
+def own_requirements(of_vllm: list[Requirement], of_ascend: list[Requirement]) -> list[Requirement]:
+    """What the base does not give a target. vllm-ascend is installed after vLLM, so its exact pins win."""
+    merged: dict[str, Requirement] = {}
+    for requirement in (*of_vllm, *of_ascend):
+        name = canonicalize_name(requirement.name)
+        exact = any(clause.operator == "==" for clause in requirement.specifier)
+        earlier = merged[name].specifier if name in merged and not exact else ""
+        merged[name] = Requirement(f"{name}{requirement.specifier & earlier}")
+    return [
+        requirement
+        for name, requirement in sorted(merged.items())
+        if _lacks(requirement) and (name not in _BASE or name in catalog.VERSION_SENSITIVE)
+    ]
+
+
+def _lacks(requirement: Requirement) -> bool:
+    name = canonicalize_name(requirement.name)
+    if any(fnmatch(name, pattern) for pattern in catalog.SKIPPED):
+        return False
+    return name not in _BASE or not requirement.specifier.contains(_BASE[name], prereleases=True)
+
+
+def _name(kind: str, requirements: Iterable[Requirement]) -> str:
+    content = hashlib.sha256(" ".join(map(str, requirements)).encode()).hexdigest()[:10]
+    return f"{kind}-{sys.implementation.cache_tag}-{platform.machine()}-{content}"
+
+
+def _build_base(folder: Path, scratch: Path, cache: Cache) -> None:
+    cache.progress(f"Installing {len(_PINS) - 1} packages for the shared runtime (once)")
+    pip.install([str(pin) for pin in _PINS if pin.name != "torch"], folder, scratch)
+    torch = f"torch=={_BASE['torch']}"
+    cache.progress("Installing torch for the shared runtime (once)")
+    try:
+        pip.install([f"{torch}+cpu"], folder, scratch)
+    except pip.UnavailableError:
+        cache.progress("Installing torch: your pip settings offer no CPU build, so this takes several GB (once)")
+        pip.install([torch], folder, scratch, with_dependencies=True)  # it needs its CUDA libraries in order to load
+
+
+def _build_overlay(wanted: list[Requirement], folder: Path, scratch: Path, cache: Cache) -> None:
+    tried: set[str] = set()
+    while wanted:
+        cache.progress(f"Installing {', '.join(requirement.name for requirement in wanted)} for this target (once)")
+        for requirement in wanted:
+            name = canonicalize_name(requirement.name)
+            if name in tried:
+                continue
+            tried.add(name)
+            try:
+                pip.install([str(requirement)], folder, scratch)
+            except pip.UnavailableError:
+                # Vendors' packages are often not on the index. If the target imports it, the run is `unsupported`.
+                if name in _BASE:
+                    raise
+        wanted = [r for r in _requirements_in(folder) if _lacks(r) and canonicalize_name(r.name) not in tried]
+
+
+def _requirements_in(folder: Path) -> list[Requirement]:
+    return applicable([line for found in distributions(path=[str(folder)]) for line in found.requires or ()])

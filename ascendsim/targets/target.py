@@ -1,0 +1,105 @@
+"""Turns what the user names (a release, a path or "installed") into the folders that a run imports."""
+
+import importlib.util
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from ascendsim.errors import TargetError
+from ascendsim.targets import archive
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.runtime import ensure_runtime
+from ascendsim.targets.tree import Tree, parse_version
+
+INSTALLED = "installed"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    ascend: Tree
+    vllm: Tree
+    vllm_version: Version
+    runtime: tuple[Path, ...]
+    bytecode: Path
+
+
+def resolve(name: str, vllm: str | None, cache: Cache) -> Target:
+    """Fetches whatever is not cached yet."""
+    ascend = _tree(name, "vllm_ascend", cache)
+    if not ascend.entry_points().get("vllm.platform_plugins"):
+        raise TargetError("it declares no vLLM platform plugin", "Name a whole vllm-ascend checkout.", str(ascend.root))
+    paired = _paired_version(ascend)
+    beside = Tree(ascend.root, "vllm")
+    if vllm is not None or name == INSTALLED:
+        engine = _tree(vllm or INSTALLED, "vllm", cache)
+    elif beside.exists():
+        engine = beside
+    elif paired:
+        engine = _release("vllm", paired, cache)
+    else:
+        remedy = "Name it with --vllm VERSION or --vllm PATH."
+        raise TargetError("cannot tell which vLLM goes with this vllm-ascend", remedy, str(ascend.root))
+    version = engine.version() or paired
+    if version is None:
+        remedy = "Write the release that it is nearest to into vllm/_version.py, as __version__ = '0.26.0'."
+        raise TargetError("cannot tell this vLLM's version, which vllm-ascend asks for", remedy, str(engine.root))
+    release = parse_version(name)
+    label = str(release) if release else name if name == INSTALLED else str(ascend.root)
+    return Target(label, ascend, engine, version, ensure_runtime(engine, ascend, cache), cache.bytecode)
+
+
+def cached_releases(cache: Cache) -> dict[Version, Path]:
+    versions = {parse_version(entry.name): entry for entry in cache.entries("vllm_ascend")}
+    return dict(sorted((version, entry) for version, entry in versions.items() if version))
+
+
+def remove_release(name: str, cache: Cache) -> None:
+    """Its vLLM goes too, unless another cached release pairs with it."""
+    releases, version = cached_releases(cache), parse_version(name)
+    if version not in releases:
+        raise TargetError(f"{name} is not a cached release", "`ascendsim targets list` shows those that are.")
+    cache.remove(releases.pop(version))
+    if all(other.base_version != version.base_version for other in releases):
+        cache.remove(cache.root / "vllm" / version.base_version)
+
+
+def _paired_version(ascend: Tree) -> Version | None:
+    """vllm-ascend X goes with vLLM X, less any rc or post suffix. A development version promises nothing."""
+    own = ascend.version()
+    return ascend.vllm_tag() or (Version(own.base_version) if own and not own.is_devrelease else None)
+
+
+def _tree(name: str, package: str, cache: Cache) -> Tree:
+    project = package.replace("_", "-")
+    if name == INSTALLED:
+        spec = importlib.util.find_spec(package)  # finds it without running it
+        if spec is None or spec.origin is None:
+            remedy = "Install ascendsim into the same environment, or name a release or a checkout."
+            raise TargetError(f"{project} is not installed in this Python environment", remedy)
+        return Tree(Path(spec.origin).parent.parent, package)
+    if version := parse_version(name):
+        return _release(package, version, cache)
+    path = Path(os.path.expanduser(name)).resolve()
+    for tree in (Tree(path, package), Tree(path.parent, package) if path.name == package else None):
+        if tree and os.path.isfile(tree.folder / "__init__.py"):
+            return tree
+    problem = f"the folder holds no {package}/__init__.py" if os.path.isdir(path) else "no such release or folder"
+    raise TargetError(
+        problem, f"Name a {project} release by its version, a checkout by its path, or 'installed'.", name
+    )
+
+
+def _release(package: str, version: Version, cache: Cache) -> Tree:
+    def fetch(folder: Path, scratch: Path) -> None:
+        from ascendsim.targets import index  # slow to import, and a cached target has no need of it
+
+        # On Ascend vLLM is installed from source, and its wheels are 200-450 MB of CUDA.
+        project, prefer_wheel = package.replace("_", "-"), package != "vllm"
+        file = index.download(project, version, scratch, prefer_wheel=prefer_wheel, progress=cache.progress)
+        cache.progress(f"Unpacking {project} {version}")
+        archive.unpack(file, package, folder)
+
+    return Tree(cache.ensure(package, str(version), fetch), package)

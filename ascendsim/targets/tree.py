@@ -1,0 +1,118 @@
+"""Reads what a folder says about the package in it, be it a git checkout, an unpacked release or site-packages."""
+
+import ast
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib.metadata import Distribution, PathDistribution
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
+EntryPoints = dict[str, dict[str, str]]  # group -> name -> "module:function"
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    package: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.package
+
+    def exists(self) -> bool:
+        return (self.folder / "__init__.py").is_file()
+
+    def version(self) -> Version | None:
+        generated = re.search(r"^__version__ = .*['\"](.+)['\"]", self._text(f"{self.package}/_version.py"), re.M)
+        distribution = self._distribution()
+        return parse_version(generated[1] if generated else distribution.version if distribution else "")
+
+    def vllm_tag(self) -> Version | None:
+        """The vLLM release that a vllm-ascend checkout builds its own images with."""
+        in_dockerfile = re.search(r"^ARG VLLM_TAG=(\S+)", self._text("Dockerfile"), re.M)
+        pinned = parse_version(self._text(".github/vllm-release-tag.commit"))
+        return pinned or parse_version(in_dockerfile[1] if in_dockerfile else "")
+
+    def requirements(self) -> list[Requirement]:
+        # vLLM's common.txt leaves out the CUDA packages that its metadata lists.
+        listed = self._text("requirements/common.txt") or (self._is_project() and self._text("requirements.txt"))
+        distribution = self._distribution()
+        lines = listed.splitlines() if listed else (distribution and distribution.requires) or []
+        return applicable([line.partition("#")[0] for line in lines])
+
+    def entry_points(self) -> EntryPoints:
+        """Source files come first, so that an edit to them is picked up without a build."""
+        return self._from_setup() or self._from_pyproject() or self._from_metadata() or self._from_package()
+
+    def _is_project(self) -> bool:
+        return (self.root / "setup.py").is_file() or (self.root / "pyproject.toml").is_file()
+
+    def _text(self, name: str) -> str:
+        try:
+            return (self.root / name).read_text(errors="replace")
+        except OSError:
+            return ""
+
+    def _distribution(self) -> Distribution | None:
+        folders = [*self.root.glob(f"{self.package}-*.dist-info"), *self.root.glob(f"{self.package}.egg-info")]
+        if folders:
+            return PathDistribution(folders[0])
+        return PathDistribution(self.root) if (self.root / "PKG-INFO").is_file() else None
+
+    def _from_setup(self) -> EntryPoints:
+        try:
+            for node in ast.walk(ast.parse(self._text("setup.py"))):
+                if isinstance(node, ast.keyword) and node.arg == "entry_points":
+                    return {
+                        group: dict(line.replace(" ", "").split("=", 1) for line in lines)
+                        for group, lines in ast.literal_eval(node.value).items()
+                    }
+        except (SyntaxError, ValueError):
+            pass
+        return {}
+
+    def _from_pyproject(self) -> EntryPoints:
+        try:
+            return dict(tomllib.loads(self._text("pyproject.toml"))["project"]["entry-points"])
+        except (tomllib.TOMLDecodeError, KeyError):
+            return {}
+
+    def _from_metadata(self) -> EntryPoints:
+        found: EntryPoints = {}
+        distribution = self._distribution()
+        for point in distribution.entry_points if distribution else ():
+            found.setdefault(point.group, {})[point.name] = point.value
+        return found
+
+    def _from_package(self) -> EntryPoints:
+        """For a copy of the package alone: vllm-ascend's plugins are the `register` functions of its `__init__`."""
+        names = re.findall(r"^def (register\w*)\(\)", self._text(f"{self.package}/__init__.py"), re.M)
+        if "register" not in names:
+            return {}
+        return {
+            "vllm.platform_plugins": {"ascend": f"{self.package}:register"},
+            "vllm.general_plugins": {name: f"{self.package}:{name}" for name in names if name != "register"},
+        }
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text.strip().strip("\"'"))
+    except InvalidVersion:
+        return None
+
+
+def applicable(lines: list[str]) -> list[Requirement]:
+    """The requirements that hold on this machine. Options, such as `-r`, and direct URLs are left out."""
+    found = []
+    for line in lines:
+        try:
+            requirement = Requirement(line.strip())
+        except InvalidRequirement:
+            continue
+        if not requirement.url and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+            found.append(requirement)
+    return found
