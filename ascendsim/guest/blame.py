@@ -17,6 +17,7 @@ from ascendsim.protocol import MockFailed
 
 _MESSAGE_CHARACTERS = 2000
 _RAISE = dis.opmap["RAISE_VARARGS"]
+_PASSING_THROUGH = ("ascendsim/guest/imports.py", "ascendsim/guest/environ.py")
 _transparent: set[CodeType] = set()
 configuring = False  # the target is parsing its arguments or checking its config
 
@@ -148,17 +149,15 @@ def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None
     call = re.match(r"([\w.<>]+)\(\) (got|takes|missing)", str(error)) if isinstance(error, TypeError) else None
     if call and call[1] in _our_function_names():
         return f"this form of call: {error}"
-    last = entries[-1] if entries else None
-    code = last.tb_frame.f_code if last else None
-    if (
-        last
-        and code
-        and code.co_filename.startswith(places.OURS)
-        and not _was_raised(last)
-        and code not in _transparent
-    ):
-        ours = f"ascendsim/{os.path.relpath(code.co_filename, places.OURS)}:{last.tb_lineno}"
-        return f"this target's way of doing something: {type(error).__name__}: {error} ({ours})"
+    for entry in reversed(entries):  # a library's error belongs to whoever called the library
+        code = entry.tb_frame.f_code
+        if _place(entry) or code in _transparent or code.co_filename.endswith(_PASSING_THROUGH):
+            break
+        if code.co_filename.startswith(places.OURS):
+            if _was_raised(entry):  # as the real thing would
+                break
+            ours = f"ascendsim/{os.path.relpath(code.co_filename, places.OURS)}:{entry.tb_lineno}"
+            return f"this target's way of doing something: {type(error).__name__}: {error} ({ours})"
     return None
 
 

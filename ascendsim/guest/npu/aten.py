@@ -4,7 +4,7 @@ An op on real tensors runs on the CPU. One with a phantom among its operands run
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ import torch
 from ascendsim.guest import blame, watchdog
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import memory, movement, streams
-from ascendsim.guest.npu.memory import CPU, META
+from ascendsim.guest.npu.memory import CPU, META, Layout
 
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _VIEWS = (
@@ -22,20 +22,30 @@ _VIEWS = (
 _COMPOSITES_TO_CATCH = ("arange", "arange.start", "arange.start_step")
 _DATA_DEPENDENT = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "equal", "bincount"}
 _libraries: list[torch.library.Library] = []
-_layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its meta results
+_layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its results' layouts
 
 on_argmax: Callable[[torch.Tensor], None] = lambda result: None  # noqa: E731
 
 
-def _map(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
+def _map(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+    if isinstance(value, kind):
         return function(value)
-    if isinstance(value, dict):
-        return {key: _map(function, item) for key, item in value.items()}
-    if type(value) in (list, tuple) or (isinstance(value, tuple) and not isinstance(value, torch.Size)):
-        items = [_map(function, item) for item in value]
+    if type(value) is dict:
+        return {key: _map(function, item, kind) for key, item in value.items()}
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        items = [_map(function, item, kind) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value
+
+
+def _tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif type(value) in (list, tuple):
+            found += _tensors_in(value)
+    return found
 
 
 def _signature(value: Any) -> Any:
@@ -56,8 +66,7 @@ class _Kernel:
         for ignored in ("generator", "pin_memory"):
             if kwargs.get(ignored) is not None:
                 kwargs[ignored] = None
-        tensors: list[torch.Tensor] = []
-        _map(tensors.append, (args, kwargs))
+        tensors = _tensors_in((*args, *kwargs.values()))
         stores = [store for store in map(memory.backing, tensors) if store and store.host is None]
         arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
         outputs = [arguments[name] for name in self.written]
@@ -87,13 +96,12 @@ class _Kernel:
     def _layout(self, args: Any, kwargs: dict[str, Any]) -> Any:
         key = self, _signature(args), _signature(tuple(kwargs.items())), torch.get_default_dtype()
         if key not in _layouts:
-            _layouts[key] = self._run(args, kwargs, META)
+            _layouts[key] = _map(Layout.of, self._run(args, kwargs, META))
         return _layouts[key]
 
     def _create(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        layout = self._run(args, kwargs, META) if self.name.startswith("empty") else self._layout(args, kwargs)
-        tensor = memory.allocate(layout)
-        if not self.name.startswith("empty") and not memory.is_phantom(tensor):
+        tensor = memory.allocate(self._layout(args, kwargs))
+        if not memory.is_phantom(tensor):
             memory.host(tensor).copy_(self._run(args, kwargs, CPU))
         return tensor
 
@@ -101,7 +109,7 @@ class _Kernel:
         unsized = [out for out in outputs if isinstance(out, torch.Tensor) and not out.numel()]
         if outputs and not (unsized and self.name[-1] != "_"):
             return None
-        result = _map(functools.partial(memory.allocate, computed=True), self._layout(args, kwargs))
+        result = _map(functools.partial(memory.allocate, computed=True), self._layout(args, kwargs), Layout)
         self._resize(outputs, result)
         return result
 
@@ -165,6 +173,17 @@ def _to_copy(source: torch.Tensor, *, dtype: Any = None, device: Any = None, **o
     return _copy(copy, source, options.get("non_blocking", False))
 
 
+def _empty(size: Sequence[int], *, dtype: torch.dtype | None = None, **options: Any) -> torch.Tensor:
+    watchdog.work += 1
+    if min(size, default=0) < 0:
+        raise RuntimeError(f"Trying to create tensor with negative dimension: {list(size)}")
+    return memory.empty(size, dtype or torch.get_default_dtype())
+
+
+def _empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> torch.Tensor:
+    return memory.allocate(Layout(size, stride, dtype or torch.get_default_dtype()))
+
+
 def _item(tensor: torch.Tensor) -> Any:
     if memory.holds_kv(tensor):
         gap("reading a value of KV")
@@ -205,11 +224,13 @@ def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     kernels: dict[str, Callable[..., Any]] = {
+        "empty.memory_format": _empty,
+        "empty_strided": _empty_strided,
         "copy_": _copy,
         "_to_copy": _to_copy,
         "_local_scalar_dense": _item,
         "resize_": _resize,
-        **{name: functools.partial(_overload(name).redispatch, _CPU_KEYS) for name in _VIEWS},
+        **{name: functools.partial(_overload(name)._handle.redispatch_boxed, _CPU_KEYS) for name in _VIEWS},
     }
     for qualified in torch._C._dispatch_get_all_op_names():
         namespace, _, name = qualified.partition("::")

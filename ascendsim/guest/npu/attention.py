@@ -137,7 +137,7 @@ def _fused_attention(
         model.attend(key, value, Sequences(ends, lengths, None if block_table is None else memory.values(block_table)))
 
     _in_forward(attend)
-    return tuple(out) if out else (torch.empty_like(query), query.new_empty(0))
+    return tuple(out) if out else (memory.empty(query.shape, query.dtype), memory.empty((0,), query.dtype))
 
 
 def _paged_attention(

@@ -8,11 +8,13 @@ need no handling at all, and a transfer by address is a copy of cells. In real m
 """
 
 import ctypes
+import functools
 import math
 import mmap
+import operator
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,8 +29,11 @@ PHANTOM_BASE = 1 << 56  # not a valid x86 or Arm address, so a stray access faul
 _ALIGNMENT = 512
 _LARGE_BYTES = 64 << 10
 _MAP_NORESERVE = 0x4000
+_DLPACK_DEVICE_ID = 12  # its offset in a DLTensor: after the data pointer and the device type
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-_set_storage = torch.ops.aten.set_.source_Storage_storage_offset.redispatch
+_set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+_alias = torch.ops.aten.as_strided.default.redispatch
+_device = functools.cache(torch.device)
 _empty, _zeros = torch.empty, torch.zeros
 
 device_index = 0
@@ -76,7 +81,7 @@ def _lazy_zeros(nbytes: int) -> NDArray[np.uint8]:
 
 
 def device() -> torch.device:
-    return torch.device("npu", device_index)
+    return _device("npu", device_index)
 
 
 def backing(tensor: torch.Tensor) -> Backing | None:
@@ -93,33 +98,73 @@ def holds_kv(tensor: torch.Tensor) -> bool:
     return found is not None and found.cells is not None
 
 
-def _tensor(store: Backing, like: torch.Tensor) -> torch.Tensor:
+@functools.cache
+def _blank(dtype: torch.dtype, index: int) -> torch.Tensor:
+    """An empty tensor on that device. torch's Python backend makes them on device 0 only; DLPack can name any."""
+    capsule = torch.to_dlpack(torch._C._acc.create_empty_tensor((0,), torch.uint8))
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    ctypes.c_int32.from_address(address + _DLPACK_DEVICE_ID).value = index
+    return torch.ops.aten.view.dtype.redispatch(_CPU_KEYS, torch.from_dlpack(capsule), dtype)
+
+
+class Layout(NamedTuple):
+    shape: Sequence[int]
+    strides: Sequence[int]
+    dtype: torch.dtype
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Layout":
+        return cls(tensor.shape, tensor.stride(), tensor.dtype, tensor.storage_offset())
+
+    @classmethod
+    def contiguous(cls, shape: Sequence[int], dtype: torch.dtype) -> "Layout":
+        strides = [1] * len(shape)
+        for axis in range(len(shape) - 1, 0, -1):
+            strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+        return cls(shape, strides, dtype)
+
+    @property
+    def nbytes(self) -> int:
+        last = self.offset + sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
+        return 0 if 0 in self.shape else (last + 1) * self.dtype.itemsize
+
+
+def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
     storage = torch._C._construct_storage_from_data_pointer(store.address, device(), store.nbytes)
     storage._backing = store
-    tensor = torch._C._acc.create_empty_tensor((0,), like.dtype)
-    _set_storage(_CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride())
+    if device_index:
+        tensor = _alias(_CPU_KEYS, _blank(layout.dtype, device_index), (0,), (1,))
+    else:
+        tensor = torch._C._acc.create_empty_tensor((0,), layout.dtype)
+    _set_storage(_CPU_KEYS, tensor, storage, layout.offset, layout.shape, layout.strides)
     return tensor
 
 
-def allocate(like: torch.Tensor, *, computed: bool = False) -> torch.Tensor:
-    """A zeroed device tensor with the layout of a meta tensor. `computed`: it is the result of an op on phantoms."""
-    nbytes = like.untyped_storage().nbytes()
+def allocate(layout: Layout, *, computed: bool = False) -> torch.Tensor:
+    """A zeroed device tensor. `computed`: it is the result of an op on phantoms."""
+    nbytes, dtype = layout.nbytes, layout.dtype
     large = nbytes >= _LARGE_BYTES
-    if like.is_floating_point() or like.is_complex():
-        phantom = like.dim() >= 2 or large
+    if dtype.is_floating_point or dtype.is_complex:
+        phantom = len(layout.shape) >= 2 or large
     else:  # KV caches are allocated as bytes
-        phantom = large and (computed or like.dtype in (torch.int8, torch.uint8))
+        phantom = large and (computed or dtype in (torch.int8, torch.uint8))
     if phantom:
-        return _tensor(Backing(nbytes, None), like)
+        return _tensor(Backing(nbytes, None), layout)
     store = Backing(nbytes, torch.from_numpy(_lazy_zeros(max(nbytes, 1))).untyped_storage())
     store.untouched = True
-    return _tensor(store, like)
+    return _tensor(store, layout)
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return allocate(Layout.contiguous(shape, dtype))
 
 
 def adopt(tensor: torch.Tensor) -> torch.Tensor:
     """A device tensor over a host tensor's memory."""
     storage = tensor.untyped_storage()
-    return _tensor(Backing(storage.nbytes(), storage), tensor)
+    return _tensor(Backing(storage.nbytes(), storage), Layout.of(tensor))
 
 
 def assign(tensor: torch.Tensor, source: torch.Tensor) -> None:

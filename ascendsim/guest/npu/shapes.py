@@ -15,15 +15,15 @@ _ND_FORMAT = 2
 
 
 def _rstd(x: Tensor) -> Tensor:
-    return x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+    return memory.empty((*x.shape[:-1], 1), torch.float32)
 
 
 def _like_first(x: Tensor, *args: Any, **options: Any) -> Tensor:
-    return torch.empty_like(x)
+    return memory.empty(x.shape, x.dtype)
 
 
 def _add_rms_norm(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
-    return torch.empty_like(x), _rstd(x), torch.empty_like(x)
+    return _like_first(x), _rstd(x), _like_first(x)
 
 
 def _never_on_kv(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,9 +42,9 @@ def _table(kernels: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., An
 
 TORCH_NPU = _table(
     {
-        "npu_rms_norm": lambda x, gamma, epsilon=1e-6: (torch.empty_like(x), _rstd(x)),
+        "npu_rms_norm": lambda x, gamma, epsilon=1e-6: (_like_first(x), _rstd(x)),
         "npu_add_rms_norm": _add_rms_norm,
-        "npu_swiglu": lambda x, dim=-1: x.new_empty((*x.shape[:-1], x.shape[-1] // 2)),
+        "npu_swiglu": lambda x, dim=-1: memory.empty((*x.shape[:-1], x.shape[-1] // 2), x.dtype),
         "npu_top_k_top_p": _like_first,
         "npu_apply_rotary_pos_emb": lambda query, key, *args, **options: (query, key),
         "_npu_rotary_embedding": inert,
@@ -58,6 +58,6 @@ C_ASCEND = _table(
     {
         "npu_add_rms_norm_bias": _add_rms_norm,
         "npu_apply_top_k_top_p": _like_first,
-        "rotary_embedding": lambda positions, query, key, *args: (torch.empty_like(query), torch.empty_like(key)),
+        "rotary_embedding": lambda positions, query, key, *args: (_like_first(query), _like_first(key)),
     }
 ) | {"weak_ref_tensor": lambda tensor: tensor}

@@ -81,5 +81,5 @@ class _Steps:
 def attach(worker: Any, model: HashedModel) -> None:
     steps = _Steps(worker, model)
     worker.execute_model, worker.sample_tokens = steps.execute_model, steps.sample_tokens
-    worker.model_runner.profile_run = lambda: None
+    worker.model_runner.profile_run = lambda **options: None
     worker.compile_or_warm_up_model = adapters.no_compilation_time
