@@ -64,7 +64,7 @@ class Turn(NamedTuple):
     reached_ns: int
     next_ns: int | None
     requests: list[tuple[int | None, str, tuple[Any, ...]]]  # ticket if it wants an answer, operation, arguments
-    log: list[str]
+    log: list[tuple[int, str]]  # time, line
 
 
 class MockFailed(Event):

@@ -4,6 +4,7 @@ target: 0.26.0rc1  # 0.35 rejects ec_both for a text-only model
 instances:
   server:
     args:
+      enforce-eager: true  # or graph capture would trip over the missing cache first
       ec-transfer-config:
         ec_connector: ECExampleConnector
         ec_role: ec_both

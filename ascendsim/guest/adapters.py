@@ -87,6 +87,14 @@ def is_rejection(error: Exception) -> bool:
     return isinstance(error, ValueError) or any("Validation" in base.__name__ for base in type(error).__mro__)
 
 
+def bypass_compiler(model: Any) -> bool:
+    """Whether there was anything to compile."""
+    compiled = [module for module in model.modules() if getattr(module, "do_not_compile", True) is False]
+    for module in compiled:
+        module.do_not_compile = True
+    return bool(compiled)
+
+
 def replace_sampling_kernel(stand_in: Callable[..., Any]) -> None:
     """Model runner V2 samples in a Triton kernel, even greedily. V1 uses argmax."""
     for name, module in list(sys.modules.items()):

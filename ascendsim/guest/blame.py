@@ -54,22 +54,34 @@ def die_of(error: BaseException) -> NoReturn:
 def report(error: BaseException, *, fatal: bool) -> None:
     traceback.print_exception(error)
     check_for_gap(error)
-    cause = _inside_validation(error)
-    stack = tuple(filter(None, (_place(entry) for entry in _entries(cause))))
-    message = str(cause) if isinstance(cause, RefusalError) else "".join(traceback.format_exception_only(cause)).strip()
-    where = places.telling(reversed(stack))
+    outer = _inside_validation(error)
+    refusal = _is_refusal(outer)
+    cause = outer if refusal else _unwrapped(outer)
+    stack = tuple(filter(None, map(_place, _entries(cause))))
+    where, message = places.telling(reversed(stack)), _describe(cause)
     if isinstance(cause, SyntaxError) and cause.filename:
-        where, message = places.place(cause.filename, cause.lineno) or where, f"{type(cause).__name__}: {cause.msg}"
+        where = places.place(cause.filename, cause.lineno) or where
+    if cause is not outer:
+        message += f"\nRaised again as {_describe(outer)}"
     task = kernel.current()
-    fields = (
-        task.name if task else "",
-        fatal,
-        _is_refusal(cause),
-        where,
-        places.scrub(message)[:_MESSAGE_CHARACTERS],
-        stack,
-    )
+    fields = task.name if task else "", fatal, refusal, where, places.scrub(message)[:_MESSAGE_CHARACTERS], stack
     kernel.emit(Crashed, kernel.spec.instance, kernel.spec.name, *fields)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, RefusalError):
+        return str(error)
+    text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """A handler that raises an exception of its own hides the line that matters."""
+    inner = error.__cause__ or error.__context__
+    entries = list(_entries(error))
+    if inner and entries and _was_raised(entries[-1]) and any(map(_place, _entries(inner))):
+        return _unwrapped(inner)
+    return error
 
 
 def check_for_gap(error: BaseException) -> None:
@@ -142,6 +154,8 @@ def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None
         return "a machine with more memory than this one has free"
     if isinstance(error, ImportError) and error.name and not _is_targets(error.name):
         return f"the package {error.name}, as this target needs it ({str(error).partition(' (/')[0]})"
+    if isinstance(error, ImportError) and not error.name and entries and not _place(entries[-1]):
+        return f"a package that a library needs here ({' '.join(str(error).split())[:200]})"
     if isinstance(error, AttributeError) and error.name and (owner := _foreign_owner(error.obj)):
         return f"{owner}.{error.name}"
     if "'ascendsim.guest." in str(error) or "<ascendsim.guest." in str(error):

@@ -22,7 +22,7 @@ spec: ProcessSpec
 now_ns = 0
 switches = 0
 tasks: list["Task"] = []
-log: list[str] = []
+log: list[tuple[int, str]] = []
 handlers: dict[str, Callable[..., None]] = {}  # by kind of delivery. They run between threads, and must not wait
 while_suspended: Callable[[], AbstractContextManager[Any]] = nullcontext
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 from collections import Counter
 from typing import Any
@@ -10,6 +11,7 @@ from ascendsim.events import ErrorLogged
 from ascendsim.guest import blame, kernel, places
 
 _EVENTS_PER_PLACE = 20
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _seen: Counter[str | None] = Counter()
 wanted = True
 
@@ -23,7 +25,7 @@ class _Lines(io.TextIOBase):
     def write(self, text: str) -> int:
         if wanted:
             *lines, self._partial = (self._partial + text.replace("\r", "\n")).split("\n")
-            kernel.log.extend(places.scrub(line) for line in lines if line.strip())
+            kernel.log.extend((kernel.now_ns, _COLOUR.sub("", places.scrub(line))) for line in lines if line.strip())
         return len(text)
 
     def writable(self) -> bool:
@@ -34,10 +36,8 @@ class _Lines(io.TextIOBase):
 
 
 def _on_record(record: logging.LogRecord) -> None:
-    if record.levelno < logging.WARNING or kernel.current() is None:
-        return
     # An exception that is logged as an error and swallowed may be a gap of ours.
-    if record.levelno >= logging.ERROR:
+    if record.levelno >= logging.ERROR and kernel.current():
         if error := sys.exc_info()[1]:
             blame.check_for_gap(error)
         where = places.place(record.pathname, record.lineno)

@@ -89,7 +89,7 @@ def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tu
             _import_error = error  # each instance dies of it, as it would have
     gc.freeze()  # keeps the collector from dirtying shared pages in the forks
     gc.enable()
-    lines = kernel.log[:]
+    lines = [line for _, line in kernel.log]
     kernel.log.clear()
     return names_read, lines
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ascendsim.events import Crashed, Event, GapHit, InstanceDown
+from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
 from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
@@ -186,8 +186,8 @@ class Coordinator:
         turn: Turn | None = self.ask(process, "run", now_ns, int(min(self.world.env.peek(), self.until_ns)), inbox)
         if turn is None:
             return
-        for line in turn.log:
-            self._log(f"[{process.instance}/{process.name}] {line}")
+        for time_ns, line in turn.log:
+            self._log(f"[{time_ns / SECOND:.4f} {process.instance}/{process.name}] {line}")
         if turn.requests:
             self.world.after(turn.reached_ns - now_ns, lambda: self._serve(process, turn))
         self._wake(process, turn.next_ns)

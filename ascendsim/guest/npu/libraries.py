@@ -1,19 +1,23 @@
 """Puts the virtual NPU where the target looks for torch_npu, Triton, CANN and its own native extension."""
 
+import errno
+import importlib
+import os
 import sys
 from typing import Any
 
 import torch
 import torch._dynamo
 import torch.utils._triton
-import transformers.utils.import_utils
 from torch._higher_order_ops import effects
 
-from ascendsim.guest.gaps import Bundle
+from ascendsim.guest.gaps import Bundle, WithheldError
 from ascendsim.guest.npu import aten, attention, collectives, shapes, streams, torch_api, triton
 from ascendsim.guest.npu.placeholders import Placeholder, StandIn, inert, stand_in
 
 _TORCH_NPU_VERSION = "2.10.0"
+# They come with CANN or torch_npu, and targets import them whether or not they go on to use them.
+_ONLY_IMPORTED = ("acl", "fla_npu", "llm_datadist", "npugraph_ex", "torchair")
 
 
 def _namespace(name: str, kernels: dict[str, Any]) -> StandIn:
@@ -35,10 +39,21 @@ def _ignore_compiler_hints(namespace: str) -> None:
     effects._register_effectful_op = lambda op, effect: None if isinstance(op, Placeholder) else declare(op, effect)
 
 
+def _do_without_native_libraries() -> None:
+    """torchvision's is built for CUDA. Its Python half works without it, once these two ops exist."""
+
+    def refuse(path: str) -> None:
+        raise WithheldError(errno.ENOEXEC, f"the native library {os.path.basename(path)}")
+
+    torch.ops.load_library = refuse
+    for name in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+
+
 def install(generation: str) -> None:
-    # Both cache their answer. They must give it before the stand-ins exist, or they would go on to use them.
+    # It caches its answer, and must give it before the stand-in exists, or torch would go on to use that.
     torch.utils._triton.has_triton_package()
-    transformers.utils.import_utils.is_torchvision_available()
+    _do_without_native_libraries()
 
     npu = torch_api.install(generation)
     aten.install()
@@ -59,12 +74,11 @@ def install(generation: str) -> None:
             "torch_npu.profiler.dynamic_profile": {"step": inert},
             **triton.MODULES,
             "vllm_ascend.vllm_ascend_C": {},
-            "acl": {},
-            "fla_npu": {},
-            "torchvision": {},
+            **{name: {} for name in _ONLY_IMPORTED},
         }
     )
     sys.modules["torch_npu.npu"] = npu
+    importlib.import_module("torchair.fx_summary")  # as torchair does. vllm-ascend reloads it by name
     torch.ops.npu = _namespace("torch.ops.npu", kernels)
     torch.ops._C_ascend = _namespace("torch.ops._C_ascend", shapes.C_ASCEND | attention.C_ASCEND)
     _ignore_compiler_hints("_C_ascend")

@@ -82,4 +82,6 @@ def attach(worker: Any, model: HashedModel) -> None:
     steps = _Steps(worker, model)
     worker.execute_model, worker.sample_tokens = steps.execute_model, steps.sample_tokens
     worker.model_runner.profile_run = lambda **options: None
+    worker.model_runner.profile_cudagraph_memory = lambda: 0
+    adapters.bypass_compiler(worker.model_runner.get_model())
     worker.compile_or_warm_up_model = adapters.no_compilation_time

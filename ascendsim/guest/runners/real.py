@@ -71,10 +71,7 @@ class _Hooks:
 def attach(worker: Any, hashed: HashedModel) -> None:
     runner, hooks = worker.model_runner, _Hooks(hashed)
     model = runner.get_model()
-    compiled = [module for module in model.modules() if getattr(module, "do_not_compile", True) is False]
-    for module in compiled:
-        module.do_not_compile = True
-    if compiled:
+    if adapters.bypass_compiler(model):
         note("torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly.")
     model.forward = functools.wraps(model.forward)(functools.partial(hooks.forward, model.forward))
     model.compute_logits = functools.partial(hooks.compute_logits, model.compute_logits)
