@@ -17,11 +17,10 @@ class HangCheck:
             case events.ThreadBlocked(instance=instance):
                 self._blocked.setdefault(instance, event)
             case events.RequestEnded(outcome="stuck", instance=instance):
-                blocked = self._blocked.get(instance)
-                message = f"{name_of(event.request)} never ended" + (
-                    f": {blocked.process} waits here" if blocked else ""
-                )
-                self._hangs.add(Finding.at(event.time_ns, "hang", instance, message, blocked and blocked.where))
+                message, where = f"{name_of(event.request)} never ended", None
+                if blocked := self._blocked.get(instance):
+                    message, where = f"{message}: {blocked.process} waits here", blocked.where
+                self._hangs.add(Finding.at(event.time_ns, "hang", instance, message, where))
             case events.ThreadSpun():
                 message = f"thread {event.thread} of {event.process} loops without ever waiting"
                 self._hangs.add(Finding.at(event.time_ns, "hang", event.instance, message, event.where))

@@ -39,6 +39,10 @@ def worker_module() -> str:
     )
 
 
+def worker_wrapper() -> Any:
+    return importlib.import_module("vllm.v1.executor.multiproc_executor").WorkerWrapperBase
+
+
 def build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
     """What setup.py would have written for this generation of device."""
     utils = Path(ascend_folder, "utils.py")
@@ -175,7 +179,8 @@ class _DriverHooks:
 
     @contextmanager
     def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
-        driver, results = self._driver, []
+        driver = self._driver
+        results: list[Any] = []
         driver.pre_forward(scheduled)
         yield lambda: results[0]
         getattr(driver, "finish_forward", lambda: None)()

@@ -1,4 +1,4 @@
-"""Virtual `mooncake.engine` and `mooncake.store`, with the API of Mooncake 0.3.13.post1. The state is the coordinator's."""
+"""Virtual `mooncake.engine` and `mooncake.store`, as in Mooncake 0.3.13.post1. The state is the coordinator's."""
 
 import sys
 from collections.abc import Iterable, Sequence

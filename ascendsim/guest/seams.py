@@ -12,10 +12,9 @@ from vllm.distributed import parallel_state
 from vllm.distributed.device_communicators import shm_broadcast
 from vllm.model_executor.models import registry
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
-from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from ascendsim.events import DeviceClaimed
-from ascendsim.guest import blame, kernel, message_queue, probe
+from ascendsim.guest import adapters, blame, kernel, message_queue, probe
 from ascendsim.guest.npu import hashed_model, memory, streams, torch_api
 from ascendsim.guest.runners import light, real
 
@@ -27,12 +26,13 @@ def install() -> None:
     # vLLM inspects a model's class in a subprocess, to keep its own process from initialising the device.
     registry._run_in_subprocess = lambda function: function()
     # Observers.
+    wrapper = adapters.worker_wrapper()
     _after(EngineCore, "__init__", probe.watch)
-    _after(WorkerWrapperBase, "init_worker", _watch_worker)
+    _after(wrapper, "init_worker", _watch_worker)
     for owner, name in (
         (EngineCoreProc, "__init__"),
         (EngineCoreProc, "run_busy_loop"),
-        (WorkerWrapperBase, "init_worker"),
+        (wrapper, "init_worker"),
     ):
         setattr(owner, name, blame.fatal_on_error(getattr(owner, name)))
 

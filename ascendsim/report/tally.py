@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from dataclasses import replace
 
 from ascendsim import events
 from ascendsim.report.report import Gap, SocketRow
@@ -50,7 +51,7 @@ class Tally:
     def sockets(self) -> list[SocketRow]:
         """A connector's pooled sockets to one address make one row."""
         rows = [
-            SocketRow(**vars(row) | {"messages": self._totals[f"http {row.instance}"] if row.type == "HTTP" else count})
+            replace(row, messages=self._totals[f"http {row.instance}"] if row.type == "HTTP" else count)
             for row, count in self._messages.items()
         ]
         return sorted(rows, key=lambda row: (self._instances.index(row.instance), row.type != "HTTP", row.process))

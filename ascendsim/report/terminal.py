@@ -1,6 +1,7 @@
 """Prints a report: the verdict, the findings, the sockets, and the command that replays it."""
 
 import unicodedata
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -72,7 +73,7 @@ def print_report(report: Report, console: Console) -> None:
         line("Replay: ", (report.replay, "bold"))
 
 
-def columns(rows: list[tuple[str, ...]]) -> list[str]:
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Aligned like the output of `ss`. Nothing is cut or wrapped, so that an address can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -151,7 +151,7 @@ class _Reader:
         self.document.places.setdefault(path, self.place(node.start_mark.line))
         if isinstance(node, nodes.SequenceNode):
             return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
-        if not isinstance(node, nodes.MappingNode):
+        if isinstance(node, nodes.ScalarNode):
             return self.scalar(node, path)
         mapping = {}
         for key, (key_node, value_node) in self.entries(node, len(path)).items():
@@ -179,7 +179,7 @@ class _Reader:
             own[name] = key, value
         return merged | own
 
-    def text(self, node: nodes.Node) -> str:
+    def text(self, node: nodes.ScalarNode) -> str:
         text: str = node.value
         if "\ufffd" in text:
             raise self.error(node, "this is not UTF-8 text", "Save the file as UTF-8.")
@@ -191,12 +191,12 @@ class _Reader:
             raise self.error(node, "this has a no-break or invisible space at one end", "Use plain spaces.")
         return text
 
-    def scalar(self, node: nodes.Node, path: KeyPath) -> Any:
+    def scalar(self, node: nodes.ScalarNode, path: KeyPath) -> Any:
         kind = str(node.tag).removeprefix(_TAG)
         if kind == "null":
             return None
         if path == ("description",):
-            return node.value.encode(errors="replace").decode()
+            return str(node.value).encode(errors="replace").decode()
         text = self.text(node)
         if _keeps_its_spelling(path) or kind in ("timestamp", "value", "merge"):
             return text

@@ -20,6 +20,8 @@ def normalise(args: Mapping[str, Any] | str | None) -> dict[str, Any]:
         name = _SHORT.get(name, name).removeprefix("--").replace("_", "-")
         if name == "model":
             raise ValueError("the model is not an instance's to choose. Name it with the top-level key 'model'")
+        if name == "config":
+            raise ValueError("paste that file's lines here instead: `args` has the format of `vllm serve --config`")
         *outer, last = name, *inner
         holder = result
         for part in outer:  # --kv-transfer-config.kv_role kv_both

@@ -82,14 +82,14 @@ class _Section(BaseModel):
 class Instance(_Section):
     """One `vllm serve` command."""
 
-    host: Name = Field("node0", description="Instances on one host share its ports, ipc paths and devices.")
-    container: Name | None = Field(None, description="Instances in different containers share no ipc paths.")
-    stage: Stage | None = Field(None, description="By default, taken from the connector's role.")
+    host: Name = Field(default="node0", description="Instances on one host share its ports, ipc paths and devices.")
+    container: Name | None = Field(default=None, description="Instances in different containers share no ipc paths.")
+    stage: Stage | None = Field(default=None, description="By default, taken from the connector's role.")
     env: dict[Annotated[str, Field(pattern=r"^[^=]+$")], Text | None] = Field(
-        {}, description="PYTHONHASHSEED is 0 by default; null unsets a variable."
+        default={}, description="PYTHONHASHSEED is 0 by default; null unsets a variable."
     )
     args: Annotated[dict[str, Any], BeforeValidator(_flags), WithJsonSchema({"type": ["object", "string"]})] = Field(
-        {}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."
+        default={}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."
     )
 
 
@@ -99,14 +99,14 @@ class Workload(_Section):
     requests: Annotated[Positive, Field(le=10_000_000)] = 8
     input_tokens: TokenSpan = (512, 512)
     output_tokens: TokenSpan = (16, 16)
-    shared_prefix_tokens: Count = Field(0, description="Counted inside input_tokens.")
-    prefixes: Positive = Field(1, description="How many distinct shared prefixes.")
-    images: Count = Field(0, description="Per request.")
+    shared_prefix_tokens: Count = Field(default=0, description="Counted inside input_tokens.")
+    prefixes: Positive = Field(default=1, description="How many distinct shared prefixes.")
+    images: Count = Field(default=0, description="Per request.")
     rate: Annotated[float, Field(ge=1e-3), _Number] | None = Field(
-        None, description="Poisson arrivals per second. By default, all at once."
+        default=None, description="Poisson arrivals per second. By default, all at once."
     )
-    concurrency: Positive | None = Field(None, description="At most this many requests in flight.")
-    trace: str | None = Field(None, description="A recorded workload to replay instead.")
+    concurrency: Positive | None = Field(default=None, description="At most this many requests in flight.")
+    trace: str | None = Field(default=None, description="A recorded workload to replay instead.")
 
 
 class Abort(_Section):
@@ -165,20 +165,20 @@ class Scenario(_Section):
 
     version: Literal[1] = 1
     description: Text = ""
-    target: Name | None = Field(None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
-    model: Name = Field("qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
-    device: Name = Field("910b3", description="A bundled device profile.")
-    runner: RunnerName = Field("real", description="real: the target's own model runner. light: the fast mock.")
+    target: Name | None = Field(default=None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
+    model: Name = Field(default="qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
+    device: Name = Field(default="910b3", description="A bundled device profile.")
+    runner: RunnerName = Field(default="real", description="real: the target's own model runner. light: the fast mock.")
     seed: Count = 0
     proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"
     instances: dict[Annotated[str, Field(min_length=1)], Instance] = Field(min_length=1)
     workload: Workload = Workload()
     faults: list[Fault] = []
-    matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({}, description="Dotted key: values.")
+    matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={}, description="Dotted key: values.")
     budget: Budget | None = None
     mocks: Mocks = Mocks()
     expect: dict[str, list[CheckName]] = Field(
-        {}, description='The checks known to fail, by release or "default". It changes no verdict.'
+        default={}, description='The checks known to fail, by release or "default". It changes no verdict.'
     )
 
     _source: Source = PrivateAttr(default_factory=Source)

@@ -4,10 +4,9 @@ A turn runs a process from now up to the horizon: the next event of anyone else.
 asks for something, since the answer may come before that.
 """
 
-import inspect
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -204,8 +203,10 @@ class Coordinator:
     def _answer(self, process: Process, ticket: int, result: Any) -> None:
         if isinstance(result, Wait):
             process.wait(self.world, result, lambda value: self.deliver(process, "reply", ticket, value))
-        elif inspect.isgenerator(result):
-            running = self.world.env.process(result)
-            running.callbacks.append(lambda done: done.ok and self.deliver(process, "reply", ticket, done.value))  # type: ignore[arg-type]
+        elif isinstance(result, Generator):
+            self.world.env.process(self._answer_later(process, ticket, result))
         else:
             self.deliver(process, "reply", ticket, result)
+
+    def _answer_later(self, process: Process, ticket: int, work: Generator[Any, Any, Any]) -> Generator[Any, Any, None]:
+        self.deliver(process, "reply", ticket, (yield from work))

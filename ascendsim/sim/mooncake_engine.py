@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from ascendsim.events import SECOND, MoveEnded, MoveStarted, to_ns
 from ascendsim.interfaces import KVTransfer, Transfer
@@ -78,7 +78,7 @@ class TransferEngines:
             # After a time-out the data still lands, in memory that the caller may have put to another use.
             yield landing | world.env.timeout(_TIMEOUT_NS)
             if landing.triggered:
-                code = landing.value
+                code = cast(int, landing.value)
         world.emit(MoveEnded, party.instance, "transfer", code == 0)
         world.stir(party.instance)
         return code

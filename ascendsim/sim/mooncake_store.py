@@ -118,7 +118,12 @@ class Stores:
                 codes.append(NOT_FOUND)
             elif _size(buffers) < stored.size_bytes:
                 codes.append(INVALID)
-            elif faulted or _size(buffers) > stored.size_bytes or not self._memory.alive(stored.segment.party) or not self._memory.write(party, self._split(pool.values[key], buffers)):
+            elif (
+                faulted
+                or _size(buffers) > stored.size_bytes
+                or not self._memory.alive(stored.segment.party)
+                or not self._memory.write(party, self._split(pool.values[key], buffers))
+            ):
                 codes.append(TRANSFER_FAILED)
             else:
                 codes.append(stored.size_bytes if self._world.now_ns <= deadline_ns else LEASE_EXPIRED)

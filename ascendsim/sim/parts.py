@@ -54,7 +54,7 @@ def _folder_of(top: str, scenario: Scenario, interface: str) -> str:
     source = source_of(scenario)
     nearby = importlib.machinery.PathFinder.find_spec(top, [str(source.folder), str(Path.cwd())])
     spec = nearby or importlib.util.find_spec(top)
-    locations = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    locations = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     if not locations or not locations[0]:
         remedy = "Put it beside the scenario or in the working folder, or install it."
         raise source.error(("mocks", interface), f"cannot find the module '{top}'", remedy)
@@ -101,9 +101,9 @@ class _Guarded:
         def call(*arguments: Any) -> Any:
             with _blaming(self._scenario, self._interface):
                 result = getattr(self._part, name)(*arguments)
-                if name in ("seconds", "complete") or (name == "carry" and result is not None):
-                    if not isinstance(result, int | float) or not (name == "complete" or 0 <= result < 1e9):
-                        raise TypeError(f"{name}() returned {result!r}")
+                numeric = name in ("seconds", "complete") or (name == "carry" and result is not None)
+                if numeric and not (isinstance(result, int | float) and (name == "complete" or 0 <= result < 1e9)):
+                    raise TypeError(f"{name}() returned {result!r}")
                 return result
 
         return call

@@ -72,7 +72,7 @@ def _finder() -> Iterator[unearth.PackageFinder]:
     trusted = settings.get("trusted-host", "").split()
     try:
         with _client(settings, trusted) as client:
-            finder = unearth.PackageFinder(client, trusted_hosts=trusted, ignore_compatibility=True)
+            finder = unearth.PackageFinder(client, trusted_hosts=trusted, ignore_compatibility=True)  # type: ignore[arg-type]
             if settings.get("no-index", "no").lower() in ("1", "true", "yes", "on"):
                 finder.sources.clear()
             else:

@@ -9,6 +9,7 @@ import platform
 import sys
 from collections.abc import Iterable
 from fnmatch import fnmatch
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -20,16 +21,16 @@ from ascendsim.targets.cache import Cache
 from ascendsim.targets.tree import Tree, applicable
 
 _PINS = applicable((catalog.DATA / "runtime.txt").read_text().splitlines())
-_BASE = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in _PINS}
+_BASE: dict[str, str] = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in _PINS}
 
 
 def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache) -> tuple[Path, ...]:
     """The folders for `sys.path`, in order."""
-    base = cache.ensure("runtimes", _name("base", _PINS), lambda *folders: _build_base(*folders, cache))
+    base = cache.ensure("runtimes", _name("base", _PINS), partial(_build_base, cache))
     wanted = own_requirements(vllm.requirements(), ascend.requirements())
     if not wanted:
         return (base,)
-    return cache.ensure("runtimes", _name("overlay", wanted), lambda *f: _build_overlay(wanted, *f, cache)), base
+    return cache.ensure("runtimes", _name("overlay", wanted), partial(_build_overlay, wanted, cache)), base
 
 
 def own_requirements(of_vllm: list[Requirement], of_ascend: list[Requirement]) -> list[Requirement]:
@@ -59,7 +60,7 @@ def _name(kind: str, requirements: Iterable[Requirement]) -> str:
     return f"{kind}-{sys.implementation.cache_tag}-{platform.machine()}-{content}"
 
 
-def _build_base(folder: Path, scratch: Path, cache: Cache) -> None:
+def _build_base(cache: Cache, folder: Path, scratch: Path) -> None:
     cache.progress(f"Installing {len(_PINS) - 1} packages for the shared runtime (once)")
     pip.install([str(pin) for pin in _PINS if pin.name != "torch"], folder, scratch)
     torch = f"torch=={_BASE['torch']}"
@@ -71,7 +72,7 @@ def _build_base(folder: Path, scratch: Path, cache: Cache) -> None:
         pip.install([torch], folder, scratch, with_dependencies=True)  # it needs its CUDA libraries in order to load
 
 
-def _build_overlay(wanted: list[Requirement], folder: Path, scratch: Path, cache: Cache) -> None:
+def _build_overlay(wanted: list[Requirement], cache: Cache, folder: Path, scratch: Path) -> None:
     tried: set[str] = set()
     while wanted:
         cache.progress(f"Installing {', '.join(requirement.name for requirement in wanted)} for this target (once)")

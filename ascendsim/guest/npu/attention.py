@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import hashed_model, memory, streams
 from ascendsim.guest.npu.hashed_model import HashedModel, Sequences, check_blocks
 
-Tensor = torch.Tensor
 _CAUSAL_MODES = (0, 3)  # 0 is no mask at all, which is causal for a single query
 
 

@@ -85,7 +85,8 @@ class HashedModel:
 
     def sample(self, summed: oracle.Hashes) -> list[int]:
         """Waits for the other ranks, so that every rank's KV counts."""
-        total, counted = np.zeros_like(summed), {}
+        total = np.zeros_like(summed)
+        counted: dict[int, oracle.Hashes] = {}
         for first_head, share in collectives.exchange((int(self.heads[0]), summed), self._group):
             total += share - counted[first_head] if first_head in counted else counted.setdefault(first_head, share)
         return oracle.next_tokens(total, kernel.spec.run.shape.vocab_size)

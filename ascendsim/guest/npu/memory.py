@@ -297,4 +297,5 @@ class _Mapper:
             reached = end if start <= reached < end else reached
         if not length or reached < address + length:
             return None
-        return np.frombuffer((ctypes.c_char * length).from_address(address), np.uint8).reshape(-1, granule_bytes())
+        raw = memoryview((ctypes.c_char * length).from_address(address))
+        return np.frombuffer(raw, np.uint8).reshape(-1, granule_bytes())

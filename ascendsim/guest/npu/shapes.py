@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.placeholders import inert
 
-Tensor = torch.Tensor
 _ND_FORMAT = 2
 
 

@@ -1,4 +1,7 @@
-"""`torch.npu`, and the holes in torch's Python backend that have to be patched. These APIs are private: torch is pinned."""
+"""`torch.npu`, and the holes in torch's Python backend that have to be patched.
+
+These APIs are private, which is why torch is pinned.
+"""
 
 import contextlib
 import functools

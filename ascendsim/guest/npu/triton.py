@@ -118,11 +118,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "set_allocator": inert,
     },
     "triton.language": triton_language.NAMES,
-    "triton.runtime": {
-        "driver": Bundle(
-            active=Bundle(utils=Bundle(get_device_properties=_device_properties))
-        )
-    },
+    "triton.runtime": {"driver": Bundle(active=Bundle(utils=Bundle(get_device_properties=_device_properties)))},
     "triton.runtime.jit": {"JITFunction": JITFunction},
     "triton.backends": {"backends": {"ascend": Bundle(driver=Bundle(is_active=lambda: True))}},
 }

@@ -16,7 +16,7 @@ program = [0, 0, 0]
 grid = [1, 1, 1]
 
 
-class Block(np.ndarray):  # type: ignore[type-arg]
+class Block(np.ndarray):
     """A Triton value. Like Triton's it is immutable, and stays a block when it has no dimensions."""
 
     def to(self, dtype: Any, bitcast: bool = False, **options: Any) -> Any:
