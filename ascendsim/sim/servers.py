@@ -81,7 +81,7 @@ class ForkServer(Guest):
         self.key = target, generation, hash_seed
         self.log = scratch / f"server-{time.monotonic_ns()}.log"
         ours, theirs = socket.socketpair()
-        metadata = _write_metadata(target, Path(tempfile.mkdtemp(dir=scratch)))
+        metadata = write_metadata(target, Path(tempfile.mkdtemp(dir=scratch)))
         interpreter = {"PYTHONHASHSEED": hash_seed, "PYTHONPYCACHEPREFIX": str(target.bytecode), "PYTHONUTF8": "1"}
         if "LD_LIBRARY_PATH" in os.environ:  # some builds of Python do not start without it
             interpreter["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
@@ -172,7 +172,7 @@ class ServerPool:
         return self._servers[-1]
 
 
-def _write_metadata(target: Target, folder: Path) -> Path:
+def write_metadata(target: Target, folder: Path) -> Path:
     """vLLM finds its plugins through installed metadata, which a checkout does not have."""
     for tree, version in ((target.vllm, target.vllm_version), (target.ascend, target.ascend.version() or "0")):
         info = folder / f"{tree.package}-{version}.dist-info"

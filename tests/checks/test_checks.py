@@ -1,0 +1,138 @@
+"""Each check on a small event log, with the fault and without it."""
+
+import pytest
+
+from ascendsim import events as e
+from ascendsim.checks import CHECKS
+from ascendsim.report.report import verdict_of
+
+S = e.SECOND
+
+
+def judge(*log):
+    checks = [check() for check in CHECKS]
+    for event in log:
+        for check in checks:
+            check.on(event)
+    return [finding for check in checks for finding in check.findings()]
+
+
+def names(*log):
+    return [finding.check for finding in judge(*log)]
+
+
+def up(name, loads=(), saves=()):
+    return e.InstanceLaunched(0, name, loads, saves), e.InstanceReady(0, name, 128)
+
+
+def crash(name, *, fatal=True, deliberate=False):
+    return e.Crashed(0, name, "engine", "MainThread", fatal, deliberate, "f.py:1", "Error: boom")
+
+
+def arrived(request=0, time_ns=0):
+    return e.RequestArrived(time_ns, request, 600, "p", 384)
+
+
+def ended(outcome="completed", tokens=(1, 2), request=0):
+    return e.RequestEnded(0, request, "a", outcome, tokens, (1, 2), 0, "why")
+
+
+def opened(mode, kind="REQ"):
+    return e.EndpointOpened(0, 7, "a", "worker0", kind, mode, "tcp://h:1", "f.py:2")
+
+
+def test_a_healthy_run_has_no_findings():
+    assert not judge(*up("a"), arrived(), ended(), e.RestReached(0), e.BlocksCounted(0, "a", 0))
+
+
+@pytest.mark.parametrize(("deliberate", "verdict"), [(True, "refused"), (False, "fail")])
+def test_a_crash_before_ready_is_a_failed_start(deliberate, verdict):
+    findings = judge(up("a")[0], crash("a", deliberate=deliberate))
+    assert [(f.check, f.where) for f in findings] == [("start", "f.py:1")]
+    assert verdict_of(findings, []) == verdict
+
+
+def test_an_instance_that_never_gets_ready_fails_unless_a_gap_stopped_the_run():
+    assert names(up("a")[0]) == ["start"]
+    assert names(up("a")[0], e.GapHit(0, "a", None, "an op")) == []
+
+
+def test_a_thread_that_dies_is_a_crash():
+    assert names(*up("a"), crash("a", fatal=False)) == ["crash"]
+
+
+def test_a_hang_points_at_the_blocked_line():
+    [found] = judge(*up("a"), arrived(), e.ThreadBlocked(0, "a", "engine", "f.py:3"), ended("stuck"))
+    assert (found.check, found.where) == ("hang", "f.py:3")
+
+
+def test_an_error_is_excused_only_by_a_fault_or_a_reported_crash():
+    assert names(*up("a"), arrived(), ended("error")) == ["request-error"]
+    assert names(*up("a"), arrived(), e.RequestTouched(0, 0), ended("error")) == []
+    assert names(*up("a"), arrived(), crash("a"), ended("error")) == ["crash"]
+
+
+def test_rejections_matter_only_if_nothing_is_served():
+    assert names(*up("a"), arrived(), ended("rejected")) == ["request-error"]
+    assert names(*up("a"), arrived(), ended("rejected"), arrived(1), ended(request=1)) == []
+
+
+def test_no_fault_excuses_a_wrong_token():
+    assert names(*up("a"), arrived(), e.RequestTouched(0, 0), ended("aborted", (1, 3))) == ["wrong-kv"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "cut_off", "found"),
+    [
+        ({0: 8, 1: 0}, False, []),
+        ({0: 8, 240: 8, 500: 0}, False, ["leak"]),
+        ({0: 8, 240: 8, 500: 0}, True, []),
+        ({0: 8, 600: 8}, True, ["leak"]),
+    ],
+)
+def test_blocks_must_be_freed_soon_or_by_a_time_out_if_the_peer_was_cut_off(counts, cut_off, found):
+    counted = [e.BlocksCounted(seconds * S, "a", blocks) for seconds, blocks in counts.items()]
+    assert names(*up("a"), *[e.HandoffCut(0, "a")] * cut_off, e.RestReached(0), *counted) == found
+
+
+@pytest.mark.parametrize(("reused", "found"), [(512, []), (384, ["no-reuse"])])
+def test_decode_must_load_the_whole_blocks_that_prefill_handed_over(reused, found):
+    legs = e.LegSubmitted(0, 0, "p", False), e.LegSubmitted(0, 0, "d", True), e.LegScheduled(0, 0, "d", reused)
+    assert names(*up("p", saves=("handoff",)), *up("d", loads=("handoff",)), arrived(), *legs) == found
+
+
+@pytest.mark.parametrize(
+    ("between", "later_ns", "reused", "found"),
+    [
+        ([], S, 384, []),
+        ([], S, 256, ["no-reuse"]),
+        ([], 1000, 0, []),
+        ([e.PoolEvicted(0, "m", 1)], S, 0, []),
+        ([e.MoveStarted(0, "a", "pool-write", None, 1)], S, 0, []),
+    ],
+)
+def test_a_pool_must_give_back_what_was_stored_in_time_and_kept(between, later_ns, reused, found):
+    cluster = *up("a", saves=("pool",)), *up("b", loads=("pool",)), e.PoolJoined(0, "a", "m"), e.PoolJoined(0, "b", "m")
+    first = arrived(), e.LegAnswered(0, 0, "a", (1,), "length")
+    second = arrived(1, later_ns), e.LegSubmitted(later_ns, 1, "b", False), e.LegScheduled(later_ns, 1, "b", reused)
+    assert names(*cluster, *first, *between, *second) == found
+
+
+def test_a_dialled_address_needs_a_listener_unless_its_peer_is_down():
+    assert names(*up("a"), opened("connect")) == ["address"]
+    assert names(*up("a"), opened("connect"), e.EndpointLinked(0, 7)) == []
+    assert names(*up("a"), e.InstanceDown(0, "b"), opened("connect")) == []
+
+
+@pytest.mark.parametrize(("used", "found"), [(40, []), (60, ["address"])])
+def test_instances_that_share_a_device_must_fit_it(used, found):
+    assert names(*(e.DeviceClaimed(0, name, "node0", 0, used << 30, 100 << 30) for name in "ab")) == found
+
+
+def test_a_silent_socket_is_a_warning_once_its_instance_has_served():
+    served = e.LegAnswered(0, 0, "a", (1,), "length"), e.RestReached(0)
+    findings = judge(*up("a"), opened("bind"), *served)
+    assert [(f.check, f.severity) for f in findings] == [("unused-socket", "warning")]
+    assert verdict_of(findings, []) == "pass"
+    assert names(*up("a"), opened("bind"), e.MessageCarried(0, 7), *served) == []
+    assert names(*up("a"), opened("bind"), e.RestReached(0)) == []

@@ -1,0 +1,85 @@
+import contextlib
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ascendsim import load
+from ascendsim.replay import Options, replay
+from ascendsim.sim.servers import ServerPool
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.target import resolve
+
+settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("ci")
+
+_WARM_TARGETS = 3
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Importing a target costs more than most tests, so those of one target run together, in one worker."""
+    for item in items:
+        if marker := item.get_closest_marker("target"):
+            item.add_marker(pytest.mark.xdist_group(marker.kwargs.get("group", marker.args[0])))
+    items.sort(key=lambda item: str(getattr(item.get_closest_marker("xdist_group"), "args", "")))
+
+
+@pytest.fixture(scope="session")
+def servers_for():
+    pools = {}
+
+    def servers_for(target):
+        pools[target] = pools.pop(target, None) or ServerPool()
+        if len(pools) > _WARM_TARGETS:
+            pools.pop(next(iter(pools))).__exit__()
+        return pools[target]
+
+    yield servers_for
+    for pool in pools.values():
+        pool.__exit__()
+
+
+@pytest.fixture
+def target(request):
+    return request.node.get_closest_marker("target").args[0]
+
+
+@pytest.fixture
+def play(target, servers_for):
+    """Replays a scenario on the release that the test is marked with, or on the copy `on`."""
+
+    def play(scenario, *overrides, on=None, **options):
+        name = str(on or target)
+        return replay(load(scenario, overrides=overrides), Options(name, **options), servers_for(name))
+
+    return play
+
+
+@pytest.fixture(scope="session")
+def copy_of(tmp_path_factory):
+    """A checkout that holds a release's files."""
+
+    def copy_of(release):
+        return shutil.copytree(resolve(release, None, Cache()).ascend.root, tmp_path_factory.mktemp("tree") / "copy")
+
+    return copy_of
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="scenario.yaml"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def simulation():
+    from in_process import Simulation
+
+    with contextlib.closing(Simulation()) as simulation:
+        yield simulation

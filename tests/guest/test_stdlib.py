@@ -1,0 +1,86 @@
+import queue
+
+import pytest
+from in_process import StuckError
+
+from ascendsim.events import Crashed
+from ascendsim.guest import imports
+from ascendsim.guest.stdlib import futures, threading, time
+from ascendsim.guest.stdlib import queue as virtual_queue
+
+
+@pytest.fixture
+def library(simulation):
+    for module in (time, threading, virtual_queue, futures):
+        module.install()
+    return imports.virtual
+
+
+def test_threads_wake_in_the_order_of_virtual_time(simulation, library):
+    clock, woken = library("time"), []
+
+    def sleeper(seconds):
+        clock.sleep(seconds)
+        woken.append(seconds)
+
+    def main():
+        start = clock.monotonic()
+        threads = [threading.Thread(target=sleeper, args=[seconds]) for seconds in (300, 100, 200)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        return clock.monotonic() - start
+
+    assert simulation.run(main) == 300
+    assert woken == [100, 200, 300]
+
+
+def test_a_queue_times_out_with_the_real_exception(simulation, library):
+    with pytest.raises(queue.Empty):
+        simulation.run(lambda: library("queue").Queue().get(timeout=5))
+    assert simulation.world.now_ns == 5 * 10**9
+
+
+def test_a_pool_runs_jobs_side_by_side(simulation, library):
+    def main():
+        with library("concurrent.futures").ThreadPoolExecutor(2) as pool:
+            return list(pool.map(lambda number: library("time").sleep(1) or number, range(4)))
+
+    assert simulation.run(main) == [0, 1, 2, 3]
+    assert simulation.world.now_ns == 2 * 10**9
+
+
+def test_a_lock_that_is_taken_twice_never_returns_and_a_reentrant_one_does(simulation):
+    reentrant, plain = threading.RLock(), threading.Lock()
+    assert simulation.run(lambda: reentrant.acquire() and reentrant.acquire())
+    with pytest.raises(StuckError):
+        simulation.run(lambda: plain.acquire() and plain.acquire())
+
+
+def test_a_loop_that_polls_without_sleeping_lets_time_pass(simulation):
+    def main():
+        done = threading.Event()
+        threading.Timer(2, done.set).start()
+        while not done.wait(0):
+            pass
+
+    simulation.run(main)
+    assert 2 <= simulation.world.now_ns / 10**9 < 5
+
+
+def test_each_thread_has_its_own_locals(simulation):
+    local, seen = threading.Local(), []
+
+    def main():
+        local.value = 1
+        threading.Thread(target=lambda: seen.append(hasattr(local, "value"))).start()
+        return local.value
+
+    assert (simulation.run(main), seen) == (1, [False])
+
+
+def test_a_thread_that_dies_is_reported(simulation):
+    simulation.run(lambda: threading.Thread(target=lambda: 1 / 0, name="sender").start())
+    [crash] = [event for event in simulation.world.events if isinstance(event, Crashed)]
+    assert (crash.thread, crash.fatal, crash.message) == ("sender", False, "ZeroDivisionError: division by zero")

@@ -1,0 +1,67 @@
+"""A checkout whose worker runs, in each step, whatever the environment variable PLANTED says."""
+
+import socket
+
+import pytest
+from outcomes import assert_passes, edit, errors, finding
+
+pytestmark = pytest.mark.target("0.26.0rc1", group="copies")
+WORKER = "vllm_ascend/worker/worker.py"
+
+
+@pytest.fixture(scope="module")
+def checkout(copy_of):
+    copy = copy_of("0.26.0rc1")
+    line = "        self.log_memory_stats()\n"
+    edit(copy / WORKER, line, line + "        exec(__import__('os').environ['PLANTED'])\n")
+    return copy
+
+
+@pytest.fixture
+def plant(play, checkout):
+    def plant(code):
+        settings = f"instances.server.env.PLANTED={code!r}", "instances.server.args.enforce-eager=true"
+        return play("single", *settings, "workload.requests=2", on=checkout)
+
+    return plant
+
+
+def test_a_harmless_edit_passes_and_nothing_is_written_into_the_checkout(plant, checkout):
+    before = {path: path.stat().st_mtime_ns for path in checkout.rglob("*")}
+    assert_passes(plant("pass"))
+    assert {path: path.stat().st_mtime_ns for path in checkout.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("torch_npu.npu_brand_new_op(torch.ones(1))", "torch_npu.npu_brand_new_op"),
+        ("torch.ops._C_ascend.brand_new_op()", "_C_ascend.brand_new_op"),
+        ("self.model_runner.kv_caches[0][0].tanh_()", "aten.tanh_ on KV"),
+        ("import brand_new_package", "brand_new_package"),
+    ],
+)
+def test_what_is_not_modelled_is_unsupported_by_name(plant, code, name):
+    report = plant(code)
+    assert (report.verdict, report.findings) == ("unsupported", [])
+    assert name in report.unsupported[0].what
+    assert report.unsupported[0].where.startswith(WORKER)
+
+
+def test_an_error_of_the_targets_own_is_a_crash_at_its_line(plant):
+    assert finding(plant("self.no_such_attribute"), "crash").where.startswith(WORKER)
+
+
+def test_a_loop_that_never_waits_is_a_hang(plant):
+    report = plant("while True: pass")
+    assert errors(report) == ["hang"]
+    assert "loops without ever waiting" in finding(report, "hang").message
+
+
+def test_a_target_cannot_reach_a_real_socket(plant):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        report = plant(f'import http.client as h; h.HTTPConnection("127.0.0.1", {listener.getsockname()[1]}).connect()')
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    assert "network access" in report.unsupported[0].what

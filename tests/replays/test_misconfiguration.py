@@ -1,0 +1,48 @@
+import pytest
+from outcomes import assert_passes, errors, finding
+
+pytestmark = pytest.mark.target("0.26.0rc1")
+SAME_LOOKUP_PORT = 'instances.second.args.kv-transfer-config.kv_connector_extra_config.lookup_rpc_port="1"'
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("tensor-parallel-size=2", "tensor parallel size"),
+        ("no-such-flag=1", "unrecognized arguments: --no-such-flag"),
+        ("max-model-len=1000000", "max_model_len"),
+        ("kv-transfer-config.kv_connector=Nonesuch", "Nonesuch"),
+    ],
+)
+def test_what_the_target_rejects_on_purpose_is_refused_in_its_own_words(play, override, words):
+    report = play("pd-mooncake", f"instances.prefill.args.{override}", runner="light")
+    assert report.verdict == "refused"
+    assert words in finding(report, "start").message
+
+
+def test_two_instances_cannot_share_a_lookup_path(play):
+    message = finding(play("kv-pool", SAME_LOOKUP_PORT, runner="light"), "address").message
+    assert "first" in message
+    assert "second" in message
+
+
+@pytest.mark.parametrize("apart", ["host=other", "container=other"])
+def test_unless_they_are_apart(play, apart):
+    assert_passes(play("kv-pool", SAME_LOOKUP_PORT, f"instances.second.{apart}", runner="light"))
+
+
+@pytest.mark.parametrize(("setting", "words"), [("args.port=9", ":9"), ("env.ASCEND_RT_VISIBLE_DEVICES=3", "device 3")])
+def test_two_instances_cannot_share_an_http_port_or_a_whole_device(play, setting, words):
+    report = play("kv-pool", f"instances.first.{setting}", f"instances.second.{setting}", runner="light")
+    assert words in finding(report, "address").message
+
+
+def test_a_pool_is_useless_without_a_common_hash_seed(play):
+    unset = (f"instances.{name}.env.PYTHONHASHSEED=null" for name in ("first", "second"))
+    assert errors(play("kv-pool", *unset, runner="light")) == ["no-reuse"]
+
+
+def test_requests_that_are_too_long_are_counted(play):
+    report = play("single", "instances.server.args.max-model-len=500", runner="light")
+    assert report.verdict == "pass"
+    assert 0 < report.metrics["rejected"] == 8 - report.metrics["completed"]

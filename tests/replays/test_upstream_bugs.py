@@ -1,0 +1,72 @@
+"""Two bugs of published releases, their fixes, and fixes that go only half way."""
+
+import pytest
+from outcomes import assert_passes, edit, errors, finding, on
+
+NO_LOAD = "instances.decode.args.kv-transfer-config.kv_connector_extra_config.consumer_is_to_load=false"
+
+
+def decode_sockets(report):
+    return [(s.type, s.messages) for s in report.sockets if s.instance == "decode" and s.type != "HTTP"]
+
+
+@pytest.mark.target("0.25.1rc1")
+@pytest.mark.parametrize("runner", ["real", "light"])
+def test_ec_both_does_not_start_before_its_fix(play, runner):
+    report = play("ec-both", runner=runner)
+    assert (report.verdict, errors(report)) == ("fail", ["start"])
+
+
+@pytest.mark.target("0.26.0rc1")
+def test_ec_both_serves_after_its_fix(play):
+    assert_passes(play("ec-both"))
+
+
+@pytest.mark.target("0.26.0rc1", group="copies")
+@pytest.mark.parametrize(("occurrence", "check"), [(0, "hang"), (1, "start")], ids=["execute", "kv-cache-spec"])
+def test_either_half_of_the_ec_both_fix_is_not_enough(play, copy_of, target, occurrence, check):
+    copy = copy_of(target)
+    fixed = "if has_ec_transfer() and not get_ec_transfer().is_consumer:"
+    broken = "if has_ec_transfer() and get_ec_transfer().is_producer:"
+    edit(copy / "vllm_ascend/worker/model_runner_v1.py", fixed, broken, occurrence)
+    report = play("ec-both", on=copy)
+    assert (report.verdict, errors(report)) == ("fail", [check])
+
+
+@pytest.mark.target("0.12.0rc1")
+@pytest.mark.parametrize("runner", ["real", "light"])
+def test_a_loading_consumer_crashes_without_its_lookup_client(play, runner):
+    report = play("pool-consumer-load", runner=runner)
+    assert errors(report) == ["crash"]
+    assert finding(report, "crash").where == "vllm_ascend/distributed/kvpool/pool_scheduler.py:78"
+
+
+@pytest.mark.parametrize("_", [on("0.13.0"), on("0.26.0rc1")])
+def test_a_loading_consumer_serves_after_the_fix(play, _):
+    report = play("pool-consumer-load")
+    assert_passes(report)
+    assert not report.findings
+
+
+@pytest.mark.target("0.26.0rc1")
+def test_the_fix_leaves_a_consumer_that_does_not_load_with_an_unused_socket(play):
+    report = play("pool-consumer-load", NO_LOAD)
+    assert_passes(report)
+    assert finding(report, "unused-socket").instance == "decode"
+    assert decode_sockets(report) == [("REP", 0)]
+
+
+@pytest.mark.target("0.12.0rc1")
+def test_before_the_fix_that_consumer_opens_no_socket(play):
+    report = play("pool-consumer-load", NO_LOAD)
+    assert_passes(report)
+    assert (report.findings, decode_sockets(report)) == ([], [])
+
+
+@pytest.mark.target("0.12.0rc1", group="copies")
+def test_a_lookup_client_without_its_server_hangs(play, copy_of, target):
+    copy = copy_of(target)
+    edit(copy / "vllm_ascend/distributed/kvpool/pool_scheduler.py", ' if self.kv_role != "kv_consumer" else None', "")
+    report = play("pool-consumer-load", on=copy)
+    assert errors(report) == ["address", "hang"]
+    assert "pool_scheduler.py" in finding(report, "hang").where

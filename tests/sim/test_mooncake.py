@@ -1,0 +1,118 @@
+import pytest
+
+from ascendsim import mocks
+from ascendsim.events import SECOND
+from ascendsim.interfaces import MoveFault
+from ascendsim.sim import mooncake_engine as engine
+from ascendsim.sim import mooncake_store as store
+from ascendsim.sim.moves import MoveFaults
+from ascendsim.sim.world import Party, World
+
+A, B = Party("a", "w", "node0", ""), Party("b", "w", "node1", "")
+
+
+class Cluster:
+    granule_bytes = 1
+
+    def __init__(self):
+        self.world, self.dead = World(0), set()
+        self.memory = {A: bytearray(b"abcdefgh" * 32), B: bytearray(256)}
+        self.faults = MoveFaults(self.world)
+        self.engines = engine.TransferEngines(self.world, self, self.faults, mocks.Fabric())
+        self.stores = store.Stores(self.world, self, self.faults, dict)
+        self.port = self.engines.open(A, "a")
+        self.engines.register(A, self.port, 0, 16)
+        self.stores.join(A, "master", 100)
+
+    def alive(self, party):
+        return party not in self.dead
+
+    def read(self, party, spans):
+        return [bytes(self.memory[party][start : start + size]) for start, size in spans]
+
+    def write(self, party, pieces):
+        for start, data in pieces:
+            self.memory[party][start : start + len(data)] = data
+        return True
+
+    def finish(self, work):
+        return self.world.env.run(self.world.env.process(work))
+
+    def wait(self, seconds):
+        self.world.env.run(self.world.now_ns + seconds * SECOND)
+
+    def pull(self, remote, size):
+        return self.finish(self.engines.transfer(B, f"a:{self.port}", False, [0], [remote], [size]))
+
+    def put(self, key, start=0, size=4):
+        return self.finish(self.stores.put(A, "master", [key], [[(start, size)]]))[0]
+
+    def get(self, key, size=4):
+        return self.finish(self.stores.get(B, "master", [key], [[(0, size)]]))[0]
+
+    def exists(self, *keys):
+        return self.finish(self.stores.exists(B, "master", keys))
+
+
+@pytest.fixture
+def cluster():
+    return Cluster()
+
+
+def test_a_transfer_reaches_only_registered_memory(cluster):
+    assert cluster.pull(12, 8) == -1
+    assert not any(cluster.memory[B])
+    assert cluster.pull(2, 4) == 0
+    assert cluster.memory[B][:5] == b"cdef\0"
+
+
+def test_regions_cannot_overlap(cluster):
+    assert cluster.engines.register(A, cluster.port, 8, 16) == engine.OVERLAPS
+    assert cluster.engines.register(A, cluster.port, 16, 16) == 0
+    assert cluster.engines.unregister(A, cluster.port, 8) == engine.NOT_REGISTERED
+
+
+def test_a_transfer_from_a_dead_peer_fails(cluster):
+    cluster.dead.add(A)
+    assert cluster.pull(0, 4) == -1
+
+
+def test_data_still_lands_after_a_time_out(cluster):
+    cluster.faults.plan(MoveFault("transfer-delay", 1, 40))
+    assert cluster.pull(0, 4) == -1
+    assert not any(cluster.memory[B])
+    cluster.wait(20)
+    assert cluster.memory[B][:4] == b"abcd"
+
+
+def test_the_first_value_of_a_key_stays(cluster):
+    assert [cluster.put("k"), cluster.put("k", start=4), cluster.get("k")] == [0, 0, 4]
+    assert cluster.memory[B][:4] == b"abcd"
+
+
+def test_a_read_needs_the_key_and_a_buffer_of_its_size(cluster):
+    cluster.put("k")
+    assert [cluster.get("other"), cluster.get("k", 2)] == [store.NOT_FOUND, store.INVALID]
+
+
+def test_a_lookup_leases_the_key(cluster):
+    cluster.put("k")
+    assert cluster.exists("k", "other") == [1, 0]
+    assert cluster.stores.remove(A, "master", "k", False) == store.LEASED
+    cluster.wait(11)
+    assert cluster.stores.remove(A, "master", "k", False) == 0
+
+
+def test_a_full_pool_refuses_and_then_evicts_the_oldest(cluster):
+    assert [cluster.put(key, size=40) for key in "xyz"] == [0, 0, store.NO_SPACE]
+    cluster.wait(1)
+    assert cluster.exists("x", "y") == [0, 1]
+
+
+def test_a_dead_clients_keys_hit_until_its_heartbeat_is_overdue(cluster):
+    cluster.put("k")
+    cluster.dead.add(A)
+    cluster.stores.forget(A)
+    assert (cluster.exists("k"), cluster.get("k")) == ([1], store.TRANSFER_FAILED)
+    cluster.wait(11)
+    assert cluster.exists("k") == [0]

@@ -1,0 +1,66 @@
+"""One simulated process inside the test's own, under the real coordinator. It needs no target."""
+
+import gc
+import importlib
+
+from ascendsim import mocks
+from ascendsim.events import SECOND, Crashed, GapHit, to_ns
+from ascendsim.guest import kernel
+from ascendsim.interfaces import Launch
+from ascendsim.oracle import ModelShape
+from ascendsim.protocol import RunSpec
+from ascendsim.sim.coordinator import Coordinator
+from ascendsim.sim.parts import Parts
+from ascendsim.sim.world import Party
+
+_ENV = {"VLLM_HOST_IP": "198.18.0.1"}
+
+
+class StuckError(Exception):
+    pass
+
+
+class Simulation:
+    def __init__(self):
+        gc.collect()  # the finalizers of an earlier simulation's sockets must not reach this one
+        importlib.reload(kernel)
+        kernel.handlers["start"] = lambda spec, entry: setattr(kernel, "spec", spec)
+        kernel.handlers["job"] = lambda body: kernel.Task(body, "MainThread")
+        run = RunSpec(0, "light", "", ModelShape(1, 1, 128, 10), None, {}, {}, "", False)
+        parts = Parts(mocks.Wire(), mocks.Fabric(), dict, {})
+        self._coordinator = Coordinator(run, [Launch("one", "node0", "", _ENV, {})], parts, print)
+        self._process = self._coordinator.launch(self, Party("one", "", "node0", ""), "main", _ENV, b"")
+        self.world = self._coordinator.world
+
+    def fork(self):
+        return self
+
+    def ask(self, command, *arguments):
+        return kernel.run_turn(*arguments)
+
+    def run(self, function, *arguments):
+        """Calls it in a simulated thread, and gives what it returns or raises."""
+        results, errors = [], []
+
+        def body():
+            try:
+                results.append(function(*arguments))
+            except Exception as error:
+                errors.append(error)
+            kernel.call("pipe.readable", 0)  # brings the coordinator's clock up to this thread's
+
+        self._coordinator.deliver(self._process, "job", body)
+        self._coordinator.until_ns = deadline_ns = self.world.now_ns + 3600 * SECOND
+        while not (results or errors) or self.world.env.peek() <= kernel.now_ns:
+            if self.world.env.peek() >= deadline_ns:
+                raise StuckError([event for event in self.world.events if isinstance(event, GapHit | Crashed)])
+            self.world.env.step()
+        if errors:
+            raise errors.pop()
+        return results.pop()
+
+    def sleep(self, seconds):
+        self.run(kernel.sleep_ns, to_ns(seconds))
+
+    def close(self):
+        kernel.tasks.clear()

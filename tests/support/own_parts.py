@@ -1,0 +1,57 @@
+"""Mocks as a user would write them, against the public interfaces alone."""
+
+import time
+
+from ascendsim import mocks
+
+
+class SlowRunner:
+    def execute(self, step):
+        for layer in step.layers:
+            step.wait_for_load(layer)
+            step.attend(layer)
+            step.save(layer)
+        time.sleep(0.25)
+        return step.sample()
+
+
+class BrokenRunner:
+    def execute(self, step):
+        return step.no_such_thing + 1 / 0
+
+
+class SlowWire:
+    def carry(self, message):
+        return 0.25
+
+
+class CutWire:
+    def carry(self, message):
+        return None
+
+
+class BrokenWire:
+    def carry(self, message):
+        return "soon"
+
+
+class SkipsASegment(mocks.Fabric):
+    def complete(self, transfer):
+        for segment in transfer.segments[1:]:
+            segment.copy()
+        return 0
+
+
+class ScramblingStore(dict):
+    def __getitem__(self, key):
+        return super().__getitem__(key)[::-1]
+
+
+class SlowDevice:
+    def seconds(self, work, profile):
+        return 0.25
+
+
+class RacingClock(mocks.SharedClock):
+    def time(self, instance, elapsed_s):
+        return self.epoch_s + elapsed_s * 1e6
