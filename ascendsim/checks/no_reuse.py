@@ -12,7 +12,8 @@ from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
 from ascendsim.report.report import Finding
 
-_QUIET_NS = 20_000_000
+# A save is queued in the step that computes the prefix, or in the next. An instance that has stepped on needs less time.
+_QUIET_NS, _QUIET_AFTER_STEPS_NS, _STEPS = 20_000_000, 2_000_000, 4
 
 
 class NoReuseCheck:
@@ -23,7 +24,8 @@ class NoReuseCheck:
         self._requests: dict[int, events.RequestArrived] = {}  # in flight, and touched by no fault
         self._previous: dict[int, str] = {}
         self._expected: dict[int, tuple[int, str, str]] = {}  # tokens, medium, from whom
-        self._computed: dict[tuple[str, str], int] = {}  # (instance, prefix) -> when
+        self._steps: Counter[str] = Counter()
+        self._computed: dict[tuple[str, str], tuple[int, int]] = {}  # (instance, prefix) -> when, and at which step
         self._stored: dict[tuple[str | None, str], str] = {}  # (pool, prefix) -> by whom
         self._pool_calls: Counter[str] = Counter()
         self._quiet_since_ns: dict[str, int] = {}
@@ -36,6 +38,8 @@ class NoReuseCheck:
                 self._roles[instance] = event
             case events.InstanceReady(instance=instance):
                 self._block_sizes[instance] = event.block_size
+            case events.StepRan(instance=instance):
+                self._steps[instance] += 1
             case events.PoolJoined(instance=instance):
                 self._pools[instance] = event.pool
             case events.RequestArrived(request=request):
@@ -58,7 +62,7 @@ class NoReuseCheck:
             case events.LegAnswered(request=request, instance=instance) if request in self._requests and event.tokens:
                 arrived = self._requests[request]
                 if arrived.prefix_tokens and "pool" in self._roles[instance].saves:
-                    self._computed.setdefault((instance, arrived.prefix), event.time_ns)
+                    self._computed.setdefault((instance, arrived.prefix), (event.time_ns, self._steps[instance]))
             case events.LegScheduled(request=request) if request in self._expected:
                 self._judge(event, *self._expected.pop(request))
 
@@ -66,9 +70,10 @@ class NoReuseCheck:
         return self._misses
 
     def _confirm_stored(self, now_ns: int) -> None:
-        for (instance, prefix), computed_ns in list(self._computed.items()):
+        for (instance, prefix), (computed_ns, step) in list(self._computed.items()):
             quiet_ns = now_ns - max(computed_ns, self._quiet_since_ns.get(instance, 0))
-            if not self._pool_calls[instance] and quiet_ns >= _QUIET_NS:
+            needed_ns = _QUIET_AFTER_STEPS_NS if self._steps[instance] - step >= _STEPS else _QUIET_NS
+            if not self._pool_calls[instance] and quiet_ns >= needed_ns:
                 del self._computed[instance, prefix]
                 self._stored.setdefault((self._pools.get(instance), prefix), instance)
 

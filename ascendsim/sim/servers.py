@@ -161,6 +161,7 @@ class ServerPool:
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """An instance's whole environment. Nothing comes from ours, so that a run depends on its scenario alone."""
         private = {"HOME": str(self.scratch / "home"), "TMPDIR": str(self.scratch / "tmp")}
+        private["NUMBA_CACHE_DIR"] = str(self.scratch / "numba")  # by default it is beside the target's source
         return {"PATH": os.defpath, "LANG": "C.UTF-8", "USER": "ascendsim", **own, **private, **_FORCED_ENV}
 
     def find(self, target: Target, generation: str, env: dict[str, str], hash_seed: str) -> ForkServer | None:

@@ -33,7 +33,7 @@ def working_in(folder):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, ending):
-    arguments = ["run", "single", "--target", target, "--runner", "light", "--set", "workload.requests=100000"]
+    arguments = ["run", "single", "--target", target, "--runner", "light", "--set=workload={requests: 99999, rate: 9}"]
     with subprocess.Popen(
         [*COMMAND, *arguments],
         env=os.environ | {"TMPDIR": str(tmp_path)},

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.target("0.26.0rc1")
 def test_a_slow_part_shows_in_the_metrics(play, mock, metric):
     plain, slow = play("pd-mooncake", runner="light"), play("pd-mooncake", f"mocks.{mock}", runner="light")
     assert_passes(slow)
-    assert plain.metrics[f"mean_{metric}_ms"] < 240 < slow.metrics[f"mean_{metric}_ms"]
+    assert plain.metrics[f"mean_{metric}_ms"] < 200 < slow.metrics[f"mean_{metric}_ms"]
 
 
 @pytest.mark.parametrize("runner", ["real", "light"])
