@@ -44,7 +44,7 @@ def cpu_s(command: list[str], env: dict[str, str] | None = None) -> float:
     """Of the command and all its descendants."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    if result.returncode not in (0, 1) or "Traceback" in result.stderr:
+    if result.returncode:
         sys.exit(result.stdout + result.stderr)
     try:
         while True:
@@ -57,7 +57,7 @@ def cpu_s(command: list[str], env: dict[str, str] | None = None) -> float:
 def import_cpu_s(target: Target) -> float:
     with ServerPool() as pool:
         path = [write_metadata(target, pool.scratch), *target.runtime, target.vllm.root, target.ascend.root]
-        env = pool.environment({"PYTHONPYCACHEPREFIX": str(pool.scratch.parent / "ascendsim-benchmark-bytecode")})
+        env = pool.environment({"PYTHONPYCACHEPREFIX": str(target.bytecode / "benchmark")})
         arguments = [Path(ascendsim.__file__), target.ascend.folder, *path]
         return cpu_s([sys.executable, "-S", "-P", "-c", _IMPORT, *map(str, arguments)], env)
 

@@ -125,9 +125,11 @@ class _Reader:
 
     def explain(self, error: MarkedYAMLError, text: str) -> ScenarioError:
         line = (error.problem_mark or error.context_mark).line
-        source = "".join(text.split("\n")[line : line + 1])
+        source = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
         remedy = "Check the indentation, brackets and quotes on this line and the one before it."
-        if "\t" in source:
+        if "```" in source:
+            remedy = "Remove the Markdown fence (```) around the scenario."
+        elif "\t" in source:
             remedy = "YAML does not allow tabs here. Use spaces."
         elif "\u00a0" in source or "\u3000" in source:
             remedy = "This line holds a no-break or full-width space. Use plain spaces."

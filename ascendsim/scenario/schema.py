@@ -163,7 +163,7 @@ class Mocks(_Section):
 class Scenario(_Section):
     """A cluster of vLLM instances, a workload, and the faults that befall them."""
 
-    version: Literal[1] = 1
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     description: Text = ""
     target: Name | None = Field(default=None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
     model: Name = Field(default="qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
