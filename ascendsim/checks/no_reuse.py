@@ -12,7 +12,7 @@ from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
 from ascendsim.report.report import Finding
 
-# A save is queued in the step that computes the prefix, or in the next. An instance that has stepped on needs less time.
+# A save is queued in the step that computes the prefix, or in the next. One that has stepped on needs less time.
 _QUIET_NS, _QUIET_AFTER_STEPS_NS, _STEPS = 20_000_000, 2_000_000, 4
 
 
