@@ -27,6 +27,6 @@ class TargetError(AscendsimError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """A remedy for a name that is not among the known ones."""
     names = sorted(known)
-    if nearest := difflib.get_close_matches(word.lower(), names, n=1):
+    if nearest := difflib.get_close_matches(word, names, n=1) or difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Use one of: {', '.join(names)}."

@@ -28,8 +28,25 @@ class Event:
 
 class InstanceLaunched(Event):
     instance: str
-    loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool"
+    loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool", "offload", "encoder"
     saves: tuple[str, ...]
+    host: str = ""
+
+
+class KeyGiven(Event):
+    """The scenario sets this key in an extra config. `scope` is the connector's name, and any keys that hold it."""
+
+    instance: str
+    scope: str
+    key: str
+
+
+class KeyRead(Event):
+    """The target looked for this key, whether or not it was set."""
+
+    instance: str
+    scope: str
+    key: str
 
 
 class InstanceReady(Event):
@@ -149,6 +166,23 @@ class AddressClashed(Event):
     where: str | None
 
 
+class PortsReserved(Event):
+    """A native library on the instance's host draws ports of its own from this range."""
+
+    instance: str
+    first: int
+    last: int
+    user: str
+
+
+class ProxyCalled(Event):
+    """An instance has called the proxy's metaserver, and waits for `Backend.answer_call`."""
+
+    instance: str
+    call: int
+    body: Any = field(repr=False)
+
+
 # KV in motion
 
 MoveKind = Literal["transfer", "pool-lookup", "pool-read", "pool-write"]
@@ -190,7 +224,22 @@ class RequestArrived(Event):
 class LegSubmitted(Event):
     request: int
     instance: str
-    after_prefill: bool
+    prefill: str | None = None  # the instance that computes this leg's KV for it
+    encoder: str | None = None  # the instance that has encoded its images
+
+
+class PromptExpanded(Event):
+    """The prompt as the oracle sees it: with a token for each row of an image's embedding."""
+
+    request: int
+    tokens: tuple[int, ...]
+
+
+class ImageEncoded(Event):
+    """The engine has no embedding for one of the request's images, and runs the encoder."""
+
+    request: int
+    instance: str
 
 
 class LegScheduled(Event):

@@ -29,6 +29,9 @@ class Leg:
     prompt: Sequence[int]
     max_tokens: int
     kv_transfer_params: Any = None
+    images: Sequence[str] = ()  # a seed for each. They follow the prompt
+    generated: Sequence[int] = ()  # by earlier attempts. They follow the images
+    attempt: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,12 @@ class Backend(Protocol):
 
     @property
     def now_ns(self) -> int: ...
+
+    @property
+    def metaserver_url(self) -> str:
+        """Where an instance can call the proxy. Each call is a `ProxyCalled` event."""
+
+    def answer_call(self, call: int, status: int) -> None: ...
 
     def start(self, launches: Sequence[Launch]) -> None: ...
 

@@ -23,6 +23,7 @@ class ModelShape:
     kv_heads: int
     head_size: int
     vocab_size: int
+    positional: bool = True  # a vision-language model's positions are not the tokens' indices
 
 
 def _mix(x: Hashes) -> Hashes:
@@ -57,7 +58,7 @@ def expected_tokens(shape: ModelShape, prompt: Sequence[int], output: Sequence[i
     if not output:
         return []
     tokens = [*prompt, *output[:-1]]
-    hidden = embed(tokens, np.arange(len(tokens)), np.arange(shape.kv_heads))
+    hidden = embed(tokens, np.arange(len(tokens)) * shape.positional, np.arange(shape.kv_heads))
     for _ in range(shape.layers):
         hidden = attend(*keys_and_values(hidden), len(tokens))
     return next_tokens(hidden[len(prompt) - 1 :].sum(axis=1, dtype=_U64), shape.vocab_size)

@@ -40,6 +40,8 @@ class RunSpec:
     user_packages: Mapping[str, str]  # top-level name -> the folder that holds it
     folder: str
     verbose: bool
+    draft_acceptance: float = 1.0
+    weight_bits: int = 8  # if they are quantised
 
     @property
     def granule_bytes(self) -> int:

@@ -18,6 +18,7 @@ from ascendsim.scenario.cluster import plan_cluster
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.loading import load
 from ascendsim.scenario.models import find_model
+from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
 from ascendsim.sim.backend import Setup, SimBackend
 from ascendsim.sim.capacity import check_capacity
@@ -25,10 +26,11 @@ from ascendsim.sim.parts import find_parts
 from ascendsim.sim.servers import ServerPool
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
-from ascendsim.targets.target import INSTALLED, resolve
+from ascendsim.targets.target import INSTALLED, Target, resolve
 from ascendsim.targets.tree import parse_version
 
 StrPath = str | os.PathLike[str]
+_UNEXPANDED = "The scenario ran as written. `ascendsim matrix` runs the cells of its `matrix`."
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Options:
     seed: int | None = None
     progress: Callable[[str], None] = lambda text: None
     log: Callable[[str], None] | None = None
+    timeout_s: float | None = None  # of the wall clock
 
 
 def run(
@@ -61,31 +64,11 @@ def run(
 
 
 def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
-    scenario = _with_options(scenario, options)
-    name = options.target or _own_target(scenario)
-    report = Report(
-        verdict="unsupported",
-        scenario=next(iter(source_of(scenario).arguments), "scenario"),
-        target=name,
-        vllm=None,
-        backend=options.backend,
-        runner=scenario.runner,
-        seed=scenario.seed,
-        digest=Tally().digest,
-        unsupported=_known_gaps(scenario, options),
-        metrics=Tally().metrics(),
-    )
-    device, parts, model = find_device(scenario), find_parts(scenario), find_model(scenario)
-    check_capacity(scenario)
+    scenario = with_options(scenario, options)
+    report = blank_report(scenario, options)
     if report.unsupported:
         return report
-    try:
-        target = resolve(name, options.vllm, Cache(progress=options.progress))
-    except AscendsimError as error:
-        if not options.target and scenario.target and error.where in ("", name):
-            raise source_of(scenario).error(("target",), f"{name}: {error.problem}", error.remedy) from error
-        raise
-
+    target, model = find_target(scenario, options), find_model(scenario)
     tally, checks = Tally(), [check() for check in CHECKS]
 
     def read(event: Event) -> None:
@@ -93,8 +76,9 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         for check in checks:
             check.on(event)
 
-    backend = SimBackend(Setup(scenario, target, model, device, parts, options.progress, options.log), servers)
-    Driver(scenario, backend, read, options.progress).run(plan_cluster(scenario), model.shape.vocab_size)
+    device, parts = find_device(scenario), find_parts(scenario)
+    setup = Setup(scenario, target, model, device, parts, options.progress, options.log, options.timeout_s)
+    Driver(scenario, SimBackend(setup, servers), read, options.progress).run(plan_cluster(scenario), model.text_tokens)
 
     findings = [finding for check in checks for finding in check.findings()]
     findings.sort(key=lambda finding: (finding.severity, finding.time_s))
@@ -108,12 +92,41 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         unsupported=tally.gaps,
         sockets=tally.sockets(),
         metrics=tally.metrics(),
-        notes=tally.notes + ["Its `matrix` was not expanded: the scenario ran as written."] * bool(scenario.matrix),
+        notes=tally.notes + [_UNEXPANDED] * bool(scenario.matrix and not source_of(scenario).overridden),
         replay=_command(scenario, target.name, options),
     )
 
 
-def _with_options(scenario: Scenario, options: Options) -> Scenario:
+def blank_report(scenario: Scenario, options: Options) -> Report:
+    """What is known without a run. Raises for input that cannot be used."""
+    for check in (find_device, find_parts, find_model, check_capacity):
+        check(scenario)
+    name = options.target or _own_target(scenario)
+    return Report(
+        verdict="unsupported",
+        scenario=next(iter(source_of(scenario).arguments), "scenario"),
+        target=str(parse_version(name) or name),
+        vllm=None,
+        backend=options.backend,
+        runner=scenario.runner,
+        seed=scenario.seed,
+        digest=Tally().digest,
+        unsupported=_known_gaps(scenario, options),
+        metrics=Tally().metrics(),
+    )
+
+
+def find_target(scenario: Scenario, options: Options) -> Target:
+    name = options.target or _own_target(scenario)
+    try:
+        return resolve(name, options.vllm, Cache(progress=options.progress))
+    except AscendsimError as error:
+        if not options.target and scenario.target and error.where in ("", name):
+            raise source_of(scenario).error(("target",), f"{name}: {error.problem}", error.remedy) from error
+        raise
+
+
+def with_options(scenario: Scenario, options: Options) -> Scenario:
     if sys.platform != "linux":
         raise AscendsimError("ascendsim runs on Linux only", "Use a Linux container, a virtual machine or WSL 2.")
     if options.backend not in ("sim", "cpu", "npu"):
@@ -138,17 +151,23 @@ def _own_target(scenario: Scenario) -> str:
 def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
     asked = {
         f"the {options.backend} backend": options.backend != "sim",
-        "the decode-first proxy": scenario.proxy == "decode-first",
         "a workload from a trace": scenario.workload.trace,
-        "requests with images": scenario.workload.images,
         "the `budget` check": scenario.budget,
     }
+    for instance in scenario.instances.values():
+        for connector in connectors_of(instance.args, scenario):
+            if connector.recipe and connector.recipe.unsupported:
+                asked[f"{connector.recipe.unsupported} ({connector.name})"] = True
     return [Gap(what) for what, wanted in asked.items() if wanted]
+
+
+def command_options(scenario: Scenario, target: str, options: Options) -> list[str]:
+    vllm = ["--vllm", options.vllm] if options.vllm else []
+    return ["--target", target, *vllm, "--runner", scenario.runner, "--seed", str(scenario.seed)]
 
 
 def _command(scenario: Scenario, target: str, options: Options) -> str | None:
     arguments = source_of(scenario).arguments
-    if not arguments:
-        return None
-    words = ["ascendsim", "run", *arguments, "--target", target, *(["--vllm", options.vllm] if options.vllm else [])]
-    return shlex.join([*words, "--runner", scenario.runner, "--seed", str(scenario.seed)])
+    return (
+        shlex.join(["ascendsim", "run", *arguments, *command_options(scenario, target, options)]) if arguments else None
+    )

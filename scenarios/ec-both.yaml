@@ -1,6 +1,6 @@
 version: 1
 description: An instance that both stores and loads encoder outputs still needs a KV cache (vllm-ascend PR 13183).
-target: 0.26.0rc1  # 0.35 rejects ec_both for a text-only model
+model: qwen3-vl-tiny
 instances:
   server:
     args:
@@ -12,6 +12,7 @@ workload:
   requests: 4
   input_tokens: 300
   output_tokens: 8
+  images: 1
 expect:
   0.25.1rc1: [start]
   default: []

@@ -7,7 +7,9 @@ from ascendsim.checks.hang import HangCheck
 from ascendsim.checks.leak import LeakCheck
 from ascendsim.checks.no_reuse import NoReuseCheck
 from ascendsim.checks.request_error import RequestErrorCheck
+from ascendsim.checks.reserved_port import ReservedPortCheck
 from ascendsim.checks.start import StartCheck
+from ascendsim.checks.unread_key import UnreadKeyCheck
 from ascendsim.checks.unused_socket import UnusedSocketCheck
 from ascendsim.checks.wrong_kv import WrongKVCheck
 
@@ -21,4 +23,6 @@ CHECKS: tuple[type[Check], ...] = (
     LeakCheck,
     NoReuseCheck,
     UnusedSocketCheck,
+    UnreadKeyCheck,
+    ReservedPortCheck,
 )

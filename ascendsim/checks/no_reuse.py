@@ -14,6 +14,7 @@ from ascendsim.report.report import Finding
 
 # A save is queued in the step that computes the prefix, or in the next. One that has stepped on needs less time.
 _QUIET_NS, _QUIET_AFTER_STEPS_NS, _STEPS = 20_000_000, 2_000_000, 4
+_STORES = {"pool", "offload"}
 
 
 class NoReuseCheck:
@@ -22,8 +23,8 @@ class NoReuseCheck:
         self._block_sizes: dict[str, int] = {}
         self._pools: dict[str, str] = {}
         self._requests: dict[int, events.RequestArrived] = {}  # in flight, and touched by no fault
-        self._previous: dict[int, str] = {}
-        self._expected: dict[int, tuple[int, str, str]] = {}  # tokens, medium, from whom
+        self._encoded_by: dict[tuple[int, str], str] = {}  # (request, instance) -> its encoder
+        self._expected: dict[tuple[int, str], tuple[int, str, str]] = {}  # tokens, medium, from whom
         self._steps: Counter[str] = Counter()
         self._computed: dict[tuple[str, str], tuple[int, int]] = {}  # (instance, prefix) -> when, and at which step
         self._stored: dict[tuple[str | None, str], str] = {}  # (pool, prefix) -> by whom
@@ -36,6 +37,8 @@ class NoReuseCheck:
         match event:
             case events.InstanceLaunched(instance=instance):
                 self._roles[instance] = event
+                if "offload" in event.loads:  # a pool of its own
+                    self._pools[instance] = f"offload of {instance}"
             case events.InstanceReady(instance=instance):
                 self._block_sizes[instance] = event.block_size
             case events.StepRan(instance=instance):
@@ -45,8 +48,10 @@ class NoReuseCheck:
             case events.RequestArrived(request=request):
                 self._requests[request] = event
             case events.RequestTouched(request=request) | events.RequestEnded(request=request):
-                for table in (self._requests, self._previous, self._expected):
-                    table.pop(request, None)
+                self._requests.pop(request, None)
+                for instance in self._roles:
+                    self._expected.pop((request, instance), None)
+                    self._encoded_by.pop((request, instance), None)
             case events.MoveStarted(instance=instance, kind=kind) if kind != "transfer":
                 self._confirm_stored(event.time_ns)
                 self._pool_calls[instance] += 1
@@ -61,10 +66,14 @@ class NoReuseCheck:
                 self._expect(self._requests[request], event)
             case events.LegAnswered(request=request, instance=instance) if request in self._requests and event.tokens:
                 arrived = self._requests[request]
-                if arrived.prefix_tokens and "pool" in self._roles[instance].saves:
+                if arrived.prefix_tokens and _STORES.intersection(self._roles[instance].saves):
                     self._computed.setdefault((instance, arrived.prefix), (event.time_ns, self._steps[instance]))
-            case events.LegScheduled(request=request) if request in self._expected:
-                self._judge(event, *self._expected.pop(request))
+            case events.LegScheduled(request=request, instance=instance) if (request, instance) in self._expected:
+                self._judge(event, *self._expected.pop((request, instance)))
+            case events.ImageEncoded(request=request, instance=instance) if (request, instance) in self._encoded_by:
+                encoder = self._encoded_by.pop((request, instance))
+                message = f"{name_of(request)} had an image encoded again, which {encoder} had encoded for it"
+                self._misses.add(Finding.at(event.time_ns, "no-reuse", instance, message))
 
     def findings(self) -> Iterable[Finding]:
         return self._misses
@@ -78,18 +87,23 @@ class NoReuseCheck:
                 self._stored.setdefault((self._pools.get(instance), prefix), instance)
 
     def _expect(self, request: events.RequestArrived, leg: events.LegSubmitted) -> None:
-        loads, previous = self._roles[leg.instance].loads, self._previous.get(leg.request)
-        self._previous[leg.request] = leg.instance
+        loads, previous = self._roles[leg.instance].loads, leg.prefill
+        if leg.encoder and "encoder" in loads and "encoder" in self._roles[leg.encoder].saves:
+            self._encoded_by[leg.request, leg.instance] = leg.encoder
         saver = self._stored.get((self._pools.get(leg.instance), request.prefix))
         if previous and "handoff" in loads and "handoff" in self._roles[previous].saves:
             tokens, source, medium = request.input_tokens, previous, "handoff"
-        elif saver and "pool" in loads:
+        elif saver and _STORES.intersection(loads):
             tokens, source, medium = request.prefix_tokens, saver, "pool"
         else:
             return
         block = math.lcm(self._block_sizes[leg.instance], self._block_sizes[source])
         # The last token is always computed again, for its logits.
-        self._expected[leg.request] = min(tokens, request.input_tokens - 1) // block * block, medium, source
+        self._expected[leg.request, leg.instance] = (
+            min(tokens, request.input_tokens - 1) // block * block,
+            medium,
+            source,
+        )
 
     def _judge(self, leg: events.LegScheduled, expected: int, medium: str, source: str) -> None:
         if leg.reused_tokens < expected and not (medium == "pool" and self._pools_spoiled):

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ascendsim.cli import options
 from ascendsim.cli.console import showing_progress
-from ascendsim.cli.run import VllmOption
 from ascendsim.errors import TargetError
 from ascendsim.report.terminal import columns, plain
 from ascendsim.targets.catalog import DEFAULT_TARGET, TESTED
@@ -39,7 +39,7 @@ def list_() -> None:
 @app.command()
 def fetch(
     targets: Annotated[list[str] | None, typer.Argument(help=f"By default {DEFAULT_TARGET}.")] = None,
-    vllm: VllmOption = None,
+    vllm: options.Vllm = None,
 ) -> None:
     """Fetch all that these targets need to run offline, and print the folder of each."""
     from ascendsim.targets.cache import Cache

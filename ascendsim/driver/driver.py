@@ -8,7 +8,7 @@ from ascendsim.driver.faults import Faults
 from ascendsim.driver.proxy import Proxy
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Backend, Launch
-from ascendsim.scenario.roles import role_of
+from ascendsim.scenario.roles import connectors_of, extra_keys, roles_of
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import Request, draw_requests
 
@@ -27,18 +27,21 @@ class Driver:
         self, scenario: Scenario, backend: Backend, sink: Callable[[Event], None], progress: Callable[[str], None]
     ) -> None:
         self._scenario, self._backend, self._sink, self._progress = scenario, backend, sink, progress
-        self._roles = {name: role_of(instance) for name, instance in scenario.instances.items()}
-        self._proxy = Proxy(backend, {name: role.stage for name, role in self._roles.items()}, self._emit)
+        self._roles = roles = roles_of(scenario)
+        self._stages = {name: role.stage for name, role in roles.items() if not role.headless}
+        wanting = [name for name, role in roles.items() if role.decode_first]
+        decode_first = {"auto": wanting, "prefill-first": [], "decode-first": list(roles)}[scenario.proxy]
+        self._proxy = Proxy(backend, self._stages, decode_first, self._emit)
         self._faults = Faults(scenario.faults, backend, self._proxy, self._emit)
         self._ready: set[str] = set()
         self._moves = 0
         self._progressed_ns = 0
         self._settling = itertools.count(-1, -1)
 
-    def run(self, launches: Sequence[Launch], vocab_size: int) -> None:
+    def run(self, launches: Sequence[Launch], text_tokens: range) -> None:
         try:
             self._start(launches)
-            self._serve(vocab_size)
+            self._serve(text_tokens)
             self._rest()
         except _EndedEarly:
             pass
@@ -46,8 +49,11 @@ class Driver:
             self._backend.stop()
 
     def _start(self, launches: Sequence[Launch]) -> None:
-        for name, role in self._roles.items():
-            self._emit(events.InstanceLaunched(0, name, role.loads, role.saves))
+        for launch in launches:
+            name, role = launch.name, self._roles[launch.name]
+            self._emit(events.InstanceLaunched(0, name, role.loads, role.saves, launch.host))
+            for scope, key in extra_keys(connectors_of(launch.args, self._scenario)):
+                self._emit(events.KeyGiven(0, name, scope, key))
             for connector in role.without_recipe:
                 self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
         self._backend.start(launches)
@@ -57,9 +63,9 @@ class Driver:
         if self._roles.keys() != self._ready:
             raise _EndedEarly
 
-    def _serve(self, vocab_size: int) -> None:
+    def _serve(self, text_tokens: range) -> None:
         workload, flights = self._scenario.workload, self._proxy.flights
-        stages = {role.stage for role in self._roles.values()} - {"encode"}
+        stages = set(self._stages.values()) - {"encode"}
         if not stages:
             self._note("No instance serves text, so no request was sent.")
             return
@@ -67,7 +73,7 @@ class Driver:
             self._note(f"There is only a {stages.pop()} side. It got plain requests, and no hand-off was tried.")
         self._faults.arm()
         ready_ns = self._backend.now_ns
-        for request in draw_requests(workload, vocab_size, self._scenario.seed):
+        for request in draw_requests(workload, text_tokens, self._scenario.seed):
             self._until(lambda: False, ready_ns + request.arrival_ns - self._backend.now_ns)
             self._while_serving(lambda: len(flights) >= (workload.concurrency or workload.requests))
             self._proxy.admit(request)
@@ -80,14 +86,14 @@ class Driver:
     def _rest(self) -> None:
         self._progress("Waiting for the cluster to come to rest")
         self._until(lambda: False, _REST_NS)
-        self._until(lambda: not self._moves, PATIENCE_NS)
+        self._until(lambda: not self._moves and not self._proxy.calls, PATIENCE_NS)
         holders = [name for name, role in self._roles.items() if role.stage != "encode"]
         rest_ns = self._backend.now_ns
         self._emit(events.RestReached(rest_ns))
         for seconds in _RECOUNTS_S:
             self._until(lambda: False, rest_ns + seconds * SECOND - self._backend.now_ns)
             holders = [name for name in holders if name not in self._proxy.down]
-            for name in holders:  # old engines free blocks only when they step
+            for name in filter(self._stages.__contains__, holders):  # old engines free blocks only when they step
                 self._proxy.admit(Request(next(self._settling), 0, [1, 2, 3], 1, "", 0), (name,))
             self._while_serving(lambda: bool(self._proxy.flights))
             self._until(lambda: False, _REST_NS // 10)
@@ -129,6 +135,10 @@ class Driver:
                 self._ready.add(instance)
             case events.InstanceDown(instance=instance):
                 self._proxy.on_down(instance)
+            case events.ProxyCalled():
+                self._proxy.on_call(event)
+            case events.PromptExpanded():
+                self._proxy.on_expanded(event)
             case events.LegAnswered():
                 self._progressed_ns = event.time_ns
                 self._proxy.on_answer(event)

@@ -38,7 +38,9 @@ class Faults:
             _, instance = self._kills.pop(0)
             self._killed.add(instance)
             self._emit(events.FaultInjected(self._backend.now_ns, "kill", instance))
-            self._cut_off(flight for flight in self._proxy.flights.values() if instance in flight.route)
+            self._cut_off(
+                flight for flight in self._proxy.flights.values() if instance in (*flight.route, flight.encoder)
+            )
             self._backend.kill(instance)
 
     def on(self, event: events.Event) -> None:
@@ -50,7 +52,7 @@ class Faults:
                     # A transfer does not say whose it is. It may be that of any request that awaits its KV.
                     self._touch(f for f in flights.values() if instance in f.route and not f.tokens)
             case events.RequestArrived(request=request) if self._killed:
-                if self._killed.intersection(flights[request].route):
+                if self._killed.intersection((*flights[request].route, flights[request].encoder)):
                     self._cut_off([flights[request]])
                 else:  # it may look for keys that the dead instance held
                     self._touch([flights[request]])
@@ -58,8 +60,11 @@ class Faults:
                 self._abort("queued", request)
             case events.LegScheduled(request=request):
                 self._abort("prefill", request)
-            case events.MoveStarted(instance=instance, kind="transfer" | "pool-read"):
-                for flight in [f for f in flights.values() if f.instance == instance and not f.answered]:
+            case events.MoveStarted(kind="transfer" | "pool-read"):
+                loading = event.instance, event.peer  # a transfer may be pulled or pushed
+                for flight in [
+                    f for f in flights.values() if f.instance in loading and f.on_last_leg and not f.answered
+                ]:
                     self._abort("kv-load", flight.request.number)
             case events.LegAnswered(request=request) if request in flights and flights[request].tokens:
                 self._abort("decode", request)

@@ -1,15 +1,22 @@
-"""The prefill-first proxy: prefill computes one token, and decode gets whatever prefill says about the KV."""
+"""The proxy, in the two orders that upstream's example proxies have.
+
+Prefill first: prefill computes one token, and decode gets whatever prefill says about the KV.
+Decode first: decode allocates blocks and calls the proxy's metaserver, and prefill gets whatever decode says.
+Either way, a request with images visits an encoder first, if there is one.
+"""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
 
-from ascendsim.events import Event, LegAnswered, LegSubmitted, Outcome, RequestArrived, RequestEnded
+from ascendsim import events
 from ascendsim.interfaces import Backend, Leg
+from ascendsim.request_ids import request_id, request_number
 from ascendsim.scenario.schema import Stage
 from ascendsim.scenario.workload import Request
 
-# As upstream's example proxy sends it.
 _TO_PREFILL = {
     "do_remote_decode": True,
     "do_remote_prefill": False,
@@ -18,6 +25,8 @@ _TO_PREFILL = {
     "remote_host": None,
     "remote_port": None,
 }
+_TO_DECODE_FIRST = {"do_remote_decode": False, "do_remote_prefill": True}
+_MAX_ATTEMPTS = 100
 
 
 @dataclass
@@ -25,19 +34,18 @@ class Flight:
     """A request on its way."""
 
     request: Request
-    route: tuple[str, ...]
-    leg: int = 0
+    route: tuple[str, ...]  # one instance, or prefill and decode
+    encoder: str | None
+    instance: str = ""  # where the client's connection waits
+    attempt: int = 0
+    expanded: tuple[int, ...] | None = None  # the prompt, with a token for each row of its images
     tokens: list[int] = field(default_factory=list)
     first_token_ns: int | None = None
     answered: bool = False  # on this leg
 
     @property
-    def instance(self) -> str:
-        return self.route[self.leg]
-
-    @property
     def on_last_leg(self) -> bool:
-        return self.leg == len(self.route) - 1
+        return self.instance == self.route[-1]
 
 
 def plan_routes(stages: Mapping[str, Stage]) -> Iterator[tuple[str, ...]]:
@@ -47,30 +55,62 @@ def plan_routes(stages: Mapping[str, Stage]) -> Iterator[tuple[str, ...]]:
     )
     if bool(prefill) != bool(decode) and whole:
         prefill, decode, whole = prefill or whole, decode or whole, []
-    pairs = zip(itertools.cycle(prefill), itertools.cycle(decode))
     alone = whole if prefill and decode else [*prefill, *decode, *whole]
-    while alone or (prefill and decode):
-        yield from itertools.islice(pairs, max(len(prefill), len(decode)))
+    width = max(len(prefill), len(decode)) if prefill and decode else 0
+    for lap in itertools.count() if alone or width else ():  # each lap pairs them anew, so that all pairs meet
+        yield from ((prefill[index % len(prefill)], decode[(index + lap) % len(decode)]) for index in range(width))
         yield from ((name,) for name in alone)
 
 
 class Proxy:
-    def __init__(self, backend: Backend, stages: Mapping[str, Stage], emit: Callable[[Event], None]) -> None:
-        self._backend, self._emit = backend, emit
+    def __init__(
+        self,
+        backend: Backend,
+        stages: Mapping[str, Stage],
+        decode_first: Collection[str],
+        emit: Callable[[events.Event], None],
+    ) -> None:
+        self._backend, self._decode_first, self._emit = backend, decode_first, emit
         self._routes = plan_routes(stages)
+        self._encoders = itertools.cycle([name for name, stage in stages.items() if stage == "encode"] or [""])
+        self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
         self.flights: dict[int, Flight] = {}
         self.down: set[str] = set()
         self.ended = 0
 
     def admit(self, request: Request, route: tuple[str, ...] | None = None) -> None:
-        flight = self.flights[request.number] = Flight(request, route or next(self._routes))
-        now_ns = self._backend.now_ns
-        self._emit(RequestArrived(now_ns, request.number, len(request.prompt), request.prefix, request.prefix_tokens))
-        self._submit(flight, None if flight.on_last_leg else _TO_PREFILL)
+        encoder = next(self._encoders) or None if request.images else None
+        flight = self.flights[request.number] = Flight(request, route or next(self._routes), encoder)
+        fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens
+        self._emit(events.RequestArrived(self._backend.now_ns, *fields))
+        if encoder:
+            self._submit(flight, encoder, None)
+        else:
+            self._begin(flight)
 
-    def on_answer(self, answer: LegAnswered) -> None:
+    def on_expanded(self, event: events.PromptExpanded) -> None:
+        if (flight := self.flights.get(event.request)) and flight.expanded is None:
+            flight.expanded = event.tokens
+
+    def on_call(self, call: events.ProxyCalled) -> None:
+        name = str(call.body.get("request_id")) if isinstance(call.body, dict) else ""
+        number = request_number(name)
+        flight = None if number is None else self.flights.get(number)
+        if flight is None or name != request_id(flight.request.number, flight.attempt):
+            self._backend.answer_call(call.call, HTTPStatus.NOT_FOUND)
+        elif flight.route[0] in self.down:
+            self._backend.answer_call(call.call, HTTPStatus.BAD_GATEWAY)
+        else:
+            waiting = self.calls.setdefault((flight.request.number, flight.route[0]), [])
+            waiting.append(call.call)
+            if len(waiting) == 1:
+                self._send(flight, flight.route[0], call.body)
+
+    def on_answer(self, answer: events.LegAnswered) -> None:
+        if answer.finish:
+            self._answer_calls((answer.request, answer.instance), ok=answer.finish in ("length", "stop"))
         flight = self.flights.get(answer.request)
-        if flight is None or flight.instance != answer.instance:  # it crossed with an abort
+        if flight is None or flight.instance != answer.instance:  # it crossed with an abort, or decode came first
             return
         flight.answered = True
         if flight.on_last_leg and answer.tokens:
@@ -80,11 +120,15 @@ class Proxy:
             return
         if answer.finish == "rejected":
             self.end(flight, "rejected", answer.error)
+        elif answer.finish == "recomputed" and flight.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
+            flight.attempt += 1
+            self._begin(flight)
         elif answer.finish not in ("length", "stop"):
             self.end(flight, "error", answer.error or f"finish reason '{answer.finish}'")
+        elif answer.instance == flight.encoder:
+            self._begin(flight)
         elif not flight.on_last_leg:
-            flight.leg += 1
-            self._submit(flight, answer.kv_transfer_params or None)
+            self._submit(flight, flight.route[-1], answer.kv_transfer_params or None)
         elif len(flight.tokens) != flight.request.max_tokens:  # requests ignore the end-of-sequence token
             self.end(flight, "error", f"{len(flight.tokens)} tokens instead of {flight.request.max_tokens}")
         else:
@@ -92,6 +136,8 @@ class Proxy:
 
     def on_down(self, instance: str) -> None:
         self.down.add(instance)
+        for leg in [leg for leg in self.calls if leg[1] == instance]:
+            self._answer_calls(leg, ok=False)
         for flight in [flight for flight in self.flights.values() if flight.instance == instance]:
             self.end(flight, "error", "the instance is down")
 
@@ -99,19 +145,38 @@ class Proxy:
         self._backend.abort(flight.instance, flight.request.number)
         self.end(flight, "aborted")
 
-    def end(self, flight: Flight, outcome: Outcome, error: str | None = None) -> None:
+    def end(self, flight: Flight, outcome: events.Outcome, error: str | None = None) -> None:
         request, tokens = flight.request, tuple(flight.tokens)
         del self.flights[request.number]
         self.ended += 1
-        expected = tuple(self._backend.expected_tokens(request.prompt, tokens))
+        expected = tuple(self._backend.expected_tokens(flight.expanded or request.prompt, tokens))
         fields = request.number, flight.instance, outcome, tokens, expected, flight.first_token_ns, error
-        self._emit(RequestEnded(self._backend.now_ns, *fields))
+        self._emit(events.RequestEnded(self._backend.now_ns, *fields))
 
-    def _submit(self, flight: Flight, kv_transfer_params: object) -> None:
-        request, flight.answered = flight.request, False
-        if flight.instance in self.down:
+    def _begin(self, flight: Flight) -> None:
+        if len(flight.route) == 1:
+            self._submit(flight, flight.route[0], None)
+        elif flight.route[-1] in self._decode_first:
+            self._submit(flight, flight.route[-1], _TO_DECODE_FIRST | {"metaserver": self._backend.metaserver_url})
+        else:
+            self._submit(flight, flight.route[0], _TO_PREFILL)
+
+    def _submit(self, flight: Flight, instance: str, kv_transfer_params: Any) -> None:
+        flight.instance, flight.answered = instance, False
+        if instance in self.down:
             self.end(flight, "error", "the instance is down")
-            return
-        max_tokens = request.max_tokens if flight.on_last_leg else 1
-        self._backend.submit(flight.instance, Leg(request.number, request.prompt, max_tokens, kv_transfer_params))
-        self._emit(LegSubmitted(self._backend.now_ns, request.number, flight.instance, flight.leg > 0))
+        else:
+            self._send(flight, instance, kv_transfer_params)
+
+    def _send(self, flight: Flight, instance: str, kv_transfer_params: Any) -> None:
+        request, last = flight.request, instance == flight.route[-1]
+        max_tokens = request.max_tokens - len(flight.tokens) if last else 1
+        fields = kv_transfer_params, request.images, tuple(flight.tokens), flight.attempt
+        self._backend.submit(instance, Leg(request.number, request.prompt, max_tokens, *fields))
+        prefill = flight.route[0] if last and len(flight.route) > 1 else None
+        encoder = flight.encoder if instance == flight.route[0] else None
+        self._emit(events.LegSubmitted(self._backend.now_ns, request.number, instance, prefill, encoder))
+
+    def _answer_calls(self, leg: tuple[int, str], *, ok: bool) -> None:
+        for call in self.calls.pop(leg, ()):
+            self._backend.answer_call(call, HTTPStatus.OK if ok else HTTPStatus.BAD_GATEWAY)

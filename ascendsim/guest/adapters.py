@@ -5,16 +5,15 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ascendsim.guest import places
-from ascendsim.guest.gaps import gap
+from ascendsim.guest.gaps import Bundle, gap
 
 
-def _accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
+def accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     return {name: value for name, value in candidates.items() if name in parameters}
 
@@ -59,10 +58,26 @@ def engine_client(config: Any) -> Any:
     from vllm.v1.engine.core_client import EngineCoreClient
     from vllm.v1.executor.abstract import Executor
 
-    return EngineCoreClient.make_client(True, False, config, Executor.get_class(config), False)
+    return EngineCoreClient.make_async_mp_client(config, Executor.get_class(config), False)
 
 
-def request_maker(config: Any) -> Callable[[str, list[int], Any], Any]:
+def run_headless(parsed: Any) -> None:
+    parsed.api_server_count = parsed.api_server_count or 0
+    _module_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py").run_headless(parsed)
+
+
+def registered_connectors() -> list[tuple[str, str, str | None]]:
+    """The kind, the name and the module of each."""
+    found = []
+    for kind in ("kv", "ec"):
+        if importlib.util.find_spec(f"vllm.distributed.{kind}_transfer"):
+            module = importlib.import_module(f"vllm.distributed.{kind}_transfer.{kind}_connector.factory")
+            for name, loader in getattr(module, f"{kind.upper()}ConnectorFactory")._registry.items():
+                found.append((kind, name, inspect.getclosurevars(loader).nonlocals.get("module_path")))
+    return found
+
+
+def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any], Any]:
     """Builds an EngineCoreRequest with the API server's own checks and request ids."""
     try:
         from vllm.v1.engine.input_processor import InputProcessor
@@ -71,19 +86,31 @@ def request_maker(config: Any) -> Callable[[str, list[int], Any], Any]:
             raise
         from vllm.v1.engine.processor import Processor as InputProcessor
 
-    processor = InputProcessor(config, **_accepting(InputProcessor, tokenizer=None))
-    options = _accepting(processor.process_inputs, supported_tasks=("generate",))
+    wants_tokenizer = accepting(InputProcessor, tokenizer=None)
+    processor = InputProcessor(config, **{"tokenizer": _tokenizer(config)} if wants_tokenizer else {})
+    options = accepting(processor.process_inputs, supported_tasks=("generate",))
     # The renderer marks a prompt that it has tokenised, and only those are taken without a warning.
     marks = {"type": "token"} if options else {}
 
-    def make(request_id: str, prompt: list[int], sampling: Any) -> Any:
-        made = processor.process_inputs(request_id, {**marks, "prompt_token_ids": prompt}, sampling, **options)
+    def make(request_id: str, prompt: dict[str, Any], sampling: Any) -> Any:
+        if "multi_modal_data" not in prompt:
+            prompt = marks | prompt
+        elif marks and hasattr(processor, "renderer"):
+            [prompt] = processor.renderer.render_cmpl([prompt])
+        made = processor.process_inputs(request_id, prompt, sampling, **options)
         request = made[-1] if isinstance(made, tuple) else made
         if hasattr(processor, "assign_request_id"):
             processor.assign_request_id(request)
         return request
 
     return make
+
+
+def _tokenizer(config: Any) -> Any:
+    """Only older input processors are handed one."""
+    if config.model_config.skip_tokenizer_init:
+        return None
+    return importlib.import_module("transformers").AutoTokenizer.from_pretrained(config.model_config.tokenizer)
 
 
 def is_rejection(error: Exception) -> bool:
@@ -139,66 +166,28 @@ def no_compilation_time() -> Any:
     return times(0.0, 0.0) if times else 0.0
 
 
-class _MixinHooks:
-    """Model runner V1 drives the connector through a mixin's static methods."""
-
-    def __init__(self, config: Any, connector: Any) -> None:
-        from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin
-
-        self._config, self._connector, self._mixin = config, connector, KVConnectorModelRunnerMixin
-
-    def without_forward(self, scheduled: Any) -> Any:
-        self._handle_preemptions(scheduled)
-        return self._mixin.kv_connector_no_forward(scheduled, self._config)
-
-    @contextmanager
-    def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
-        self._handle_preemptions(scheduled)
-        with self._mixin.maybe_get_kv_connector_output(scheduled) as output:
-            yield lambda: output
-
-    def at_output(self) -> Callable[[Any], None] | None:
-        return None
-
-    def _handle_preemptions(self, scheduled: Any) -> None:
-        if handle := getattr(self._connector, "handle_preemptions", None):
-            if "preempted_req_ids" not in handle.__code__.co_varnames[:2]:
-                handle(scheduled.kv_connector_metadata)
-            elif scheduled.preempted_req_ids:
-                handle(scheduled.preempted_req_ids)
+def announce_attention(connector: Any, layer: str) -> None:
+    """What vllm-ascend's attention tells a connector between writing a layer's KV and reading it."""
+    if hasattr(connector, "on_kv_cache_written"):
+        connector.on_kv_cache_written(layer)
+    if start := getattr(sys.modules.get("vllm_ascend.attention.attention_v1"), "record_attention_compute_start", None):
+        start()
 
 
-class _DriverHooks:
-    """Model runner V2 has an object for it."""
-
-    def __init__(self, driver: Any) -> None:
-        self._driver = driver
-
-    def without_forward(self, scheduled: Any) -> Any:
-        return self._driver.no_forward(scheduled)
-
-    @contextmanager
-    def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
-        driver = self._driver
-        results: list[Any] = []
-        driver.pre_forward(scheduled)
-        yield lambda: results[0]
-        getattr(driver, "finish_forward", lambda: None)()
-        candidates = {"finished_req_ids": scheduled.finished_req_ids, "scheduler_output": scheduled}
-        results.append(driver.post_forward(**_accepting(driver.post_forward, **candidates)))
-
-    def at_output(self) -> Callable[[Any], None] | None:
-        return getattr(self._driver, "transfer_results_taker", lambda: None)()
+def attention_metadata() -> Any:
+    """As much of it as connectors read."""
+    event = importlib.import_module("torch").npu.Event()
+    event.record()
+    return Bundle(reshape_cache_event=event)
 
 
-def connector_hooks(runner: Any, config: Any) -> _MixinHooks | _DriverHooks | None:
-    from vllm.distributed import kv_transfer
-
-    if not kv_transfer.has_kv_transfer_group():
-        return None
-    if hasattr(getattr(runner, "kv_connector", None), "pre_forward"):
-        return _DriverHooks(runner.kv_connector)
-    return _MixinHooks(config, kv_transfer.get_kv_transfer_group())
+def use_encoder_cache(runner: Any, cache: dict[str, Any]) -> None:
+    if isinstance(runner.encoder_cache, dict):
+        runner.encoder_cache = cache
+        return
+    runner.encoder_cache.encoder_outputs = cache
+    if hasattr(getattr(runner, "ec_connector", None), "encoder_cache"):
+        runner.ec_connector.encoder_cache = cache
 
 
 def blocks_in_use(scheduler: Any, ignored: Callable[[str], bool]) -> int:

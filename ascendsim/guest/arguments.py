@@ -2,14 +2,12 @@
 
 import functools
 import json
+import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ascendsim.guest import adapters, blame, kernel
 from ascendsim.guest.gaps import gap
-
-# There are no weights and no tokenizer. These come last, so they win.
-_FORCED = ("--load-format", "dummy", "--skip-tokenizer-init")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -44,29 +42,34 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
     from vllm.usage.usage_lib import UsageContext
 
     blame.configuring = True
-    parsed = parser().parse_args([kernel.spec.run.model_folder, *_words(args), *_FORCED])
+    # There are no weights, and only a vision-language model has a tokenizer. These come last, so they win.
+    folder = kernel.spec.run.model_folder
+    forced = ["--load-format", "dummy", *["--skip-tokenizer-init"] * (not os.path.exists(f"{folder}/tokenizer.json"))]
+    parsed = parser().parse_args([folder, *_words(args), *forced])
     parsed.model = parsed.model_tag
     adapters.serve_arguments().validate_parsed_serve_args(parsed)
-    config = AsyncEngineArgs.from_cli_args(parsed).create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
+    options = {"usage_context": UsageContext.OPENAI_API_SERVER, "headless": parsed.headless}
+    config = AsyncEngineArgs.from_cli_args(parsed).create_engine_config(**options)
     blame.configuring = False
-    _check_modelled(parsed, config)
+    _check_modelled(config)
     return parsed, config
 
 
-def _check_modelled(parsed: Any, config: Any) -> None:
+def _check_modelled(config: Any) -> None:
     parallel, model = config.parallel_config, config.model_config
     context_ranks = (getattr(parallel, f"{stage}_context_parallel_size", 1) for stage in ("prefill", "decode"))
+    real = kernel.spec.run.runner == "real"
+    experts = any(getattr(model.hf_text_config, name, 0) for name in ("n_routed_experts", "num_experts"))
     lacking = {
-        "data parallelism": parallel.data_parallel_size > 1,
-        "pipeline parallelism": parallel.pipeline_parallel_size > 1,
         "context parallelism": max(context_ranks) > 1,
-        "an instance that spans hosts": getattr(parallel, "nnodes", 1) > 1 or parsed.headless,
+        "an engine whose workers span hosts (--nnodes)": getattr(parallel, "nnodes", 1) > 1,
         f"the executor {parallel.distributed_executor_backend}": parallel.distributed_executor_backend
         not in ("uni", "mp"),
-        "speculative decoding": config.speculative_config,
-        "quantised weights": model.quantization,
-        "multimodal models": model.is_multimodal_model,
-        "multi-head latent attention": model.use_mla,
+        "speculative decoding with the real runner. Use --runner light": real and config.speculative_config,
+        "quantised weights with the real runner. Use --runner light": real and model.quantization,
+        "multi-head latent attention with the real runner. Use --runner light": real and model.use_mla,
+        "a mixture of experts with the real runner. Use --runner light": real and experts,
+        "recurrent layers": getattr(model, "is_hybrid", False) or getattr(model, "is_attention_free", False),
         "models that do not generate text": model.runner_type != "generate",
     }
     for what, needed in lacking.items():

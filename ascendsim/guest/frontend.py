@@ -1,15 +1,17 @@
 """An instance's first process. It does what the API server does, less HTTP and tokenising."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-from ascendsim.events import InstanceReady, LegAnswered
-from ascendsim.guest import adapters, arguments, blame, imports, kernel
-from ascendsim.guest.request_ids import request_id, request_number
+from ascendsim.events import InstanceReady, LegAnswered, PromptExpanded
+from ascendsim.guest import adapters, arguments, blame, images, kernel
+from ascendsim.guest.stdlib.asyncio import run
 from ascendsim.interfaces import Leg
+from ascendsim.request_ids import request_id, request_number
 
 
 class _Frontend:
@@ -19,10 +21,10 @@ class _Frontend:
         self._client = adapters.engine_client(config)
         self._ids: dict[int, str] = {}
 
-    def submit(self, leg: Leg) -> None:
-        limit = self._config.model_config.max_model_len
-        if len(leg.prompt) + leg.max_tokens > limit:
-            self._reject(leg, f"{len(leg.prompt)} input and {leg.max_tokens} output tokens exceed the model's {limit}")
+    async def submit(self, leg: Leg) -> None:
+        limit, length = self._config.model_config.max_model_len, len(leg.prompt) + len(leg.generated)
+        if length + leg.max_tokens > limit:
+            self._reject(leg, f"{length} input and {leg.max_tokens} output tokens exceed the model's {limit}")
             return
         sampling = SamplingParams(
             max_tokens=leg.max_tokens,
@@ -33,29 +35,36 @@ class _Frontend:
             extra_args={"kv_transfer_params": leg.kv_transfer_params} if leg.kv_transfer_params else None,
         )
         try:
-            request = self._make_request(request_id(leg.request), list(leg.prompt), sampling)
+            request = self._make_request(
+                request_id(leg.request, leg.attempt), images.prompt_of(leg, self._config), sampling
+            )
         except Exception as error:
             if not adapters.is_rejection(error):
                 raise
             blame.check_for_gap(error)
             self._reject(leg, str(error))
             return
+        if leg.images:
+            kernel.emit(
+                PromptExpanded, leg.request, tuple(images.expanded(request.prompt_token_ids, request.mm_features))
+            )
         self._ids[leg.request] = request.request_id
-        self._client.add_request(request)
+        await self._client.add_request_async(request)
 
-    def abort(self, number: int) -> None:
+    async def abort(self, number: int) -> None:
         if number in self._ids:
-            self._client.abort_requests([self._ids.pop(number)])
+            await self._client.abort_requests_async([self._ids.pop(number)])
 
-    def relay_outputs(self) -> None:
+    async def relay_outputs(self) -> None:
         while True:
-            for output in self._client.get_output().outputs:
+            for output in (await self._client.get_output_async()).outputs:
                 number = request_number(output.request_id)
-                if number is None or number not in self._ids:
+                if number is None or self._ids.get(number) != output.request_id:
                     continue
                 finish = None if output.finish_reason is None else str(output.finish_reason)
                 if finish:
                     del self._ids[number]
+                    finish = "recomputed" if output.stop_reason == "recomputed" else finish
                 # The proxy gets these as JSON, so tuples become lists and keys become text.
                 params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
                 error = getattr(output, "error", None)
@@ -68,16 +77,27 @@ class _Frontend:
 
 def serve(args: Mapping[str, Any]) -> None:
     parsed, config = arguments.configure(args)
+    if parsed.headless:
+        # It has no port to become ready on. Its engines report to the instance that has one, which waits for them.
+        kernel.emit(InstanceReady, kernel.spec.instance, config.cache_config.block_size)
+        adapters.run_headless(parsed)
+        return
     if not getattr(parsed, "uds", None):
         # vLLM binds with SO_REUSEPORT, so a clash does not stop it: the two servers then share the requests.
         kernel.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
-    frontend = _Frontend(config)
-    jobs = imports.virtual("queue").SimpleQueue()
+    run(_serve(config))
+
+
+async def _serve(config: Any) -> None:
+    frontend, loop, jobs = _Frontend(config), asyncio.get_running_loop(), asyncio.Queue[Any]()
+
+    async def work() -> None:
+        while True:
+            await (await jobs.get())
+
     kernel.handlers.update(
-        submit=lambda leg: jobs.put(lambda: frontend.submit(leg)),
-        abort=lambda number: jobs.put(lambda: frontend.abort(number)),
+        submit=lambda leg: loop.call_soon_threadsafe(jobs.put_nowait, frontend.submit(leg)),
+        abort=lambda number: loop.call_soon_threadsafe(jobs.put_nowait, frontend.abort(number)),
     )
-    kernel.Task(blame.fatal_on_error(frontend.relay_outputs), "outputs")
     kernel.emit(InstanceReady, kernel.spec.instance, config.cache_config.block_size)
-    while True:
-        jobs.get()()
+    await asyncio.gather(work(), frontend.relay_outputs())

@@ -3,6 +3,7 @@
 There is one of each to a process, so they are module globals. A thread runs until it waits; nothing preempts it.
 """
 
+import asyncio
 import heapq
 import itertools
 from collections import deque
@@ -59,8 +60,11 @@ class Task(greenlet.greenlet):
         return timer
 
     def suspend(self) -> None:
+        loop = asyncio._get_running_loop()  # it is the OS thread's, and so shared
+        asyncio._set_running_loop(None)
         with while_suspended():
             _hub.switch()
+        asyncio._set_running_loop(loop)
 
     def charge_for_polling(self) -> None:
         if self._instant_ns != now_ns:

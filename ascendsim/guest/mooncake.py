@@ -1,30 +1,16 @@
 """Virtual `mooncake.engine` and `mooncake.store`, as in Mooncake 0.3.13.post1. The state is the coordinator's."""
 
-import sys
-from collections.abc import Iterable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+import os
+from collections.abc import Sequence
 from typing import Any
 
+from ascendsim.events import PortsReserved
 from ascendsim.guest import kernel
 from ascendsim.guest.gaps import gap
-from ascendsim.protocol import Span
+from ascendsim.guest.native import ints, publish, spans, unmodelled
 
 _INVALID = -600
-
-
-def _unmodelled(owner: str, names: str) -> type:
-    """A base class with the rest of the real API, so that `hasattr` answers as it would."""
-
-    def method(name: str) -> Any:
-        return lambda self, *args, **kwargs: gap(f"{owner}.{name}")
-
-    return type(owner, (), {name: method(name) for name in names.split()} | {"__module__": __name__})
-
-
-def _ints(values: Iterable[Any]) -> list[int]:
-    return [int(value) for value in values]
-
+_PORTS_PER_DEVICE = 100
 
 _REST_OF_ENGINE = """
     initialize_ext allocate_managed_buffer free_managed_buffer write_bytes_to_buffer read_bytes_from_buffer
@@ -33,13 +19,27 @@ _REST_OF_ENGINE = """
 """
 
 
-class TransferEngine(_unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]
+def _reserve_ports() -> None:
+    """Mooncake's native sockets are not simulated, but the ranges that it draws their ports from are known."""
+    from ascendsim.guest.npu import torch_api
+
+    def setting(name: str, default: int) -> int:
+        return int(os.environ[name]) if os.environ.get(name, "").isdecimal() else default
+
+    handshake = setting("MC_MIN_RPC_PORT", 15000), setting("MC_MAX_RPC_PORT", 17000)
+    direct = setting("ASCEND_BASE_PORT", 20000) + _PORTS_PER_DEVICE * torch_api.physical_device()
+    kernel.emit(PortsReserved, kernel.spec.instance, *handshake, "Mooncake's handshake")
+    kernel.emit(PortsReserved, kernel.spec.instance, direct, direct + _PORTS_PER_DEVICE, "Mooncake's Ascend transport")
+
+
+class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]
     _port: int | None = None
 
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
         if metadata_server != "P2PHANDSHAKE":
             gap("a Mooncake metadata server other than P2PHANDSHAKE")
         self._port = kernel.call("engine.open", local_hostname)
+        _reserve_ports()
         return 0
 
     def get_rpc_port(self) -> int:
@@ -63,10 +63,10 @@ class TransferEngine(_unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: i
         return min(map(self.unregister_memory, buffer_addresses), default=0)
 
     def batch_transfer_sync_read(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
-        return kernel.call("engine.transfer", session, False, _ints(local), _ints(remote), _ints(lengths))
+        return kernel.call("engine.transfer", session, False, ints(local), ints(remote), ints(lengths))
 
     def batch_transfer_sync_write(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
-        return kernel.call("engine.transfer", session, True, _ints(local), _ints(remote), _ints(lengths))
+        return kernel.call("engine.transfer", session, True, ints(local), ints(remote), ints(lengths))
 
     def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
         return self.batch_transfer_sync_read(session, [local], [remote], [length])
@@ -85,12 +85,10 @@ class ReplicateConfig:
 
 _REST_OF_STORE = """
     put get put_batch get_batch put_from get_into get_size get_buffer put_tensor get_tensor batch_get_replica_desc
-    batch_put_session_start batch_put_session_end batch_put_session_revoke batch_put_from_multi_buffer_ranges
-    batch_get_session_start batch_get_session_end batch_get_into_multi_buffer_ranges
 """
 
 
-class MooncakeDistributedStore(_unmodelled("MooncakeDistributedStore", _REST_OF_STORE)):  # type: ignore[misc]
+class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_STORE)):  # type: ignore[misc]
     _master: str | None = None
     _lookups_only = False
 
@@ -144,6 +142,31 @@ class MooncakeDistributedStore(_unmodelled("MooncakeDistributedStore", _REST_OF_
     def batch_get_into(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any) -> list[int]:
         return self.batch_get_into_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
 
+    def batch_put_session_start(self, keys: Sequence[str], sizes: Any, config: Any = None) -> list[int]:
+        return self._ask("start_put", list(keys), ints(sizes))
+
+    def batch_put_from_multi_buffer_ranges(
+        self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
+    ) -> list[int]:
+        return self._ask("put_ranges", list(keys), list(map(_ranges, buffers, sizes, offsets)))
+
+    def batch_put_session_end(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("end_put", list(keys), True)
+
+    def batch_put_session_revoke(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("end_put", list(keys), False)
+
+    def batch_get_session_start(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("start_get", list(keys))
+
+    def batch_get_into_multi_buffer_ranges(
+        self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
+    ) -> list[int]:
+        return self._ask("get_ranges", list(keys), list(map(_ranges, buffers, sizes, offsets)))
+
+    def batch_get_session_end(self, keys: Sequence[str]) -> int:
+        return self._ask("end_get", list(keys))
+
     def remove(self, key: str, force: bool = False) -> int:
         return self._ask("remove", key, force)
 
@@ -157,10 +180,7 @@ class MooncakeDistributedStore(_unmodelled("MooncakeDistributedStore", _REST_OF_
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         if len(keys) != len(addresses) or list(map(len, addresses)) != list(map(len, sizes)):
             return [_INVALID] * len(keys)
-        spans: list[list[Span]] = [
-            list(zip(_ints(row), _ints(lengths), strict=True)) for row, lengths in zip(addresses, sizes, strict=True)
-        ]
-        return self._ask(operation, [str(key) for key in keys], spans)
+        return self._ask(operation, [str(key) for key in keys], list(map(spans, addresses, sizes)))
 
     def _ask(self, operation: str, *arguments: Any) -> Any:
         if self._master is None:
@@ -168,14 +188,10 @@ class MooncakeDistributedStore(_unmodelled("MooncakeDistributedStore", _REST_OF_
         return kernel.call(f"store.{operation}", self._master, *arguments)
 
 
+def _ranges(addresses: Any, sizes: Any, offsets: Any) -> list[Any]:
+    return list(zip(ints(offsets), spans(addresses, sizes), strict=True))
+
+
 def install() -> None:
-    modules: dict[str, dict[str, Any]] = {
-        "mooncake.engine": {"TransferEngine": TransferEngine},
-        "mooncake.store": {"MooncakeDistributedStore": MooncakeDistributedStore, "ReplicateConfig": ReplicateConfig},
-    }
-    package = sys.modules["mooncake"] = ModuleType("mooncake")
-    vars(package).update(__path__=[], __spec__=ModuleSpec("mooncake", None, is_package=True))
-    for name, contents in modules.items():
-        module = sys.modules[name] = ModuleType(name)
-        vars(module).update(contents, __spec__=ModuleSpec(name, None))
-        setattr(package, name.partition(".")[2], module)
+    store = {"MooncakeDistributedStore": MooncakeDistributedStore, "ReplicateConfig": ReplicateConfig}
+    publish({"mooncake": {}, "mooncake.engine": {"TransferEngine": TransferEngine}, "mooncake.store": store})

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ascendsim.guest import adapters, imports, mooncake, probe, pyzmq
-from ascendsim.guest.stdlib import futures, gc, multiprocessing, queue, socket, threading, time
+from ascendsim.guest import adapters, httpx, imports, memcache, mooncake, probe, pyzmq, pyzmq_asyncio
+from ascendsim.guest.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import ServerSpec
 
 # Only to save time. If one is absent or broken, the process that needs it finds that out for itself.
@@ -20,7 +20,9 @@ _LIKELY = (
 
 
 def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> None:
-    for library in (time, threading, queue, futures, gc, socket, multiprocessing, pyzmq, mooncake):
+    for library in (time, threading, queue, futures, asyncio, gc, socket, multiprocessing):
+        library.install()
+    for library in (pyzmq, pyzmq_asyncio, httpx, mooncake, memcache):
         library.install()
 
     from ascendsim.guest.npu import libraries, memory

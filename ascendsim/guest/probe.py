@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ascendsim.events import Event, LegScheduled, StepRan, ThreadBlocked
+from ascendsim.events import Event, ImageEncoded, LegScheduled, StepRan, ThreadBlocked
 from ascendsim.guest import adapters, blame, kernel, places
-from ascendsim.guest.request_ids import request_number
+from ascendsim.request_ids import request_number
 
 # Estimates of host time. An empty step must cost something: some engines poll for KV without ever sleeping.
 _STEP_NS = 1_000_000
@@ -29,6 +29,9 @@ def watch(engine: Any) -> None:
             if new.req_id not in seen and (number := request_number(new.req_id)) is not None:
                 seen.add(new.req_id)
                 kernel.emit(LegScheduled, number, instance, new.num_computed_tokens)
+        for name in scheduled.scheduled_encoder_inputs:
+            if (number := request_number(name)) is not None:
+                kernel.emit(ImageEncoded, number, instance)
         if tokens:
             kernel.emit(StepRan, instance, len(scheduled.num_scheduled_tokens), tokens)
         if tokens or scheduled.finished_req_ids:

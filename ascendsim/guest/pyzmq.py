@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import zmq
-import zmq.asyncio
 
 from ascendsim.guest import imports, kernel, places
 from ascendsim.guest.gaps import gap
 from ascendsim.protocol import Errno
 
-_TYPES = {zmq.REQ, zmq.REP, zmq.ROUTER, zmq.DEALER, zmq.PUSH, zmq.PULL, zmq.PUB, zmq.SUB, zmq.PAIR}
+_TYPES = {zmq.REQ, zmq.REP, zmq.ROUTER, zmq.DEALER, zmq.PUSH, zmq.PULL, zmq.PUB, zmq.SUB, zmq.XPUB, zmq.XSUB, zmq.PAIR}
 _DEFAULTS: dict[int, Any] = {
     zmq.RCVTIMEO: -1, zmq.SNDTIMEO: -1, zmq.LINGER: -1, zmq.SNDHWM: 1000, zmq.RCVHWM: 1000, zmq.RECONNECT_IVL: 100,
     zmq.IDENTITY: b"", zmq.LAST_ENDPOINT: b"", zmq.IMMEDIATE: 0, zmq.ROUTER_MANDATORY: 0, zmq.ROUTER_HANDOVER: 0,
+    zmq.XPUB_VERBOSE: 0,
 }  # fmt: skip
 # They tune buffers and keep-alives, and change nothing on a healthy connection.
 _WITHOUT_EFFECT = ("SNDBUF", "RCVBUF", "IPV6", "BACKLOG", "RECONNECT_IVL_MAX", "TCP_KEEPALIVE", "HEARTBEAT_")
@@ -79,7 +79,7 @@ class Socket:
 
     @classmethod
     def shadow(cls, socket: Self) -> Self:
-        return socket
+        return getattr(socket, "plain", socket)
 
     def __hash__(self) -> int:
         return self.handle
@@ -335,10 +335,6 @@ class Context:
 
 
 def install() -> None:
-    class AsyncContext:
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            gap("zmq.asyncio")
-
     imports.provide(
         zmq,
         Context=Context,
@@ -346,5 +342,4 @@ def install() -> None:
         Poller=Poller,
         Frame=Frame,
         MessageTracker=MessageTracker,
-        asyncio=imports.provide(zmq.asyncio, Context=AsyncContext),
     )

@@ -3,25 +3,28 @@
 No file of the target's is edited. Its executors, engine loop, scheduler, workers and connectors are its own.
 """
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from vllm.distributed import parallel_state
+import vllm.config
+from vllm.distributed import parallel_state, utils
 from vllm.distributed.device_communicators import shm_broadcast
 from vllm.model_executor.models import registry
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from ascendsim.events import DeviceClaimed
-from ascendsim.guest import adapters, blame, kernel, message_queue, probe
-from ascendsim.guest.npu import hashed_model, memory, streams, torch_api
-from ascendsim.guest.runners import light, real
+from ascendsim.guest import adapters, blame, extra_config, kernel, message_queue, probe
+from ascendsim.guest.npu import collectives, groups, hashed_model, memory, streams, torch_api
+from ascendsim.guest.runners import embeddings, light, real
 
 
 def install() -> None:
-    # Shared memory between an instance's processes.
+    # Shared memory and native sockets between an instance's processes.
     message_queue.replace(shm_broadcast.MessageQueue)
+    utils.stateless_init_torch_distributed_process_group = collectives.stateless_group
     parallel_state.in_the_same_node_as = lambda group, source_rank=0: [True] * group.size()
     # vLLM inspects a model's class in a subprocess, to keep its own process from initialising the device.
     registry._run_in_subprocess = lambda function: function()
@@ -29,6 +32,9 @@ def install() -> None:
     wrapper = adapters.worker_wrapper()
     _after(EngineCore, "__init__", probe.watch)
     _after(wrapper, "init_worker", _watch_worker)
+    for config in (getattr(vllm.config, name, None) for name in ("KVTransferConfig", "ECTransferConfig")):
+        if config:
+            _after(config, "__post_init__", extra_config.watch)
     for owner, name in (
         (EngineCoreProc, "__init__"),
         (EngineCoreProc, "run_busy_loop"),
@@ -52,7 +58,7 @@ def _after(owner: Any, name: str, then: Callable[[Any], None]) -> None:
 
 def _watch_worker(wrapper: Any) -> None:
     worker = wrapper.worker
-    _after(worker, "load_model", _attach_runner)
+    worker.load_model = functools.partial(_load_model, worker, worker.load_model)
     _after(worker, "initialize_from_config", _claim_device)
 
     # A worker's exception reaches its engine only as text, so it is caught on the way out of each call.
@@ -79,12 +85,32 @@ def _guarded(wrapper: Any, holder: Any, name: str) -> Callable[..., Any]:
     return call
 
 
-def _attach_runner(worker: Any) -> None:
-    weights = list(worker.model_runner.get_model().parameters())
-    hashed_model.model = hashed_model.HashedModel(parallel_state.get_tp_group(), weights)
-    (light if kernel.spec.run.runner == "light" else real).attach(worker, hashed_model.model)
+@blame.transparent
+def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    config, is_light = worker.vllm_config, kernel.spec.run.runner == "light"
+    with light.loading(worker) if is_light else contextlib.nullcontext():
+        load(*args, **kwargs)
+    ranks, stages = (
+        groups.of(each.cpu_group) for each in (parallel_state.get_tp_group(), parallel_state.get_pp_group())
+    )
+    layers = config.model_config.get_num_layers(config.parallel_config)
+    hashed_model.model = hashed_model.HashedModel(ranks, stages, layers, _weights(worker))
+    encoder_cache = None
+    if config.model_config.is_multimodal_model and worker.model_runner.supports_mm_inputs and stages.index == 0:
+        adapters.use_encoder_cache(worker.model_runner, encoder_cache := embeddings.EncoderCache())
+    (light if is_light else real).attach(worker, hashed_model.model, encoder_cache)
+
+
+def _weights(worker: Any) -> hashed_model.Weights:
+    config, weights = worker.vllm_config, list(worker.model_runner.get_model().parameters())
+    text = config.model_config.hf_text_config
+    experts = getattr(text, "n_routed_experts", None) or getattr(text, "num_experts", None)
+    routed = sum(weight.numel() for weight in weights if weight.dim() == 3) if experts else 0
+    share = getattr(text, "num_experts_per_tok", 1) / (experts or 1)
+    bytes_each = kernel.spec.run.weight_bits / 8 if config.quant_config else config.model_config.dtype.itemsize
+    return hashed_model.Weights(sum(weight.numel() for weight in weights) - routed, routed, min(share, 1), bytes_each)
 
 
 def _claim_device(worker: Any) -> None:
-    spec, device = kernel.spec, torch_api.visible_devices()[memory.device_index]
+    spec, device = kernel.spec, torch_api.physical_device()
     kernel.emit(DeviceClaimed, spec.instance, spec.host, device, memory.allocated_bytes, spec.run.device.hbm_bytes)

@@ -1,6 +1,5 @@
 """The command loop of a fork server, and of every process forked from one."""
 
-import contextlib
 import ctypes
 import faulthandler
 import gc
@@ -28,7 +27,7 @@ def serve(descriptor: int) -> NoReturn:
     faulthandler.enable()
     _die_with_parent()
     channel = Channel(socket.socket(fileno=descriptor))
-    commands.update(load=_load, reap=_reap)
+    commands.update(load=_load, end=_end, connectors=_connectors)
     kernel.handlers["start"] = _start
     try:
         while True:
@@ -64,10 +63,17 @@ def _fork(channel: Channel) -> Channel:
     return Channel(connection)
 
 
-def _reap() -> None:
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+def _end(pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+
+
+def _connectors() -> list[tuple[str, str, str | None]] | str:
+    if _import_error:
+        return f"{type(_import_error).__name__}: {_import_error}"
+    from ascendsim.guest.adapters import registered_connectors
+
+    return registered_connectors()
 
 
 def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tuple[set[str], list[str]]:

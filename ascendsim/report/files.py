@@ -2,11 +2,51 @@
 
 import json
 import os
+import re
 import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from ascendsim.errors import AscendsimError
+from ascendsim.report.junit import junit_xml
 from ascendsim.report.report import Report
+
+
+@dataclass(frozen=True)
+class ReportFiles:
+    json: Path | None
+    junit: Path | None
+
+    def __post_init__(self) -> None:
+        for path in filter(None, (self.json, self.junit)):
+            check_writable(path)
+        if self.json and self.junit and self.json.resolve() == self.junit.resolve():
+            raise AscendsimError("--json and --junit name one file", "Name two.", str(self.json))
+
+    def write(self, report: Report, *, strict: bool = False) -> None:
+        if self.json:
+            write_json(report, self.json)
+        if self.junit:
+            write_atomically(self.junit, junit_xml(report, strict=strict))
+
+
+def save_scenarios(texts: Mapping[str, str], folder: Path) -> list[Path]:
+    """A file that the user may have edited is never replaced."""
+    files: dict[Path, str] = {}
+    for name, text in texts.items():
+        stem = re.sub(r"[^\w.=,-]+", "-", name)[:150]
+        files[folder / f"{stem}{f'-{len(files)}' * (folder / f'{stem}.yaml' in files)}.yaml"] = text
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, text in files.items():
+            if file.exists() and file.read_bytes() != text.encode():
+                raise AscendsimError("this file exists, and differs", "Remove it, or name another folder.", str(file))
+    except OSError as error:
+        raise AscendsimError(f"cannot write there: {error.strerror}", "Name another folder.", str(folder)) from None
+    for file, text in files.items():
+        write_atomically(file, text)
+    return list(files)
 
 
 def check_writable(path: Path) -> None:

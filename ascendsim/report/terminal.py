@@ -1,5 +1,6 @@
 """Prints a report: the verdict, the findings, the sockets, and the command that replays it."""
 
+import io
 import unicodedata
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ from rich.text import Text
 
 from ascendsim.report.report import Finding, Report
 
-_STYLES = {
+STYLES = {
     "pass": "green",
     "fail": "red",
     "refused": "red",
@@ -23,29 +24,54 @@ def plain(text: str) -> str:
     """Text from a scenario or a target, with whatever could steer a terminal spelt out."""
     return "".join(
         repr(character)[1:-1]
-        if character != "\n" and unicodedata.category(character) in ("Cc", "Cf", "Cs")
+        if character != "\n" and unicodedata.category(character) in ("Cc", "Cf", "Cs", "Cn")
         else character
         for character in text
     )
 
 
-def print_report(report: Report, console: Console) -> None:
-    def line(*parts: str | tuple[str, str]) -> None:
-        styled = ((part, "") if isinstance(part, str) else part for part in parts)
-        console.print(Text.assemble(*((plain(text), style) for text, style in styled)), soft_wrap=True)
+class Printer:
+    def __init__(self, console: Console) -> None:
+        self._console = console
 
-    line(
-        (report.verdict.upper(), f"bold {_STYLES[report.verdict]}"),
-        f"  {report.scenario} on vllm-ascend {report.target}",
-    )
-    for finding in report.findings:
-        line()
-        line((f"{finding.severity}: {finding.check}", _STYLES[finding.severity]), _subject(finding))
-        line(_indent(finding.message))
+    def line(self, *parts: str | tuple[str, str]) -> None:
+        styled = ((part, "") if isinstance(part, str) else part for part in parts)
+        self._console.print(Text.assemble(*((plain(text), style) for text, style in styled)), soft_wrap=True)
+
+    def verdict(self, report: Report, rest: str = "") -> None:
+        style = f"bold {STYLES[report.verdict]}"
+        self.line((report.verdict.upper(), style), f"  {report.scenario} on vllm-ascend {report.target}{rest}")
+
+    def finding(self, finding: Finding) -> None:
+        self.line()
+        label = "refused" if finding.refusal else finding.severity
+        self.line((f"{label}: {finding.check}", STYLES[label]), _subject(finding))
+        self.line(_indent(finding.message))
         if finding.where:
-            line("  at ", (finding.where, "bold"))
-        for frame in reversed(finding.stack[-1 - _CALLERS_SHOWN : -1]):
-            line((f"  from {frame}", "dim"))
+            self.line("  at ", (finding.where, "bold"))
+        for frame in () if finding.refusal else reversed(finding.stack[-1 - _CALLERS_SHOWN : -1]):
+            self.line((f"  from {frame}", "dim"))
+
+    def footer(self, report: Report) -> None:
+        if report.vllm:
+            text = f"vLLM {report.vllm}, {report.backend} backend, {report.runner} runner, digest {report.digest}"
+            self.line((text, "dim"))
+        if report.replay:
+            self.line("Replay: ", (report.replay, "bold"))
+
+
+def as_text(report: Report) -> str:
+    stream = io.StringIO()
+    print_report(report, Console(file=stream, color_system=None, highlight=False))
+    return stream.getvalue()
+
+
+def print_report(report: Report, console: Console) -> None:
+    out = Printer(console)
+    line = out.line
+    out.verdict(report)
+    for finding in report.findings:
+        out.finding(finding)
     for gap in report.unsupported:
         line()
         line(("unsupported", "yellow"), f" on {gap.instance}" if gap.instance else "")
@@ -67,10 +93,7 @@ def print_report(report: Report, console: Console) -> None:
         line(_requests(report))
     for note in report.notes:
         line((f"Note: {note}", "dim"))
-    if report.vllm:
-        line((f"vLLM {report.vllm}, {report.backend} backend, {report.runner} runner, digest {report.digest}", "dim"))
-    if report.replay:
-        line("Replay: ", (report.replay, "bold"))
+    out.footer(report)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,13 +1,16 @@
 """Gives each instance what its scenario leaves open: an address, an HTTP port and devices."""
 
+import copy
 import ipaddress
 import itertools
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ascendsim.interfaces import Launch
+from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario
 
 _DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
@@ -41,9 +44,22 @@ def plan_cluster(scenario: Scenario) -> list[Launch]:
     return launches
 
 
+def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
+    """The folders that connectors write to, moved into the run's own. Every host sees them, as on a shared mount."""
+    args = copy.deepcopy(dict(args))
+    for connector in connectors_of(args, scenario):
+        for key, default in connector.recipe.paths.items() if connector.recipe else ():
+            moved = "shared" + os.path.normpath(f"/{connector.extra.get(key, default)}")
+            connector.config[f"{connector.kind}_connector_extra_config"] = connector.extra | {key: moved}
+    return args
+
+
 def workers_of(args: Mapping[str, Any]) -> int:
-    return math.prod(
-        _size(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "data", "prefill-context")
+    """On this instance's own host."""
+    external = "data-parallel-rank" in args
+    replicas = _size(args.get("data-parallel-size-local", 1 if external else args.get("data-parallel-size")))
+    return replicas * math.prod(
+        _size(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context")
     )
 
 

@@ -1,6 +1,8 @@
 """Reads YAML into plain values, within limits, and remembers where each one came from."""
 
 import codecs
+import io
+import json
 import os
 import stat
 from dataclasses import dataclass, field
@@ -54,9 +56,10 @@ class Source:
         return (Path.cwd() if key in self.overridden else self.folder) / os.path.expanduser(value)
 
 
-def read_document(file: Path) -> Document:
+def read_document(file: Path, path: KeyPath = ()) -> Document:
+    """`path` is where in a scenario the file's content would stand."""
     document = Document(str(file))
-    document.data = parse(_read_text(file), document)
+    document.data = parse(_read_text(file), document, path)
     return document
 
 
@@ -74,6 +77,13 @@ def parse(text: str, document: Document, path: KeyPath = (), *, numbered: bool =
     except (YAMLError, AssertionError) as error:  # ruamel asserts on a %YAML version that it does not know
         raise ScenarioError(f"this is not valid YAML: {error}", "Correct it.", document.name) from None
     return None if root is None else reader.value(root, path)
+
+
+def dump(data: Any) -> str:
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.version, yaml.width, yaml.sort_base_mapping_type_on_output = (1, 1), 120, False  # type: ignore[assignment]
+    yaml.dump(json.loads(json.dumps(data)), stream)  # without aliases. As YAML 1.1, "on" gets its quotes
+    return stream.getvalue().removeprefix("%YAML 1.1\n---\n")
 
 
 def _read_text(file: Path) -> str:
@@ -100,6 +110,10 @@ def _keeps_its_spelling(path: KeyPath) -> bool:
             return True
         case ("instances", _, "host" | "container") | ("instances", _, "env", _):
             return True
+        case ("recipes", *_, "env", _):
+            return True
+        case ("matrix", str(key), _):
+            return _keeps_its_spelling(tuple(key.split(".")))
     return False
 
 

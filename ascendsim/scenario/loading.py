@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 from ascendsim.errors import ScenarioError, suggest
 from ascendsim.scenario import flags, schema
 from ascendsim.scenario.document import Document, KeyPath, Source, parse, read_document
+from ascendsim.scenario.recipes import Option, Recipe
 from ascendsim.scenario.schema import Abort, Kill, Scenario, source_of
 
 _PACKAGE = Path(__file__).parent.parent
@@ -26,6 +28,7 @@ _SECTIONS: dict[object, type[BaseModel]] = {
     "workload": schema.Workload,
     "budget": schema.Budget,
     "mocks": schema.Mocks,
+    "recipes": Recipe,
 }
 
 
@@ -45,10 +48,27 @@ def load(path_or_name: str | os.PathLike[str], *, overrides: Sequence[str] = ())
     document = read_document(file)
     if not isinstance(document.data, dict):
         raise ScenarioError("a scenario is a mapping of keys", "Start with 'instances:'.", document.where(()))
-    arguments = [name]
+    return from_document(Source(document, file.absolute().parent, (name,)), overrides)
+
+
+def overridden(scenario: Scenario, overrides: Sequence[str]) -> Scenario:
+    source = source_of(scenario)
+    data = scenario.model_dump(exclude_unset=True) if source.document.data is None else source.document.data
+    document = Document(source.document.name, json.loads(json.dumps(data)), dict(source.document.places))
+    return from_document(replace(source, document=document), overrides)
+
+
+def load_recipes(file: Path) -> dict[str, Recipe]:
+    document = read_document(file, ("recipes",))
+    document.data = {"instances": {"any": {}}, "recipes": document.data}
+    return from_document(Source(document), ()).recipes
+
+
+def from_document(source: Source, overrides: Sequence[str]) -> Scenario:
+    document, arguments = source.document, list(source.arguments)
     for override in overrides:
         _override(document, override)
-        arguments += ["--set", override]
+        arguments += ["--set", override] if source.arguments else []
     version = document.data.get("version")
     if isinstance(version, int) and version > 1:
         problem = f"this is scenario format {version}, and this ascendsim reads format 1"
@@ -58,8 +78,8 @@ def load(path_or_name: str | os.PathLike[str], *, overrides: Sequence[str] = ())
     except ValidationError as invalid:
         # A misspelt key also shows as a missing one, and the misspelling is the more useful of the two.
         raise _explain(min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden"), document) from None
-    overridden = frozenset(override.partition("=")[0] for override in overrides)
-    scenario._source = Source(document, file.absolute().parent, tuple(arguments), overridden)
+    changed = source.overridden | {override.partition("=")[0] for override in overrides}
+    scenario._source = replace(source, arguments=tuple(arguments), overridden=changed)
     check_references(scenario)
     return scenario
 
@@ -123,6 +143,8 @@ def _explain(error: ErrorDetails, document: Document) -> ScenarioError:
     section = _SECTIONS.get(path[0], Scenario) if len(path) > 1 else Scenario
     if path[:1] == ("faults",) and len(path) > 2:  # pydantic puts the fault's kind into the path
         section, path = _FAULTS[str(path[2])], (*path[:2], *path[3:])
+    if section is Recipe and "switches" in path[:-1]:
+        section = Option
     problem, remedy = _word(error, path, section)
     return ScenarioError(problem, remedy, document.where(path))
 

@@ -1,19 +1,31 @@
-"""What an instance is meant to do, going by its connectors' roles and data/recipes.toml."""
+"""What an instance is meant to do, going by its connectors' roles and their recipes."""
 
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ascendsim.scenario.schema import Instance, Stage
+from ascendsim.scenario.recipes import Recipe, cookbook
+from ascendsim.scenario.schema import Instance, Scenario, Stage
 
-_RECIPES: dict[str, Any] = {
-    alias: recipe
-    for name, recipe in tomllib.loads((Path(__file__).parent.parent / "data" / "recipes.toml").read_text()).items()
-    for alias in (name, *recipe.get("aliases", ()))
-}
 _STAGES: dict[str, Stage] = {"kv_producer": "prefill", "kv_consumer": "decode"}
+
+
+@dataclass(frozen=True)
+class Connector:
+    """One transfer config of an instance's, nested or not."""
+
+    kind: str  # "kv" or "ec"
+    name: str
+    config: dict[str, Any]
+    recipe: Recipe | None
+
+    @property
+    def role(self) -> str:
+        return str(self.config.get(f"{self.kind}_role"))
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        return _mapping(self.config.get(f"{self.kind}_connector_extra_config"))
 
 
 @dataclass(frozen=True)
@@ -21,38 +33,68 @@ class Role:
     stage: Stage
     loads: tuple[str, ...]
     saves: tuple[str, ...]
+    decode_first: bool
+    headless: bool  # its engines serve another instance's port
     without_recipe: tuple[str, ...]
 
 
-def role_of(instance: Instance) -> Role:
-    kv, ec = _mapping(instance.args.get("kv-transfer-config")), _mapping(instance.args.get("ec-transfer-config"))
-    stage = "encode" if ec.get("ec_role") == "ec_producer" else _STAGES.get(str(kv.get("kv_role")), "all")
-    loads, saves, unknown = set(), set(), set()
-    for name, role, extra in _connectors(kv):
-        recipe = _RECIPES.get(name)
-        if recipe is None:
-            unknown.add(name)
+def roles_of(scenario: Scenario) -> dict[str, Role]:
+    return {
+        name: _role(instance, connectors_of(instance.args, scenario)) for name, instance in scenario.instances.items()
+    }
+
+
+def connectors_of(args: Mapping[str, Any], scenario: Scenario) -> list[Connector]:
+    recipes = cookbook(scenario.recipes)
+
+    def walk(kind: str, config: dict[str, Any]) -> Iterator[Connector]:
+        if name := config.get(f"{kind}_connector"):
+            yield (connector := Connector(kind, str(name), config, recipes.get(str(name))))
+            children = connector.recipe and connector.extra.get(connector.recipe.children or "")
+            for child in children if isinstance(children, list) else ():
+                yield from walk(kind, _mapping(child))
+
+    return [found for kind in ("kv", "ec") for found in walk(kind, _mapping(args.get(f"{kind}-transfer-config")))]
+
+
+def extra_keys(connectors: list[Connector]) -> Iterator[tuple[str, str]]:
+    """Each key of their extra configs, after the connector's name and the keys that hold it."""
+
+    def walk(scope: str, mapping: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        for key, value in mapping.items():
+            yield scope, key
+            yield from walk(f"{scope}.{key}", _mapping(value))
+
+    return (found for connector in connectors for found in walk(connector.name, connector.extra))
+
+
+def _role(instance: Instance, connectors: list[Connector]) -> Role:
+    outer = {connector.kind: connector.role for connector in reversed(connectors)}
+    stage = "encode" if outer.get("ec") == "ec_producer" else _STAGES.get(outer.get("kv", ""), "all")
+    loads: set[str] = set()
+    saves: set[str] = set()
+    decode_first = False
+    for connector in connectors:
+        recipe = connector.recipe
+        if recipe is None or recipe.medium is None or recipe.children:
             continue
-        switches = [s["key"] for s in recipe.get("load_switches", ()) if role in s.get("roles", [role])]
-        if next((extra[key] for key in switches if key in extra), role in recipe["loads"]):
-            loads.add(recipe["medium"])
-        if role in recipe["saves"]:
-            saves.add(recipe["medium"])
-    return Role(instance.stage or stage, tuple(sorted(loads)), tuple(sorted(saves)), tuple(sorted(unknown)))
+        decode_first |= recipe.proxy == "decode-first" or bool(connector.extra.get(recipe.decode_first_if or ""))
+        # We do not see what an offload tier evicts.
+        if recipe.role_loads(connector.role, connector.extra) and (recipe.medium != "offload" or recipe.lossless):
+            loads.add(recipe.medium)
+        if recipe.role_saves(connector.role):
+            saves.add(recipe.medium)
+    unknown = sorted({each.name for each in connectors if not (each.recipe and each.recipe.medium)})
+    return Role(
+        instance.stage or stage,
+        tuple(sorted(loads)),
+        tuple(sorted(saves)),
+        decode_first,
+        instance.args.get("headless") is True,
+        tuple(unknown),
+    )
 
 
-def _connectors(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
-    if "kv_connector" not in config:
-        return
-    name, extra = str(config["kv_connector"]), _mapping(config.get("kv_connector_extra_config"))
-    if key := _RECIPES.get(name, {}).get("children"):
-        children = extra.get(key)
-        for child in children if isinstance(children, list) else ():
-            yield from _connectors(_mapping(child))
-    else:
-        yield name, str(config.get("kv_role")), extra
-
-
-def _mapping(value: object) -> Mapping[str, Any]:
+def _mapping(value: object) -> dict[str, Any]:
     """Anything else is for the target to refuse."""
     return value if isinstance(value, dict) else {}

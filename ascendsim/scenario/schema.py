@@ -2,19 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, WithJsonSchema
 
-from ascendsim.scenario import flags
 from ascendsim.scenario.document import Source
+from ascendsim.scenario.recipes import Recipe
+from ascendsim.scenario.sections import Environment, Flags, Section, Text
 
 MAX_TOKENS = 4_000_000
 
@@ -44,12 +36,6 @@ def _ordered(span: tuple[int, int]) -> tuple[int, int]:
     return span
 
 
-def _flags(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict | str | None):
-        raise ValueError("it should be a mapping of flags to values, or one string of flags")
-    return flags.normalise(value)
-
-
 _Number = BeforeValidator(_no_boolean)
 Count = Annotated[int, Field(ge=0), _Number]
 Positive = Annotated[int, Field(ge=1), _Number]
@@ -62,38 +48,23 @@ TokenSpan = Annotated[
     AfterValidator(_ordered),
     WithJsonSchema({"anyOf": [_TOKENS, {"type": "array", "items": _TOKENS, "minItems": 2, "maxItems": 2}]}),
 ]
-Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Name = Annotated[Text, Field(min_length=1, max_length=200)]
 ClassPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, data: Any) -> Any:
-        """A key whose lines are all commented out reads as null."""
-        if not isinstance(data, dict):
-            return {} if data is None else data
-        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
-
-
-class Instance(_Section):
+class Instance(Section):
     """One `vllm serve` command."""
 
     host: Name = Field(default="node0", description="Instances on one host share its ports, ipc paths and devices.")
     container: Name | None = Field(default=None, description="Instances in different containers share no ipc paths.")
     stage: Stage | None = Field(default=None, description="By default, taken from the connector's role.")
-    env: dict[Annotated[str, Field(pattern=r"^[^=]+$")], Text | None] = Field(
-        default={}, description="PYTHONHASHSEED is 0 by default; null unsets a variable."
-    )
-    args: Annotated[dict[str, Any], BeforeValidator(_flags), WithJsonSchema({"type": ["object", "string"]})] = Field(
+    env: Environment = Field(default={}, description="PYTHONHASHSEED is 0 by default; null unsets a variable.")
+    args: Flags = Field(
         default={}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."
     )
 
 
-class Workload(_Section):
+class Workload(Section):
     """Instances of one stage take requests in turn."""
 
     requests: Annotated[Positive, Field(le=10_000_000)] = 8
@@ -101,7 +72,7 @@ class Workload(_Section):
     output_tokens: TokenSpan = (16, 16)
     shared_prefix_tokens: Count = Field(default=0, description="Counted inside input_tokens.")
     prefixes: Positive = Field(default=1, description="How many distinct shared prefixes.")
-    images: Count = Field(default=0, description="Per request.")
+    images: Annotated[Count, Field(le=64)] = Field(default=0, description="Per request, after its text.")
     rate: Annotated[float, Field(ge=1e-3), _Number] | None = Field(
         default=None, description="Poisson arrivals per second. By default, all at once."
     )
@@ -109,7 +80,7 @@ class Workload(_Section):
     trace: str | None = Field(default=None, description="A recorded workload to replay instead.")
 
 
-class Abort(_Section):
+class Abort(Section):
     """The client hangs up."""
 
     kind: Literal["abort"]
@@ -117,20 +88,20 @@ class Abort(_Section):
     during: Literal["queued", "prefill", "kv-load", "decode"] = "decode"
 
 
-class MoveError(_Section):
+class MoveError(Section):
     """A transfer, or a read from the pool, fails."""
 
     kind: Literal["transfer-error", "store-error"]
     nth: Positive = 1
 
 
-class TransferDelay(_Section):
+class TransferDelay(Section):
     kind: Literal["transfer-delay"]
     nth: Positive = 1
     seconds: Seconds
 
 
-class Kill(_Section):
+class Kill(Section):
     kind: Literal["kill"]
     instance: Name
     at: Seconds = Field(description="Seconds after the cluster is ready.")
@@ -139,7 +110,7 @@ class Kill(_Section):
 Fault = Annotated[Abort | MoveError | TransferDelay | Kill, Field(discriminator="kind")]
 
 
-class Budget(_Section):
+class Budget(Section):
     """Limits per steady decode step."""
 
     h2d_copies: Count | None = None
@@ -149,7 +120,7 @@ class Budget(_Section):
     host_ops: Count | None = None
 
 
-class Mocks(_Section):
+class Mocks(Section):
     """Classes of your own, each as module:Class, behind the interfaces of `ascendsim.interfaces`."""
 
     runner: ClassPath | None = None
@@ -160,7 +131,7 @@ class Mocks(_Section):
     clock: ClassPath | None = None
 
 
-class Scenario(_Section):
+class Scenario(Section):
     """A cluster of vLLM instances, a workload, and the faults that befall them."""
 
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
@@ -171,10 +142,14 @@ class Scenario(_Section):
     runner: RunnerName = Field(default="real", description="real: the target's own model runner. light: the fast mock.")
     seed: Count = 0
     proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"
+    draft_acceptance: Annotated[float, Field(ge=0, le=1), _Number] = Field(
+        default=0.8, description="With speculative decoding, the chance that a draft token is right."
+    )
     instances: dict[Annotated[str, Field(min_length=1)], Instance] = Field(min_length=1)
     workload: Workload = Workload()
     faults: list[Fault] = []
     matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={}, description="Dotted key: values.")
+    recipes: dict[str, Recipe] = Field(default={}, description="What your own connectors' roles are meant to do.")
     budget: Budget | None = None
     mocks: Mocks = Mocks()
     expect: dict[str, list[CheckName]] = Field(

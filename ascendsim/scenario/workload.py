@@ -18,21 +18,26 @@ class Request:
     max_tokens: int
     prefix: str
     prefix_tokens: int
+    images: tuple[str, ...] = ()  # a seed for each
 
 
-def draw_requests(workload: Workload, vocab_size: int, seed: int) -> Iterator[Request]:
+def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:
     rng = random.Random(f"{seed}/workload")
     arrival_s, shared = 0.0, workload.shared_prefix_tokens
     for number in range(workload.requests):
-        prefix = str(rng.randrange(workload.prefixes))
+        # In turn, and each lap starts one further on, so that instances that also take turns all meet each prefix.
+        prefix = str((number + number // workload.prefixes) % workload.prefixes)
         own = rng.randint(*workload.input_tokens) - shared
-        prompt = _tokens(f"{seed}/prefix/{prefix}", shared, vocab_size) + _tokens(f"{seed}/{number}", own, vocab_size)
-        yield Request(number, to_ns(arrival_s), prompt, rng.randint(*workload.output_tokens), prefix, shared)
+        prompt = _tokens(f"{seed}/prefix/{prefix}", shared, vocabulary) + _tokens(f"{seed}/{number}", own, vocabulary)
+        images = tuple(f"{seed}/{number}/{index}" for index in range(workload.images))
+        yield Request(number, to_ns(arrival_s), prompt, rng.randint(*workload.output_tokens), prefix, shared, images)
         if workload.rate:
             arrival_s += rng.expovariate(workload.rate)
 
 
-def _tokens(seed: str, count: int, vocab_size: int) -> list[int]:
+def _tokens(seed: str, count: int, vocabulary: range) -> list[int]:
     # Python promises the same stream in every release, and NumPy does not.
-    tokens: list[int] = (np.frombuffer(random.Random(seed).randbytes(4 * count), "<u4") % vocab_size).tolist()
+    tokens: list[int] = (
+        np.frombuffer(random.Random(seed).randbytes(4 * count), "<u4") % len(vocabulary) + vocabulary.start
+    ).tolist()
     return tokens

@@ -1,22 +1,27 @@
 """The `sim` backend."""
 
 import json
+import math
 import os
 import pickle
 import shutil
 import tempfile
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ascendsim import oracle
-from ascendsim.events import Event
+from ascendsim.errors import TargetError
+from ascendsim.events import Event, GapHit
 from ascendsim.interfaces import DeviceProfile, Launch, Leg, MoveFault
 from ascendsim.protocol import MockFailed, RunSpec
+from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.models import Model
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.sim.coordinator import Coordinator, Process
+from ascendsim.sim.http import METASERVER
 from ascendsim.sim.parts import Parts, mock_error
 from ascendsim.sim.servers import ForkServer, ServerPool
 from ascendsim.sim.world import Party
@@ -29,6 +34,7 @@ _POOL_CONFIG = {
     "master_server_address": "mooncake-master:50051",
     "global_segment_size": 8 << 30,
 }
+_MEMCACHE_CONFIG = "ock.mmc.local_service.protocol = device_rdma\nock.mmc.local_service.dram.size = 0GB\n"
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,25 @@ class Setup:
     parts: Parts
     progress: Callable[[str], None]
     log: Callable[[str], None] | None
+    timeout_s: float | None
+
+
+def registered_connectors(
+    target: Target, servers: ServerPool, progress: Callable[[str], None]
+) -> list[tuple[str, str, str | None]]:
+    """The kind, the name and the module of each."""
+
+    def load(server: ForkServer) -> None:
+        progress(f"Importing vllm-ascend {target.name}")
+        server.load(["Qwen3ForCausalLM"])
+
+    env = servers.environment({"PYTHONHASHSEED": "0", "ASCEND_RT_VISIBLE_DEVICES": "0", "VLLM_HOST_IP": "127.0.0.1"})
+    server = servers.server(target, "A2", env, "0", load)
+    answer: list[tuple[str, str, str | None]] | str = server.ask("connectors")
+    if isinstance(answer, str):
+        remedy = "`ascendsim run single` on it shows where."
+        raise TargetError(f"cannot list its connectors, because importing it fails: {answer}", remedy, target.name)
+    return answer
 
 
 class SimBackend:
@@ -47,7 +72,7 @@ class SimBackend:
         self._setup, self._servers = setup, servers
         self._folder = Path(tempfile.mkdtemp(dir=servers.scratch))
         self._frontends: dict[str, Process] = {}
-        self._used: list[ForkServer] = []
+        self._deadline_s = math.inf
 
     @property
     def now_ns(self) -> int:
@@ -56,7 +81,9 @@ class SimBackend:
     def start(self, launches: Sequence[Launch]) -> None:
         setup, scenario = self._setup, self._setup.scenario
         (self._folder / "model").mkdir()
-        (self._folder / "model" / "config.json").write_text(json.dumps(setup.model.config))
+        for name, content in setup.model.files.items():
+            (self._folder / "model" / name).write_text(content)
+        (self._folder / "mmc-local.conf").write_text(_MEMCACHE_CONFIG)
         (self._folder / "mooncake.json").write_text(json.dumps(_POOL_CONFIG))
         run = RunSpec(
             seed=scenario.seed,
@@ -68,13 +95,23 @@ class SimBackend:
             user_packages=setup.parts.user_packages,
             folder=str(self._folder),
             verbose=setup.log is not None,
+            weight_bits=setup.model.weight_bits,
+            draft_acceptance=scenario.draft_acceptance,
         )
         self._coordinator = Coordinator(run, launches, setup.parts, setup.log or (lambda line: None))
         for launch in launches:
             env = self._environment(launch)
             place = Party(launch.name, "", launch.host, launch.container)
-            entry = pickle.dumps(("ascendsim.guest.frontend:serve", (dict(launch.args),)))
+            entry = pickle.dumps(("ascendsim.guest.frontend:serve", (contained(launch.args, scenario),)))
             self._frontends[launch.name] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
+        self._deadline_s = time.monotonic() + (setup.timeout_s or math.inf)
+
+    @property
+    def metaserver_url(self) -> str:
+        return METASERVER
+
+    def answer_call(self, call: int, status: int) -> None:
+        self._coordinator.http.answer(call, status)
 
     def submit(self, instance: str, leg: Leg) -> None:
         self._tell(instance, "submit", leg)
@@ -93,6 +130,8 @@ class SimBackend:
         self._coordinator.until_ns = until_ns
         while not world.events and world.env.peek() <= until_ns:
             world.env.step()
+            if time.monotonic() > self._deadline_s:
+                world.emit(GapHit, None, None, f"a run of over {self._setup.timeout_s:g} s. Raise --timeout")
         if not world.events:
             if until_ns > world.now_ns:
                 world.env.run(until_ns)
@@ -114,9 +153,7 @@ class SimBackend:
 
     def stop(self) -> None:
         for process in self._coordinator.processes if self._frontends else ():
-            process.guest.channel.socket.close()
-        for server in self._used:
-            server.reap()
+            self._coordinator.end(process, 0)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _tell(self, instance: str, *message: object) -> None:
@@ -124,10 +161,11 @@ class SimBackend:
         self._coordinator.world.stir(instance)
 
     def _environment(self, launch: Launch) -> dict[str, str]:
-        named = launch.env.get("MOONCAKE_CONFIG_PATH")
-        own = named and source_of(self._setup.scenario).path("instances", named)
-        pool_config = own if own and os.path.isfile(own) else self._folder / "mooncake.json"
-        return self._servers.environment({**launch.env, "MOONCAKE_CONFIG_PATH": str(pool_config)})
+        env = dict(launch.env)
+        for name, supplied in (("MOONCAKE_CONFIG_PATH", "mooncake.json"), ("MMC_LOCAL_CONFIG_PATH", "mmc-local.conf")):
+            own = env.get(name) and source_of(self._setup.scenario).path("instances", env[name])
+            env[name] = str(own if own and os.path.isfile(own) else self._folder / supplied)
+        return self._servers.environment(env)
 
     def _server(self, env: dict[str, str]) -> ForkServer:
         setup = self._setup
@@ -135,14 +173,11 @@ class SimBackend:
         if not (hash_seed.isascii() and hash_seed.isdecimal() and int(hash_seed) < 2**32):
             # Python would draw one. Drawing it from the run's seed keeps the run repeatable.
             hash_seed = str(zlib.crc32(f"{setup.scenario.seed}".encode()))
-        key = setup.target, setup.device.generation, env, hash_seed
-        server = self._servers.find(*key)
-        if server is None:
+
+        def load(server: ForkServer) -> None:
             setup.progress(f"Importing vllm-ascend {setup.target.name}")
-            server = self._servers.start(*key)
-            for line in server.load(setup.model.config.get("architectures") or []):
+            for line in server.load(setup.model.architectures):
                 if setup.log:
                     setup.log(f"[import] {line}")
-        if server not in self._used:
-            self._used.append(server)
-        return server
+
+        return self._servers.server(setup.target, setup.device.generation, env, hash_seed, load)

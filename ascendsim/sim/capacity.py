@@ -1,6 +1,8 @@
 """Refuses a cluster that this machine's memory cannot hold, before anything is fetched or started."""
 
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ascendsim.scenario.cluster import workers_of
@@ -12,10 +14,22 @@ _PROCESS_MB = 40
 _WORKER_MB = {"real": 160, "light": 100}
 
 
+def _workers(scenario: Scenario) -> int:
+    return sum(workers_of(instance.args) for instance in scenario.instances.values())
+
+
+def _cluster_mb(scenario: Scenario) -> int:
+    return 2 * len(scenario.instances) * _PROCESS_MB + _workers(scenario) * _WORKER_MB[scenario.runner]
+
+
+def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None) -> int:
+    """How many of these may run at a time. By default, one for each core."""
+    room = ((free_memory_bytes() >> 20) - _SERVER_MB) // max(map(_cluster_mb, scenarios))
+    return max(1, min(wanted or len(os.sched_getaffinity(0)), room))
+
+
 def check_capacity(scenario: Scenario) -> None:
-    instances, runner = scenario.instances.values(), scenario.runner
-    workers = sum(workers_of(instance.args) for instance in instances)
-    needed_mb = _SERVER_MB + 2 * len(instances) * _PROCESS_MB + workers * _WORKER_MB[runner]
+    workers, runner, needed_mb = _workers(scenario), scenario.runner, _SERVER_MB + _cluster_mb(scenario)
     free_mb = free_memory_bytes() >> 20
     if needed_mb > free_mb:
         problem = f"its {workers} workers need about {needed_mb / 1024:.1f} GiB, and {free_mb / 1024:.1f} GiB is free"

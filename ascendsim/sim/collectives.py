@@ -1,24 +1,43 @@
-"""Lets the ranks of a group wait for each other and exchange values."""
+"""Lets the ranks of a group wait for each other and exchange values. A group may span instances."""
 
-from collections.abc import Generator, Hashable
+from collections import defaultdict, deque
+from collections.abc import Generator, Hashable, Iterable
 from typing import Any
 
 import simpy
 
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.world import NOT_YET, Party, Wait, World
 
 
 class Collectives:
     def __init__(self, world: World) -> None:
         self._world = world
         self._open: dict[Hashable, tuple[dict[int, Any], simpy.Event]] = {}
+        self._mail: dict[Hashable, deque[Any]] = defaultdict(deque)
+        self._readers: dict[Hashable, Party] = {}
+        self._members: dict[Hashable, dict[str, None]] = defaultdict(dict)
+
+    def join(self, party: Party, rendezvous: Hashable) -> None:
+        self._members[rendezvous][party.instance] = None
+
+    def partners(self, instance: str) -> list[str]:
+        return [other for members in self._members.values() if instance in members for other in members]
 
     def all_gather(self, party: Party, call: Hashable, rank: int, size: int, value: Any) -> Generator[Any, Any, Any]:
-        key = party.instance, call
-        values, complete = self._open.setdefault(key, ({}, self._world.env.event()))
+        values, complete = self._open.setdefault(call, ({}, self._world.env.event()))
         values[rank] = value
         if len(values) == size:
-            del self._open[key]
+            del self._open[call]
             complete.succeed()
         yield complete
         return [values[rank] for rank in sorted(values)]
+
+    def send(self, party: Party, boxes: Iterable[Hashable], value: Any) -> None:
+        for box in boxes:
+            self._mail[box].append(value)
+            if box in self._readers:
+                self._readers[box].retry()
+
+    def receive(self, party: Party, box: Hashable) -> Wait:
+        self._readers[box] = party
+        return Wait(lambda: self._mail[box].popleft() if self._mail[box] else NOT_YET)

@@ -4,7 +4,6 @@ A turn runs a process from now up to the horizon: the next event of anyone else.
 asks for something, since the answer may come before that.
 """
 
-import os
 import signal
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,8 @@ from ascendsim.interfaces import Launch
 from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
+from ascendsim.sim.http import Http
+from ascendsim.sim.memcache import MemCache
 from ascendsim.sim.mooncake_engine import TransferEngines
 from ascendsim.sim.mooncake_store import Stores
 from ascendsim.sim.moves import MoveFaults
@@ -52,11 +53,15 @@ class Coordinator:
         self._network = Network(world, Addresses(world, hosts), parts.transport)
         self._pipes = Pipes()
         self._stores = Stores(world, self, self.faults, parts.new_store)
+        self._groups = Collectives(world)
+        self.http = Http(world)
         self._services: dict[str, object] = {
             "process": self,
             "zmq": self._network,
             "pipe": self._pipes,
-            "group": Collectives(world),
+            "group": self._groups,
+            "http": self.http,
+            "memcache": MemCache(world, self, self.faults, parts.new_store),
             "engine": TransferEngines(world, self, self.faults, parts.transfer),
             "store": self._stores,
         }
@@ -97,13 +102,15 @@ class Coordinator:
             for process in processes:
                 self.end(process, -signal.SIGKILL)
             self.world.emit(InstanceDown, instance)
+            for other in self._groups.partners(instance):  # their next collective would fail
+                self.take_down(other)
 
     def end(self, process: Process, code: int) -> None:
         if process.exit_code is None:
             process.exit_code = code
             process.waits.clear()
-            os.kill(process.guest.pid, signal.SIGKILL)
             process.guest.channel.socket.close()
+            process.server.end(process.guest)
             for service in (self._network, self._pipes, self._stores):
                 service.forget(process)
 

@@ -1,55 +1,21 @@
-"""The virtual Mooncake store. Its codes, leases and eviction are those of Mooncake 0.3.13.post1."""
+"""The virtual Mooncake store. Its codes are those of Mooncake 0.3.13.post1."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from ascendsim.events import SECOND, MoveEnded, MoveKind, MoveStarted, PoolEvicted, PoolJoined
+from ascendsim.events import SECOND, PoolJoined
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.moves import Memory, MoveFaults
+from ascendsim.sim.pool import LEASE_NS, Object, Pool, Segment, laid_out, size_of
 from ascendsim.sim.world import Party, World
 
-NO_SPACE, INVALID, NOT_FOUND, LEASED, LEASE_EXPIRED, TRANSFER_FAILED = -200, -600, -704, -706, -707, -800
-_LEASE_NS = _CLIENT_TTL_NS = 10 * SECOND
-_HIGH_WATERMARK, _EVICTION_RATIO, _EVICTION_PERIOD_NS = 0.90, 0.05, 10_000_000
-_MASTER_RPC_NS = 200_000  # these two are estimates
-_BYTES_PER_NS = 20
+NO_SPACE, INVALID, ILLEGAL_CLIENT, NOT_READY, NOT_FOUND, EXISTS = -200, -600, -601, -703, -704, -705
+LEASED, LEASE_EXPIRED, TRANSFER_FAILED = -706, -707, -800
+_SESSION_NS = 30 * SECOND
 
-
-@dataclass(eq=False)
-class _Segment:
-    """The memory that one client lends to the pool."""
-
-    party: Party
-    free_bytes: int
-
-
-@dataclass
-class _Object:
-    segment: _Segment
-    size_bytes: int
-    leased_until_ns: int = 0
-
-
-@dataclass
-class _Pool:
-    name: str
-    values: KVStore
-    segments: list[_Segment] = field(default_factory=list)
-    objects: dict[str, _Object] = field(default_factory=dict)  # least recently used first
-    writing: set[str] = field(default_factory=set)
-    evicting: bool = False
-
-    def drop(self, key: str) -> None:
-        stored = self.objects.pop(key)
-        stored.segment.free_bytes += stored.size_bytes
-        if key in self.values:
-            del self.values[key]
-
-    def fullness(self) -> float:
-        used = sum(stored.size_bytes for stored in self.objects.values())
-        return used / max(1, used + sum(segment.free_bytes for segment in self.segments))
+Codes = Generator[Any, Any, list[int]]
+Ranges = Sequence[Sequence[tuple[int, Span]]]  # for each key: offsets in the object, and spans of memory
 
 
 class Stores:
@@ -57,77 +23,59 @@ class Stores:
 
     def __init__(self, world: World, memory: Memory, faults: MoveFaults, new_values: Callable[[], KVStore]) -> None:
         self._world, self._memory, self._faults, self._new_values = world, memory, faults, new_values
-        self._pools: dict[str, _Pool] = {}
+        self._pools: dict[str, Pool] = {}
+        self._puts: dict[tuple[Party, str], Object] = {}  # open sessions
+        self._gets: dict[tuple[Party, str], tuple[Object, int]] = {}
 
     def join(self, party: Party, master: str, segment_bytes: int) -> None:
         if master not in self._pools:
-            self._pools[master] = _Pool(master, self._new_values())
+            self._pools[master] = Pool(master, self._new_values(), self._world, self._memory)
         if segment_bytes:
-            self._pools[master].segments.append(_Segment(party, segment_bytes))
+            self._pools[master].segments.append(Segment(party, segment_bytes))
         self._world.emit(PoolJoined, party.instance, master)
 
-    def exists(self, party: Party, master: str, keys: Sequence[str]) -> Generator[Any, Any, list[int]]:
-        yield self._begin(party, "pool-lookup", 0)
-        return self._end(party, "pool-lookup", [int(self._lease(self._pools[master], key) is not None) for key in keys])
-
-    def put(
-        self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]
-    ) -> Generator[Any, Any, list[int]]:
-        pool, codes = self._pools[master], []
-        placed: dict[int, _Object] = {}
-        for index, (key, size) in enumerate(zip(keys, map(_size, spans), strict=True)):
-            segment = max(pool.segments, key=lambda segment: segment.free_bytes, default=None)
-            if not key or not size:
-                codes.append(INVALID)
-            elif key in pool.objects or key in pool.writing:  # the first value stays
-                codes.append(0)
-            elif segment is None or segment.free_bytes < size:  # a put does not wait for eviction
-                codes.append(NO_SPACE)
-            else:
-                codes.append(0)
-                segment.free_bytes -= size
-                pool.writing.add(key)
-                placed[index] = _Object(segment, size)
-        yield self._begin(party, "pool-write", sum(stored.size_bytes for stored in placed.values()))
-        contents = iter(self._memory.read(party, [span for index in placed for span in spans[index]]))
-        for index, stored in placed.items():
-            key, pieces = keys[index], [next(contents) for _ in spans[index]]
-            pool.writing.remove(key)
-            if None in pieces or not self._memory.alive(stored.segment.party):
-                stored.segment.free_bytes += stored.size_bytes
-                codes[index] = TRANSFER_FAILED
-            else:
-                pool.objects[key], pool.values[key] = stored, b"".join(filter(None, pieces))
-        if not pool.evicting and (NO_SPACE in codes or pool.fullness() > _HIGH_WATERMARK):
-            pool.evicting = True
-            self._world.after(_EVICTION_PERIOD_NS, lambda: self._evict(pool))
-        return self._end(party, "pool-write", codes)
-
-    def get(
-        self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]
-    ) -> Generator[Any, Any, list[int]]:
+    def exists(self, party: Party, master: str, keys: Sequence[str]) -> Codes:
         pool = self._pools[master]
-        found = [self._lease(pool, key) for key in keys]
-        deadline_ns = self._world.now_ns + _LEASE_NS
-        arrival = self._begin(party, "pool-read", sum(stored.size_bytes for stored in found if stored))
+        yield pool.begin(party, "pool-lookup", 0)
+        return pool.end(party, "pool-lookup", [int(pool.find(key) is not None) for key in keys])
+
+    def put(self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
+        pool, codes = self._pools[master], [0] * len(keys)
+        placed: dict[int, Object] = {}
+        for index, (key, size) in enumerate(zip(keys, map(size_of, spans), strict=True)):
+            if not key or not size:
+                codes[index] = INVALID
+            elif key not in pool.objects and key not in pool.writing:  # or else the first value stays
+                if draft := pool.reserve(party, key, size):
+                    placed[index] = draft
+                else:
+                    codes[index] = NO_SPACE
+        yield pool.begin(party, "pool-write", sum(draft.size_bytes for draft in placed.values()))
+        pieces = [(draft, *piece) for index, draft in placed.items() for piece in laid_out(spans[index])]
+        failed = {piece[0] for piece, ok in zip(pieces, pool.write(party, pieces), strict=True) if not ok}
+        for index, draft in placed.items():
+            (pool.revoke if draft in failed else pool.commit)(draft.key)
+            codes[index] = TRANSFER_FAILED if draft in failed else 0
+        return pool.end(party, "pool-write", codes)
+
+    def get(self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
+        pool = self._pools[master]
+        found = [pool.find(key) for key in keys]
+        deadline_ns = self._world.now_ns + LEASE_NS
+        arrival = pool.begin(party, "pool-read", sum(stored.size_bytes for stored in found if stored))
         faulted = self._faults.draw("store", party.instance)
         yield arrival
         codes = []
         for key, stored, buffers in zip(keys, found, spans, strict=True):
             if stored is None or key not in pool.values:
                 codes.append(NOT_FOUND)
-            elif _size(buffers) < stored.size_bytes:
+            elif size_of(buffers) < stored.size_bytes:
                 codes.append(INVALID)
-            elif (
-                faulted
-                or _size(buffers) > stored.size_bytes
-                or not self._memory.alive(stored.segment.party)
-                or not self._memory.write(party, self._split(pool.values[key], buffers))
-            ):
+            elif faulted or size_of(buffers) > stored.size_bytes or not pool.read(party, stored, laid_out(buffers)):
                 codes.append(TRANSFER_FAILED)
             else:
                 codes.append(stored.size_bytes if self._world.now_ns <= deadline_ns else LEASE_EXPIRED)
-        return self._end(party, "pool-read", codes)
+        return pool.end(party, "pool-read", codes)
 
     def remove(self, party: Party, master: str, key: str, force: bool) -> int:
         pool = self._pools[master]
@@ -135,58 +83,99 @@ class Stores:
             return NOT_FOUND
         if not force and pool.objects[key].leased_until_ns > self._world.now_ns:
             return LEASED
-        self._lose(pool, [key])
+        pool.lose([key])
         return 0
 
     def remove_all(self, party: Party, master: str, force: bool) -> int:
         return [self.remove(party, master, key, force) for key in list(self._pools[master].objects)].count(0)
 
     def forget(self, party: Party) -> None:
-        """The master learns of a dead client only when its heartbeat is overdue. Until then its keys still hit."""
+        for pool in self._pools.values():
+            pool.forget(party)
 
-        def expire() -> None:
-            for pool in self._pools.values():
-                self._lose(pool, [key for key, stored in pool.objects.items() if stored.segment.party is party])
-                pool.segments = [segment for segment in pool.segments if segment.party is not party]
+    # Sessions, in which an object is written or read a range at a time
 
-        self._world.after(_CLIENT_TTL_NS, expire)
+    def start_put(self, party: Party, master: str, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
+        pool = self._pools[master]
 
-    def _begin(self, party: Party, kind: MoveKind, size_bytes: int) -> Any:
-        self._world.emit(MoveStarted, party.instance, kind, None, size_bytes)
-        return self._world.env.timeout(_MASTER_RPC_NS + size_bytes // _BYTES_PER_NS)
+        def start(key: str, size: int) -> int:
+            if (party, key) in self._puts or not key or size <= 0:
+                return INVALID
+            if key in pool.writing and self._world.now_ns - pool.writing[key].started_ns > _SESSION_NS:
+                pool.revoke(key)
+            if key in pool.objects or key in pool.writing:
+                return EXISTS
+            if draft := pool.reserve(party, key, size):
+                self._puts[party, key] = draft
+            return 0 if draft else NO_SPACE
 
-    def _end(self, party: Party, kind: MoveKind, codes: list[int]) -> list[int]:
-        self._world.emit(MoveEnded, party.instance, kind, min(codes, default=0) >= 0)
-        self._world.stir(party.instance)
-        return codes
+        yield pool.begin(party, "pool-lookup", 0)
+        codes = list(map(start, keys, sizes))
+        return pool.end(party, "pool-lookup", codes)
 
-    def _lease(self, pool: _Pool, key: str) -> _Object | None:
-        if key not in pool.objects or key not in pool.values:
-            return None
-        stored = pool.objects[key] = pool.objects.pop(key)
-        stored.leased_until_ns = self._world.now_ns + _LEASE_NS
-        return stored
+    def put_ranges(self, party: Party, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
+        pool = self._pools[master]
+        yield pool.begin(party, "pool-write", sum(map(_bytes_in, ranges)))
+        drafts = [_within(self._puts.get((party, key)), own) for key, own in zip(keys, ranges, strict=True)]
+        pieces = [(draft, *piece) for draft, own in zip(drafts, ranges, strict=True) if draft for piece in own]
+        failed = {piece[0] for piece, ok in zip(pieces, pool.write(party, pieces), strict=True) if not ok}
+        codes = [
+            INVALID if draft is None else TRANSFER_FAILED if draft in failed else _bytes_in(own)
+            for draft, own in zip(drafts, ranges, strict=True)
+        ]
+        return pool.end(party, "pool-write", codes)
 
-    def _split(self, value: bytes, buffers: Sequence[Span]) -> list[tuple[int, bytes]]:
-        pieces, start = [], 0
-        for address, length in buffers:
-            end = start + length // self._memory.granule_bytes
-            pieces.append((address, value[start:end]))
-            start = end
-        return pieces
+    def end_put(self, party: Party, master: str, keys: Sequence[str], keep: bool) -> Codes:
+        """Whatever was not written is kept too."""
+        pool = self._pools[master]
 
-    def _evict(self, pool: _Pool) -> None:
-        pool.evicting = False
-        share = max(_EVICTION_RATIO, pool.fullness() - _HIGH_WATERMARK + _EVICTION_RATIO)
-        unleased = [key for key, stored in pool.objects.items() if stored.leased_until_ns <= self._world.now_ns]
-        self._lose(pool, unleased[: max(1, round(share * len(pool.objects)))])
+        def end(key: str) -> int:
+            draft = self._puts.pop((party, key), None)
+            if draft is None or pool.writing.get(key) is not draft:
+                return INVALID if draft is None else ILLEGAL_CLIENT
+            (pool.commit if keep else pool.revoke)(key)
+            return 0
 
-    def _lose(self, pool: _Pool, keys: list[str]) -> None:
+        yield pool.begin(party, "pool-write", 0)
+        return pool.end(party, "pool-write", list(map(end, keys)))
+
+    def start_get(self, party: Party, master: str, keys: Sequence[str]) -> Codes:
+        pool = self._pools[master]
+
+        def start(key: str) -> int:
+            if stored := pool.find(key):
+                self._gets[party, key] = stored, self._world.now_ns + LEASE_NS
+            return 0 if stored else NOT_READY if key in pool.writing else NOT_FOUND
+
+        yield pool.begin(party, "pool-lookup", 0)
+        return pool.end(party, "pool-lookup", list(map(start, keys)))
+
+    def get_ranges(self, party: Party, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
+        pool = self._pools[master]
+        arrival = pool.begin(party, "pool-read", sum(map(_bytes_in, ranges)))
+        faulted = self._faults.draw("store", party.instance)
+
+        def read(key: str, own: Sequence[tuple[int, Span]]) -> int:
+            stored, deadline_ns = self._gets.get((party, key), (None, 0))
+            if stored is None or not _within(stored, own):
+                return INVALID
+            if self._world.now_ns > deadline_ns:  # a read does not renew the lease
+                del self._gets[party, key]
+                return LEASE_EXPIRED
+            return TRANSFER_FAILED if faulted or not pool.read(party, stored, own) else _bytes_in(own)
+
+        yield arrival
+        return pool.end(party, "pool-read", list(map(read, keys, ranges)))
+
+    def end_get(self, party: Party, master: str, keys: Sequence[str]) -> int:
         for key in keys:
-            pool.drop(key)
-        if keys:
-            self._world.emit(PoolEvicted, pool.name, len(keys))
+            self._gets.pop((party, key), None)
+        return 0
 
 
-def _size(spans: Sequence[Span]) -> int:
-    return sum(length for _, length in spans)
+def _bytes_in(ranges: Sequence[tuple[int, Span]]) -> int:
+    return sum(length for _, (_, length) in ranges)
+
+
+def _within(stored: Object | None, ranges: Sequence[tuple[int, Span]]) -> Object | None:
+    return stored if stored and all(0 <= at <= stored.size_bytes - size for at, (_, size) in ranges) else None

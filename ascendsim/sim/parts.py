@@ -1,4 +1,4 @@
-"""Finds the classes that a scenario's `mocks` names, and builds those that run in the coordinator."""
+"""Finds the user's own modules that a scenario names, and builds the mocks that run in the coordinator."""
 
 import importlib
 import importlib.machinery
@@ -14,6 +14,8 @@ from typing import Any
 from ascendsim import mocks
 from ascendsim.errors import ScenarioError
 from ascendsim.interfaces import KVStore, KVTransfer, Transport
+from ascendsim.scenario.document import KeyPath
+from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario, source_of
 
 
@@ -31,7 +33,14 @@ def find_parts(scenario: Scenario) -> Parts:
         if path:
             top = path.partition(":")[0].partition(".")[0]
             if top != "ascendsim":
-                packages[top] = _folder_of(top, scenario, interface)
+                packages[top] = _folder_of(top, scenario, ("mocks", interface))
+    for name, instance in scenario.instances.items():
+        for connector in connectors_of(instance.args, scenario):
+            top = str(connector.config.get(f"{connector.kind}_connector_module_path") or "").partition(".")[0]
+            if top and top not in ("vllm", "vllm_ascend") and not (connector.recipe and connector.recipe.unsupported):
+                packages[top] = _folder_of(
+                    top, scenario, ("instances", name, "args", f"{connector.kind}-transfer-config")
+                )
 
     def build(interface: str, default: Callable[[], Any], protocol: type) -> Any:
         path: str | None = getattr(scenario.mocks, interface)
@@ -50,14 +59,14 @@ def find_parts(scenario: Scenario) -> Parts:
     return Parts(transport, transfer, lambda: build("store", dict, KVStore), packages)
 
 
-def _folder_of(top: str, scenario: Scenario, interface: str) -> str:
+def _folder_of(top: str, scenario: Scenario, named_at: KeyPath) -> str:
     source = source_of(scenario)
     nearby = importlib.machinery.PathFinder.find_spec(top, [str(source.folder), str(Path.cwd())])
     spec = nearby or importlib.util.find_spec(top)
     locations = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     if not locations or not locations[0]:
         remedy = "Put it beside the scenario or in the working folder, or install it."
-        raise source.error(("mocks", interface), f"cannot find the module '{top}'", remedy)
+        raise source.error(named_at, f"cannot find the module '{top}'", remedy)
     return str(Path(locations[0]).parent)
 
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -102,7 +103,7 @@ class ForkServer(Guest):
         packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
         self._spec, self._env = ServerSpec(packages, str(target.vllm_version), generation, str(scratch)), env
         self._readings: Mapping[str, str | None] = {}
-        self._children: list[int] = []
+        self._lock = threading.Lock()  # the cells of a matrix share a server
 
     def load(self, architectures: list[str]) -> list[str]:
         """Import the target. Returns what it logged."""
@@ -119,26 +120,28 @@ class ForkServer(Guest):
         """Upstream picks patches at import, so a server serves only environments that it would have read alike."""
         return self._popen.poll() is None and all(env.get(name) == value for name, value in self._readings.items())
 
+    def ask(self, *message: Any) -> Any:
+        with self._lock:
+            return super().ask(*message)
+
     def fork(self) -> Guest:
         ours, theirs = socket.socketpair()
-        with theirs:
-            self.ask("expect_fork")
+        with theirs, self._lock:
+            super().ask("expect_fork")
             socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()])
-        self._children.append(self.channel.receive())
-        return Guest(ours, self._children[-1])
+            return Guest(ours, self.channel.receive())
 
-    def reap(self) -> None:
-        """End every fork. The server waits for none before this, so their ids cannot have been reused."""
-        while self._children:
-            os.kill(self._children.pop(), signal.SIGKILL)
-        with contextlib.suppress(EOFError, ConnectionError):
-            self.ask("reap")
+    def end(self, fork: Guest) -> None:
+        """The server does it, since only a parent can know that an id has not been reused."""
+        with contextlib.suppress(EOFError, OSError):
+            self.ask("end", fork.pid)
 
     def close(self) -> None:
-        self.channel.socket.close()
         if self._popen.returncode is None:
             os.killpg(self.pid, signal.SIGKILL)
             self._popen.wait()
+        with self._lock:
+            self.channel.socket.close()
 
 
 class ServerPool:
@@ -147,6 +150,7 @@ class ServerPool:
     def __init__(self) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="ascendsim-")).resolve()
         self._servers: list[ForkServer] = []
+        self._starting, self._ended = threading.Lock(), False
         for name in ("home", "tmp"):
             (self.scratch / name).mkdir()
 
@@ -154,9 +158,13 @@ class ServerPool:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.end()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def end(self) -> None:
+        self._ended = True
         while self._servers:
             self._servers.pop().close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """An instance's whole environment. Nothing comes from ours, so that a run depends on its scenario alone."""
@@ -164,13 +172,19 @@ class ServerPool:
         private["NUMBA_CACHE_DIR"] = str(self.scratch / "numba")  # by default it is beside the target's source
         return {"PATH": os.defpath, "LANG": "C.UTF-8", "USER": "ascendsim", **own, **private, **_FORCED_ENV}
 
-    def find(self, target: Target, generation: str, env: dict[str, str], hash_seed: str) -> ForkServer | None:
-        key = target, generation, hash_seed
-        return next((server for server in self._servers if server.key == key and server.suits(env)), None)
-
-    def start(self, target: Target, generation: str, env: dict[str, str], hash_seed: str) -> ForkServer:
-        self._servers.append(ForkServer(target, generation, env, hash_seed, self.scratch))
-        return self._servers[-1]
+    def server(
+        self, target: Target, generation: str, env: dict[str, str], hash_seed: str, load: Callable[[ForkServer], None]
+    ) -> ForkServer:
+        """One that suits. If it has to be started, `load` is called with it."""
+        with self._starting:
+            for server in self._servers:
+                if server.key == (target, generation, hash_seed) and server.suits(env):
+                    return server
+            if self._ended:
+                raise EOFError
+            self._servers.append(server := ForkServer(target, generation, env, hash_seed, self.scratch))
+            load(server)
+            return server
 
 
 def write_metadata(target: Target, folder: Path) -> Path:

@@ -233,12 +233,17 @@ class Router(Socket):
 
 
 class Pub(Socket):
-    peers = ("SUB",)
-    receives = False
+    peers = ("SUB", "XSUB")
+    receives: ClassVar[bool] = False
 
     def greet(self, pipe: Pipe, peer: Socket) -> bool:
-        pipe.topics += peer.topics
+        for topic in peer.topics:
+            self.hear(pipe, topic, True)
         return True
+
+    def hear(self, pipe: Pipe, topic: bytes, wanted: bool) -> None:
+        if wanted or topic in pipe.topics:
+            (pipe.topics.append if wanted else pipe.topics.remove)(topic)
 
     def route(self, frames: Frames) -> list[tuple[Pipe, Frames]]:
         return [(pipe, frames) for pipe in self.pipes if self._has_room(pipe) and _matches(frames, pipe.topics)]
@@ -248,22 +253,59 @@ class Pub(Socket):
 
 
 class Sub(Socket):
-    peers = ("PUB",)
+    peers = ("PUB", "XPUB")
     sends = False
 
     def subscribe(self, topic: bytes, wanted: bool) -> None:
-        for topics in (self.topics, *(pipe.peer.topics for pipe in self.pipes if pipe.peer)):
-            if wanted:
-                topics.append(topic)
-            elif topic in topics:
-                topics.remove(topic)
+        if wanted or topic in self.topics:
+            (self.topics.append if wanted else self.topics.remove)(topic)
+            for peer in (pipe.peer for pipe in self.pipes if pipe.peer):
+                publisher = peer.endpoint.socket
+                assert isinstance(publisher, Pub)
+                publisher.hear(peer, topic, wanted)
 
     def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
         return _matches(frames, self.topics)
+
+
+class XPub(Pub):
+    """It can read the subscriptions."""
+
+    receives = True
+
+    def hear(self, pipe: Pipe, topic: bytes, wanted: bool) -> None:
+        known = any(topic in other.topics for other in self.pipes)
+        super().hear(pipe, topic, wanted)
+        if known != any(topic in other.topics for other in self.pipes) or (
+            wanted and self.options.get(zmq.XPUB_VERBOSE)
+        ):
+            pipe.inbound.append([bytes([wanted]) + topic])
+            self.party.retry()
+
+    def events(self) -> int:
+        return zmq.POLLOUT | (zmq.POLLIN if self._next_readable() else 0)
+
+
+class XSub(Sub):
+    """It subscribes by sending, and its other messages go to every publisher."""
+
+    def route(self, frames: Frames) -> list[tuple[Pipe, Frames]]:
+        if frames[0][:1] not in (b"\0", b"\1"):
+            return [(pipe, frames) for pipe in self.pipes if self._has_room(pipe)]
+        self.subscribe(frames[0][1:], bool(frames[0][0]))
+        return []
+
+    def events(self) -> int:
+        return zmq.POLLOUT | super().events()
+
+    def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
+        return True
 
 
 def _matches(frames: Frames, topics: list[bytes]) -> bool:
     return frames[0].startswith(tuple(topics))
 
 
-TYPES: dict[int, type[Socket]] = {getattr(zmq, kind.__name__.upper()): kind for kind in Socket.__subclasses__()}
+TYPES: dict[int, type[Socket]] = {
+    getattr(zmq, kind.__name__.upper()): kind for kind in (*Socket.__subclasses__(), XPub, XSub)
+}

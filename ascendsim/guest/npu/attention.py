@@ -160,6 +160,22 @@ def _paged_attention(
     )
 
 
+def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, direction: int, *hints: Any) -> None:
+    """Copies by address, between the device and the host."""
+    spans = list(zip(sources.tolist(), sizes.tolist(), strict=True))
+    targets = destinations.tolist()
+
+    def copy() -> None:
+        contents = memory.read_memory(spans)
+        if isinstance(contents, str):
+            gap(contents)
+        pieces = [(address, data) for address, data in zip(targets, contents, strict=True) if data]
+        if len(pieces) < sum(size > 0 for _, size in spans) or memory.write_memory(pieces) is not True:
+            raise RuntimeError("swap_blocks_batch reaches memory that is not mapped")
+
+    streams.launch(copy)
+
+
 def _workspace(query: Tensor, *args: Any, **options: Any) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=query.device)
 
@@ -176,4 +192,7 @@ TORCH_NPU: dict[str, Callable[..., Any]] = {
     "_npu_paged_attention_get_workspace": _workspace,
 }
 ATB: dict[str, Callable[..., Any]] = {"npu_paged_cache_load": _gather_pa_kv_cache}
-C_ASCEND: dict[str, Callable[..., Any]] = {"transpose_kv_cache_by_block": _transpose_kv_cache_by_block}
+C_ASCEND: dict[str, Callable[..., Any]] = {
+    "transpose_kv_cache_by_block": _transpose_kv_cache_by_block,
+    "swap_blocks_batch": _swap_blocks_batch,
+}

@@ -45,6 +45,10 @@ def visible_devices() -> list[int]:
     return [int(word) for word in listed.split(",") if word.strip().isdecimal()]
 
 
+def physical_device() -> int:
+    return visible_devices()[memory.device_index]
+
+
 def _device_count() -> int:
     # Before any instance exists, the answer must not depend on which one's environment the server has.
     return len(visible_devices()) if kernel.current() else _DEVICES_PER_HOST

@@ -1,36 +1,46 @@
 """What the light runner knows of its requests, and one step of them as `interfaces.Step`."""
 
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from ascendsim import oracle
+from ascendsim.guest import adapters, kernel
 from ascendsim.guest.npu.hashed_model import HashedModel, Sequences
 
 KVCaches = Mapping[str, Sequence[torch.Tensor]]
+Sampled = dict[str, tuple[int, list[int]]]  # for each request: a position, and the tokens from there on
 
 
 @dataclass
-class _Request:
+class Request:
     tokens: list[int]  # the prompt, and what has been sampled
     prompt_length: int
     blocks: list[int]
     computed: int
+    images: list[Any]  # vLLM's MultiModalFeatureSpec
 
 
-class Requests(dict[str, _Request]):
+class Requests(dict[str, Request]):
+    block_size: int
+
     def follow(self, scheduled: Any) -> None:
         """Apply a SchedulerOutput."""
         for name in scheduled.finished_req_ids:
             self.pop(name, None)
         for new in scheduled.scheduled_new_reqs:  # model runner V2 is sent a resumed request as a new one
             known = getattr(new, "prefill_token_ids", None)
-            tokens = list(new.prompt_token_ids if known is None else known)
-            self[new.req_id] = _Request(
-                tokens, len(new.prompt_token_ids), list(new.block_ids[0]), new.num_computed_tokens
+            tokens = list(map(int, new.prompt_token_ids if known is None else known))
+            fields = (
+                list(new.block_ids[0]) if new.block_ids else [],
+                new.num_computed_tokens,
+                list(new.mm_features or ()),
             )
+            self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields)
         cached = scheduled.scheduled_cached_reqs
         resumed = getattr(cached, "resumed_req_ids", ())
         for index, name in enumerate(cached.req_ids):
@@ -40,31 +50,56 @@ class Requests(dict[str, _Request]):
             if hasattr(cached, "num_output_tokens"):  # the scheduler drops tokens that came from a failed load
                 del request.tokens[request.prompt_length + cached.num_output_tokens[index] :]
 
+    def extend(self, sampled: Sampled) -> None:
+        for name, (position, tokens) in sampled.items():
+            if name in self:
+                self[name].tokens[position:] = tokens
+
+
+def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
+    """A drafter that is right as often as the scenario says. Every rank draws the same."""
+    run, drafts = kernel.spec.run, list[int]()
+    rng = random.Random(f"{run.seed}/{name}/{len(tokens)}")
+    while len(drafts) < count and rng.random() < run.draft_acceptance:
+        drafts += oracle.expected_tokens(run.shape, tokens + drafts, [0])
+    return drafts + [run.shape.vocab_size] * (count - len(drafts))  # no token at all, so it is rejected
+
 
 class Step:
     def __init__(
-        self, requests: Requests, tokens: Mapping[str, int], caches: KVCaches, model: HashedModel, connector: Any
+        self, requests: Requests, scheduled: Any, caches: KVCaches, model: HashedModel, connector: Any
     ) -> None:
-        self.tokens, self.layers = tokens, list(caches)
+        self.tokens, self.layers = dict(scheduled.num_scheduled_tokens), list(caches)
+        self.accepted: dict[str, list[int]] = {}  # the drafts before the token that `sample` gives
         self._caches, self._model, self._connector = caches, model, connector
-        self._batch = [requests[name] for name in tokens]
+        self._batch = [requests[name] for name in self.tokens]
+        self._drafts = {
+            name: _drafts(name, requests[name].tokens, len(drafts))
+            for name, drafts in scheduled.scheduled_spec_decode_tokens.items()
+        }
         block_size = next(iter(caches.values()))[0].shape[1]
-        spans = [range(r.computed, r.computed + count) for r, count in zip(self._batch, tokens.values(), strict=True)]
-        tables = [np.array(request.blocks) for request in self._batch]
-        positions = [np.arange(span.start, span.stop) for span in spans]
+        self._spans = [
+            range(r.computed, r.computed + n) for r, n in zip(self._batch, self.tokens.values(), strict=True)
+        ]
+        parts = requests.block_size // block_size  # a scheduler's block may be several of the kernel's
+        tables = [(np.array(request.blocks)[:, None] * parts + np.arange(parts)).ravel() for request in self._batch]
+        self._positions = [np.arange(span.start, span.stop) for span in self._spans]
         self._slots = np.concatenate(
             [
                 table[at // block_size] * block_size + at % block_size
-                for table, at in zip(tables, positions, strict=True)
+                for table, at in zip(tables, self._positions, strict=True)
             ]
         )
-        self._sequences = Sequences(np.cumsum(list(tokens.values())).tolist(), [span.stop for span in spans], tables)
+        ends = np.cumsum(list(self.tokens.values())).tolist()
+        self._sequences = Sequences(ends, [span.stop for span in self._spans], tables)
+
+    def begin(self, tokens_of: Callable[[Request, range], list[int]]) -> None:
         # A position past the last known token is one whose sample the scheduler has already thrown away.
         ids = [
-            (request.tokens[span.start : span.stop] + [0] * len(span))[: len(span)]
-            for request, span in zip(self._batch, spans, strict=True)
+            (tokens_of(request, span) + self._drafts.get(name, []) + [0] * len(span))[: len(span)]
+            for name, request, span in zip(self.tokens, self._batch, self._spans, strict=True)
         ]
-        model.begin(np.concatenate(ids), np.concatenate(positions))
+        self._model.begin(np.concatenate(ids), np.concatenate(self._positions))
 
     def wait_for_load(self, layer: str) -> None:
         if self._connector:
@@ -73,13 +108,30 @@ class Step:
     def attend(self, layer: str) -> None:
         keys, values = self._caches[layer][0], self._caches[layer][1]
         self._model.write(keys, values, self._slots)
-        self._model.attend(keys, values, self._sequences)
+        if self._connector:
+            adapters.announce_attention(self._connector, layer)
+        if self.layers.index(layer) < self._model.layers:  # a drafter's KV decides no token
+            self._model.attend(keys, values, self._sequences)
 
     def save(self, layer: str) -> None:
         if self._connector:
-            self._connector.save_kv_layer(layer, self._caches[layer], None)
+            self._connector.save_kv_layer(layer, self._caches[layer], adapters.attention_metadata())
 
     def sample(self) -> dict[str, int]:
-        sampled = self._model.sample(self._model.end()[np.array(self._sequences.query_ends) - 1])
-        rows = zip(self.tokens, self._batch, self._sequences.kv_lengths, sampled, strict=True)
-        return {name: token for name, request, end, token in rows if end >= len(request.tokens)}
+        summed = self._model.end()
+        if summed is None:  # a later pipeline stage samples
+            return {}
+        wanted = [
+            (name, range(end - 1 - len(self._drafts.get(name, ())), end))
+            for name, request, span, end in zip(
+                self.tokens, self._batch, self._spans, self._sequences.query_ends, strict=True
+            )
+            if span.stop >= len(request.tokens)
+        ]
+        tokens = iter(self._model.sample(summed[[row for _, rows in wanted for row in rows]]))
+        sampled = {}
+        for name, rows in wanted:
+            verified, drafts = [next(tokens) for _ in rows], self._drafts.get(name, [])
+            count = next((index for index, draft in enumerate(drafts) if draft != verified[index]), len(drafts))
+            self.accepted[name], sampled[name] = verified[:count], verified[count]
+        return sampled

@@ -4,19 +4,21 @@ There is no input preparation, no forward pass and no graph. The connector is ca
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from vllm.distributed import kv_transfer
+from vllm.distributed import kv_transfer, parallel_state
 from vllm.forward_context import set_forward_context
-from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, DraftTokenIds
 
 from ascendsim import mocks
-from ascendsim.guest import adapters, blame
-from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import streams
+from ascendsim.guest import adapters, blame, hooks, images, kernel
+from ascendsim.guest.gaps import gap, note
+from ascendsim.guest.npu import groups, memory, streams
 from ascendsim.guest.npu.hashed_model import HashedModel
-from ascendsim.guest.runners.batch import KVCaches, Requests, Step
+from ascendsim.guest.runners import embeddings
+from ascendsim.guest.runners.batch import KVCaches, Request, Requests, Sampled, Step
 from ascendsim.guest.user_parts import part
 
 
@@ -35,53 +37,142 @@ class _Pending(AsyncModelRunnerOutput):
 
 
 class _Steps:
-    def __init__(self, worker: Any, model: HashedModel) -> None:
+    def __init__(self, worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
         self._worker, self._config, self._model = worker, worker.vllm_config, model
+        self._encoder_cache = encoder_cache
         self._requests = Requests()
         self._output: Any = None
+        self._sampled: list[str] = []
+        self._unheard = 0  # steps whose tokens the last pipeline stage has yet to tell us
 
     @functools.cached_property
     def _caches(self) -> KVCaches:
         caches = adapters.kv_caches(self._config)
         if not all(len(pair) == 2 for pair in caches.values()):
             gap("a KV cache that is not a pair of keys and values, in the light runner")
+        if len(caches) < self._model.layers:
+            gap("a model with layers that have no KV cache, in the light runner")
         return caches
 
     def execute_model(self, scheduled: Any) -> Any:
-        hooks = adapters.connector_hooks(self._worker.model_runner, self._config)
-        self._requests.follow(scheduled)
+        runner = self._worker.model_runner
+        connector = hooks.kv_hooks(runner, self._config)
+        self._follow(scheduled)
         if not scheduled.total_num_scheduled_tokens:
-            return hooks.without_forward(scheduled) if hooks else EMPTY_MODEL_RUNNER_OUTPUT
-        if hooks is None:
-            self._output = _Pending(self._forward(scheduled, None), None)
+            output = connector.without_forward(scheduled) if connector else EMPTY_MODEL_RUNNER_OUTPUT
+            return hooks.without_encoding(runner, scheduled, output)
+        if self._encoder_cache is not None:
+            encoded = hooks.encoding(runner, scheduled, self._encoder_cache, lambda: self._encode(scheduled))
+        if hooks.only_encodes():
+            output = hooks.encoder_output(scheduled)
+            output.ec_connector_output = encoded
+            return output
+        self._step_together()
+        if connector is None:
+            output = self._forward(scheduled, None)
         else:
-            with set_forward_context(None, self._config), hooks.around_forward(scheduled) as results:
+            with set_forward_context(None, self._config), connector.around_forward(scheduled) as results:
                 output = self._forward(scheduled, kv_transfer.get_kv_transfer_group())
             output.kv_connector_output = results()
-            self._output = _Pending(output, hooks.at_output())
+        if self._encoder_cache is not None:
+            output.ec_connector_output = encoded
+        self._output = _Pending(output, connector.at_output() if connector else None)
         return None if hasattr(type(self._worker), "sample_tokens") else self.sample_tokens(None)
 
     def sample_tokens(self, grammar_output: Any) -> Any:
         pending, self._output = self._output, None
         return pending if pending is None or self._config.scheduler_config.async_scheduling else pending.get_output()
 
+    def take_draft_token_ids(self) -> Any:
+        """The scheduler only counts them. `Step` draws the drafts when it verifies them."""
+        count = self._config.speculative_config.num_speculative_tokens
+        return DraftTokenIds(list(self._sampled), [[0] * count for _ in self._sampled])
+
+    def execute_dummy_batch(self) -> None:
+        self._step_together()
+        self._model.idle_pass()
+
+    def _step_together(self) -> None:
+        """Experts are spread over the data-parallel ranks, so none can take a step alone."""
+        if self._config.parallel_config.data_parallel_size > 1:
+            streams.busy_until_ns = max(
+                groups.of(parallel_state.get_dp_group().cpu_group).exchange(streams.busy_until_ns)
+            )
+
+    def _follow(self, scheduled: Any) -> None:
+        requests, stages = self._requests, self._model.stages
+        cached = scheduled.scheduled_cached_reqs
+        needs = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
+        while self._unheard and any(len(requests[name].tokens) <= computed for name, computed in needs.items()):
+            self._unheard -= 1
+            requests.extend(stages.take(stages.count - 1, "tokens"))
+        requests.block_size = self._config.cache_config.block_size
+        requests.follow(scheduled)
+        if self._config.speculative_config:  # a scheduler that runs ahead takes every draft in flight as accepted
+            for name in needs:
+                requests[name].computed = min(requests[name].computed, len(requests[name].tokens) - 1)
+        for identifier in scheduled.free_encoder_mm_hashes if self._encoder_cache else ():
+            (self._encoder_cache or {}).pop(identifier, None)
+
+    def _encode(self, scheduled: Any) -> Iterator[str]:
+        assert self._encoder_cache is not None
+        model = self._config.model_config
+        for name, indices in scheduled.scheduled_encoder_inputs.items():
+            for image in (self._requests[name].images[index] for index in indices):
+                self._encoder_cache.encode(
+                    image.identifier, len(images.rows_of(image)), model.get_hidden_size(), model.dtype
+                )
+                yield image.identifier
+
+    def _tokens_of(self, request: Request, span: range) -> list[int]:
+        tokens = request.tokens[span.start : span.stop]
+        for image in request.images if self._model.stages.index == 0 else ():
+            if wanted := [(index, row) for index, row in enumerate(images.rows_of(image)) if row in span]:
+                embedding = (self._encoder_cache or {}).get(image.identifier)
+                ids = None if embedding is None else embeddings.ids_in(embedding)
+                for index, row in wanted:  # a missing embedding leaves the placeholder, and so changes the tokens
+                    tokens[row - span.start] = tokens[row - span.start] if ids is None else int(ids[index])
+        return tokens
+
     def _forward(self, scheduled: Any, connector: Any) -> Any:
-        tokens = dict(scheduled.num_scheduled_tokens)
-        step = Step(self._requests, tokens, self._caches, self._model, connector)
-        sampled = part("runner", mocks.LightRunner, "execute")(step)
-        if not isinstance(sampled, Mapping) or not sampled.keys() <= tokens.keys():
-            blame.mock_failed("runner", f"execute() returned {sampled!r}, not a token for each request of the step")
-        for name, token in sampled.items():
-            self._requests[name].tokens.append(token)
-        return adapters.runner_output(
-            list(tokens), [[int(sampled[name])] if name in sampled else [] for name in tokens]
-        )
+        step, stages = Step(self._requests, scheduled, self._caches, self._model, connector), self._model.stages
+        step.begin(self._tokens_of)
+        last = part("runner", mocks.LightRunner, "execute")(step)
+        if not isinstance(last, Mapping) or not last.keys() <= step.tokens.keys():
+            blame.mock_failed("runner", f"execute() returned {last!r}, not a token for each request of the step")
+        sampled: Sampled = {
+            name: (len(self._requests[name].tokens), [*step.accepted.get(name, ()), int(token)])
+            for name, token in last.items()
+        }
+        self._requests.extend(sampled)
+        self._sampled = list(sampled)
+        if stages.index < stages.count - 1:
+            self._unheard += 1
+        elif stages.count > 1:
+            stages.post(sampled, range(stages.count - 1), "tokens")
+        return adapters.runner_output(list(step.tokens), [sampled.get(name, (0, []))[1] for name in step.tokens])
 
 
-def attach(worker: Any, model: HashedModel) -> None:
-    steps = _Steps(worker, model)
-    worker.execute_model, worker.sample_tokens = steps.execute_model, steps.sample_tokens
-    worker.model_runner.profile_run = lambda **options: None
+@contextmanager
+def loading(worker: Any) -> Iterator[None]:
+    """Quantised weights change no token here, only how much room is left. So the model is built without them."""
+    config, before = worker.vllm_config, memory.allocated_bytes
+    quantised, config.quant_config = config.quant_config, None
+    yield
+    config.quant_config = quantised
+    if quantised:
+        bits = kernel.spec.run.weight_bits
+        memory.allocated_bytes -= (saved := (memory.allocated_bytes - before) * (16 - bits) // 16)
+        memory.peak_bytes = memory.allocated_bytes
+        worker.model_runner.model_memory_usage -= saved
+        note(f"Weights were counted at {bits} bits each. The quantisation's own code did not run.")
+
+
+def attach(worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
+    steps = _Steps(worker, model, encoder_cache)
+    for name in ("execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
+        setattr(worker, name, getattr(steps, name))
+    worker.model_runner.profile_run = lambda *args, **options: None
     worker.model_runner.profile_cudagraph_memory = lambda: 0
     adapters.bypass_compiler(worker.model_runner.get_model())
     worker.compile_or_warm_up_model = adapters.no_compilation_time

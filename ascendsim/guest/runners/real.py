@@ -14,6 +14,7 @@ from ascendsim.guest import adapters, blame
 from ascendsim.guest.gaps import gap, note
 from ascendsim.guest.npu import aten, memory, streams
 from ascendsim.guest.npu.hashed_model import HashedModel
+from ascendsim.guest.runners import embeddings
 
 _HASH_CELLS = 8
 
@@ -26,17 +27,45 @@ class _Hooks:
     @blame.transparent
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
         if streams.warming_up and not streams.recording():
+            if kwargs.get("inputs_embeds") is not None:
+                kwargs["inputs_embeds"] = torch.empty_like(kwargs["inputs_embeds"])
             return forward(*args, **kwargs)
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
-        input_ids, positions = given.get("input_ids"), given.get("positions")
-        if input_ids is None or positions is None or positions.dim() != 1:
-            gap("a model whose inputs are not token ids and positions")
-        streams.launch(lambda: self._hashed.begin(memory.values(input_ids), memory.values(positions)))
+        input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
+        if positions is None:
+            gap("a model that is given no positions")
+        if self._hashed.stages.index:
+            streams.launch(lambda: self._hashed.begin(None, None))
+        elif embedded is not None:
+            kwargs["inputs_embeds"] = torch.empty_like(embedded)
+            streams.launch(lambda: self._hashed.begin(embeddings.ids_in(embedded), memory.values(positions)))
+        else:
+            streams.launch(lambda: self._hashed.begin(memory.values(input_ids), memory.values(positions)))
         output = forward(*args, **kwargs)
-        if not isinstance(output, torch.Tensor) or output.shape[:-1] != positions.shape:
+        if self._hashed.stages.index < self._hashed.stages.count - 1:
+            streams.launch(self._hashed.end)
+            return output
+        if not isinstance(output, torch.Tensor) or output.shape[:-1] != positions.shape[-1:]:
             gap("a model whose output is not one hidden state for each token")
         rows = memory.cells(output, writing=True)[:, :_HASH_CELLS]
-        streams.launch(lambda: np.copyto(rows, self._hashed.end()[:, None].view(np.uint8)))
+        streams.launch(lambda: np.copyto(rows, np.asarray(self._hashed.end())[:, None].view(np.uint8)))
+        return output
+
+    @blame.transparent
+    def embed_multimodal(self, embed: Any, cache: embeddings.EncoderCache, **inputs: Any) -> Any:
+        made = embed(**inputs)
+        cache.fresh += [] if streams.warming_up else made
+        return made
+
+    @blame.transparent
+    def embed_input_ids(self, embed: Any, input_ids: Any, multimodal_embeddings: Any = None, **options: Any) -> Any:
+        pieces = list(multimodal_embeddings if multimodal_embeddings is not None else ())
+        output = embed(input_ids, multimodal_embeddings and [torch.empty_like(piece) for piece in pieces], **options)
+        ids = memory.values(input_ids).astype(np.int64)
+        if pieces and not streams.warming_up:
+            rows = np.flatnonzero(memory.values(options["is_multimodal"]))
+            ids[rows] = np.concatenate(list(map(embeddings.ids_in, pieces)))
+        embeddings.stamp(output, ids)
         return output
 
     @blame.transparent
@@ -68,13 +97,16 @@ class _Hooks:
         return output
 
 
-def attach(worker: Any, hashed: HashedModel) -> None:
+def attach(worker: Any, hashed: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
     runner, hooks = worker.model_runner, _Hooks(hashed)
     model = runner.get_model()
     if adapters.bypass_compiler(model):
         note("torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly.")
     model.forward = functools.wraps(model.forward)(functools.partial(hooks.forward, model.forward))
     model.compute_logits = functools.partial(hooks.compute_logits, model.compute_logits)
+    if encoder_cache is not None:
+        model.embed_multimodal = functools.partial(hooks.embed_multimodal, model.embed_multimodal, encoder_cache)
+        model.embed_input_ids = functools.partial(hooks.embed_input_ids, model.embed_input_ids)
     aten.on_argmax = hooks.fill
     adapters.replace_sampling_kernel(hooks.sample_in_one_kernel)
     last_step = "sample_tokens" if hasattr(runner, "sample_tokens") else "execute_model"

@@ -3,10 +3,10 @@
 import re
 
 
-def request_id(number: int) -> str:
-    return f"cmpl-{'r' if number >= 0 else 's'}{abs(number):08d}-0"
+def request_id(number: int, attempt: int = 0) -> str:
+    return f"cmpl-{'r' if number >= 0 else 's'}{abs(number):08d}a{attempt}-0"
 
 
 def request_number(name: str) -> int | None:
-    found = re.match(r"cmpl-([rs])(\d+)-0", name)
+    found = re.match(r"cmpl-([rs])(\d+)a\d+-0", name)
     return None if found is None else int(found[2]) * (1 if found[1] == "r" else -1)

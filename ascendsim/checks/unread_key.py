@@ -1,0 +1,42 @@
+"""`unread-key` (a warning): an instance served requests, and nothing read a key of its connector's extra config."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ascendsim import events
+from ascendsim.report.report import Finding
+
+
+class UnreadKeyCheck:
+    def __init__(self) -> None:
+        self._given: list[events.KeyGiven] = []
+        self._read: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._served: set[str] = set()
+
+    def on(self, event: events.Event) -> None:
+        match event:
+            case events.KeyGiven():
+                self._given.append(event)
+            case events.KeyRead():
+                self._read[event.instance, event.scope].add(event.key)
+            case events.LegAnswered(instance=instance, finish="length" | "stop") if event.request >= 0:
+                self._served.add(instance)
+            case events.InstanceDown(instance=instance):
+                self._served.discard(instance)
+
+    def findings(self) -> Iterator[Finding]:
+        for given in self._given:
+            read = self._read[given.instance, given.scope]
+            outer, _, parent = given.scope.rpartition(".")
+            if given.instance not in self._served or given.key in read:
+                continue
+            if outer and parent not in self._read[given.instance, outer]:  # said once, of the key that holds it
+                continue
+            # One side's config is often pasted to the other, which has no use for some of it.
+            if any(given.key in keys for (_, scope), keys in self._read.items() if scope == given.scope):
+                continue
+            message = f"nothing reads '{given.key}' in the extra config of {given.scope}"
+            if nearest := difflib.get_close_matches(given.key, sorted(read), n=1):
+                message += f". The nearest key that the target reads is '{nearest[0]}'"
+            yield Finding.at(given.time_ns, "unread-key", given.instance, message, severity="warning")

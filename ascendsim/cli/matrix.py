@@ -1,0 +1,94 @@
+"""`ascendsim matrix`."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ascendsim.cli import options
+from ascendsim.cli.console import complain, showing_progress
+from ascendsim.errors import AscendsimError, suggest
+from ascendsim.report.files import ReportFiles, save_scenarios
+from ascendsim.report.grid import print_matrix
+from ascendsim.report.matrix import combine
+from ascendsim.report.terminal import plain, print_report
+
+
+def matrix(
+    scenario: Annotated[str | None, typer.Argument(help="By default, every connector and role of the target.")] = None,
+    target: options.Target = None,
+    vllm: options.Vllm = None,
+    backend: options.Backend = "sim",
+    runner: options.Runner = None,
+    seed: options.Seed = None,
+    overrides: options.Overrides = None,
+    patterns: Annotated[
+        list[str] | None, typer.Option("--cell", metavar="PATTERN", help="Only the cells of this name, with * and ?.")
+    ] = None,
+    recipes: Annotated[Path | None, typer.Option(metavar="FILE", help="Recipes for your own connectors.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An earlier --json. Fail only on what got worse.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if a cell is unsupported.")] = False,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Cells at a time. By default, one for each core.")] = None,
+    timeout: Annotated[float, typer.Option(min=0.001, help="Wall-clock seconds for one cell.")] = 900,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write each cell there as a scenario, and run none.")
+    ] = None,
+    json: options.Json = None,
+    junit: options.Junit = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Run every cell of a scenario's matrix, or every connector that the target registers in every role.
+
+    Exits with 1 if a cell fails, and 2 for unusable input. Refused and unsupported cells count as 0.
+    """
+    from ascendsim.matrix.cells import own_cells, short_labels
+    from ascendsim.report.baseline import read_baseline
+    from ascendsim.scenario.loading import load
+
+    if scenario and recipes:
+        raise AscendsimError("--recipes is for the built-in matrix", "In a scenario, put them under the key 'recipes'.")
+    cells = own_cells(load(scenario, overrides=overrides or ())) if scenario else []
+    labels = short_labels(list(cells[0].values)) if cells else {}
+    old, files = baseline and read_baseline(baseline), ReportFiles(json, junit)
+
+    def wanted(name: str) -> bool:
+        return not patterns or any(_matches(name, pattern) for pattern in patterns)
+
+    from ascendsim.matrix.running import builtin_cells, run_cells
+    from ascendsim.replay import Options
+    from ascendsim.sim.servers import ServerPool
+
+    with showing_progress() as progress, ServerPool() as servers:
+        log = complain if verbose else None
+        chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, log, timeout)
+        cells = cells or builtin_cells(recipes, overrides or (), chosen, servers)
+        for pattern in patterns or ():
+            if not any(_matches(cell.name, pattern) for cell in cells):
+                known = {cell.name if "/" in pattern else cell.name.partition("/")[0] for cell in cells}
+                raise AscendsimError("no cell has such a name", suggest(pattern, known), f"--cell {pattern}")
+        cells = [cell for cell in cells if wanted(cell.name)]
+        if save:
+            saved = save_scenarios({cell.name: cell.text(chosen.target, chosen.runner) for cell in cells}, save)
+            print(plain("\n".join(map(str, saved))))
+            return
+        reports = run_cells(cells, chosen, servers, jobs)
+    report = combine(
+        scenario or "the role matrix", reports, old.regressions(reports, wanted) if old else None, strict=strict
+    )
+    try:
+        if len(reports) == 1 and not old:
+            print_report(reports[0], Console(highlight=False))
+        else:
+            print_matrix(report, Console(highlight=False), labels)
+    finally:
+        files.write(report, strict=strict)
+    raise typer.Exit(options.EXIT_CODES[report.verdict])
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A connector's name stands for all its cells."""
+    return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)

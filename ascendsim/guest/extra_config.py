@@ -1,0 +1,81 @@
+"""Sees which keys of a connector's extra config the target reads.
+
+Configs are copied, merged and pickled on their way, so each key watches for itself: a lookup compares the name that
+it wants with the key that is stored. The mapping sees the names that were looked for in vain.
+"""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ascendsim.events import KeyRead
+from ascendsim.guest import kernel, places
+
+_reported: set[tuple[str, str]] = set()
+
+
+def _read(scope: str, key: object) -> None:
+    if type(key) is str and (scope, key) not in _reported and kernel.current():
+        _reported.add((scope, key))
+        kernel.emit(KeyRead, kernel.spec.instance, scope, key)
+
+
+class _Key(str):
+    scope = ""
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if (equal := str.__eq__(self, other)) is True:
+            _read(self.scope, other)
+        return equal
+
+
+class _Watched(dict[str, Any]):
+    scope = ""
+
+    def get(self, key: str, default: Any = None) -> Any:  # type: ignore[override]
+        _read(self.scope, key)
+        return super().get(key, default)
+
+    def __contains__(self, key: object) -> bool:
+        _read(self.scope, key)
+        return super().__contains__(key)
+
+    def items(self) -> Any:
+        """A connector that goes through its keys may pass any of them on to a library."""
+        if "/distributed/" in (places.place(sys._getframe(1).f_code.co_filename, 0) or ""):
+            for key in self:
+                _read(self.scope, str.__str__(key))
+        return super().items()
+
+
+def _watched(value: Any, scope: str) -> Any:
+    if isinstance(value, list):  # nested connectors
+        return [_child(item) if isinstance(item, dict) else item for item in value]
+    if not isinstance(value, dict) or isinstance(value, _Watched):
+        return value
+    watched = _Watched()
+    watched.scope = scope
+    for name, item in value.items():
+        if isinstance(name, str):
+            name = _Key(name)
+            name.scope = scope
+        watched[name] = _watched(item, f"{scope}.{name}")
+    return watched
+
+
+def _child(config: Mapping[str, Any]) -> dict[str, Any]:
+    if "kv_connector_extra_config" not in config:
+        return dict(config)
+    return {
+        **config,
+        "kv_connector_extra_config": _watched(config["kv_connector_extra_config"], str(config.get("kv_connector"))),
+    }
+
+
+def watch(config: Any) -> None:
+    """A KVTransferConfig or an ECTransferConfig."""
+    for kind in ("kv", "ec"):
+        if isinstance(extra := getattr(config, f"{kind}_connector_extra_config", None), dict):
+            watched = _watched(extra, str(getattr(config, f"{kind}_connector")))
+            object.__setattr__(config, f"{kind}_connector_extra_config", watched)

@@ -1,0 +1,71 @@
+"""Process groups: who is in one, and how its ranks pass Python values. It all goes through the coordinator."""
+
+import pickle
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed as dist
+
+from ascendsim.guest import kernel
+
+_calls: Counter[Hashable] = Counter()
+_world: Hashable = None
+
+
+@dataclass(frozen=True)
+class Group:
+    name: Hashable
+    index: int  # this process's
+    count: int
+
+    def rank(self) -> int:
+        return self.index
+
+    def size(self) -> int:
+        return self.count
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every rank's value, in the group's order."""
+        if self.count == 1:
+            return [value]
+        _calls[self.name] += 1
+        call = self.name, _calls[self.name]
+        return list(
+            map(pickle.loads, kernel.call("group.all_gather", call, self.index, self.count, pickle.dumps(value)))
+        )
+
+    def post(self, value: Any, ranks: Iterable[int], tag: Hashable = 0) -> None:
+        kernel.post("group.send", [(self.name, self.index, rank, tag) for rank in ranks], pickle.dumps(value))
+
+    def take(self, rank: int, tag: Hashable = 0) -> Any:
+        return pickle.loads(kernel.call("group.receive", (self.name, rank, self.index, tag)))
+
+    def broadcast(self, value: Any, source: int) -> Any:
+        """The source does not wait."""
+        if self.index != source:
+            return self.take(source, "broadcast")
+        self.post(value, (rank for rank in range(self.count) if rank != source), "broadcast")
+        return value
+
+
+def rendezvous(address: str) -> Hashable:
+    """Those who name one address meet there."""
+    local = "127.0.0.1" in address or "localhost" in address or not address.startswith("tcp://")
+    name = kernel.spec.host if local else None, address
+    kernel.post("group.join", name)
+    return name
+
+
+def enter_world(address: str | None) -> None:
+    global _world
+    _world = rendezvous(address or kernel.spec.instance)
+
+
+def of(group: Any) -> Group:
+    if isinstance(group, Group):
+        return group
+    group = group or dist.group.WORLD
+    ranks = tuple(dist.get_process_group_ranks(group))
+    return Group((_world, ranks, group.group_name), ranks.index(dist.get_rank()), len(ranks))

@@ -1,0 +1,47 @@
+"""Embeddings of a vision-language model. Each row carries its token id, or its image's, as KV carries a hash.
+
+So an embedding is followed like KV: through the encoder cache, a connector's files and the runner's own slicing.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ascendsim.guest import images
+from ascendsim.guest.npu import hashed_model, memory
+
+
+def stamp(embedding: torch.Tensor, ids: NDArray[Any]) -> None:
+    cells = memory.cells(embedding, writing=True)
+    cells[...] = hashed_model.encode(ids.astype(np.uint32), cells.shape[-1])
+
+
+def ids_in(embedding: torch.Tensor) -> NDArray[Any]:
+    return hashed_model.decode(memory.cells(embedding))
+
+
+class EncoderCache(dict[str, torch.Tensor]):
+    """What the encoder has just made gets its ids as it is put in. What a connector loads keeps its own."""
+
+    def __init__(self) -> None:
+        self.fresh: list[torch.Tensor] = []
+        memory.kv_on_host = True  # a connector may load embeddings that another process saved
+
+    def __setitem__(self, identifier: str, embedding: torch.Tensor) -> None:
+        made_here = [each for each in self.fresh if each is embedding]
+        if made_here:
+            self.fresh = [each for each in self.fresh if each is not embedding]
+            stamp(embedding, images.row_ids(identifier, len(embedding)))
+        super().__setitem__(identifier, embedding)
+
+    def update(self, entries: Iterable[tuple[str, torch.Tensor]]) -> None:  # type: ignore[override]
+        for identifier, embedding in dict(entries).items():
+            self[identifier] = embedding
+
+    def encode(self, identifier: str, rows: int, width: int, dtype: torch.dtype) -> None:
+        """For the light runner, which has no encoder to run."""
+        self.fresh = [memory.empty((rows, width), dtype)]
+        self[identifier] = self.fresh[0]

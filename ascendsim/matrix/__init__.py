@@ -1,0 +1,1 @@
+"""Makes the cells of a matrix, and runs them."""

@@ -1,0 +1,75 @@
+"""A cell, and the cells of a scenario's own `matrix`."""
+
+import itertools
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ascendsim.errors import ScenarioError
+from ascendsim.scenario.document import dump
+from ascendsim.scenario.loading import overridden
+from ascendsim.scenario.schema import Scenario, source_of
+
+MAX_CELLS = 1000
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    values: dict[str, Any]
+    scenario: Scenario
+    arguments: tuple[str, ...] = ()  # those of `ascendsim` that replay it, if its scenario has no file
+
+    def text(self, target: str | None, runner: str | None) -> str:
+        """As a scenario file."""
+        data = {key: value for key, value in source_of(self.scenario).document.data.items() if key != "matrix"}
+        data |= {key: value for key, value in (("target", target), ("runner", runner)) if value}
+        for key in ("target", "model"):  # the file will be in another folder
+            if (
+                key in data
+                and (
+                    path := (Path.cwd() if key == "target" and target else source_of(self.scenario).folder) / data[key]
+                ).exists()
+            ):
+                data[key] = str(path.resolve())
+        return dump({"version": 1, "description": self.name} | data)
+
+
+def spelt(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def own_cells(scenario: Scenario) -> list[Cell]:
+    """A scenario without a matrix is one cell."""
+    source, matrix = source_of(scenario), scenario.matrix
+    if (count := math.prod(map(len, matrix.values()))) > MAX_CELLS:
+        raise source.error(("matrix",), f"it has {count} cells, and the limit is {MAX_CELLS}", "Split it.")
+    for key, values in matrix.items():
+        if len({json.dumps(value) for value in values}) < len(values):
+            raise source.error(("matrix", key), "a value is listed twice", "Keep one of them.")
+        if key.partition(".")[0] == "matrix":
+            raise source.error(("matrix", key), "a matrix cannot vary itself", "Remove this key.")
+    labels, cells = short_labels(list(matrix)), dict[str, Cell]()
+    for combination in itertools.product(*matrix.values()):
+        chosen = dict(zip(matrix, combination, strict=True))
+        settings = {f"{key}={json.dumps(value, ensure_ascii=False)}": key for key, value in chosen.items()}
+        try:
+            made = overridden(scenario, list(settings))
+        except ScenarioError as error:
+            key = settings.get(error.where.removeprefix("--set "))
+            raise source.error(("matrix", key), error.problem, error.remedy) if key else error from None
+        name = ",".join(f"{labels[key]}={spelt(value)}" for key, value in chosen.items()) or "scenario"
+        name += f"#{len(cells)}" * (name in cells)  # 1 and "1"
+        cells[name] = Cell(name, chosen, made.model_copy(update={"matrix": {}}))
+    return list(cells.values())
+
+
+def short_labels(keys: list[str]) -> dict[str, str]:
+    """The last part of each dotted key, with the instance's name if it takes that to tell them apart."""
+    paths = [key.split(".") for key in keys]
+    for labels in ([path[-1] for path in paths], [".".join([*path[1:-1][:1], path[-1]]) for path in paths]):
+        if len(set(labels)) == len(keys):
+            return dict(zip(keys, labels, strict=True))
+    return {key: key for key in keys}

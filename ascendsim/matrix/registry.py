@@ -1,0 +1,39 @@
+"""Asks a target which connectors it registers, and which options their source knows."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascendsim.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Registered:
+    kind: str  # "kv" or "ec"
+    name: str
+    module: str | None
+
+
+class Sources:
+    def __init__(self, target: Target) -> None:
+        self._roots = {tree.package: tree.root for tree in (target.vllm, target.ascend)}
+
+    def has(self, connector: Registered, word: str) -> bool:
+        """Whether the word is a module of the target's, or a string in the files beside the connector's."""
+        file = self._file(connector.module or "")
+        return bool(self._file(word)) or (file is not None and word in _strings_in(file.parent))
+
+    def knows(self, connector: Registered) -> bool:
+        return self._file(connector.module or "") is not None
+
+    def _file(self, module: str) -> Path | None:
+        root = self._roots.get(module.partition(".")[0])
+        base = root and root.joinpath(*module.split("."))
+        return base and next((file for file in (base.with_suffix(".py"), base / "__init__.py") if file.is_file()), None)
+
+
+@functools.cache
+def _strings_in(folder: Path) -> set[str]:
+    texts = (file.read_text(errors="replace") for file in folder.rglob("*.py"))
+    return {word for text in texts for word in re.findall(r"""["'](\w+)(?=["'])""", text)}

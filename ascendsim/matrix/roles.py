@@ -1,0 +1,199 @@
+"""The built-in matrix: each connector, in each role, with each position of its switches.
+
+A cell's *subject* is the instance that has the role. Its peers and its workload make that role do real work.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ascendsim.matrix.registry import Registered, Sources
+from ascendsim.scenario.recipes import Layer, Option, Recipe, Setting, cookbook
+
+ROLES = ("producer", "consumer", "both")
+# Small engines start quickly.
+_ARGS = {"max-model-len": 2048, "max-num-seqs": 4, "max-num-batched-tokens": 1024, "num-gpu-blocks-override": 128}
+_WORKLOAD = {"requests": 4, "input_tokens": [450, 700], "output_tokens": 8, "shared_prefix_tokens": 384}
+_IN_TURN = {"prefixes": 2, "concurrency": 1}
+_WORKLOADS: dict[str | None, dict[str, Any]] = {
+    "pool": _IN_TURN,
+    "offload": _IN_TURN | {"requests": 6, "prefixes": 3},
+    "encoder": _IN_TURN | {"images": 1, "shared_prefix_tokens": 0},
+}
+_ONE_REQUEST_OF_BLOCKS = {"max-model-len": 768, "num-gpu-blocks-override": 8}
+
+
+@dataclass(frozen=True)
+class _Seat:
+    name: str
+    stage: str
+    role: str | None  # its role in the cell's connector
+    beside: str | None = None  # its role in the recipe's `beside`
+
+
+def role_cells(
+    registered: Sequence[Registered], own: Mapping[str, Recipe], sources: Sources
+) -> Iterator[tuple[str, dict[str, str], dict[str, Any]]]:
+    """Each cell's name, values and scenario."""
+    recipes = cookbook(own)
+    for connector in _subjects(registered, own, recipes):
+        recipe = recipes.get(connector.name, Recipe())
+        has = partial(sources.has, connector) if sources.knows(connector) else lambda word: True
+        for role in (f"{connector.kind}_{role}" for role in ROLES):
+            offered = [
+                [(switch, name, option) for name, option in options.items() if _offered(option, role, has)]
+                for switch, options in recipe.switches.items()
+            ]
+            for chosen in itertools.product(*filter(None, offered)):
+                switches = {switch: name for switch, name, _ in chosen}
+                suffix = ",".join(f"{switch}={name}" for switch, name in switches.items())
+                cell = _Cell(connector, role, recipe, [option for _, _, option in chosen], recipes, has)
+                scenario = cell.scenario()
+                if recipe.medium == "offload" or connector.name in own:  # a cell's workload fits any tier
+                    kept = recipe.model_dump(exclude_defaults=True, include=_MEANING)
+                    scenario["recipes"] = {
+                        connector.name: kept | {"lossless": True} if recipe.medium == "offload" else kept
+                    }
+                values = {"connector": connector.name, "role": role} | switches
+                yield "/".join(filter(None, (connector.name, role, suffix))), values, scenario
+
+
+_MEANING = set(Recipe.model_fields) - set(Layer.model_fields) - {"switches", "workload"}
+
+
+def _subjects(
+    registered: Sequence[Registered], own: Mapping[str, Recipe], recipes: Mapping[str, Recipe]
+) -> list[Registered]:
+    found = {each.name: each for each in registered}
+    for name, recipe in own.items():
+        for kind in ("kv", "ec"):
+            if f"{kind}_connector_module_path" in recipe.config:
+                found[name] = Registered(kind, name, None)
+    aliases = {
+        alias
+        for name in found
+        if name in recipes
+        for alias in recipes[name].aliases
+        if name not in recipes[name].aliases
+    }
+    return sorted(
+        (each for name, each in found.items() if name not in aliases), key=lambda each: (each.kind != "kv", each.name)
+    )
+
+
+def _offered(option: Option, role: str, has: Callable[[str], bool]) -> bool:
+    renamed = (key.split("|") for key in option.extra if "|" in key)
+    known = all(map(has, option.requires)) and all(any(map(has, names)) for names in renamed)
+    return known and (not option.roles or role in option.roles)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    connector: Registered
+    role: str
+    recipe: Recipe
+    options: list[Option]
+    recipes: Mapping[str, Recipe]
+    has: Callable[[str], bool]
+
+    @property
+    def medium(self) -> str:
+        if self.connector.kind == "ec":
+            return "encoder"
+        return self.recipe.medium or ("pool" if self.role == "kv_both" else "handoff")
+
+    @property
+    def beside(self) -> str | None:
+        return next((layer.beside for layer in (*self.options, self.recipe) if layer.beside), None)
+
+    def scenario(self) -> dict[str, Any]:
+        seats = self._seats()
+        instances = {seat.name: self._instance(seat) for seat in seats}
+        sizes = {f"${seat.stage}_tp": instances[seat.name]["args"].get("tensor-parallel-size", 1) for seat in seats}
+        for index, seat in enumerate(seats):
+            values = {"$index": str(index + 1), "$port": 36000 + 100 * index, "$role": seat.role}
+            instances[seat.name] = _filled(instances[seat.name], {"$prefill_tp": 1, "$decode_tp": 1} | sizes | values)
+        return {
+            "version": 1,
+            "model": "qwen3-vl-tiny" if self.medium == "encoder" else "qwen3-tiny",
+            "instances": instances,
+            "workload": _WORKLOAD | _WORKLOADS.get(self.medium, {}) | self.recipe.workload,
+        }
+
+    def _seats(self) -> list[_Seat]:
+        role, both = self.role, self.role.endswith("both")
+        if self.medium == "offload":
+            return [_Seat("server", "all", role)]
+        if self.medium == "pool" or role == "ec_both":
+            return [_Seat("peer", "all", f"{self.connector.kind}_both"), _Seat("subject", "all", role)]
+        prefill, decode = (
+            _Seat("prefill", "prefill", None, "kv_producer"),
+            _Seat("decode", "decode", None, "kv_consumer"),
+        )
+        if self.medium == "encoder":
+            rest = (
+                [replace(prefill, role="ec_consumer"), decode]
+                if self.beside
+                else [_Seat("server", "all", "ec_consumer")]
+            )
+            return [_Seat("encode", "encode", "ec_producer"), *rest]
+        if self.beside:
+            return (
+                [replace(prefill, role=role), decode]
+                if role == "kv_producer"
+                else [prefill, replace(decode, role=role)]
+            )
+        seats = [
+            _Seat("prefill", "prefill", role if both else "kv_producer"),
+            _Seat("decode", "decode", role if both else "kv_consumer"),
+        ]
+        # A producer serves two consumers, or its cell would be the consumer's over again.
+        return [*seats, replace(seats[1], name="decode2")] if role == "kv_producer" else seats
+
+    def _instance(self, seat: _Seat) -> dict[str, Any]:
+        args = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {})
+        env: dict[str, str | None] = {}
+        configs: dict[str, list[dict[str, Any]]] = {"kv": [], "ec": []}
+
+        def add(kind: str, name: str, role: str, layers: Sequence[Layer]) -> None:
+            config: dict[str, Any] = {f"{kind}_connector": name, f"{kind}_role": role}
+            extra: dict[str, Any] = {}
+            for setting in _settings(layers, seat.stage):
+                config |= setting.config
+                extra |= {self._spelling(key): value for key, value in setting.extra.items()}
+                args.update(setting.args)
+                env.update(setting.env)
+            configs[kind].append(config | ({f"{kind}_connector_extra_config": extra} if extra else {}))
+
+        if self.beside and seat.beside:
+            add("kv", self.beside, seat.beside, [self.recipes.get(self.beside, Recipe())])
+        if seat.role:
+            options = [option for option in self.options if seat.role == self.role or not option.subject_only]
+            add(self.connector.kind, self.connector.name, seat.role, [self.recipe, *options])
+        for kind, listed in configs.items():
+            if len(listed) > 1:
+                nested = {"kv_connector_extra_config": {"connectors": listed}}
+                listed = [{"kv_connector": "MultiConnector", "kv_role": seat.beside} | nested]
+            args.update({f"{kind}-transfer-config": config for config in listed})
+        return {"stage": seat.stage, "args": args} | ({"env": env} if env else {})
+
+    def _spelling(self, key: str) -> str:
+        names = key.split("|")
+        return next(filter(self.has, names[:-1]), names[-1])
+
+
+def _settings(layers: Sequence[Layer], stage: str) -> Iterator[Setting]:
+    for layer in layers:
+        yield layer
+        if stage in ("prefill", "decode"):
+            yield getattr(layer, stage)
+
+
+def _filled(value: Any, values: Mapping[str, Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, values) for item in value]
+    return values.get(value, value) if isinstance(value, str) else value

@@ -1,0 +1,73 @@
+"""Compares a matrix with an earlier report of it, and lists only what got worse."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from ascendsim.errors import AscendsimError
+from ascendsim.report.matrix import CellReport, Regression, gist
+from ascendsim.report.report import Finding, Verdict
+
+_MAX_BYTES = 256 << 20
+_REMEDY = "Name a file that `ascendsim matrix --json` wrote."
+
+
+class _OldFinding(BaseModel):
+    check: str
+    instance: str | None = None
+    message: str
+    where: str | None = None
+
+
+class _OldCell(BaseModel):
+    name: str
+    verdict: Verdict
+    findings: list[_OldFinding]
+
+
+class Baseline(BaseModel):
+    version: int
+    cells: list[_OldCell]
+
+    def regressions(self, cells: Sequence[CellReport], wanted: Callable[[str], bool]) -> list[Regression]:
+        old = {cell.name: cell for cell in self.cells if wanted(cell.name)}
+        worse = [Regression(cell.name, what) for cell in cells for what in _worse(old.pop(cell.name, None), cell)]
+        return worse + [Regression(name, "the cell has vanished") for name in old]
+
+
+def read_baseline(path: Path) -> Baseline:
+    try:
+        with path.open("rb") as stream:
+            baseline = Baseline.model_validate(json.loads(stream.read(_MAX_BYTES)))
+    except OSError as error:
+        raise AscendsimError(f"cannot read it: {error.strerror}", _REMEDY, str(path)) from None
+    except json.JSONDecodeError as error:
+        raise AscendsimError(f"this is not valid JSON: {error.msg}", _REMEDY, f"{path}:{error.lineno}") from None
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        problem = f"this is no report of a matrix ({'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']})"
+        raise AscendsimError(problem, _REMEDY, str(path)) from None
+    except (ValueError, RecursionError):
+        raise AscendsimError("this is not JSON text", _REMEDY, str(path)) from None
+    if baseline.version != 1:
+        raise AscendsimError(f"this is report format {baseline.version}", "Upgrade ascendsim.", str(path))
+    return baseline
+
+
+def _identity(finding: Finding | _OldFinding) -> tuple[object, ...]:
+    """Lines move with every edit, so a place is its file."""
+    return finding.check, finding.instance, (finding.where or "").partition(":")[0], gist(finding.message)
+
+
+def _worse(old: _OldCell | None, new: CellReport) -> Iterator[str]:
+    passed = old is not None and old.verdict == "pass"
+    if passed and new.verdict != "pass":
+        yield f"it passed, and is now {new.verdict}"
+    known = set(map(_identity, old.findings)) if old else set()
+    for finding in new.findings:
+        # A refusal that replaces a crash is a fix. So is a cell that now gets far enough to earn a warning.
+        counts = not finding.refusal if finding.severity == "error" else passed
+        if counts and _identity(finding) not in known:
+            yield f"a new {finding.check} {finding.severity}: {finding.message.splitlines()[0]}"

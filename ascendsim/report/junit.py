@@ -1,0 +1,45 @@
+"""A report as JUnit XML: one test case for a run, and one for each cell of a matrix."""
+
+from xml.etree import ElementTree
+
+from ascendsim.report.matrix import MatrixReport
+from ascendsim.report.report import Report
+from ascendsim.report.terminal import as_text, plain
+
+
+def junit_xml(report: Report, *, strict: bool = False) -> str:
+    """A case fails exactly if it makes the command fail."""
+    suite = ElementTree.Element("testsuite", name=plain(f"ascendsim on {report.target}"))
+
+    def case(name: str, outcome: str | None, message: str, text: str) -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname=plain(report.scenario), name=plain(name))
+        if outcome:
+            ElementTree.SubElement(element, outcome, message=plain(message)).text = text
+        else:
+            ElementTree.SubElement(element, "system-out").text = text
+
+    if isinstance(report, MatrixReport):
+        worse = {regression.cell: regression.what for regression in reversed(report.regressions or ())}
+        for cell in report.cells:
+            failed = cell.name in worse or (cell.verdict == "fail" and report.regressions is None)
+            lacking = strict and cell.verdict == "unsupported"
+            outcome = "failure" if failed else "error" if lacking else None if cell.verdict == "pass" else "skipped"
+            case(cell.name, outcome, worse.pop(cell.name, summary(cell)), as_text(cell))
+        for name, what in worse.items():
+            case(name, "failure", what, "")
+    else:
+        outcome = {"pass": None, "unsupported": "error"}.get(report.verdict, "failure")
+        case(report.scenario, outcome, summary(report), as_text(report))
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def summary(report: Report) -> str:
+    reasons = [f"{each.check}: {each.message}" for each in report.findings if each.severity == "error"]
+    reasons += [f"ascendsim does not model {gap.what}" for gap in report.unsupported]
+    return f"{report.verdict}: {reasons[0].splitlines()[0]}" if reasons else report.verdict

@@ -1,0 +1,73 @@
+"""The report of a matrix: its cells, and their findings by cause."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascendsim.report.report import Finding, Report, Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellReport(Report):
+    name: str
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SharedFinding(Finding):
+    cells: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Regression:
+    cell: str
+    what: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixReport(Report):
+    cells: list[CellReport]
+    regressions: list[Regression] | None = field(default=None)  # None without a baseline
+
+
+def gist(message: str) -> str:
+    """A message, less what differs between two occurrences of one fault: numbers, ids and counts."""
+    first = re.sub(r" \(\d+ more like it\)$", "", message).partition("\n")[0]
+    return re.sub(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+", "#", first)
+
+
+def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
+    """A crash is its line. A finding without one is shared only by the cells of one connector."""
+    causes: dict[tuple[object, ...], tuple[Finding, dict[str, None]]] = {}
+    for cell in cells:
+        for finding in cell.findings:
+            scope = finding.where or cell.values.get("connector")
+            check = "crash" if finding.check == "start" and not finding.refusal else finding.check
+            causes.setdefault((check, scope, gist(finding.message)), (finding, {}))[1][cell.name] = None
+    shared = [SharedFinding(**vars(first), cells=tuple(names)) for first, names in causes.values()]
+    return sorted(shared, key=lambda finding: (finding.severity, finding.refusal))
+
+
+def combine(
+    scenario: str, cells: list[CellReport], regressions: list[Regression] | None, *, strict: bool
+) -> MatrixReport:
+    verdicts = Counter(cell.verdict for cell in cells)
+    failed = verdicts["fail"] if regressions is None else regressions
+    verdict: Verdict = "fail" if failed else "unsupported" if strict and verdicts["unsupported"] else "pass"
+    return MatrixReport(
+        verdict=verdict,
+        scenario=scenario,
+        target=", ".join(dict.fromkeys(cell.target for cell in cells)),
+        vllm=", ".join(dict.fromkeys(cell.vllm for cell in cells if cell.vllm)) or None,
+        backend=cells[0].backend,
+        runner=", ".join(dict.fromkeys(cell.runner for cell in cells)),
+        seed=cells[0].seed,
+        digest=hashlib.sha256(repr([(cell.name, cell.digest) for cell in cells]).encode()).hexdigest()[:16],
+        findings=by_cause(cells),
+        unsupported=list(dict.fromkeys(gap for cell in cells for gap in cell.unsupported)),
+        cells=cells,
+        regressions=regressions,
+    )

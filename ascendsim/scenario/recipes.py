@@ -1,0 +1,86 @@
+"""A recipe says what a connector's roles are meant to do, and how to make them do it."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ascendsim.scenario.document import read_document
+from ascendsim.scenario.sections import Environment, Flags, Section
+
+Medium = Literal["handoff", "pool", "offload", "encoder"]
+RoleName = Literal["kv_producer", "kv_consumer", "kv_both", "ec_producer", "ec_consumer", "ec_both"]
+
+_LOADERS: dict[Medium | None, list[RoleName]] = {
+    "handoff": ["kv_consumer"],
+    "pool": ["kv_producer", "kv_both"],
+    "offload": ["kv_both"],
+    "encoder": ["ec_consumer", "ec_both"],
+}
+_SAVERS = _LOADERS | {"handoff": ["kv_producer"], "encoder": ["ec_producer", "ec_both"]}
+
+
+class Setting(Section):
+    """What a cell gives an instance."""
+
+    config: dict[str, Any] = Field(default={}, description="Fields of the transfer config.")
+    extra: dict[str, Any] = Field(default={}, description="Its extra config. For a|b, the first that the target has.")
+    args: Flags = {}
+    env: Environment = {}
+
+
+class Layer(Setting):
+    prefill: Setting = Field(default=Setting(), description="For the prefill side alone.")
+    decode: Setting = Field(default=Setting(), description="For the decode side alone.")
+    beside: str | None = Field(default=None, description="The connector that hands KV from prefill to decode.")
+
+
+class Option(Layer):
+    """One position of a switch."""
+
+    roles: list[RoleName] = Field(default=[], description="Only these roles' cells get it.")
+    subject_only: bool = Field(default=False, description="The cell's peers do not get it.")
+    requires: list[str] = Field(default=[], description="Modules, or strings in the connector's source.")
+
+
+class LoadSwitch(Section):
+    key: str
+    roles: list[RoleName] = []
+
+
+class Recipe(Layer):
+    aliases: list[str] = []
+    medium: Medium | None = None
+    loads: list[RoleName] | None = None
+    saves: list[RoleName] | None = None
+    load_switches: list[LoadSwitch] = Field(default=[], description="The first that is set overrides `loads`.")
+    lossless: bool = Field(default=False, description="An offload tier is large enough to keep everything.")
+    children: str | None = Field(default=None, description="The extra-config key that lists nested connectors.")
+    proxy: Literal["prefill-first", "decode-first"] = "prefill-first"
+    decode_first_if: str | None = Field(default=None, description="An extra-config key that turns the order around.")
+    paths: dict[str, str] = Field(default={}, description="Extra-config keys that name a folder, and their defaults.")
+    unsupported: str | None = Field(default=None, description="What it needs that ascendsim does not model.")
+    switches: dict[str, dict[str, Option]] = {}
+    workload: dict[str, Any] = {}
+
+    def role_loads(self, role: str, extra: Mapping[str, Any]) -> bool:
+        keys = (switch.key for switch in self.load_switches if not switch.roles or role in switch.roles)
+        usual = _LOADERS.get(self.medium, []) if self.loads is None else self.loads
+        return bool(next((extra[key] for key in keys if key in extra), role in usual))
+
+    def role_saves(self, role: str) -> bool:
+        return role in (_SAVERS.get(self.medium, []) if self.saves is None else self.saves)
+
+
+@functools.cache
+def _bundled() -> dict[str, Recipe]:
+    data = read_document(Path(__file__).parent.parent / "data" / "recipes.yaml").data
+    return {name: Recipe.model_validate(recipe) for name, recipe in data.items()}
+
+
+def cookbook(own: Mapping[str, Recipe]) -> dict[str, Recipe]:
+    """Every recipe under each of its names. The user's replace ours."""
+    recipes = (*_bundled().items(), *own.items())
+    return {alias: recipe for name, recipe in recipes for alias in (name, *recipe.aliases)}

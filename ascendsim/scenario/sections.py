@@ -1,0 +1,30 @@
+"""What the sections of our YAML formats have in common."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from ascendsim.scenario import flags
+
+
+def _flags(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict | str | None):
+        raise ValueError("it should be a mapping of flags to values, or one string of flags")
+    return flags.normalise(value)
+
+
+Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Flags = Annotated[dict[str, Any], BeforeValidator(_flags), WithJsonSchema({"type": ["object", "string"]})]
+Environment = dict[Annotated[str, Field(pattern=r"^[^=]+$")], Text | None]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        """A key whose lines are all commented out reads as null."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}

@@ -1,0 +1,88 @@
+"""The virtual MemCache: one pool, in which every object also has an address (a GVA) to copy to and from.
+
+MemCache needs an NPU to start, so this follows how vllm-ascend calls it, and has not been held against the real one.
+Allocating a key twice gives the same address, as in its newer releases. Every failure is -1.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from ascendsim.interfaces import KVStore
+from ascendsim.protocol import Span
+from ascendsim.sim.mooncake_store import Codes, Stores
+from ascendsim.sim.moves import Memory, MoveFaults
+from ascendsim.sim.pool import LEASE_NS, Object, Segment
+from ascendsim.sim.world import Party, World
+
+NAME = "memcache"
+_CAPACITY_BYTES = 1 << 40
+_OBJECT_BITS = 32  # an address is the object's number, and then the offset in it
+_FAILED = -1
+
+
+class MemCache(Stores):
+    def __init__(self, world: World, memory: Memory, faults: MoveFaults, new_values: Callable[[], KVStore]) -> None:
+        super().__init__(world, memory, faults, new_values)
+        self._numbers: dict[Object, int] = {}
+        self._objects: dict[int, Object] = {}
+
+    def init(self, party: Party) -> None:
+        self.join(party, NAME, 0)
+        if not self._pools[NAME].segments:
+            self._pools[NAME].segments.append(Segment(None, _CAPACITY_BYTES))
+
+    def key_info(self, party: Party, keys: Sequence[str]) -> Generator[Any, Any, list[tuple[int, int] | None]]:
+        """The size and the address of each."""
+        pool = self._pools[NAME]
+        yield pool.begin(party, "pool-lookup", 0)
+        pool.end(party, "pool-lookup", [])
+        return [(stored.size_bytes, self._address(stored)) if (stored := pool.find(key, 0)) else None for key in keys]
+
+    def allocate(self, party: Party, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
+        pool = self._pools[NAME]
+        yield pool.begin(party, "pool-lookup", 0)
+        found = (
+            pool.objects.get(key) or pool.writing.get(key) or pool.reserve(party, key, size)
+            for key, size in zip(keys, sizes, strict=True)
+        )
+        return pool.end(party, "pool-lookup", [self._address(stored) if stored else 0 for stored in found])
+
+    def lease(self, party: Party, keys: Sequence[str], lease_ns: int) -> Codes:
+        pool = self._pools[NAME]
+        yield pool.begin(party, "pool-lookup", 0)
+        return pool.end(party, "pool-lookup", [0 if pool.find(key, lease_ns or LEASE_NS) else _FAILED for key in keys])
+
+    def finish(self, party: Party, keys: Sequence[str], results: Sequence[int]) -> Codes:
+        pool = self._pools[NAME]
+        yield pool.begin(party, "pool-write", 0)
+        codes = [0 if key in pool.writing or key in pool.objects else _FAILED for key in keys]
+        for key, result in zip(keys, results, strict=True):
+            if key in pool.writing:
+                (pool.revoke if result else pool.commit)(key)
+        return pool.end(party, "pool-write", codes)
+
+    def copy(
+        self, party: Party, addresses: Sequence[int], spans: Sequence[Span], write: bool
+    ) -> Generator[Any, Any, int]:
+        pool, kind = self._pools[NAME], "pool-write" if write else "pool-read"
+        arrival = pool.begin(party, "pool-write" if write else "pool-read", sum(size for _, size in spans))
+        ok = write or not self._faults.draw("store", party.instance)
+        yield arrival
+        pieces: dict[Object, list[tuple[int, Span]]] = {}
+        for address, span in zip(addresses, spans, strict=True):
+            number, offset = divmod(address, 1 << _OBJECT_BITS)
+            stored = self._objects.get(number)
+            if stored and offset + span[1] <= stored.size_bytes:
+                pieces.setdefault(stored, []).append((offset, span))
+            else:
+                ok = False
+        if ok and write:
+            ok = all(pool.write(party, [(stored, *piece) for stored, own in pieces.items() for piece in own]))
+        elif ok:
+            ok = all(pool.read(party, stored, own) for stored, own in pieces.items())
+        return pool.end(party, kind, [0 if ok else _FAILED])[0]  # type: ignore[arg-type]
+
+    def _address(self, stored: Object) -> int:
+        number = self._numbers.setdefault(stored, len(self._numbers) + 1)
+        self._objects[number] = stored
+        return number << _OBJECT_BITS
