@@ -18,6 +18,7 @@ MooncakeHybridConnector:
 
 MooncakeD2RHConnectorV1:
   <<: *pull
+  separate_hosts: true
   switches: {}
 
 MooncakeLayerwiseConnector:
@@ -42,18 +43,24 @@ MooncakePushConnector:
   config: {kv_port: $port}
   prefill: *eager
 
+LayerwisePoolConnector:
+  separate_hosts: true
+  extra: {backend: memcache, use_layerwise: true, cache_prefix: ascendsim}
+  env: {VLLM_KV_CACHE_LAYOUT: HND}
+  args: {enforce-eager: true}
+
 AscendStoreConnector:
   aliases: [MooncakeConnectorStoreV1]
   medium: pool
   load_switches: [{key: enable_lookup}, {key: consumer_is_to_load, roles: [kv_consumer]}]
-  extra: {lookup_rpc_port: $index}
+  separate_hosts: true
   switches:
     backend:
       mooncake: {extra: {backend: mooncake}}
       memcache: {extra: {backend: memcache}, requires: [memcache]}
     mode:
-      sync: {}
-      async: {extra: {load_async: true}}
+      sync: {extra: {lookup_rpc_port: $index}}
+      async: {extra: {lookup_rpc_port: $index, load_async: true}}
       layerwise: {extra: {use_layerwise: true}, args: {enforce-eager: true}}
     load:
       default: {}
@@ -102,6 +109,8 @@ RecomputeCPUOffloadConnector: &on-preemption
   extra: {cpu_bytes_to_use_per_rank: 134217728}
   decode:
     args: {num-gpu-blocks-override: 10, max-model-len: 1024, additional-config: {recompute_scheduler_enable: true}}
+  switches:
+    scheduling: {async: {}, sync: {decode: {args: {async-scheduling: false}}}}
   workload: {requests: 3, input_tokens: [370, 380], output_tokens: 24, shared_prefix_tokens: 0, concurrency: 3}
 
 PreemptOffloadConnector: *on-preemption
@@ -113,12 +122,24 @@ ExampleConnector:
 
 ECExampleConnector:
   medium: encoder
+  encode: &encoder {args: {enforce-eager: true, enable-prefix-caching: false}}
   paths: {shared_storage_path: /tmp}
   switches:
     layout:
       e-pd: {}
       e-p-d: {beside: MooncakeConnectorV1, roles: [ec_consumer]}
 
+ECCPUConnector: &ec-offload
+  encode: *encoder
+  extra: {ec_cpu_bytes: 67108864}
+
+ECTieringConnector: *ec-offload
+
+MooncakeStoreConnector:
+  medium: pool
+  separate_hosts: true
+
+SfaRemoteD2HConnector: {unsupported: the native library memfabric_hybrid}
 DecodeBenchConnector:
   unsupported: a connector that fills the KV cache with made-up values on purpose
 UCMConnector: {aliases: [UCMConnectorV1], unsupported: the native library ucm}

@@ -6,10 +6,11 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from ascendsim.guest import places
+from ascendsim.guest import imports, places
 from ascendsim.guest.gaps import Bundle, gap
 
 
@@ -18,18 +19,18 @@ def accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]
     return {name: value for name, value in candidates.items() if name in parameters}
 
 
-def _module_defining(function: str, *patterns: str) -> Any:
-    """vLLM moves its modules often, and renames its functions seldom."""
+def _file_defining(function: str, *patterns: str) -> tuple[Path, str]:
+    """And its module's name. vLLM moves its modules often, and renames its functions seldom."""
     for folder in map(Path, places.target_folders):
         for file in (file for pattern in patterns for file in sorted(folder.glob(pattern))):
             if folder.name == "vllm" and f"\ndef {function}(" in file.read_text(errors="replace"):
-                return importlib.import_module(".".join(file.relative_to(folder.parent).with_suffix("").parts))
+                return file, ".".join(file.relative_to(folder.parent).with_suffix("").parts)
     gap(f"a vLLM without {function}()")
 
 
 def serve_arguments() -> Any:
     """The module with `make_arg_parser` and `validate_parsed_serve_args`."""
-    return _module_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")
+    return importlib.import_module(_file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")[1])
 
 
 def worker_module() -> str:
@@ -63,7 +64,8 @@ def engine_client(config: Any) -> Any:
 
 def run_headless(parsed: Any) -> None:
     parsed.api_server_count = parsed.api_server_count or 0
-    _module_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py").run_headless(parsed)
+    # Its module also imports the whole HTTP server, which the runtime has no packages for.
+    imports.one_function("run_headless", *_file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py"))(parsed)
 
 
 def registered_connectors() -> list[tuple[str, str, str | None]]:
@@ -166,12 +168,26 @@ def no_compilation_time() -> Any:
     return times(0.0, 0.0) if times else 0.0
 
 
-def announce_attention(connector: Any, layer: str) -> None:
+def attending(connector: Any) -> AbstractContextManager[Any]:
     """What vllm-ascend's attention tells a connector between writing a layer's KV and reading it."""
     if hasattr(connector, "on_kv_cache_written"):
-        connector.on_kv_cache_written(layer)
-    if start := getattr(sys.modules.get("vllm_ascend.attention.attention_v1"), "record_attention_compute_start", None):
-        start()
+        connector.on_kv_cache_written("")
+    attention = sys.modules.get("vllm_ascend.attention.attention_v1")
+    getattr(attention, "record_attention_compute_start", lambda: None)()
+    return getattr(attention, "attention_transfer_window", nullcontext)()
+
+
+def is_head_major(config: Any, layer: str) -> bool:
+    attention = config.compilation_config.static_forward_context[layer]
+    return bool(getattr(getattr(attention, "impl", None), "use_bnsd_kv_cache", False))
+
+
+def override_kernels_once() -> None:
+    """Every worker would search every module for the kernels to replace. The server does it for all its forks."""
+    platform = type(importlib.import_module("vllm.platforms").current_platform)
+    if hasattr(platform, "register_triton_kernel_overrides"):
+        platform.register_triton_kernel_overrides()
+        platform.register_triton_kernel_overrides = staticmethod(lambda: None)
 
 
 def attention_metadata() -> Any:

@@ -150,6 +150,8 @@ def mock_failed(interface: str, what: str) -> NoReturn:
 def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None:
     if isinstance(error, WithheldError | kernel.OutsideThreadError):
         return str(error.args[-1])
+    if isinstance(error, NotImplementedError) and entries and not _was_raised(entries[-1]):  # from torch's dispatcher
+        return f"an op on this device: {str(error).partition('. ')[0][:200]}"
     if isinstance(error, MemoryError):
         return "a machine with more memory than this one has free"
     if isinstance(error, ImportError) and error.name and not _is_targets(error.name):

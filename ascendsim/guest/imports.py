@@ -4,12 +4,14 @@ Each such module gets private builtins whose `__import__` swaps in a virtual mod
 `from ... import` and imports inside functions, and leaves torch and the standard library on the real ones.
 """
 
+import ast
 import builtins
 import importlib.abc
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -46,6 +48,24 @@ def rerun(module: ModuleType, **overrides: Any) -> dict[str, Any]:
     exec(module.__loader__.get_code(module.__name__) or "", namespace)
     namespace.update(overrides)
     return namespace
+
+
+def one_function(name: str, file: Path, module: str) -> Any:
+    """A function of the target's, with only those statements of its module that it needs."""
+    statements, wanted, kept = ast.parse(file.read_bytes()).body, {name}, list[ast.stmt]()
+    for statement in reversed(statements):
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            statement.names = [each for each in statement.names if (each.asname or each.name.partition(".")[0]) in wanted]
+            needed = bool(statement.names)
+        else:
+            bound = (target.id for target in getattr(statement, "targets", ()) if isinstance(target, ast.Name))
+            needed = getattr(statement, "name", None) in wanted or not wanted.isdisjoint(bound)
+        if needed:
+            kept.insert(0, statement)
+            wanted.update(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+    namespace: dict[str, Any] = {"__name__": module, "__builtins__": _BUILTINS}
+    exec(compile(ast.Module(kept, []), file, "exec"), namespace)
+    return namespace[name]
 
 
 class _Loader(SourceFileLoader):

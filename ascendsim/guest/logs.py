@@ -53,8 +53,27 @@ def _text(record: logging.LogRecord) -> str:
         return str(record.msg)
 
 
+def _make_set_level_cheap() -> None:
+    """Each `setLevel` empties the cache of every logger, and vLLM calls it for each of thousands, in each process."""
+    manager: Any = logging.Logger.manager
+    is_enabled, filled = logging.Logger.isEnabledFor, list(manager.loggerDict.values())
+
+    def is_enabled_for(logger: Any, level: int) -> bool:
+        if not logger._cache:
+            filled.append(logger)
+        return is_enabled(logger, level)
+
+    def clear() -> None:
+        while filled:
+            getattr(filled.pop(), "_cache", {}).clear()
+
+    filled.append(logging.root)
+    logging.Logger.isEnabledFor, manager._clear_cache = is_enabled_for, clear  # type: ignore[assignment, method-assign]
+
+
 def install() -> None:
     """Before the target's handlers take hold of the streams."""
+    _make_set_level_cheap()
     sys.stdout, sys.stderr = _Lines(1), _Lines(2)
     make_record = logging.getLogRecordFactory()
 

@@ -55,6 +55,7 @@ def target(architectures: list[str]) -> None:
     importlib.import_module(adapters.worker_module())
     # The worker's own patches must precede the model's import, as they do in a worker.
     importlib.import_module("vllm_ascend.utils").adapt_patch()
+    adapters.override_kernels_once()
     importlib.import_module("ascendsim.guest.frontend")
     importlib.import_module("ascendsim.guest.seams").install()
 
@@ -64,3 +65,9 @@ def target(architectures: list[str]) -> None:
     for architecture in architectures:
         with contextlib.suppress(Exception):
             importlib.import_module("vllm.model_executor.models").ModelRegistry.models[architecture].load_model_cls()
+
+
+def processor(model_folder: str) -> None:
+    """transformers imports hundreds of modules to find one image processor, and every process would."""
+    with contextlib.suppress(Exception):
+        importlib.import_module("transformers").AutoProcessor.from_pretrained(model_folder)

@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import pickle
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -316,6 +317,10 @@ class Context:
     def set(self, option: int, value: int) -> None:
         """Its options are limits and thread counts."""
 
+    def get(self, option: int) -> int:
+        limits: dict[int, int] = {zmq.IO_THREADS: 1, zmq.MAX_SOCKETS: 1023, zmq.SOCKET_LIMIT: 65535}
+        return limits[option] if option in limits else gap(f"the ZeroMQ context option {option}")
+
     def term(self) -> None:
         if not self.closed:
             self.closed = True
@@ -334,12 +339,15 @@ class Context:
         self.destroy()
 
 
+def _unreachable(socket: Any, address: str, *args: Any, **kwargs: Any) -> None:
+    gap(f"a ZeroMQ socket for {address} that a library, and not the target, opens")
+
+
 def install() -> None:
-    imports.provide(
-        zmq,
-        Context=Context,
-        Socket=Socket,
-        Poller=Poller,
-        Frame=Frame,
-        MessageTracker=MessageTracker,
-    )
+    ours = {kind.__name__: kind for kind in (Context, Socket, Poller, Frame, MessageTracker)}
+    for name, module in list(sys.modules.items()):
+        if name == "zmq" or name.startswith("zmq.sugar"):
+            imports.provide(module, **{name: kind for name, kind in ours.items() if hasattr(module, name)})
+    imports.virtual("zmq").sugar = imports.virtual("zmq.sugar")
+    # libzmq opens its sockets in native code, where the audit hook cannot see.
+    zmq.Socket.bind = zmq.Socket.connect = _unreachable  # type: ignore[assignment, method-assign]

@@ -14,6 +14,7 @@ from vllm.distributed import parallel_state, utils
 from vllm.distributed.device_communicators import shm_broadcast
 from vllm.model_executor.models import registry
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
+from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
 from ascendsim.guest import adapters, blame, extra_config, kernel, message_queue, probe
@@ -38,6 +39,7 @@ def install() -> None:
     for owner, name in (
         (EngineCoreProc, "__init__"),
         (EngineCoreProc, "run_busy_loop"),
+        (WorkerProc, "__init__"),
         (wrapper, "init_worker"),
     ):
         setattr(owner, name, blame.fatal_on_error(getattr(owner, name)))

@@ -27,7 +27,7 @@ def serve(descriptor: int) -> NoReturn:
     faulthandler.enable()
     _die_with_parent()
     channel = Channel(socket.socket(fileno=descriptor))
-    commands.update(load=_load, end=_end, connectors=_connectors)
+    commands.update(load=_load, end=_end, connectors=_connectors, warm=_warm)
     kernel.handlers["start"] = _start
     try:
         while True:
@@ -66,6 +66,14 @@ def _fork(channel: Channel) -> Channel:
 def _end(pid: int) -> None:
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
+
+
+def _warm(model_folder: str) -> None:
+    from ascendsim.guest import preload
+
+    preload.processor(model_folder)
+    kernel.log.clear()
+    gc.freeze()
 
 
 def _connectors() -> list[tuple[str, str, str | None]] | str:

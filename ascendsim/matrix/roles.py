@@ -39,7 +39,7 @@ def role_cells(
     """Each cell's name, values and scenario."""
     recipes = cookbook(own)
     for connector in _subjects(registered, own, recipes):
-        recipe = recipes.get(connector.name, Recipe())
+        recipe = recipes.get(connector.name, Recipe(separate_hosts=True))  # we cannot know how to set its ports
         has = partial(sources.has, connector) if sources.knows(connector) else lambda word: True
         for role in (f"{connector.kind}_{role}" for role in ROLES):
             offered = [
@@ -60,7 +60,7 @@ def role_cells(
                 yield "/".join(filter(None, (connector.name, role, suffix))), values, scenario
 
 
-_MEANING = set(Recipe.model_fields) - set(Layer.model_fields) - {"switches", "workload"}
+_MEANING = set(Recipe.model_fields) - set(Layer.model_fields) - {"switches", "separate_hosts", "workload"}
 
 
 def _subjects(
@@ -113,6 +113,8 @@ class _Cell:
         instances = {seat.name: self._instance(seat) for seat in seats}
         sizes = {f"${seat.stage}_tp": instances[seat.name]["args"].get("tensor-parallel-size", 1) for seat in seats}
         for index, seat in enumerate(seats):
+            if self.recipe.separate_hosts:
+                instances[seat.name]["host"] = f"node{index}"
             values = {"$index": str(index + 1), "$port": 36000 + 100 * index, "$role": seat.role}
             instances[seat.name] = _filled(instances[seat.name], {"$prefill_tp": 1, "$decode_tp": 1} | sizes | values)
         return {
@@ -187,7 +189,7 @@ class _Cell:
 def _settings(layers: Sequence[Layer], stage: str) -> Iterator[Setting]:
     for layer in layers:
         yield layer
-        if stage in ("prefill", "decode"):
+        if stage != "all":
             yield getattr(layer, stage)
 
 

@@ -32,6 +32,7 @@ class Setting(Section):
 
 
 class Layer(Setting):
+    encode: Setting = Field(default=Setting(), description="For the encoder alone.")
     prefill: Setting = Field(default=Setting(), description="For the prefill side alone.")
     decode: Setting = Field(default=Setting(), description="For the decode side alone.")
     beside: str | None = Field(default=None, description="The connector that hands KV from prefill to decode.")
@@ -63,6 +64,7 @@ class Recipe(Layer):
     paths: dict[str, str] = Field(default={}, description="Extra-config keys that name a folder, and their defaults.")
     unsupported: str | None = Field(default=None, description="What it needs that ascendsim does not model.")
     switches: dict[str, dict[str, Option]] = {}
+    separate_hosts: bool = Field(default=False, description="Each instance of a cell gets a host of its own.")
     workload: dict[str, Any] = {}
 
     def role_loads(self, role: str, extra: Mapping[str, Any]) -> bool:

@@ -180,4 +180,7 @@ class SimBackend:
                 if setup.log:
                     setup.log(f"[import] {line}")
 
-        return self._servers.server(setup.target, setup.device.generation, env, hash_seed, load)
+        server = self._servers.server(setup.target, setup.device.generation, env, hash_seed, load)
+        if "tokenizer.json" in setup.model.files:
+            server.ask("warm", str(self._folder / "model"))
+        return server

@@ -15,6 +15,8 @@ class Collectives:
         self._open: dict[Hashable, tuple[dict[int, Any], simpy.Event]] = {}
         self._mail: dict[Hashable, deque[Any]] = defaultdict(deque)
         self._readers: dict[Hashable, Party] = {}
+        self._values: dict[Hashable, bytes] = {}
+        self._getters: dict[Party, None] = {}
         self._members: dict[Hashable, dict[str, None]] = defaultdict(dict)
 
     def join(self, party: Party, rendezvous: Hashable) -> None:
@@ -41,3 +43,12 @@ class Collectives:
     def receive(self, party: Party, box: Hashable) -> Wait:
         self._readers[box] = party
         return Wait(lambda: self._mail[box].popleft() if self._mail[box] else NOT_YET)
+
+    def put(self, party: Party, key: Hashable, value: bytes) -> None:
+        self._values[key] = value
+        for getter in self._getters:
+            getter.retry()
+
+    def get(self, party: Party, key: Hashable, timeout_ns: int | None) -> Wait:
+        self._getters[party] = None
+        return Wait(lambda: self._values.get(key, NOT_YET), timeout_ns)

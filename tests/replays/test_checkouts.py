@@ -65,3 +65,13 @@ def test_a_target_cannot_reach_a_real_socket(plant):
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert "network access" in report.unsupported[0].what
+
+
+def test_nor_can_it_through_a_real_zeromq(plant):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        address = f"tcp://127.0.0.1:{listener.getsockname()[1]}"
+        report = plant(f'import sys; sys.modules["zmq"].Context.instance().socket(3).connect("{address}")')
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    assert "ZeroMQ socket" in report.unsupported[0].what

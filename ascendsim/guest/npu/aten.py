@@ -230,6 +230,7 @@ def install() -> None:
         "_to_copy": _to_copy,
         "_local_scalar_dense": _item,
         "resize_": _resize,
+        "convolution_overrideable": functools.partial(_dispatch, "convolution"),
         **{name: functools.partial(_overload(name)._handle.redispatch_boxed, _CPU_KEYS) for name in _VIEWS},
     }
     for qualified in torch._C._dispatch_get_all_op_names():

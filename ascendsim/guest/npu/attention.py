@@ -54,9 +54,14 @@ def _scatter_pa_kv_cache(
     slot_mapping: Tensor,
     *,
     cache_mode: str = "PA_NZ",
+    scatter_mode: str = "None",
     **options: Any,
 ) -> None:
     _refuse("npu_scatter_pa_kv_cache", options | {f"cache_mode {cache_mode}": cache_mode != "Norm" or None})
+    if scatter_mode == "NHSD":
+        key_cache, value_cache = key_cache.transpose(1, 2), value_cache.transpose(1, 2)
+    elif scatter_mode != "None":
+        gap(f"npu_scatter_pa_kv_cache with scatter_mode {scatter_mode}")
     _reshape_and_cache(key, value, key_cache, value_cache, slot_mapping)
 
 
@@ -133,8 +138,11 @@ def _fused_attention(
     # The lengths are host values, so a graph keeps those that it was last given.
     ends, lengths = (memory.values(each).tolist() for each in (actual_seq_lengths, actual_seq_lengths_kv))
 
+    paged = block_table is not None and key.dim() == 4  # then it is [block, head, token, element]
+    keys, values = (key.transpose(1, 2), value.transpose(1, 2)) if paged else (key, value)
+
     def attend(model: HashedModel) -> None:
-        model.attend(key, value, Sequences(ends, lengths, None if block_table is None else memory.values(block_table)))
+        model.attend(keys, values, Sequences(ends, lengths, None if block_table is None else memory.values(block_table)))
 
     _in_forward(attend)
     return tuple(out) if out else (memory.empty(query.shape, query.dtype), memory.empty((0,), query.dtype))
@@ -194,5 +202,6 @@ TORCH_NPU: dict[str, Callable[..., Any]] = {
 ATB: dict[str, Callable[..., Any]] = {"npu_paged_cache_load": _gather_pa_kv_cache}
 C_ASCEND: dict[str, Callable[..., Any]] = {
     "transpose_kv_cache_by_block": _transpose_kv_cache_by_block,
+    "npu_scatter_pa_kv_cache": _scatter_pa_kv_cache,
     "swap_blocks_batch": _swap_blocks_batch,
 }

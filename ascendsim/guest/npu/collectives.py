@@ -14,7 +14,7 @@ from torch._C._distributed_c10d import FakeProcessGroup
 
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import groups, memory, streams
-from ascendsim.guest.npu.placeholders import placeholder
+from ascendsim.guest.npu.tcp_store import TCPStore
 
 _ON_PHANTOMS_ONLY = ("reduce_scatter_tensor", "reduce_scatter", "all_to_all", "reduce", "gather", "scatter")
 
@@ -221,6 +221,6 @@ def install() -> None:
         is_backend_available=lambda backend: backend == "hccl" or is_available(backend),
         new_group=lambda ranks=None, *args, **options: new_group(ranks, backend="fake"),
         # These two open native sockets, which the audit hook cannot see.
-        TCPStore=placeholder("torch.distributed.TCPStore"),
+        TCPStore=TCPStore,
         rendezvous=lambda *args, **options: gap("torch.distributed.rendezvous"),
     )

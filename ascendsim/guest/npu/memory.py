@@ -39,6 +39,7 @@ _empty, _zeros = torch.empty, torch.zeros
 device_index = 0
 allocated_bytes = peak_bytes = 0
 kv_on_host = False  # KV has been copied into real memory, and may come back
+loads_embeddings = False  # a connector may bring some that another process saved
 _next_address = PHANTOM_BASE
 _phantoms: "weakref.WeakValueDictionary[int, Backing]" = weakref.WeakValueDictionary()
 
@@ -229,10 +230,11 @@ def store_cells(tensor: torch.Tensor, new: NDArray[np.uint8]) -> None:
 
 def looks_like_kv(tensor: torch.Tensor) -> bool:
     """Whether real memory holds granules."""
-    if not kv_on_host or not tensor.dim() or tensor.shape[-1] * tensor.element_size() % granule_bytes():
+    expected = kv_on_host or (loads_embeddings and tensor.is_floating_point())
+    if not expected or not tensor.dim() or tensor.shape[-1] * tensor.element_size() % granule_bytes():
         return False
     granules = host(tensor).contiguous().view(torch.uint8).numpy().reshape(-1, granule_bytes())
-    return bool(granules.any() and (granules == granules[:, :1]).all())
+    return bool((granules != granules[:1]).any() and (granules == granules[:, :1]).all())
 
 
 def _pack(raw: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -47,6 +47,12 @@ TORCH_NPU = _table(
         "npu_swiglu": lambda x, dim=-1: memory.empty((*x.shape[:-1], x.shape[-1] // 2), x.dtype),
         "npu_top_k_top_p": _like_first,
         "npu_apply_rotary_pos_emb": lambda query, key, *args, **options: (query, key),
+        "npu_rotary_mul": _like_first,
+        "npu_fast_gelu": _like_first,
+        "npu_mrope": lambda positions, query, key, *args, **options: (_like_first(query), _like_first(key)),
+        # Attention without a cache, as in a vision encoder
+        "npu_fusion_attention": lambda query, *args, **options: (_like_first(query), *[None] * 6),
+        "_npu_flash_attention_unpad": inert,
         "_npu_rotary_embedding": inert,
         "_npu_matmul_add_fp32": inert,
     }

@@ -12,7 +12,15 @@ from ascendsim import oracle
 from ascendsim.guest import adapters, kernel
 from ascendsim.guest.npu.hashed_model import HashedModel, Sequences
 
-KVCaches = Mapping[str, Sequence[torch.Tensor]]
+
+@dataclass(frozen=True)
+class LayerCache:
+    own: Sequence[torch.Tensor]  # as the target holds it
+    keys: torch.Tensor  # [block, token, ...]
+    values: torch.Tensor
+
+
+KVCaches = Mapping[str, LayerCache]
 Sampled = dict[str, tuple[int, list[int]]]  # for each request: a position, and the tokens from there on
 
 
@@ -77,7 +85,7 @@ class Step:
             name: _drafts(name, requests[name].tokens, len(drafts))
             for name, drafts in scheduled.scheduled_spec_decode_tokens.items()
         }
-        block_size = next(iter(caches.values()))[0].shape[1]
+        block_size = next(iter(caches.values())).keys.shape[1]
         self._spans = [
             range(r.computed, r.computed + n) for r, n in zip(self._batch, self.tokens.values(), strict=True)
         ]
@@ -106,16 +114,15 @@ class Step:
             self._connector.wait_for_layer_load(layer)
 
     def attend(self, layer: str) -> None:
-        keys, values = self._caches[layer][0], self._caches[layer][1]
+        keys, values = self._caches[layer].keys, self._caches[layer].values
         self._model.write(keys, values, self._slots)
-        if self._connector:
-            adapters.announce_attention(self._connector, layer)
-        if self.layers.index(layer) < self._model.layers:  # a drafter's KV decides no token
-            self._model.attend(keys, values, self._sequences)
+        with adapters.attending(self._connector):
+            if self.layers.index(layer) < self._model.layers:  # a drafter's KV decides no token
+                self._model.attend(keys, values, self._sequences)
 
     def save(self, layer: str) -> None:
         if self._connector:
-            self._connector.save_kv_layer(layer, self._caches[layer], adapters.attention_metadata())
+            self._connector.save_kv_layer(layer, self._caches[layer].own, adapters.attention_metadata())
 
     def sample(self) -> dict[str, int]:
         summed = self._model.end()

@@ -18,7 +18,7 @@ from ascendsim.guest.gaps import gap, note
 from ascendsim.guest.npu import groups, memory, streams
 from ascendsim.guest.npu.hashed_model import HashedModel
 from ascendsim.guest.runners import embeddings
-from ascendsim.guest.runners.batch import KVCaches, Request, Requests, Sampled, Step
+from ascendsim.guest.runners.batch import KVCaches, LayerCache, Request, Requests, Sampled, Step
 from ascendsim.guest.user_parts import part
 
 
@@ -52,7 +52,10 @@ class _Steps:
             gap("a KV cache that is not a pair of keys and values, in the light runner")
         if len(caches) < self._model.layers:
             gap("a model with layers that have no KV cache, in the light runner")
-        return caches
+        return {
+            name: LayerCache(pair, *(half.transpose(1, 2) if adapters.is_head_major(self._config, name) else half for half in pair))
+            for name, pair in caches.items()
+        }
 
     def execute_model(self, scheduled: Any) -> Any:
         runner = self._worker.model_runner
