@@ -5,8 +5,8 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,9 @@ def _file_defining(function: str, *patterns: str) -> tuple[Path, str]:
 
 def serve_arguments() -> Any:
     """The module with `make_arg_parser` and `validate_parsed_serve_args`."""
-    return importlib.import_module(_file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")[1])
+    return importlib.import_module(
+        _file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")[1]
+    )
 
 
 def worker_module() -> str:
@@ -65,7 +67,9 @@ def engine_client(config: Any) -> Any:
 def run_headless(parsed: Any) -> None:
     parsed.api_server_count = parsed.api_server_count or 0
     # Its module also imports the whole HTTP server, which the runtime has no packages for.
-    imports.one_function("run_headless", *_file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py"))(parsed)
+    imports.one_function(
+        "run_headless", *_file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py")
+    )(parsed)
 
 
 def registered_connectors() -> list[tuple[str, str, str | None]]:
@@ -188,6 +192,18 @@ def override_kernels_once() -> None:
     if hasattr(platform, "register_triton_kernel_overrides"):
         platform.register_triton_kernel_overrides()
         platform.register_triton_kernel_overrides = staticmethod(lambda: None)
+
+
+@contextmanager
+def quantising_nothing(quant_config: Any) -> Iterator[None]:
+    """Any config of this one's class finds every layer unquantised."""
+    kind = type(quant_config)
+    skips = {name: getattr(kind, name) for name in dir(kind) if name.startswith("is_layer_skipped")}
+    for name in skips:
+        setattr(kind, name, lambda *args, **kwargs: True)
+    yield
+    for name, method in skips.items():
+        setattr(kind, name, method)
 
 
 def attention_metadata() -> Any:

@@ -21,6 +21,8 @@ class _NoProgramError(WithheldError, FileNotFoundError):
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and arguments[2] & os.O_CREAT and str(arguments[0]).startswith("/dev/shm/"):
+        raise WithheldError(errno.EROFS, "shared memory in /dev/shm")  # a killed process would leave it behind
     if event not in _WATCHED:
         return
     if event in _LOOKUPS or (event in _NETWORK and arguments[0].family != socket.AF_UNIX):

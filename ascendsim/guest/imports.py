@@ -55,7 +55,9 @@ def one_function(name: str, file: Path, module: str) -> Any:
     statements, wanted, kept = ast.parse(file.read_bytes()).body, {name}, list[ast.stmt]()
     for statement in reversed(statements):
         if isinstance(statement, ast.Import | ast.ImportFrom):
-            statement.names = [each for each in statement.names if (each.asname or each.name.partition(".")[0]) in wanted]
+            statement.names = [
+                each for each in statement.names if (each.asname or each.name.partition(".")[0]) in wanted
+            ]
             needed = bool(statement.names)
         else:
             bound = (target.id for target in getattr(statement, "targets", ()) if isinstance(target, ast.Name))

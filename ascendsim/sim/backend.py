@@ -88,7 +88,7 @@ class SimBackend:
         run = RunSpec(
             seed=scenario.seed,
             runner=scenario.runner,
-            model_folder=str(self._folder / "model"),
+            model_folder="model",  # in the working folder. Its name goes into hashes, so it is the same in every run
             shape=setup.model.shape,
             device=setup.device,
             mocks={interface: path for interface, path in scenario.mocks if path},

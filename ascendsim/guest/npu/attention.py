@@ -142,7 +142,9 @@ def _fused_attention(
     keys, values = (key.transpose(1, 2), value.transpose(1, 2)) if paged else (key, value)
 
     def attend(model: HashedModel) -> None:
-        model.attend(keys, values, Sequences(ends, lengths, None if block_table is None else memory.values(block_table)))
+        model.attend(
+            keys, values, Sequences(ends, lengths, None if block_table is None else memory.values(block_table))
+        )
 
     _in_forward(attend)
     return tuple(out) if out else (memory.empty(query.shape, query.dtype), memory.empty((0,), query.dtype))

@@ -191,7 +191,8 @@ def install() -> None:
     def init_process_group(
         backend: Any = None, init_method: str | None = None, world_size: int = 1, rank: int = 0, **options: Any
     ) -> None:
-        groups.enter_world(init_method)
+        store = options.get("store")
+        groups.enter_world(f"tcp://{store.host}:{store.port}" if isinstance(store, TCPStore) else init_method)
         init("fake", store=dist.HashStore(), world_size=world_size, rank=rank)
 
     dist.Backend.register_backend(

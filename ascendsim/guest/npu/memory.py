@@ -230,11 +230,17 @@ def store_cells(tensor: torch.Tensor, new: NDArray[np.uint8]) -> None:
 
 def looks_like_kv(tensor: torch.Tensor) -> bool:
     """Whether real memory holds granules."""
-    expected = kv_on_host or (loads_embeddings and tensor.is_floating_point())
-    if not expected or not tensor.dim() or tensor.shape[-1] * tensor.element_size() % granule_bytes():
+    if (
+        not (kv_on_host or loads_embeddings)
+        or not tensor.dim()
+        or tensor.shape[-1] * tensor.element_size() % granule_bytes()
+    ):
         return False
     granules = host(tensor).contiguous().view(torch.uint8).numpy().reshape(-1, granule_bytes())
-    return bool((granules != granules[:1]).any() and (granules == granules[:, :1]).all())
+    if not (granules != granules[:1]).any() or not (granules == granules[:, :1]).all():
+        return False
+    # An image of flat colours could pass so far. The top byte of a stamped id is 0, and the bit below it is set.
+    return kv_on_host or bool(not granules[3::4].any() and (granules[2::4] >= 0x80).all())
 
 
 def _pack(raw: NDArray[np.uint8]) -> NDArray[np.uint8]:

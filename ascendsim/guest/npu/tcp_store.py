@@ -7,7 +7,6 @@ from typing import Any
 import torch.distributed as dist
 
 from ascendsim.guest import kernel
-from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import groups
 from ascendsim.protocol import Errno
 
@@ -22,9 +21,7 @@ class TCPStore:
         timeout: timedelta = timedelta(seconds=300),
         **options: Any,
     ) -> None:
-        if options.get("master_listen_fd") is not None:
-            gap("a TCPStore on a socket that is already open")
-        if is_master:
+        if is_master and options.get("master_listen_fd") is None:
             claimed = kernel.call("zmq.claim_port", f"tcp://*:{port}", None, None)
             if isinstance(claimed, Errno):
                 raise dist.DistNetworkError(f"The server socket has failed to listen on port {port}: EADDRINUSE")

@@ -53,7 +53,9 @@ class _Steps:
         if len(caches) < self._model.layers:
             gap("a model with layers that have no KV cache, in the light runner")
         return {
-            name: LayerCache(pair, *(half.transpose(1, 2) if adapters.is_head_major(self._config, name) else half for half in pair))
+            name: LayerCache(
+                pair, *(half.transpose(1, 2) if adapters.is_head_major(self._config, name) else half for half in pair)
+            )
             for name, pair in caches.items()
         }
 
@@ -161,7 +163,9 @@ def loading(worker: Any) -> Iterator[None]:
     """Quantised weights change no token here, only how much room is left. So the model is built without them."""
     config, before = worker.vllm_config, memory.allocated_bytes
     quantised, config.quant_config = config.quant_config, None
-    yield
+    # A drafter makes its own, which still has to name a method for each layer.
+    with adapters.quantising_nothing(quantised):
+        yield
     config.quant_config = quantised
     if quantised:
         bits = kernel.spec.run.weight_bits

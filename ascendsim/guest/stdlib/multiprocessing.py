@@ -6,6 +6,7 @@ A child is a fresh fork of the server, given its parent's environment and its pi
 import itertools
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.shared_memory
 import os
 import pickle
 import re
@@ -16,6 +17,7 @@ from typing import Any, Self
 
 from ascendsim.guest import blame, imports, kernel
 from ascendsim.guest.gaps import Bundle, gap
+from ascendsim.guest.npu.placeholders import placeholder
 from ascendsim.guest.stdlib import threading
 
 _NO_SUCH_PID = 1 << 23  # above Linux's limit, so that a signal to it can hit no real process
@@ -153,4 +155,5 @@ def install() -> None:
         **names,
         get_context=lambda method=None: context,
         connection=imports.provide(multiprocessing.connection, Connection=Connection, wait=wait),
+        shared_memory=imports.provide(multiprocessing.shared_memory, SharedMemory=placeholder("shared memory")),
     )

@@ -9,6 +9,8 @@ from ascendsim.guest import imports, kernel, places
 from ascendsim.guest.gaps import WithheldError
 from ascendsim.protocol import Errno
 
+_NO_DESCRIPTOR = 1 << 30
+
 
 def _own_address() -> str:
     return kernel.spec.env["VLLM_HOST_IP"]
@@ -31,6 +33,16 @@ class Socket:
         if self.type != socket.SOCK_DGRAM:
             raise WithheldError(errno.ENETUNREACH, f"a plain TCP connection to {address}")
         self._name = _own_address(), 0  # the usual way to learn one's own address. It sends nothing
+
+    def listen(self, backlog: int = 0) -> None:
+        """Nothing can dial it, but it can be handed to a TCPStore."""
+
+    def fileno(self) -> int:
+        return _NO_DESCRIPTOR
+
+    def detach(self) -> int:
+        self._claimed = ""  # the port stays taken until the process ends
+        return _NO_DESCRIPTOR
 
     def getsockname(self) -> tuple[str, int]:
         return self._name
