@@ -40,6 +40,7 @@ class RunSpec:
     user_packages: Mapping[str, str]  # top-level name -> the folder that holds it
     folder: str
     verbose: bool
+    connector_packages: tuple[str, ...] = ()  # those of `user_packages` that are under test, as the target is
     draft_acceptance: float = 1.0
     weight_bits: int = 8  # if they are quantised
 

@@ -1,10 +1,12 @@
 import contextlib
 import shutil
+from fnmatch import fnmatchcase
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ascendsim import load
+from ascendsim.matrix.running import builtin_cells, run_cells
 from ascendsim.replay import Options, replay
 from ascendsim.sim.servers import ServerPool
 from ascendsim.targets.cache import Cache
@@ -12,6 +14,8 @@ from ascendsim.targets.target import resolve
 
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("ci")
+
+pytest_plugins = ["pytester"]
 
 _WARM_TARGETS = 3
 
@@ -54,6 +58,19 @@ def play(target, servers_for):
         return replay(load(scenario, overrides=overrides), Options(name, **options), servers_for(name))
 
     return play
+
+
+@pytest.fixture
+def cells(target, servers_for):
+    """Runs the cells of the built-in matrix that match a pattern, and gives their reports by name."""
+
+    def cells(*patterns, recipes=None, overrides=(), runner="light", jobs=1):
+        options, servers = Options(target, runner=runner), servers_for(target)
+        every = builtin_cells(recipes, overrides, options, servers)
+        chosen = [cell for cell in every if any(fnmatchcase(cell.name, pattern) for pattern in patterns)]
+        return {report.name: report for report in run_cells(chosen, options, servers, jobs)}
+
+    return cells
 
 
 @pytest.fixture(scope="session")

@@ -116,11 +116,13 @@ RecomputeCPUOffloadConnector: &on-preemption
 PreemptOffloadConnector: *on-preemption
 
 ExampleConnector:
+  aliases: [SharedStorageConnector]
   medium: pool
   loads: []  # it hits only on a whole prompt
   paths: {shared_storage_path: /tmp}
 
 ECExampleConnector:
+  aliases: [ECSharedStorageConnector]
   medium: encoder
   encode: &encoder {args: {enforce-eager: true, enable-prefix-caching: false}}
   paths: {shared_storage_path: /tmp}

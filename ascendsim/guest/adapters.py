@@ -116,7 +116,8 @@ def _tokenizer(config: Any) -> Any:
     """Only older input processors are handed one."""
     if config.model_config.skip_tokenizer_init:
         return None
-    return importlib.import_module("transformers").AutoTokenizer.from_pretrained(config.model_config.tokenizer)
+    module = _file_defining("get_tokenizer", "tokenizers/*.py", "transformers_utils/*.py")[1]
+    return importlib.import_module(module).get_tokenizer(config.model_config.tokenizer)
 
 
 def is_rejection(error: Exception) -> bool:

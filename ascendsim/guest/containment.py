@@ -1,4 +1,4 @@
-"""Keeps a simulated process from the real network, from other programs, and from other processes."""
+"""Keeps a simulated process from the real network, from other programs, from this machine's files, and from other processes."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ import socket
 import sys
 from typing import Any
 
-from ascendsim.guest import kernel
+from ascendsim.guest import kernel, places
 from ascendsim.guest.gaps import WithheldError
 
 _NETWORK = {"socket.bind", "socket.connect", "socket.sendto", "socket.sendmsg"}
@@ -20,9 +20,22 @@ class _NoProgramError(WithheldError, FileNotFoundError):
     pass
 
 
+def _check_creation(path: Any) -> None:
+    """What the target leaves outside the scratch folder would outlive the run, and reach other runs."""
+    if isinstance(path, int) or not kernel.current():
+        return
+    full = os.path.abspath(os.fsdecode(path))
+    if full.startswith((places.scratch, sys.pycache_prefix or "\0", os.devnull)):
+        return
+    if full.startswith("/dev/shm/"):
+        raise WithheldError(errno.EROFS, "shared memory in /dev/shm")
+    if places.is_upstream(sys._getframe(2)):  # a user's own class may write where it likes
+        raise WithheldError(errno.EROFS, f"writing to {os.path.dirname(full)}, outside the run's folder")
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and arguments[2] & os.O_CREAT and str(arguments[0]).startswith("/dev/shm/"):
-        raise WithheldError(errno.EROFS, "shared memory in /dev/shm")  # a killed process would leave it behind
+    if event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT):
+        _check_creation(arguments[0])
     if event not in _WATCHED:
         return
     if event in _LOOKUPS or (event in _NETWORK and arguments[0].family != socket.AF_UNIX):

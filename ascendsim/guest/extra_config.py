@@ -33,7 +33,7 @@ class _Key(str):
 class _Watched(dict[str, Any]):
     scope = ""
 
-    def get(self, key: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, key: str, default: Any = None) -> Any:
         _read(self.scope, key)
         return super().get(key, default)
 

@@ -24,7 +24,7 @@ now_ns = 0
 switches = 0
 tasks: list["Task"] = []
 log: list[tuple[int, str]] = []
-handlers: dict[str, Callable[..., None]] = {}  # by kind of delivery. They run between threads, and must not wait
+handlers: dict[str, Callable[..., object]] = {}  # by kind of delivery. They run between threads, and must not wait
 while_suspended: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 _hub = greenlet.getcurrent()

@@ -74,4 +74,5 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
 
 
 def install() -> None:
-    publish({"memcache_hybrid": {"DistributedObjectStore": DistributedObjectStore, "KeyInfo": KeyInfo}})
+    names = {"DistributedObjectStore": DistributedObjectStore, "KeyInfo": KeyInfo}
+    publish({"memcache_hybrid": names, "memcache": names})  # the second is its older name

@@ -7,6 +7,7 @@ from types import FrameType
 
 OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 target_folders: list[str] = []
+user_packages: set[str] = set()
 scratch = "\0"
 
 # vLLM's own machinery between the API server, the engine core and the workers.
@@ -17,7 +18,7 @@ _HELPERS = ("vllm/utils/", "vllm/logger.py")
 def place(filename: str, line: int | None) -> str | None:
     """None if the file is not the target's."""
     for folder in target_folders:
-        if filename.startswith(folder + os.sep):
+        if filename.startswith((folder + os.sep, f"{folder}.py")):
             return f"{os.path.relpath(filename, os.path.dirname(folder))}:{line}"
     return None
 
@@ -38,6 +39,16 @@ def telling(places: Iterable[str]) -> str | None:
 
 def here() -> str | None:
     return telling(callers())
+
+
+def is_upstream(frame: FrameType | None) -> bool:
+    """Whether the innermost caller that is neither a library nor ours is vLLM or vllm-ascend."""
+    while frame:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in ("vllm", "vllm_ascend") or package in user_packages:
+            return package not in user_packages
+        frame = frame.f_back
+    return False
 
 
 def is_plumbing(where: str | None) -> bool:

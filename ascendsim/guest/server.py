@@ -113,6 +113,8 @@ def _start(spec: ProcessSpec, entry: bytes) -> None:
     environ.adopt(spec.env)
     os.chdir(spec.run.folder)
     imports.homes.update(spec.run.user_packages)
+    places.target_folders += [os.path.join(imports.homes[name], name) for name in spec.run.connector_packages]
+    places.user_packages.update(spec.run.user_packages)
     entropy.seed(f"{spec.run.seed}/{spec.instance}/{spec.name}")
     watchdog.start()
 

@@ -58,8 +58,8 @@ def own_cells(scenario: Scenario) -> list[Cell]:
         try:
             made = overridden(scenario, list(settings))
         except ScenarioError as error:
-            key = settings.get(error.where.removeprefix("--set "))
-            raise source.error(("matrix", key), error.problem, error.remedy) if key else error from None
+            culprit = settings.get(error.where.removeprefix("--set "))
+            raise source.error(("matrix", culprit), error.problem, error.remedy) if culprit else error from None
         name = ",".join(f"{labels[key]}={spelt(value)}" for key, value in chosen.items()) or "scenario"
         name += f"#{len(cells)}" * (name in cells)  # 1 and "1"
         cells[name] = Cell(name, chosen, made.model_copy(update={"matrix": {}}))

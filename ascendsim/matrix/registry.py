@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,13 +17,14 @@ class Registered:
 
 
 class Sources:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, registered: Sequence[Registered]) -> None:
+        self._names = {each.name for each in registered}
         self._roots = {tree.package: tree.root for tree in (target.vllm, target.ascend)}
 
     def has(self, connector: Registered, word: str) -> bool:
-        """Whether the word is a module of the target's, or a string in the files beside the connector's."""
+        """Whether the word is a connector or a module of the target's, or a string in the files beside this one's."""
         file = self._file(connector.module or "")
-        return bool(self._file(word)) or (file is not None and word in _strings_in(file.parent))
+        return word in self._names or bool(self._file(word)) or (file is not None and word in _strings_in(file.parent))
 
     def knows(self, connector: Registered) -> bool:
         return self._file(connector.module or "") is not None

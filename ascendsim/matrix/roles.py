@@ -155,7 +155,7 @@ class _Cell:
         return [*seats, replace(seats[1], name="decode2")] if role == "kv_producer" else seats
 
     def _instance(self, seat: _Seat) -> dict[str, Any]:
-        args = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {})
+        args: dict[str, Any] = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {})
         env: dict[str, str | None] = {}
         configs: dict[str, list[dict[str, Any]]] = {"kv": [], "ec": []}
 

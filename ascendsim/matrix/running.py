@@ -34,7 +34,7 @@ def builtin_cells(recipes: Path | None, overrides: Sequence[str], options: Optio
             raise ScenarioError(f"{target.name} registers no connector {name}", remedy, str(recipes))
     shared = [*(["--recipes", str(recipes)] if recipes else []), *(word for o in overrides for word in ("--set", o))]
     cells = []
-    for name, values, data in role_cells(registered, own, Sources(target)):
+    for name, values, data in role_cells(registered, own, Sources(target, registered)):
         source = Source(
             Document(f"{recipes or 'cell'}: {name}", data), recipes.absolute().parent if recipes else Path.cwd()
         )

@@ -15,7 +15,7 @@ _CELLS_SHOWN = 4
 def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, str]) -> None:
     """`labels` shortens the keys of the cells' values."""
     out = Printer(console)
-    counts = Counter(cell.verdict for cell in report.cells)
+    counts = Counter[str](cell.verdict for cell in report.cells)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in STYLES if verdict in counts)
     out.verdict(report, f": {len(report.cells)} cells, {tally}")
     if report.regressions is not None:
@@ -91,13 +91,13 @@ def _sockets(cells: list[CellReport], out: Printer) -> None:
     """Cells with the same sockets share one table."""
     tables: dict[tuple[tuple[str, ...], ...], list[str]] = defaultdict(list)
     for cell in cells:
-        rows = tuple(
+        used = tuple(
             (s.instance, s.process, s.type, s.mode, s.address, "used" if s.messages else "UNUSED")
             for s in cell.sockets
             if s.type != "HTTP"
         )
         if cell.verdict in ("pass", "fail"):
-            tables[rows].append(cell.name)
+            tables[used].append(cell.name)
     for rows, names in tables.items():
         out.line()
         out.line(("Sockets of " if rows else "No socket but HTTP in ", "bold"), "\n  and ".join(names))

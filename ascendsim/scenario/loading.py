@@ -81,7 +81,18 @@ def from_document(source: Source, overrides: Sequence[str]) -> Scenario:
     changed = source.overridden | {override.partition("=")[0] for override in overrides}
     scenario._source = replace(source, arguments=tuple(arguments), overridden=changed)
     check_references(scenario)
+    _check_recipes(scenario)
     return scenario
+
+
+def _check_recipes(scenario: Scenario) -> None:
+    for name, recipe in scenario.recipes.items():
+        try:
+            schema.Workload.model_validate(recipe.workload)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            path = ("recipes", name, "workload", *error["loc"])
+            raise source_of(scenario).error(path, *_word(error, path, schema.Workload)) from None
 
 
 def check_references(scenario: Scenario) -> None:

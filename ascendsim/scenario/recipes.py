@@ -43,7 +43,7 @@ class Option(Layer):
 
     roles: list[RoleName] = Field(default=[], description="Only these roles' cells get it.")
     subject_only: bool = Field(default=False, description="The cell's peers do not get it.")
-    requires: list[str] = Field(default=[], description="Modules, or strings in the connector's source.")
+    requires: list[str] = Field(default=[], description="Connectors, modules, or strings in the connector's source.")
 
 
 class LoadSwitch(Section):

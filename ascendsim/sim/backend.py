@@ -95,6 +95,7 @@ class SimBackend:
             user_packages=setup.parts.user_packages,
             folder=str(self._folder),
             verbose=setup.log is not None,
+            connector_packages=setup.parts.connector_packages,
             weight_bits=setup.model.weight_bits,
             draft_acceptance=scenario.draft_acceptance,
         )

@@ -25,10 +25,11 @@ class Parts:
     transfer: KVTransfer
     new_store: Callable[[], KVStore]
     user_packages: dict[str, str]  # top-level name -> the folder that holds it
+    connector_packages: tuple[str, ...] = ()
 
 
 def find_parts(scenario: Scenario) -> Parts:
-    packages = {}
+    packages, connectors = {}, []
     for interface, path in scenario.mocks:
         if path:
             top = path.partition(":")[0].partition(".")[0]
@@ -38,6 +39,7 @@ def find_parts(scenario: Scenario) -> Parts:
         for connector in connectors_of(instance.args, scenario):
             top = str(connector.config.get(f"{connector.kind}_connector_module_path") or "").partition(".")[0]
             if top and top not in ("vllm", "vllm_ascend") and not (connector.recipe and connector.recipe.unsupported):
+                connectors.append(top)
                 packages[top] = _folder_of(
                     top, scenario, ("instances", name, "args", f"{connector.kind}-transfer-config")
                 )
@@ -56,7 +58,7 @@ def find_parts(scenario: Scenario) -> Parts:
 
     build("store", dict, KVStore)  # so that a bad one is refused before the run
     transport, transfer = build("transport", mocks.Wire, Transport), build("transfer", mocks.Fabric, KVTransfer)
-    return Parts(transport, transfer, lambda: build("store", dict, KVStore), packages)
+    return Parts(transport, transfer, lambda: build("store", dict, KVStore), packages, tuple(connectors))
 
 
 def _folder_of(top: str, scenario: Scenario, named_at: KeyPath) -> str:

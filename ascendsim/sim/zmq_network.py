@@ -247,8 +247,12 @@ class Network:
 
         def arrive() -> None:
             pipe.in_flight -= 1
-            if pipe.endpoint.open:
-                pipe.inbound.append(frames)
+            if pipe.endpoint.address.scheme != "inproc" and pipe.endpoint.socket.is_violation(frames):
+                self._hang_up(pipe)
+                pipe.ended = True
+                receiver.retry()
+            elif pipe.endpoint.open:
+                pipe.inbound.append(list(frames))
                 if self._count(pipe.endpoint):
                     world.stir(receiver.instance)
                 receiver.retry()

@@ -74,6 +74,10 @@ class Socket:
         writable = self.sends and self._next_writable()
         return (zmq.POLLIN if readable else 0) | (zmq.POLLOUT if writable else 0)
 
+    def is_violation(self, frames: Frames) -> bool:
+        """Over tcp or ipc, such a message ends the connection for good."""
+        return False
+
     def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
         """Messages that this refuses are dropped unseen."""
         return True
@@ -151,6 +155,9 @@ class Req(Socket):
         if self._asked:
             return zmq.POLLIN if self._next_readable() else 0
         return zmq.POLLOUT if self._next_writable() else 0
+
+    def is_violation(self, frames: Frames) -> bool:
+        return len(frames) < 2 or len(frames[0]) not in (0, 4)  # a delimiter, or a request id
 
     def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
         from_the_one_asked = self._asked is None or self._asked is pipe or self._asked not in self.pipes

@@ -97,7 +97,7 @@ def test_blocks_must_be_freed_soon_or_by_a_time_out_if_the_peer_was_cut_off(coun
 
 @pytest.mark.parametrize(("reused", "found"), [(512, []), (384, ["no-reuse"])])
 def test_decode_must_load_the_whole_blocks_that_prefill_handed_over(reused, found):
-    legs = e.LegSubmitted(0, 0, "p", False), e.LegSubmitted(0, 0, "d", True), e.LegScheduled(0, 0, "d", reused)
+    legs = e.LegSubmitted(0, 0, "p"), e.LegSubmitted(0, 0, "d", "p"), e.LegScheduled(0, 0, "d", reused)
     assert names(*up("p", saves=("handoff",)), *up("d", loads=("handoff",)), arrived(), *legs) == found
 
 
@@ -114,7 +114,7 @@ def test_decode_must_load_the_whole_blocks_that_prefill_handed_over(reused, foun
 def test_a_pool_must_give_back_what_was_stored_in_time_and_kept(between, later_ns, reused, found):
     cluster = *up("a", saves=("pool",)), *up("b", loads=("pool",)), e.PoolJoined(0, "a", "m"), e.PoolJoined(0, "b", "m")
     first = arrived(), e.LegAnswered(0, 0, "a", (1,), "length")
-    second = arrived(1, later_ns), e.LegSubmitted(later_ns, 1, "b", False), e.LegScheduled(later_ns, 1, "b", reused)
+    second = arrived(1, later_ns), e.LegSubmitted(later_ns, 1, "b"), e.LegScheduled(later_ns, 1, "b", reused)
     assert names(*cluster, *first, *between, *second) == found
 
 
@@ -136,3 +136,25 @@ def test_a_silent_socket_is_a_warning_once_its_instance_has_served():
     assert verdict_of(findings, []) == "pass"
     assert names(*up("a"), opened("bind"), e.MessageCarried(0, 7), *served) == []
     assert names(*up("a"), opened("bind"), e.RestReached(0)) == []
+
+
+@pytest.mark.parametrize(("loads", "found"), [(("encoder",), ["no-reuse"]), ((), [])])
+def test_an_image_is_encoded_once_if_its_embedding_is_meant_to_be_loaded(loads, found):
+    legs = e.LegSubmitted(0, 0, "b", None, "a"), e.ImageEncoded(0, 0, "b")
+    assert names(*up("a", saves=("encoder",)), *up("b", loads=loads), arrived(), *legs) == found
+
+
+@pytest.mark.parametrize(
+    ("read", "served", "warned"),
+    [("load_async", True, True), ("load_asnyc", True, False), ("load_async", False, False)],
+)
+def test_a_key_that_nothing_reads_is_a_warning_once_the_instance_has_served(read, served, warned):
+    keys = e.KeyGiven(0, "a", "Store", "load_asnyc"), e.KeyRead(0, "a", "Store", read)
+    found = judge(*up("a"), *keys, *[e.LegAnswered(0, 0, "a", (1,), "length")] * served)
+    assert [("'load_async'" in each.message, each.severity) for each in found] == [(True, "warning")] * warned
+
+
+@pytest.mark.parametrize(("host", "first", "found"), [("", 1, ["reserved-port"]), ("", 2, []), ("other", 1, [])])
+def test_a_port_is_reserved_only_within_a_range_on_its_own_host(host, first, found):
+    other = e.InstanceLaunched(0, "b", (), (), host), e.InstanceReady(0, "b", 128)
+    assert names(*up("a"), *other, opened("bind"), e.PortsReserved(0, "b", first, 9, "Mooncake")) == found

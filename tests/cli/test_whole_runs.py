@@ -31,9 +31,19 @@ def working_in(folder):
     return found
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, ending):
-    arguments = ["run", "single", "--target", target, "--runner", "light", "--set=workload={requests: 99999, rate: 9}"]
+@pytest.mark.parametrize(
+    ("command", "ending"), [("run", signal.SIGINT), ("run", signal.SIGKILL), ("matrix", signal.SIGINT)]
+)
+def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, command, ending):
+    arguments = [
+        command,
+        "single",
+        "--target",
+        target,
+        "--runner",
+        "light",
+        "--set=workload={requests: 99999, rate: 9}",
+    ]
     with subprocess.Popen(
         [*COMMAND, *arguments],
         env=os.environ | {"TMPDIR": str(tmp_path)},
@@ -42,7 +52,9 @@ def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, ending):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         try:
-            assert any(line.startswith("Serving") for line in run.stderr)
+            deadline = time.monotonic() + 300
+            while len(working_in(tmp_path)) < 3 and time.monotonic() < deadline:
+                time.sleep(0.5)
             assert len(working_in(tmp_path)) >= 3
             run.send_signal(ending)
             assert "Traceback" not in run.communicate(timeout=60)[1]
@@ -54,3 +66,14 @@ def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, ending):
     assert not working_in(tmp_path)
     if ending == signal.SIGINT:
         assert (run.returncode, list(tmp_path.iterdir())) == (130, [])
+
+
+def test_a_matrix_is_gated_by_its_baseline_and_a_slow_cell_takes_no_other(target, write, tmp_path):
+    cells = "matrix: {instances.a.args.max-model-len: [100, 1000], workload.requests: [1, 999999]}"
+    scenario = write(f"runner: light\nworkload: {{concurrency: 1}}\ninstances: {{a: {{}}}}\n{cells}")
+    chosen = "--cell", "*=1", "--cell", "*len=1000,*", "--timeout", 15, "--target", target
+    first = ascendsim("matrix", scenario, *chosen, "--json", tmp_path / "old.json")
+    verdicts = [cell["verdict"] for cell in json.loads((tmp_path / "old.json").read_text())["cells"]]
+    assert (first.returncode, verdicts) == (1, ["fail", "pass", "unsupported"])
+    again = ascendsim("matrix", scenario, "--cell", "*=1", "--target", target, "--baseline", tmp_path / "old.json")
+    assert (again.returncode, again.stdout.split()[0]) == (0, "PASS")

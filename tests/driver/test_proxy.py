@@ -12,6 +12,7 @@ from ascendsim.driver.proxy import plan_routes
         ({"p": "prefill", "q": "prefill", "d": "decode"}, ["pd", "qd", "pd", "qd"]),
         ({"p": "prefill", "a": "all"}, ["pa", "pa", "pa", "pa"]),
         ({"p": "prefill", "d": "decode", "a": "all"}, ["pd", "a", "pd", "a"]),
+        ({"p": "prefill", "q": "prefill", "d": "decode", "e": "decode"}, ["pd", "qe", "pe", "qd"]),
         ({"d": "decode"}, ["d", "d", "d", "d"]),
     ],
 )

@@ -75,3 +75,9 @@ def test_nor_can_it_through_a_real_zeromq(plant):
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert "ZeroMQ socket" in report.unsupported[0].what
+
+
+def test_a_target_cannot_write_outside_the_runs_folder(plant, tmp_path):
+    assert "outside the run's folder" in plant(f'open("{tmp_path}/file", "w")').unsupported[0].what
+    assert not list(tmp_path.iterdir())
+    assert_passes(plant('open("file", "w")'))

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from outcomes import assert_passes, errors, finding
 
@@ -46,3 +48,39 @@ def test_requests_that_are_too_long_are_counted(play):
     report = play("single", "instances.server.args.max-model-len=500", runner="light")
     assert report.verdict == "pass"
     assert 0 < report.metrics["rejected"] == 8 - report.metrics["completed"]
+
+
+def two_producers(second_port, host):
+    sizes = "{prefill: {dp_size: 1, tp_size: 2}, decode: {dp_size: 1, tp_size: 1}}"
+    config = f"kv_connector: MooncakeConnectorV1, kv_role: kv_producer, kv_connector_extra_config: {sizes}"
+    for name, at, port in (("prefill", "node0", 36000), ("second", host, second_port)):
+        args = f"tensor-parallel-size: 2, kv-transfer-config: {{{config}, kv_port: {port}}}"
+        yield f"instances.{name}={{host: {at}, args: {{{args}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("port", "host", "clash"), [(36001, "node0", True), (36002, "node0", False), (36001, "b", False)]
+)
+def test_port_ranges_overlap_through_tensor_parallelism(play, port, host, clash):
+    decode = "instances.decode.args.kv-transfer-config.kv_connector_extra_config.prefill.tp_size=2"
+    report = play("pd-mooncake", *two_producers(port, host), decode, runner="light")
+    if clash:
+        assert {"prefill (worker1)", "second (worker0)"} == set(
+            re.findall(r"\w+ \(\w+\)", finding(report, "address").message)
+        )
+    else:
+        assert_passes(report)
+
+
+def test_a_misspelt_key_is_a_warning_that_names_the_right_one(play):
+    report = play(
+        "kv-pool", "instances.first.args.kv-transfer-config.kv_connector_extra_config.load_asnyc=true", runner="light"
+    )
+    assert_passes(report)
+    assert finding(report, "unread-key").message.endswith("'load_async'")
+
+
+def test_a_port_in_mooncakes_own_range_is_a_warning(play):
+    report = play("pd-mooncake", "instances.prefill.args.kv-transfer-config.kv_port=20050", runner="light")
+    assert_passes(report)
+    assert "20000-20100" in finding(report, "reserved-port").message

@@ -17,8 +17,8 @@ def test_ec_both_does_not_start_before_its_fix(play, runner):
     assert (report.verdict, errors(report)) == ("fail", ["start"])
 
 
-@pytest.mark.target("0.26.0rc1")
-def test_ec_both_serves_after_its_fix(play):
+@pytest.mark.parametrize("_", [on("0.26.0rc1"), on("0.35.0rc1")])
+def test_ec_both_serves_after_its_fix(play, _):
     assert_passes(play("ec-both"))
 
 
@@ -70,3 +70,16 @@ def test_a_lookup_client_without_its_server_hangs(play, copy_of, target):
     report = play("pool-consumer-load", on=copy)
     assert errors(report) == ["address", "hang"]
     assert "pool_scheduler.py" in finding(report, "hang").where
+
+
+@pytest.mark.target("0.25.1rc1")
+def test_the_role_matrix_turns_up_ec_both(cells):
+    failed = {name: errors(cell) for name, cell in cells("ECExampleConnector/*e-pd").items() if cell.verdict != "pass"}
+    assert failed == {"ECExampleConnector/ec_both/layout=e-pd": ["start", "start"]}
+
+
+@pytest.mark.target("0.12.0rc1")
+def test_the_role_matrix_turns_up_the_consumers_crash(cells):
+    plain, loading = cells("AscendStoreConnector/kv_consumer/backend=mooncake,mode=sync,*").values()
+    assert_passes(plain)
+    assert finding(loading, "crash").where.endswith("pool_scheduler.py:78")

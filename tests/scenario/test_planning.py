@@ -3,7 +3,7 @@ import pytest
 from ascendsim import AscendsimError, load
 from ascendsim.scenario.cluster import plan_cluster
 from ascendsim.scenario.models import find_model
-from ascendsim.scenario.roles import role_of
+from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Workload
 from ascendsim.scenario.workload import draw_requests
 
@@ -24,7 +24,7 @@ instances:
 
 def test_a_workload_follows_its_seed_and_shares_its_prefix():
     workload = Workload(requests=4, input_tokens=[20, 30], shared_prefix_tokens=10, rate=5)
-    first, again, other = (list(draw_requests(workload, 32000, seed)) for seed in (1, 1, 2))
+    first, again, other = (list(draw_requests(workload, range(32000), seed)) for seed in (1, 1, 2))
     assert first == again != other
     assert len({tuple(each.prompt[:10]) for each in first}) == 1
     assert len({tuple(each.prompt[:11]) for each in first}) == 4
@@ -33,7 +33,7 @@ def test_a_workload_follows_its_seed_and_shares_its_prefix():
 @pytest.mark.parametrize(("switch", "loads"), [("true", ("pool",)), ("false", ())])
 def test_a_consumer_is_meant_to_load_only_when_switched_on(switch, loads):
     key = "instances.decode.args.kv-transfer-config.kv_connector_extra_config.consumer_is_to_load"
-    role = role_of(load("pool-consumer-load", overrides=[f"{key}={switch}"]).instances["decode"])
+    role = roles_of(load("pool-consumer-load", overrides=[f"{key}={switch}"]))["decode"]
     assert (role.stage, role.loads, role.saves) == ("decode", loads, ())
 
 

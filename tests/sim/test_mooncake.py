@@ -5,6 +5,7 @@ from ascendsim.events import SECOND
 from ascendsim.interfaces import MoveFault
 from ascendsim.sim import mooncake_engine as engine
 from ascendsim.sim import mooncake_store as store
+from ascendsim.sim.memcache import MemCache
 from ascendsim.sim.moves import MoveFaults
 from ascendsim.sim.world import Party, World
 
@@ -116,3 +117,35 @@ def test_a_dead_clients_keys_hit_until_its_heartbeat_is_overdue(cluster):
     assert (cluster.exists("k"), cluster.get("k")) == ([1], store.TRANSFER_FAILED)
     cluster.wait(11)
     assert cluster.exists("k") == [0]
+
+
+def test_an_object_in_a_session_is_hidden_until_the_session_ends():
+    cluster = Cluster()
+    stores, finish = cluster.stores, cluster.finish
+    assert finish(stores.start_put(A, "master", ["k", "k"], [8, 8])) == [0, store.INVALID]
+    assert finish(stores.start_put(B, "master", ["k"], [8])) == [store.EXISTS]
+    assert finish(stores.put_ranges(A, "master", ["k", "k"], [[(4, (0, 4))], [(6, (0, 4))]])) == [4, store.INVALID]
+    assert finish(stores.start_get(B, "master", ["k", "other"])) == [store.NOT_READY, store.NOT_FOUND]
+    assert finish(stores.end_put(A, "master", ["k", "k"], True)) == [0, store.INVALID]
+    assert finish(stores.start_get(B, "master", ["k"])) == [0]
+    assert finish(stores.get_ranges(B, "master", ["k"], [[(2, (0, 6))]])) == [6]
+    assert cluster.memory[B][:6] == b"\0\0abcd"
+    cluster.wait(11)
+    assert finish(stores.get_ranges(B, "master", ["k"] * 2, [[(0, (0, 1))]] * 2)) == [
+        store.LEASE_EXPIRED,
+        store.INVALID,
+    ]
+
+
+def test_memcache_copies_by_address_and_publishes_only_what_was_finished():
+    cluster = Cluster()
+    cache, finish = MemCache(cluster.world, cluster, cluster.faults, dict), cluster.finish
+    cache.init(A)
+    kept, dropped = finish(cache.allocate(A, ["kept", "dropped"], [8, 8]))
+    assert finish(cache.copy(A, [kept + 4], [(0, 4)], True)) == 0
+    assert finish(cache.copy(A, [dropped + 6], [(0, 4)], True)) < 0
+    assert finish(cache.key_info(B, ["kept"])) == [None]
+    finish(cache.finish(A, ["kept", "dropped"], [0, -1]))
+    assert finish(cache.key_info(B, ["kept", "dropped"])) == [(8, kept), None]
+    assert finish(cache.copy(B, [kept + 4], [(0, 4)], False)) == 0
+    assert cluster.memory[B][:4] == b"abcd"

@@ -9,7 +9,7 @@ import time
 
 import pytest
 import zmq
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from in_process import Simulation
@@ -18,7 +18,7 @@ from ascendsim.guest import pyzmq
 from ascendsim.sim import zmq_patterns
 
 PATTERNS = [("REP", "REQ"), ("ROUTER", "REQ"), ("ROUTER", "DEALER"), ("REP", "DEALER"), ("PULL", "PUSH"),
-            ("PUSH", "PULL"), ("PUB", "SUB"), ("SUB", "PUB"), ("DEALER", "DEALER")]  # fmt: skip
+            ("PUSH", "PULL"), ("PUB", "SUB"), ("SUB", "PUB"), ("DEALER", "DEALER"), ("XPUB", "SUB")]  # fmt: skip
 SETTLE_S = 0.012
 PATIENCE_S = 3.0
 
@@ -126,7 +126,9 @@ class SideBySide(RuleBasedStateMachine):
 
 
 def test_no_sequence_of_calls_tells_the_two_apart():
-    run_state_machine_as_test(SideBySide, settings=settings(max_examples=60, stateful_step_count=25))
+    run_state_machine_as_test(
+        SideBySide, settings=settings(max_examples=60, stateful_step_count=25, phases=[Phase.generate])
+    )
 
 
 @pytest.fixture
@@ -173,3 +175,18 @@ def test_the_machine_notices_a_difference(machine, monkeypatch):
     machine.open(("REP", "REQ"), "tcp")
     with pytest.raises(AssertionError):
         machine.receive(2)
+
+
+def test_xpub_hears_what_xsub_subscribes_to(machine):
+    machine.open(("XPUB", "XSUB"), "tcp")
+    steps(machine, ("bind", 0), ("connect", 2))
+    machine.both(2, lambda each: each.send(b"\x01a"))
+    machine.pollers_agree()
+    assert steps(machine, ("receive", 0), ("send", 0), ("receive", 2)) == [[b"\x01a"], None, [b"a0"]]
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "ipc"])
+def test_a_reply_without_its_delimiter_ends_a_req_sockets_connection(machine, scheme):
+    machine.open(("ROUTER", "REQ"), scheme)
+    answers = steps(machine, ("bind", 0), ("connect", 2), ("send", 0, (b"s2",)), ("send", 2))
+    assert answers[-1] == ("Again", errno.EAGAIN)

@@ -35,6 +35,9 @@ class Simulation:
     def fork(self):
         return self
 
+    def end(self, fork):
+        pass
+
     def ask(self, command, *arguments):
         return kernel.run_turn(*arguments)
 

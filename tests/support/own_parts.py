@@ -55,3 +55,8 @@ class SlowDevice:
 class RacingClock(mocks.SharedClock):
     def time(self, instance, elapsed_s):
         return self.epoch_s + elapsed_s * 1e6
+
+
+class CopiesNothing(mocks.Fabric):
+    def complete(self, transfer):
+        return 0

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+from outcomes import assert_passes, errors, on
+
+SMALL = {"max-num-seqs": 4, "max-model-len": 2048, "max-num-batched-tokens": 1024, "num-gpu-blocks-override": 128}
+DP, TP, PP = ({f"{kind}-parallel-size": 2} for kind in ("data", "tensor", "pipeline"))
+EXPERTS = DP | {"enable-expert-parallel": True}
+MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 2}}
+PRODUCTION = EXPERTS | MTP | {"quantization": "ascend"}
+MOE = {"model": "deepseek-tiny", "runner": "light"}
+both_releases = pytest.mark.parametrize("_", [on("0.26.0rc1"), on("0.35.0rc1", slow=True)])
+
+
+def alone(args, **top):
+    return {"instances": {"server": {"args": SMALL | args}}, **top}
+
+
+def split(prefill, decode, copies=1, **top):
+    sides = {"prefill": prefill, "decode": decode}
+    kinds = {"dp": "data", "tp": "tensor", "pp": "pipeline"}
+    sizes = {
+        side: {f"{short}_size": args.get(f"{kind}-parallel-size", 1) for short, kind in kinds.items()}
+        for side, args in sides.items()
+    }
+    config = {"kv_connector": "MooncakeConnectorV1", "kv_port": 36000, "kv_connector_extra_config": sizes}
+    instances = {
+        f"{side}{copy}": {
+            "host": f"{side}{copy}",
+            "args": SMALL | args | {"kv-transfer-config": config | {"kv_role": role}},
+        }
+        for (side, args), role in zip(sides.items(), ("kv_producer", "kv_consumer"), strict=True)
+        for copy in range(copies)
+    }
+    return {"instances": instances, "runner": "light", **top}
+
+
+def across_hosts(first, second):
+    shared = SMALL | EXPERTS | {"data-parallel-address": "198.18.0.1", "data-parallel-rpc-port": 13389}
+    return {"instances": {"a": {"args": shared | first}, "b": {"host": "node1", "args": shared | second}}, **MOE}
+
+
+LOCAL = {"data-parallel-size-local": 1}
+CLUSTERS = {
+    "dense replicas": alone(DP),
+    "a pipeline": alone(PP),
+    "a pipeline that hands over": split(PP, {}),
+    "two of each side": split({}, {}, copies=2),
+    "experts, drafts and quantised weights": split(PRODUCTION | TP, PRODUCTION, **MOE),
+    "a rank on each host": across_hosts({"data-parallel-rank": 0}, {"data-parallel-rank": 1}),
+    "a headless rank": across_hosts(LOCAL, LOCAL | {"headless": True, "data-parallel-start-rank": 1}),
+}
+
+
+@pytest.fixture
+def run(play, write):
+    return lambda scenario, *overrides: play(write(json.dumps(scenario)), *overrides)
+
+
+@both_releases
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_it_serves(run, name, _):
+    report = run(CLUSTERS[name])
+    assert_passes(report)
+    assert all(socket.messages for socket in report.sockets if socket.type == "HTTP")
+
+
+@pytest.mark.target("0.26.0rc1")
+@pytest.mark.parametrize("name", ["a pipeline that hands over", "experts, drafts and quantised weights"])
+def test_lost_kv_is_seen_there_too(run, name):
+    assert set(errors(run(CLUSTERS[name], "mocks.transfer=own_parts:SkipsASegment"))) == {"wrong-kv"}
+
+
+@pytest.mark.target("0.26.0rc1")
+@pytest.mark.parametrize("asynchronous", [True, False])
+def test_accepted_drafts_save_steps(run, asynchronous):
+    scenario = alone(MTP | {"async-scheduling": asynchronous}, **MOE)
+    never, always = (run(scenario, f"draft_acceptance={rate}") for rate in (0, 1))
+    assert_passes(never)
+    assert_passes(always)
+    assert always.metrics["mean_tpot_ms"] < never.metrics["mean_tpot_ms"] / 2
+
+
+@pytest.mark.target("0.26.0rc1")
+def test_ranks_that_step_together_die_together(run):
+    report = run(CLUSTERS["a rank on each host"], "workload.rate=2", "faults=[{kind: kill, instance: b, at: 1}]")
+    assert errors(report) == []
+    assert report.metrics["failed"] > 4
+
+
+@pytest.mark.target("0.26.0rc1")
+def test_the_real_runner_says_what_only_the_light_one_takes(run):
+    assert "--runner light" in run(alone({}, model="deepseek-tiny")).unsupported[0].what
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+def test_a_full_size_mixture_of_experts_serves(run):
+    assert_passes(run(alone(TP | {"enable-expert-parallel": True}, model="qwen3-30b-a3b", runner="light")))
