@@ -40,11 +40,16 @@ os._exit(0)
 """
 
 
-def cpu_s(command: list[str], env: dict[str, str] | None = None) -> float:
+def adopt_orphans() -> None:
+    """So that their CPU time is counted too."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def cpu_s(command: list[str], env: dict[str, str] | None = None, allowed: tuple[int, ...] = (0,)) -> float:
     """Of the command and all its descendants."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    if result.returncode:
+    if result.returncode not in allowed:
         sys.exit(result.stdout + result.stderr)
     try:
         while True:
@@ -67,7 +72,7 @@ def main() -> None:
     parser.add_argument("--target", default=DEFAULT_TARGET)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that orphans are counted too
+    adopt_orphans()
     target = resolve(options.target, None, Cache())
     run = [sys.executable, "-m", "ascendsim", "run", "pd-mooncake", "--target", options.target, "--runner"]
     jobs = {
