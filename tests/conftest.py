@@ -1,6 +1,5 @@
 import contextlib
 import shutil
-from fnmatch import fnmatchcase
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -66,8 +65,7 @@ def cells(target, servers_for):
 
     def cells(*patterns, recipes=None, overrides=(), runner="light", jobs=1):
         options, servers = Options(target, runner=runner), servers_for(target)
-        every = builtin_cells(recipes, overrides, options, servers)
-        chosen = [cell for cell in every if any(fnmatchcase(cell.name, pattern) for pattern in patterns)]
+        chosen = builtin_cells(recipes, overrides, patterns, options, servers)
         return {report.name: report for report in run_cells(chosen, options, servers, jobs)}
 
     return cells

@@ -1,6 +1,5 @@
 """`ascendsim matrix`."""
 
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.cli.console import complain, showing_progress
-from ascendsim.errors import AscendsimError, suggest
+from ascendsim.errors import AscendsimError
 from ascendsim.report.files import ReportFiles, save_scenarios
 from ascendsim.report.grid import print_matrix
 from ascendsim.report.matrix import combine
@@ -45,7 +44,7 @@ def matrix(
 
     Exits with 1 if a cell fails, and 2 for unusable input. Refused and unsupported cells count as 0.
     """
-    from ascendsim.matrix.cells import own_cells, short_labels
+    from ascendsim.matrix.cells import matches, own_cells, select, short_labels
     from ascendsim.report.baseline import read_baseline
     from ascendsim.scenario.loading import load
 
@@ -55,8 +54,10 @@ def matrix(
     labels = short_labels(list(cells[0].values)) if cells else {}
     old, files = baseline and read_baseline(baseline), ReportFiles(json, junit)
 
-    def wanted(name: str) -> bool:
-        return not patterns or any(_matches(name, pattern) for pattern in patterns)
+    patterns = patterns or []
+    if cells:
+        names = select([cell.name for cell in cells], patterns)
+        cells = [cell for cell in cells if cell.name in names]
 
     from ascendsim.matrix.running import builtin_cells, run_cells
     from ascendsim.replay import Options
@@ -65,19 +66,17 @@ def matrix(
     with showing_progress() as progress, ServerPool() as servers:
         log = complain if verbose else None
         chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, log, timeout)
-        cells = cells or builtin_cells(recipes, overrides or (), chosen, servers)
-        for pattern in patterns or ():
-            if not any(_matches(cell.name, pattern) for cell in cells):
-                known = {cell.name if "/" in pattern else cell.name.partition("/")[0] for cell in cells}
-                raise AscendsimError("no cell has such a name", suggest(pattern, known), f"--cell {pattern}")
-        cells = [cell for cell in cells if wanted(cell.name)]
+        cells = cells or builtin_cells(recipes, overrides or (), patterns, chosen, servers)
         if save:
             saved = save_scenarios({cell.name: cell.text(chosen.target, chosen.runner) for cell in cells}, save)
             print(plain("\n".join(map(str, saved))))
             return
         reports = run_cells(cells, chosen, servers, jobs)
     report = combine(
-        scenario or "the role matrix", reports, old.regressions(reports, wanted) if old else None, strict=strict
+        scenario or "the role matrix",
+        reports,
+        old.regressions(reports, lambda name: matches(name, patterns)) if old else None,
+        strict=strict,
     )
     try:
         if len(reports) == 1 and not old:
@@ -87,8 +86,3 @@ def matrix(
     finally:
         files.write(report, strict=strict)
     raise typer.Exit(options.EXIT_CODES[report.verdict])
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """A connector's name stands for all its cells."""
-    return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)

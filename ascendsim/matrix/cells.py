@@ -3,11 +3,13 @@
 import itertools
 import json
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ascendsim.errors import ScenarioError
+from ascendsim.errors import AscendsimError, ScenarioError, suggest
 from ascendsim.scenario.document import dump
 from ascendsim.scenario.loading import overridden
 from ascendsim.scenario.schema import Scenario, source_of
@@ -64,6 +66,21 @@ def own_cells(scenario: Scenario) -> list[Cell]:
         name += f"#{len(cells)}" * (name in cells)  # 1 and "1"
         cells[name] = Cell(name, chosen, made.model_copy(update={"matrix": {}}))
     return list(cells.values())
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    """A connector's name stands for all its cells, and no pattern for every cell."""
+    return not patterns or any(
+        name == each or name.startswith(f"{each}/") or fnmatchcase(name, each) for each in patterns
+    )
+
+
+def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in names):
+            known = {name if "/" in pattern else name.partition("/")[0] for name in names}
+            raise AscendsimError("no cell has such a name", suggest(pattern, known), f"--cell {pattern}")
+    return [name for name in names if matches(name, patterns)]
 
 
 def short_labels(keys: list[str]) -> dict[str, str]:

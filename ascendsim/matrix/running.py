@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ascendsim.errors import AscendsimError, ScenarioError
-from ascendsim.matrix.cells import Cell
+from ascendsim.matrix.cells import Cell, select
 from ascendsim.matrix.registry import Registered, Sources
 from ascendsim.matrix.roles import role_cells
 from ascendsim.replay import Options, blank_report, command_options, find_target, replay, with_options
@@ -22,7 +22,9 @@ from ascendsim.sim.capacity import jobs_that_fit
 from ascendsim.sim.servers import ServerPool
 
 
-def builtin_cells(recipes: Path | None, overrides: Sequence[str], options: Options, servers: ServerPool) -> list[Cell]:
+def builtin_cells(
+    recipes: Path | None, overrides: Sequence[str], patterns: Sequence[str], options: Options, servers: ServerPool
+) -> list[Cell]:
     own = load_recipes(recipes) if recipes else {}
     plain = with_options(Scenario.model_validate({"instances": {"any": {}}}), options)
     target = find_target(plain, options)
@@ -34,7 +36,9 @@ def builtin_cells(recipes: Path | None, overrides: Sequence[str], options: Optio
             raise ScenarioError(f"{target.name} registers no connector {name}", remedy, str(recipes))
     shared = [*(["--recipes", str(recipes)] if recipes else []), *(word for o in overrides for word in ("--set", o))]
     cells = []
-    for name, values, data in role_cells(registered, own, Sources(target, registered)):
+    every = {name: (values, data) for name, values, data in role_cells(registered, own, Sources(target, registered))}
+    for name in select(every, patterns):
+        values, data = every[name]
         source = Source(
             Document(f"{recipes or 'cell'}: {name}", data), recipes.absolute().parent if recipes else Path.cwd()
         )

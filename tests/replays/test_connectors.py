@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
-from outcomes import assert_passes, errors, finding, on
+from outcomes import assert_passes, errors, on
 
 STORE = "AscendStoreConnector/kv_both/backend={},mode={},load=default"
 OLD, NEW = "0.26.0rc1", "0.35.0rc1"
@@ -74,7 +74,7 @@ def test_a_role_bug_in_a_connector_of_ones_own_is_caught(cells, write, name):
 def test_its_crash_is_a_finding_at_its_own_line(cells, write):
     recipes = write("Crashing: {config: {kv_connector_module_path: own_connector}}")
     report = cells("Crashing/kv_consumer", recipes=recipes)["Crashing/kv_consumer"]
-    assert finding(report, "crash").where.startswith("own_connector.py:")
+    assert {(each.check, each.where.split(":")[0]) for each in report.findings} == {("crash", "own_connector.py")}
 
 
 @pytest.mark.target(OLD)

@@ -39,7 +39,6 @@ _empty, _zeros = torch.empty, torch.zeros
 device_index = 0
 allocated_bytes = peak_bytes = 0
 kv_on_host = False  # KV has been copied into real memory, and may come back
-loads_embeddings = False  # a connector may bring some that another process saved
 _next_address = PHANTOM_BASE
 _phantoms: "weakref.WeakValueDictionary[int, Backing]" = weakref.WeakValueDictionary()
 
@@ -229,18 +228,14 @@ def store_cells(tensor: torch.Tensor, new: NDArray[np.uint8]) -> None:
 
 
 def looks_like_kv(tensor: torch.Tensor) -> bool:
-    """Whether real memory holds granules."""
-    if (
-        not (kv_on_host or loads_embeddings)
-        or not tensor.dim()
-        or tensor.shape[-1] * tensor.element_size() % granule_bytes()
-    ):
+    """Whether real memory holds granules. Another process may have put them there, through a file or a socket."""
+    if not tensor.dim() or tensor.shape[-1] * tensor.element_size() % granule_bytes() or is_phantom(tensor):
         return False
     granules = host(tensor).contiguous().view(torch.uint8).numpy().reshape(-1, granule_bytes())
-    if not (granules != granules[:1]).any() or not (granules == granules[:, :1]).all():
+    if not all((part == part[:, :1]).all() for part in (granules[:64], granules)):
         return False
-    # An image of flat colours could pass so far. The top byte of a stamped id is 0, and the bit below it is set.
-    return kv_on_host or bool(not granules[3::4].any() and (granules[2::4] >= 0x80).all())
+    # Zeros, and images of flat colours, get this far. One hash alone has four bytes.
+    return len(np.unique(granules[:, 0])) >= (2 if kv_on_host else 4)
 
 
 def _pack(raw: NDArray[np.uint8]) -> NDArray[np.uint8]:

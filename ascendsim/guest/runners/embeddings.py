@@ -28,7 +28,6 @@ class EncoderCache(dict[str, torch.Tensor]):
 
     def __init__(self) -> None:
         self.fresh: list[torch.Tensor] = []
-        memory.loads_embeddings = True
 
     def __setitem__(self, identifier: str, embedding: torch.Tensor) -> None:
         made_here = [each for each in self.fresh if each is embedding]
