@@ -5,7 +5,7 @@ contain a memory address or a process id, and so stays out of it.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, dataclass_transform
+from typing import Any, Literal, NamedTuple, dataclass_transform
 
 SECOND = 10**9
 
@@ -52,6 +52,7 @@ class KeyRead(Event):
 class InstanceReady(Event):
     instance: str
     block_size: int
+    blocks: int = field(default=0, repr=False)
 
 
 class InstanceDown(Event):
@@ -122,6 +123,50 @@ class StepRan(Event):
     instance: str
     requests: int
     tokens: int
+
+
+class Site(NamedTuple):
+    kind: str  # h2d_copies, d2h_copies, syncs, device_ops or host_ops
+    op: str
+    where: str
+    function: str
+    source: str
+
+
+class Hint(NamedTuple):
+    kind: str  # repeated, pageable-copy or early-sync
+    site: Site
+    first: Site | None = None  # of the work that is repeated
+
+
+class Observation(Event):
+    """Only recorded on request. It changes nothing, so it is no part of the digest."""
+
+
+class StepTimed(Observation):
+    """One step of one worker, until its next begins."""
+
+    instance: str
+    process: str
+    end_ns: int
+    requests: int
+    tokens: int
+    decoding: bool  # and no request joined or left
+    idle_ns: tuple[tuple[str, int], ...]  # of the device, by the host's phase
+    counts: tuple[tuple[str, int], ...]
+    sites: tuple[tuple[Site, int], ...] = ()
+    hints: tuple[Hint, ...] = ()
+    spans: tuple[tuple[str, int, int], ...] = ()  # lane:name, start, end
+
+
+class ModelCalled(Observation):
+    instance: str
+    process: str
+    step: str  # ordinary, dummy or connector-only
+    input_ids: tuple[int, ...]
+    positions: tuple[int, ...]
+    fields: tuple[tuple[str, str], ...]  # the forward context's plain ones
+    where: str | None  # it was made
 
 
 class BlocksCounted(Event):
@@ -272,6 +317,7 @@ class RequestEnded(Event):
     expected: tuple[int, ...]  # the oracle's token for each of `tokens`, given those before it
     first_token_ns: int | None
     error: str | None = field(default=None, repr=False)
+    gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # between the answers that had tokens
 
 
 class FaultInjected(Event):

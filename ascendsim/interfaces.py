@@ -164,21 +164,49 @@ class KVStore(Protocol):
 class Work:
     """What one forward pass asks of one device."""
 
-    flops: float
+    flops: float  # of the layers with weights
     memory_bytes: float
+    attention_flops: float = 0
+    kv_bytes: float = 0
+    kernels: int = 0
+    ranks: int = 1
+    all_reduces: int = 0
+    all_reduce_bytes: int = 0  # of each
 
 
 @dataclass(frozen=True)
 class DeviceProfile:
+    """docs/timing.md explains the figures."""
+
     name: str
     generation: str  # "A2" or "A3"
     soc_version: int
     cube_cores: int
     hbm_bytes: int
+    reserved_bytes: int
     bf16_flops: float
     hbm_bytes_per_s: float
     compute_efficiency: float
     memory_efficiency: float
+    link_bytes_per_s: float
+    link_peers: int
+    link_efficiency: float
+    kernel_us: float
+    collective_us: float
+    launch_us: float
+    host_op_us: float
+    sync_us: float
+    prepare_us: float
+    context_us: float
+    schedule_us: float
+    request_us: float
+    host_scale: float
+    api_ms: float
+    fitted_to: tuple[str, ...] = ()
+
+    @property
+    def usable_bytes(self) -> int:
+        return self.hbm_bytes - self.reserved_bytes
 
 
 class Device(Protocol):

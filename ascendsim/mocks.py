@@ -44,13 +44,21 @@ class Fabric:
 
 
 class Roofline:
-    """A pass takes as long as the slower of its arithmetic and its memory traffic."""
+    """The weights and the attention each take as long as the slower of their arithmetic and their memory traffic."""
 
     def seconds(self, work: Work, profile: DeviceProfile) -> float:
-        return max(
-            work.flops / (profile.bf16_flops * profile.compute_efficiency),
-            work.memory_bytes / (profile.hbm_bytes_per_s * profile.memory_efficiency),
+        flops, memory = (
+            profile.bf16_flops * profile.compute_efficiency,
+            profile.hbm_bytes_per_s * profile.memory_efficiency,
         )
+        seconds = max(work.flops / flops, work.memory_bytes / memory) + max(
+            work.attention_flops / flops, work.kv_bytes / memory
+        )
+        if work.ranks > 1:  # in a mesh, only the links to the group's own members carry its data
+            link = profile.link_bytes_per_s * profile.link_efficiency * min(1, (work.ranks - 1) / profile.link_peers)
+            each = profile.collective_us / 1e6 + 2 * (work.ranks - 1) / work.ranks * work.all_reduce_bytes / link
+            seconds += work.all_reduces * each
+        return seconds + work.kernels * profile.kernel_us / 1e6
 
 
 class SharedClock:

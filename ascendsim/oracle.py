@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 Hashes = NDArray[np.uint64]
 Entries = NDArray[np.uint32]
 _U64 = np.uint64
+_GOLDEN = 0.6180339887498949  # its multiples spread evenly
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,20 @@ class ModelShape:
     kv_heads: int
     head_size: int
     vocab_size: int
+    query_heads: int = 1
+    hidden_size: int = 1
     positional: bool = True  # a vision-language model's positions are not the tokens' indices
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The requests whose tokens are computed and checked. Hashing costs far more than the rest of a long run."""
+
+    share: float = 1.0
+    seed: int = 0
+
+    def __contains__(self, request: int) -> bool:
+        return (request + self.seed % 1000) * _GOLDEN % 1 < self.share
 
 
 def _mix(x: Hashes) -> Hashes:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ascendsim.events import Event
 from ascendsim.interfaces import DeviceProfile
-from ascendsim.oracle import ModelShape
+from ascendsim.oracle import ModelShape, Sample
 
 Span = tuple[int, int]  # address, length
 
@@ -25,6 +25,16 @@ class ServerSpec:
     vllm_version: str
     generation: str
     scratch: str
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Which observations workers record."""
+
+    sites: bool = False
+    spans: bool = False
+    inputs: bool = False
+    dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,8 @@ class RunSpec:
     folder: str
     verbose: bool
     connector_packages: tuple[str, ...] = ()  # those of `user_packages` that are under test, as the target is
+    watch: Watch = Watch()
+    sample: Sample = Sample()
     draft_acceptance: float = 1.0
     weight_bits: int = 8  # if they are quantised
 
@@ -68,6 +80,7 @@ class Turn(NamedTuple):
     next_ns: int | None
     requests: list[tuple[int | None, str, tuple[Any, ...]]]  # ticket if it wants an answer, operation, arguments
     log: list[tuple[int, str]]  # time, line
+    observations: list[Event]
 
 
 class MockFailed(Event):

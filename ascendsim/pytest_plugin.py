@@ -15,7 +15,7 @@ from ascendsim.errors import AscendsimError
 if TYPE_CHECKING:
     from ascendsim.matrix.cells import Cell
     from ascendsim.report.report import Report
-    from ascendsim.sim.servers import ServerPool  # noqa: F401
+    from ascendsim.sim.servers import ServerPool
 
 _SERVERS: "pytest.StashKey[ServerPool]" = pytest.StashKey()
 _SNIFFED_BYTES = 1 << 20

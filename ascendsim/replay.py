@@ -9,9 +9,14 @@ from dataclasses import dataclass, replace
 from pydantic import ValidationError
 
 from ascendsim.checks import CHECKS
+from ascendsim.checks.budget import BudgetCheck
 from ascendsim.driver.driver import Driver
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
+from ascendsim.interfaces import DeviceProfile
+from ascendsim.protocol import Watch
+from ascendsim.report.metrics import Metrics
+from ascendsim.report.perfetto import Trace
 from ascendsim.report.report import Gap, Report, verdict_of
 from ascendsim.report.tally import Tally
 from ascendsim.scenario.cluster import plan_cluster
@@ -20,6 +25,7 @@ from ascendsim.scenario.loading import load
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
+from ascendsim.scenario.workload import plan_traffic
 from ascendsim.sim.backend import Setup, SimBackend
 from ascendsim.sim.capacity import check_capacity
 from ascendsim.sim.parts import find_parts
@@ -45,6 +51,12 @@ class Options:
     progress: Callable[[str], None] = lambda text: None
     log: Callable[[str], None] | None = None
     timeout_s: float | None = None  # of the wall clock
+    watch: Watch = Watch()
+    observers: tuple[Callable[[Event], None], ...] = ()
+    device: DeviceProfile | None = None
+
+    def traced(self, trace: Trace) -> "Options":
+        return replace(self, watch=replace(self.watch, spans=True), observers=(*self.observers, trace.on))
 
 
 def run(
@@ -69,17 +81,23 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
     if report.unsupported:
         return report
     target, model = find_target(scenario, options), find_model(scenario)
-    tally, checks = Tally(), [check() for check in CHECKS]
+    tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
+    budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
+    readers = [tally.on, metrics.on, budget.on, *(check.on for check in checks), *options.observers]
 
     def read(event: Event) -> None:
-        tally.on(event)
-        for check in checks:
-            check.on(event)
+        for reader in readers:
+            reader(event)
 
-    device, parts = find_device(scenario), find_parts(scenario)
-    setup = Setup(scenario, target, model, device, parts, options.progress, options.log, options.timeout_s)
-    Driver(scenario, SimBackend(setup, servers), read, options.progress).run(plan_cluster(scenario), model.text_tokens)
+    device, traffic = options.device or find_device(scenario), plan_traffic(scenario, model.text_tokens)
+    watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
+    reporting = options.progress, options.log, options.timeout_s
+    setup = Setup(scenario, target, model, device, find_parts(scenario), *reporting, watch, traffic.sample)
+    Driver(scenario, traffic, SimBackend(setup, servers), read, options.progress).run(plan_cluster(scenario))
 
+    checks.append(budget)
+    if scenario.budget and not budget.steady.usual() and not tally.gaps:
+        tally.gaps.append(Gap("a `budget` for a run with no steady decode step. Ask for more output tokens"))
     findings = [finding for check in checks for finding in check.findings()]
     findings.sort(key=lambda finding: (finding.severity, finding.time_s))
     return replace(
@@ -91,7 +109,9 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         findings=findings,
         unsupported=tally.gaps,
         sockets=tally.sockets(),
-        metrics=tally.metrics(),
+        metrics=metrics.result(),
+        kv_blocks=tally.kv_blocks,
+        timing="calibrated" if "benchmark" in device.fitted_to else "estimated",
         notes=tally.notes + [_UNEXPANDED] * bool(scenario.matrix and not source_of(scenario).overridden),
         replay=_command(scenario, target.name, options),
     )
@@ -101,6 +121,7 @@ def blank_report(scenario: Scenario, options: Options) -> Report:
     """What is known without a run. Raises for input that cannot be used."""
     for check in (find_device, find_parts, find_model, check_capacity):
         check(scenario)
+    plan_traffic(scenario, range(1))
     name = options.target or _own_target(scenario)
     return Report(
         verdict="unsupported",
@@ -112,7 +133,7 @@ def blank_report(scenario: Scenario, options: Options) -> Report:
         seed=scenario.seed,
         digest=Tally().digest,
         unsupported=_known_gaps(scenario, options),
-        metrics=Tally().metrics(),
+        metrics=Metrics().result(),
     )
 
 
@@ -151,8 +172,7 @@ def _own_target(scenario: Scenario) -> str:
 def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
     asked = {
         f"the {options.backend} backend": options.backend != "sim",
-        "a workload from a trace": scenario.workload.trace,
-        "the `budget` check": scenario.budget,
+        "a `budget` with the light runner. Use --runner real": scenario.budget and scenario.runner == "light",
     }
     for instance in scenario.instances.values():
         for connector in connectors_of(instance.args, scenario):

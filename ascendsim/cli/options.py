@@ -29,4 +29,5 @@ Overrides = Annotated[
 ]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report there too.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it there as JUnit XML.")]
+TraceFile = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace there.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the target's own logs.")]

@@ -8,6 +8,7 @@ from rich.console import Console
 from ascendsim.cli import options
 from ascendsim.cli.console import complain, showing_progress
 from ascendsim.report.files import ReportFiles
+from ascendsim.report.perfetto import Trace
 from ascendsim.report.terminal import print_report
 
 
@@ -21,6 +22,7 @@ def run(
     overrides: options.Overrides = None,
     json: options.Json = None,
     junit: options.Junit = None,
+    trace: options.TraceFile = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Replay a scenario and judge it.
@@ -29,16 +31,17 @@ def run(
     """
     from ascendsim.scenario.loading import load
 
-    loaded, files = load(scenario, overrides=overrides or ()), ReportFiles(json, junit)
+    loaded, files = load(scenario, overrides=overrides or ()), ReportFiles(json, junit, trace)
 
     from ascendsim.replay import Options, replay
     from ascendsim.sim.servers import ServerPool
 
+    recorded = Trace()
     with showing_progress() as progress, ServerPool() as servers:
         chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, complain if verbose else None)
-        report = replay(loaded, chosen, servers)
+        report = replay(loaded, chosen.traced(recorded) if trace else chosen, servers)
     try:
         print_report(report, Console(highlight=False))
     finally:  # also when the reader of our output has left
-        files.write(report)
+        files.write(report, trace=recorded)
     raise typer.Exit(options.EXIT_CODES[report.verdict])

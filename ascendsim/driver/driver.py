@@ -10,7 +10,7 @@ from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Backend, Launch
 from ascendsim.scenario.roles import connectors_of, extra_keys, roles_of
 from ascendsim.scenario.schema import Scenario
-from ascendsim.scenario.workload import Request, draw_requests
+from ascendsim.scenario.workload import Request, Traffic
 
 # Longer than upstream's longest time-out, the 480 s for which prefill holds blocks that nobody fetches.
 PATIENCE_NS = 600 * SECOND
@@ -24,24 +24,30 @@ class _EndedEarly(Exception):
 
 class Driver:
     def __init__(
-        self, scenario: Scenario, backend: Backend, sink: Callable[[Event], None], progress: Callable[[str], None]
+        self,
+        scenario: Scenario,
+        traffic: Traffic,
+        backend: Backend,
+        sink: Callable[[Event], None],
+        progress: Callable[[str], None],
     ) -> None:
         self._scenario, self._backend, self._sink, self._progress = scenario, backend, sink, progress
+        self._traffic = traffic
         self._roles = roles = roles_of(scenario)
         self._stages = {name: role.stage for name, role in roles.items() if not role.headless}
         wanting = [name for name, role in roles.items() if role.decode_first]
         decode_first = {"auto": wanting, "prefill-first": [], "decode-first": list(roles)}[scenario.proxy]
-        self._proxy = Proxy(backend, self._stages, decode_first, self._emit)
+        self._proxy = Proxy(backend, self._stages, decode_first, traffic.sample, self._emit)
         self._faults = Faults(scenario.faults, backend, self._proxy, self._emit)
         self._ready: set[str] = set()
         self._moves = 0
         self._progressed_ns = 0
         self._settling = itertools.count(-1, -1)
 
-    def run(self, launches: Sequence[Launch], text_tokens: range) -> None:
+    def run(self, launches: Sequence[Launch]) -> None:
         try:
             self._start(launches)
-            self._serve(text_tokens)
+            self._serve()
             self._rest()
         except _EndedEarly:
             pass
@@ -63,7 +69,7 @@ class Driver:
         if self._roles.keys() != self._ready:
             raise _EndedEarly
 
-    def _serve(self, text_tokens: range) -> None:
+    def _serve(self) -> None:
         workload, flights = self._scenario.workload, self._proxy.flights
         stages = set(self._stages.values()) - {"encode"}
         if not stages:
@@ -71,11 +77,13 @@ class Driver:
             return
         if stages in ({"prefill"}, {"decode"}):
             self._note(f"There is only a {stages.pop()} side. It got plain requests, and no hand-off was tried.")
+        if (share := self._traffic.sample.share) < 1:
+            self._note(f"`wrong-kv` checked a seeded {share:.0%} of the requests. `workload.verify` sets the share.")
         self._faults.arm()
         ready_ns = self._backend.now_ns
-        for request in draw_requests(workload, text_tokens, self._scenario.seed):
+        for request in self._traffic.requests:
             self._until(lambda: False, ready_ns + request.arrival_ns - self._backend.now_ns)
-            self._while_serving(lambda: len(flights) >= (workload.concurrency or workload.requests))
+            self._while_serving(lambda: len(flights) >= (workload.concurrency or self._traffic.count))
             self._proxy.admit(request)
         self._while_serving(lambda: bool(flights))
         while self._faults.next_ns is not None:
@@ -128,6 +136,8 @@ class Driver:
 
     def _emit(self, event: Event) -> None:
         self._sink(event)
+        if isinstance(event, events.Observation):
+            return
         match event:
             case events.GapHit() | events.ThreadSpun():
                 raise _EndedEarly
@@ -143,7 +153,7 @@ class Driver:
                 self._progressed_ns = event.time_ns
                 self._proxy.on_answer(event)
             case events.RequestEnded(request=request) if request >= 0:
-                self._progress(f"Serving: {self._proxy.ended} of {self._scenario.workload.requests} requests ended")
+                self._progress(f"Serving: {self._proxy.ended} of {self._traffic.count} requests ended")
             case events.MoveStarted():
                 self._moves += 1
             case events.MoveEnded():

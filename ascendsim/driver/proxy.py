@@ -13,6 +13,7 @@ from typing import Any
 
 from ascendsim import events
 from ascendsim.interfaces import Backend, Leg
+from ascendsim.oracle import Sample
 from ascendsim.request_ids import request_id, request_number
 from ascendsim.scenario.schema import Stage
 from ascendsim.scenario.workload import Request
@@ -41,6 +42,8 @@ class Flight:
     expanded: tuple[int, ...] | None = None  # the prompt, with a token for each row of its images
     tokens: list[int] = field(default_factory=list)
     first_token_ns: int | None = None
+    last_token_ns: int = 0
+    gaps_ns: list[int] = field(default_factory=list)
     answered: bool = False  # on this leg
 
     @property
@@ -68,9 +71,11 @@ class Proxy:
         backend: Backend,
         stages: Mapping[str, Stage],
         decode_first: Collection[str],
+        sample: Sample,
         emit: Callable[[events.Event], None],
     ) -> None:
         self._backend, self._decode_first, self._emit = backend, decode_first, emit
+        self._sample = sample
         self._routes = plan_routes(stages)
         self._encoders = itertools.cycle([name for name, stage in stages.items() if stage == "encode"] or [""])
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
@@ -115,7 +120,8 @@ class Proxy:
         flight.answered = True
         if flight.on_last_leg and answer.tokens:
             flight.tokens += answer.tokens
-            flight.first_token_ns = flight.first_token_ns or answer.time_ns
+            flight.gaps_ns += [answer.time_ns - flight.last_token_ns] if flight.first_token_ns else []
+            flight.first_token_ns, flight.last_token_ns = flight.first_token_ns or answer.time_ns, answer.time_ns
         if answer.finish is None:
             return
         if answer.finish == "rejected":
@@ -149,8 +155,18 @@ class Proxy:
         request, tokens = flight.request, tuple(flight.tokens)
         del self.flights[request.number]
         self.ended += 1
-        expected = tuple(self._backend.expected_tokens(flight.expanded or request.prompt, tokens))
-        fields = request.number, flight.instance, outcome, tokens, expected, flight.first_token_ns, error
+        checked, prompt = request.number in self._sample, flight.expanded or request.prompt
+        expected = tuple(self._backend.expected_tokens(prompt, tokens)) if checked else tokens
+        fields = (
+            request.number,
+            flight.instance,
+            outcome,
+            tokens,
+            expected,
+            flight.first_token_ns,
+            error,
+            tuple(flight.gaps_ns),
+        )
         self._emit(events.RequestEnded(self._backend.now_ns, *fields))
 
     def _begin(self, flight: Flight) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a simulated process from the real network, from other programs, from this machine's files, and from other processes."""
+"""Keeps a simulated process from the real network, and from this machine's programs, processes and files."""
 
 import errno
 import os

@@ -1,6 +1,7 @@
 """An instance's first process. It does what the API server does, less HTTP and tokenising."""
 
 import asyncio
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -48,6 +49,8 @@ class _Frontend:
             kernel.emit(
                 PromptExpanded, leg.request, tuple(images.expanded(request.prompt_token_ids, request.mm_features))
             )
+        if kernel.spec.run.watch.dummy_steps and not self._ids:
+            await self._client.call_utility_async("execute_dummy_batch")
         self._ids[leg.request] = request.request_id
         await self._client.add_request_async(request)
 
@@ -95,9 +98,17 @@ async def _serve(config: Any) -> None:
         while True:
             await (await jobs.get())
 
+    def queue(job: Any) -> None:
+        delay_s = kernel.spec.run.device.api_ms / 1000  # HTTP and tokenising
+        if delay_s:
+            loop.call_soon_threadsafe(loop.call_later, delay_s + next(ticks) / 1e9, jobs.put_nowait, job)
+        else:
+            loop.call_soon_threadsafe(jobs.put_nowait, job)
+
+    ticks = itertools.cycle(range(1000))  # asyncio's timers of one instant fire in no set order
     kernel.handlers.update(
-        submit=lambda leg: loop.call_soon_threadsafe(jobs.put_nowait, frontend.submit(leg)),
-        abort=lambda number: loop.call_soon_threadsafe(jobs.put_nowait, frontend.abort(number)),
+        submit=lambda leg: queue(frontend.submit(leg)), abort=lambda number: queue(frontend.abort(number))
     )
-    kernel.emit(InstanceReady, kernel.spec.instance, config.cache_config.block_size)
+    cache = config.cache_config
+    kernel.emit(InstanceReady, kernel.spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
     await asyncio.gather(work(), frontend.relay_outputs())

@@ -31,6 +31,7 @@ _hub = greenlet.getcurrent()
 _horizon_ns = 0
 _timers: list["Timer"] = []
 _requests: list[tuple[int | None, str, tuple[Any, ...]]] = []
+_observations: list[Event] = []
 _callers: dict[int, "Task"] = {}
 _sequence = itertools.count(1)
 
@@ -155,6 +156,11 @@ def emit(kind: type[Event], *fields: Any) -> None:
     post("process.emit", kind(now_ns, *fields))
 
 
+def record(observation: Event) -> None:
+    """Unlike `emit`, this does not end the turn, so a run is the same with and without it."""
+    _observations.append(observation)
+
+
 def timeout_ns(seconds: float | None) -> int | None:
     return None if seconds is None else max(to_ns(seconds), 0)
 
@@ -174,7 +180,8 @@ def run_turn(time_ns: int, horizon_ns: int, inbox: list[tuple[Any, ...]]) -> Tur
             now_ns = max(now_ns, due_ns)
             switches += 1
             task.switch()
-    turn = Turn(now_ns, _timers[0][0] if _timers else None, _requests[:], log[:])
+    turn = Turn(now_ns, _timers[0][0] if _timers else None, _requests[:], log[:], _observations[:])
+    _observations.clear()
     _requests.clear()
     log.clear()
     return turn

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ascendsim.guest import adapters, httpx, imports, memcache, mooncake, probe, pyzmq, pyzmq_asyncio
+from ascendsim.guest import adapters, httpx, imports, memcache, mooncake, pyzmq, pyzmq_asyncio
 from ascendsim.guest.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import ServerSpec
 
@@ -25,6 +25,7 @@ def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> 
     for library in (pyzmq, pyzmq_asyncio, httpx, mooncake, memcache):
         library.install()
 
+    from ascendsim.guest import probe
     from ascendsim.guest.npu import libraries, memory
 
     libraries.install(spec.generation)

@@ -4,11 +4,12 @@ from typing import Any
 
 from ascendsim.events import Event, ImageEncoded, LegScheduled, StepRan, ThreadBlocked
 from ascendsim.guest import adapters, blame, kernel, places
+from ascendsim.guest.npu import timeline
 from ascendsim.request_ids import request_number
 
-# Estimates of host time. An empty step must cost something: some engines poll for KV without ever sleeping.
-_STEP_NS = 1_000_000
+# An empty step must cost something: some engines poll for KV without ever sleeping.
 _EMPTY_STEP_NS = 100_000
+_OUTPUT_SHARE = 0.4  # of the scheduler's time
 _BACK_OFF_AFTER_NS = 20_000_000
 
 _engine: Any = None
@@ -40,10 +41,27 @@ def watch(engine: Any) -> None:
             idle_since_ns = kernel.now_ns
         elif kernel.now_ns - idle_since_ns > _BACK_OFF_AFTER_NS:
             kernel.call("process.idle", idle_since_ns)
-        kernel.sleep_ns(_STEP_NS if tokens else _EMPTY_STEP_NS)
+        if tokens:
+            _pay("schedule", scheduled, 1 - _OUTPUT_SHARE)
+        else:
+            kernel.sleep_ns(_EMPTY_STEP_NS)
         return execute(scheduled, *args, **kwargs)
 
-    engine.model_executor.execute_model = execute_model
+    @blame.transparent
+    def update_from_output(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        if scheduled.total_num_scheduled_tokens:
+            _pay("output", scheduled, _OUTPUT_SHARE)
+        return update(scheduled, *args, **kwargs)
+
+    update = engine.scheduler.update_from_output
+    engine.model_executor.execute_model, engine.scheduler.update_from_output = execute_model, update_from_output
+
+
+def _pay(phase: str, scheduled: Any, share: float) -> None:
+    device = kernel.spec.run.device
+    with timeline.during(phase):
+        timeline.spend(share * (device.schedule_us + device.request_us * len(scheduled.num_scheduled_tokens)))
+    timeline.settle()
 
 
 def count_blocks() -> int | None:

@@ -4,6 +4,7 @@ No file of the target's is edited. Its executors, engine loop, scheduler, worker
 """
 
 import contextlib
+import ctypes
 import functools
 import inspect
 from collections.abc import Callable
@@ -17,8 +18,8 @@ from vllm.v1.engine.core import EngineCore, EngineCoreProc
 from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
-from ascendsim.guest import adapters, blame, extra_config, kernel, message_queue, probe
-from ascendsim.guest.npu import collectives, groups, hashed_model, memory, streams, torch_api
+from ascendsim.guest import adapters, blame, extra_config, kernel, message_queue, probe, steps
+from ascendsim.guest.npu import collectives, groups, hashed_model, memory, streams, timeline, torch_api
 from ascendsim.guest.runners import embeddings, light, real
 
 
@@ -31,6 +32,7 @@ def install() -> None:
     registry._run_in_subprocess = lambda function: function()
     # Observers.
     wrapper = adapters.worker_wrapper()
+    steps.watch_forward_context()
     _after(EngineCore, "__init__", probe.watch)
     _after(wrapper, "init_worker", _watch_worker)
     for config in (getattr(vllm.config, name, None) for name in ("KVTransferConfig", "ECTransferConfig")):
@@ -61,7 +63,7 @@ def _after(owner: Any, name: str, then: Callable[[Any], None]) -> None:
 def _watch_worker(wrapper: Any) -> None:
     worker = wrapper.worker
     worker.load_model = functools.partial(_load_model, worker, worker.load_model)
-    _after(worker, "initialize_from_config", _claim_device)
+    _after(worker, "initialize_from_config", _on_kv_cache)
 
     # A worker's exception reaches its engine only as text, so it is caught on the way out of each call.
     for name in {*dir(type(wrapper)), *dir(type(worker))}:
@@ -72,16 +74,20 @@ def _watch_worker(wrapper: Any) -> None:
 
 def _guarded(wrapper: Any, holder: Any, name: str) -> Callable[..., Any]:
     dummy_batches = name in ("determine_available_memory", "compile_or_warm_up_model")
+    dummy_batches |= name == "execute_dummy_batch" and kernel.spec.run.runner == "real"
 
     @blame.fatal_on_error
     @blame.transparent
     def call(*args: Any, **kwargs: Any) -> Any:
         method = getattr(type(wrapper), name).__get__(wrapper) if holder is wrapper else getattr(holder, name)
+        if name in ("execute_model", "sample_tokens"):
+            with steps.timed(name, (*args, *kwargs.values())):
+                return method(*args, **kwargs)
         if not dummy_batches:
             return method(*args, **kwargs)
-        streams.warming_up = True
+        stepping, timeline.stepping, streams.warming_up = timeline.stepping, False, True
         result = method(*args, **kwargs)
-        streams.warming_up = False
+        timeline.stepping, streams.warming_up = stepping, False
         return result
 
     return call
@@ -104,15 +110,20 @@ def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: An
 
 
 def _weights(worker: Any) -> hashed_model.Weights:
-    config, weights = worker.vllm_config, list(worker.model_runner.get_model().parameters())
+    config, named = worker.vllm_config, dict(worker.model_runner.get_model().named_parameters())
+    tables = [weight.numel() for name, weight in named.items() if "embed_tokens" in name or "lm_head" in name]
+    weights = list(named.values())
     text = config.model_config.hf_text_config
     experts = getattr(text, "n_routed_experts", None) or getattr(text, "num_experts", None)
     routed = sum(weight.numel() for weight in weights if weight.dim() == 3) if experts else 0
     share = getattr(text, "num_experts_per_tok", 1) / (experts or 1)
     bytes_each = kernel.spec.run.weight_bits / 8 if config.quant_config else config.model_config.dtype.itemsize
-    return hashed_model.Weights(sum(weight.numel() for weight in weights) - routed, routed, min(share, 1), bytes_each)
+    dense = sum(weight.numel() for weight in weights) - routed - sum(tables)
+    return hashed_model.Weights(dense, max(tables, default=0), routed, min(share, 1), bytes_each)
 
 
-def _claim_device(worker: Any) -> None:
+def _on_kv_cache(worker: Any) -> None:
     spec, device = kernel.spec, torch_api.physical_device()
-    kernel.emit(DeviceClaimed, spec.instance, spec.host, device, memory.allocated_bytes, spec.run.device.hbm_bytes)
+    kernel.emit(DeviceClaimed, spec.instance, spec.host, device, memory.allocated_bytes, spec.run.device.usable_bytes)
+    steps.watch_connector()
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)(0)  # what building the model left behind

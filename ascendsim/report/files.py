@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ascendsim.errors import AscendsimError
 from ascendsim.report.junit import junit_xml
+from ascendsim.report.perfetto import Trace
 from ascendsim.report.report import Report
 
 
@@ -17,14 +18,18 @@ from ascendsim.report.report import Report
 class ReportFiles:
     json: Path | None
     junit: Path | None
+    trace: Path | None = None
 
     def __post_init__(self) -> None:
-        for path in filter(None, (self.json, self.junit)):
+        paths = [path for path in (self.json, self.junit, self.trace) if path]
+        for index, path in enumerate(paths):
             check_writable(path)
-        if self.json and self.junit and self.json.resolve() == self.junit.resolve():
-            raise AscendsimError("--json and --junit name one file", "Name two.", str(self.json))
+            if path.resolve() in [other.resolve() for other in paths[:index]]:
+                raise AscendsimError("two options name this file", "Give each its own.", str(path))
 
-    def write(self, report: Report, *, strict: bool = False) -> None:
+    def write(self, report: Report, *, strict: bool = False, trace: Trace | None = None) -> None:
+        if self.trace and trace:
+            write_atomically(self.trace, trace.text(report.timing))
         if self.json:
             write_json(report, self.json)
         if self.junit:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from ascendsim.events import SECOND
 
 Verdict = Literal["pass", "fail", "refused", "unsupported"]
+Timing = Literal["estimated", "calibrated", "measured"]
 Severity = Literal["error", "warning"]
 
 
@@ -70,7 +71,8 @@ class Report:
     unsupported: list[Gap] = field(default_factory=list)
     sockets: list[SocketRow] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
-    timing: Literal["estimated", "calibrated", "measured"] = "estimated"
+    kv_blocks: dict[str, int] = field(default_factory=dict)  # by instance
+    timing: Timing = "estimated"
     notes: list[str] = field(default_factory=list)
     replay: str | None = None
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ascendsim.report.report import Finding, Report
+from ascendsim.report.metrics import LATENCIES
+from ascendsim.report.report import Finding, Gap, Report
 
 STYLES = {
     "pass": "green",
@@ -52,6 +53,14 @@ class Printer:
         for frame in () if finding.refusal else reversed(finding.stack[-1 - _CALLERS_SHOWN : -1]):
             self.line((f"  from {frame}", "dim"))
 
+    def gap(self, gap: Gap) -> None:
+        self.line()
+        self.line(("unsupported", "yellow"), f" on {gap.instance}" if gap.instance else "")
+        self.line(_indent(f"ascendsim does not model {gap.what}"))
+        if gap.where:
+            self.line("  at ", (gap.where, "bold"))
+        self.line("  This is a gap in ascendsim, and says nothing about the target.")
+
     def footer(self, report: Report) -> None:
         if report.vllm:
             text = f"vLLM {report.vllm}, {report.backend} backend, {report.runner} runner, digest {report.digest}"
@@ -73,12 +82,7 @@ def print_report(report: Report, console: Console) -> None:
     for finding in report.findings:
         out.finding(finding)
     for gap in report.unsupported:
-        line()
-        line(("unsupported", "yellow"), f" on {gap.instance}" if gap.instance else "")
-        line(_indent(f"ascendsim does not model {gap.what}"))
-        if gap.where:
-            line("  at ", (gap.where, "bold"))
-        line("  This is a gap in ascendsim, and says nothing about the target.")
+        out.gap(gap)
     if report.sockets:
         line()
         header, *rows = columns(
@@ -91,6 +95,10 @@ def print_report(report: Report, console: Console) -> None:
     line()
     if report.metrics.get("completed") or report.metrics.get("failed"):
         line(_requests(report))
+    if report.metrics.get("completed"):
+        for row in _serving(report):
+            line(row)
+        line()
     for note in report.notes:
         line((f"Note: {note}", "dim"))
     out.footer(report)
@@ -115,6 +123,20 @@ def _requests(report: Report) -> str:
     text = f"{metrics['completed']} requests completed, {metrics['failed']} failed"
     if metrics["rejected"]:
         text += f" ({metrics['rejected']} rejected on arrival)"
-    if metrics["completed"]:
-        text += f". Mean TTFT {metrics['mean_ttft_ms']:.1f} ms, TPOT {metrics['mean_tpot_ms']:.1f} ms ({report.timing})"
     return text + "."
+
+
+def _serving(report: Report) -> list[str]:
+    metrics = report.metrics
+    totals = {
+        "Benchmark duration (s)": "duration",
+        "Request throughput (req/s)": "request_throughput",
+        "Output token throughput (tok/s)": "output_throughput",
+        "Total token throughput (tok/s)": "total_token_throughput",
+    }
+    latencies = [
+        (f"{name.upper()} (ms)", *(f"{metrics[f'{figure}_{name}_ms']:9.2f}" for figure in ("mean", "median", "p99")))
+        for name in LATENCIES
+    ]
+    rows = [(f"Serving ({report.timing})", "     Mean", "   Median", "      P99"), *latencies]
+    return columns([*rows, *((label, f"{metrics[key]:9.2f}", "", "") for label, key in totals.items())])

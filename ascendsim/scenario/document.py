@@ -53,7 +53,9 @@ class Source:
 
     def path(self, key: str, value: str) -> Path:
         """A path in a file starts from that file's folder, and one on the command line from the working folder."""
-        return (Path.cwd() if key in self.overridden else self.folder) / os.path.expanduser(value)
+        return (Path.cwd() if {key, key.partition(".")[0]} & self.overridden else self.folder) / os.path.expanduser(
+            value
+        )
 
 
 def read_document(file: Path, path: KeyPath = ()) -> Document:
@@ -79,9 +81,10 @@ def parse(text: str, document: Document, path: KeyPath = (), *, numbered: bool =
     return None if root is None else reader.value(root, path)
 
 
-def dump(data: Any) -> str:
+def dump(data: Any, *, block: bool = False) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.version, yaml.width, yaml.sort_base_mapping_type_on_output = (1, 1), 120, False  # type: ignore[assignment]
+    yaml.default_flow_style = False if block else None
     yaml.dump(json.loads(json.dumps(data)), stream)  # without aliases. As YAML 1.1, "on" gets its quotes
     return stream.getvalue().removeprefix("%YAML 1.1\n---\n")
 

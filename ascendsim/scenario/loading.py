@@ -98,6 +98,10 @@ def _check_recipes(scenario: Scenario) -> None:
 def check_references(scenario: Scenario) -> None:
     """What the schema cannot say: that the parts of a scenario agree with each other."""
     error, workload = source_of(scenario).error, scenario.workload
+    drawn = ("input_tokens", "output_tokens", "shared_prefix_tokens", "prefixes", "images", "rate")
+    if workload.trace and "workload.trace" not in source_of(scenario).overridden:
+        for key in sorted(workload.model_fields_set.intersection(drawn)):
+            raise error(("workload", key), f"a trace has its own {key}", "Remove it, or remove the trace.")
     if workload.shared_prefix_tokens > workload.input_tokens[0]:
         problem = f"the shared prefix is longer than the shortest prompt, of {workload.input_tokens[0]} tokens"
         raise error(("workload", "shared_prefix_tokens"), problem, "It is counted inside input_tokens: shorten it.")
@@ -105,7 +109,7 @@ def check_references(scenario: Scenario) -> None:
         if isinstance(fault, Kill) and fault.instance not in scenario.instances:
             problem = f"there is no instance '{fault.instance}'"
             raise error(("faults", index, "instance"), problem, suggest(fault.instance, scenario.instances))
-        if isinstance(fault, Abort) and fault.request >= workload.requests:
+        if isinstance(fault, Abort) and fault.request >= workload.requests and not workload.trace:
             remedy = f"Requests count from 0, so the last one is {workload.requests - 1}."
             raise error(("faults", index, "request"), f"there is no request {fault.request}", remedy)
 

@@ -95,6 +95,8 @@ def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
             text["qk_rope_head_dim"] if latent else text.get("head_dim") or int(text["hidden_size"]) // heads
         ),
         "vocab_size": int(text["vocab_size"]),
+        "query_heads": heads,
+        "hidden_size": int(text["hidden_size"]),
     }
     if min(sizes.values()) < 1:
         raise ValueError(sizes)

@@ -77,7 +77,10 @@ class Workload(Section):
         default=None, description="Poisson arrivals per second. By default, all at once."
     )
     concurrency: Positive | None = Field(default=None, description="At most this many requests in flight.")
-    trace: str | None = Field(default=None, description="A recorded workload to replay instead.")
+    verify: Annotated[float, Field(ge=0, le=1), _Number] | None = Field(
+        default=None, description="The share of requests whose tokens the light runner computes and the oracle checks."
+    )
+    trace: str | None = Field(default=None, description="Mooncake JSONL, or Azure or BurstGPT CSV, to replay instead.")
 
 
 class Abort(Section):
@@ -138,7 +141,7 @@ class Scenario(Section):
     description: Text = ""
     target: Name | None = Field(default=None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
     model: Name = Field(default="qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
-    device: Name = Field(default="910b3", description="A bundled device profile.")
+    device: Name = Field(default="910b3", description="A bundled device profile, or a file that `calibrate` saved.")
     runner: RunnerName = Field(default="real", description="real: the target's own model runner. light: the fast mock.")
     seed: Count = 0
     proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"

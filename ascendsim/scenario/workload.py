@@ -1,5 +1,6 @@
-"""Draws a workload's requests from the seed, one at a time."""
+"""A workload's requests, one at a time: drawn from the seed, or replayed from a trace."""
 
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascendsim.events import to_ns
-from ascendsim.scenario.schema import Workload
+from ascendsim.oracle import Sample
+from ascendsim.scenario.schema import Scenario, Workload, source_of
+from ascendsim.scenario.traces import BLOCK_TOKENS, Row, read_trace
+
+_CHECKED_TOKENS = 10_000  # of output, in a long run
 
 
 @dataclass(frozen=True)
@@ -21,23 +26,66 @@ class Request:
     images: tuple[str, ...] = ()  # a seed for each
 
 
+@dataclass(frozen=True)
+class Traffic:
+    count: int
+    requests: Iterator[Request]
+    sample: Sample
+
+
+def plan_traffic(scenario: Scenario, vocabulary: range) -> Traffic:
+    workload, seed = scenario.workload, scenario.seed
+    if workload.trace:
+        limit = workload.requests if "requests" in workload.model_fields_set else None
+        rows = read_trace(source_of(scenario).path("workload.trace", workload.trace), limit)
+        count, output, requests = len(rows), sum(row.output_tokens for row in rows), _replayed(rows, vocabulary, seed)
+    else:
+        count, requests = workload.requests, draw_requests(workload, vocabulary, seed)
+        output = count * sum(workload.output_tokens) // 2
+    share = (
+        max(min(1, _CHECKED_TOKENS / output), 2 / count if output > _CHECKED_TOKENS else 1)
+        if workload.verify is None
+        else workload.verify
+    )
+    drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
+    # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
+    return Traffic(count, requests, Sample(1.0 if scenario.runner == "real" or drafting else min(share, 1), seed))
+
+
 def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:
-    rng = random.Random(f"{seed}/workload")
-    arrival_s, shared = 0.0, workload.shared_prefix_tokens
-    for number in range(workload.requests):
+    rng, shared = random.Random(f"{seed}/workload"), workload.shared_prefix_tokens
+    for number, arrival_s in enumerate(_arrivals_s(workload, seed)):
         # In turn, and each lap starts one further on, so that instances that also take turns all meet each prefix.
         prefix = str((number + number // workload.prefixes) % workload.prefixes)
         own = rng.randint(*workload.input_tokens) - shared
         prompt = _tokens(f"{seed}/prefix/{prefix}", shared, vocabulary) + _tokens(f"{seed}/{number}", own, vocabulary)
         images = tuple(f"{seed}/{number}/{index}" for index in range(workload.images))
         yield Request(number, to_ns(arrival_s), prompt, rng.randint(*workload.output_tokens), prefix, shared, images)
-        if workload.rate:
-            arrival_s += rng.expovariate(workload.rate)
+
+
+def _arrivals_s(workload: Workload, seed: int) -> Iterator[float]:
+    """As in `vllm bench serve`, the gaps are scaled so that their mean is exactly that of the rate."""
+
+    def gaps() -> Iterator[float]:
+        rng = random.Random(f"{seed}/arrivals")
+        return (rng.expovariate(1) for _ in range(workload.requests))
+
+    scale, arrival_s = workload.requests / (workload.rate or math.inf) / sum(gaps()), 0.0
+    for gap in gaps():
+        yield arrival_s
+        arrival_s += gap * scale
+
+
+def _replayed(rows: list[Row], vocabulary: range, seed: int) -> Iterator[Request]:
+    for number, row in enumerate(rows):
+        blocks = row.blocks[: -(-row.input_tokens // BLOCK_TOKENS)]
+        prompt = [token for block in blocks for token in _tokens(f"{seed}/block/{block}", BLOCK_TOKENS, vocabulary)]
+        prompt += _tokens(f"{seed}/{number}", max(0, row.input_tokens - len(prompt)), vocabulary)
+        yield Request(number, to_ns(row.time_s - rows[0].time_s), prompt[: row.input_tokens], row.output_tokens, "", 0)
 
 
 def _tokens(seed: str, count: int, vocabulary: range) -> list[int]:
     # Python promises the same stream in every release, and NumPy does not.
-    tokens: list[int] = (
-        np.frombuffer(random.Random(seed).randbytes(4 * count), "<u4") % len(vocabulary) + vocabulary.start
-    ).tolist()
+    drawn = np.frombuffer(random.Random(seed).randbytes(4 * count), "<u4")
+    tokens: list[int] = (drawn % len(vocabulary) + vocabulary.start).tolist()
     return tokens

@@ -16,7 +16,7 @@ from ascendsim import oracle
 from ascendsim.errors import TargetError
 from ascendsim.events import Event, GapHit
 from ascendsim.interfaces import DeviceProfile, Launch, Leg, MoveFault
-from ascendsim.protocol import MockFailed, RunSpec
+from ascendsim.protocol import MockFailed, RunSpec, Watch
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.models import Model
 from ascendsim.scenario.schema import Scenario, source_of
@@ -47,6 +47,8 @@ class Setup:
     progress: Callable[[str], None]
     log: Callable[[str], None] | None
     timeout_s: float | None
+    watch: Watch
+    sample: oracle.Sample
 
 
 def registered_connectors(
@@ -96,6 +98,8 @@ class SimBackend:
             folder=str(self._folder),
             verbose=setup.log is not None,
             connector_packages=setup.parts.connector_packages,
+            watch=setup.watch,
+            sample=setup.sample,
             weight_bits=setup.model.weight_bits,
             draft_acceptance=scenario.draft_acceptance,
         )

@@ -196,6 +196,7 @@ class Coordinator:
             return
         for time_ns, line in turn.log:
             self._log(f"[{time_ns / SECOND:.4f} {process.instance}/{process.name}] {line}")
+        self.world.events += turn.observations
         if turn.requests:
             self.world.after(turn.reached_ns - now_ns, lambda: self._serve(process, turn))
         self._wake(process, turn.next_ns)

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from ascendsim.events import SECOND, MoveEnded, MoveStarted, to_ns
 from ascendsim.interfaces import KVTransfer, Transfer
+from ascendsim.sim.links import Link
 from ascendsim.sim.moves import Memory, MoveFaults, Regions
 from ascendsim.sim.world import Party, World
 
@@ -41,6 +42,7 @@ class TransferEngines:
     def __init__(self, world: World, memory: Memory, faults: MoveFaults, fabric: KVTransfer) -> None:
         self._world, self._memory, self._faults, self._fabric = world, memory, faults, fabric
         self._engines: dict[int, _Engine] = {}
+        self._links: dict[Party, Link] = {}
         self._ports = itertools.count(_FIRST_PORT)
 
     def open(self, party: Party, hostname: str) -> int:
@@ -93,7 +95,8 @@ class TransferEngines:
             for local, remote, size in spans
         ]
         transfer = Transfer(source.instance, destination.instance, segments)
-        yield self._world.env.timeout(to_ns(self._fabric.seconds(transfer) + delay_s))
+        yield from self._links.setdefault(source, Link(self._world)).carry(to_ns(self._fabric.seconds(transfer)))
+        yield self._world.env.timeout(to_ns(delay_s))
         contents = self._memory.read(source, [(segment.source, segment.size_bytes) for segment in segments])
         for segment, (_, remote, size), data in zip(segments, spans, contents, strict=True):
             # Only the remote side has to be registered.

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from ascendsim.guest import blame, watchdog
+from ascendsim.guest import blame, kernel, watchdog
 from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import memory, movement, streams
+from ascendsim.guest.npu import host_ops, memory, movement, sites, streams, timeline
 from ascendsim.guest.npu.memory import CPU, META, Layout
 
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -63,6 +63,7 @@ class _Kernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         watchdog.work += 1
+        timeline.count("device_ops", self.name)
         for ignored in ("generator", "pin_memory"):
             if kwargs.get(ignored) is not None:
                 kwargs[ignored] = None
@@ -115,7 +116,7 @@ class _Kernel:
 
     def _compute(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
         if self.name in _DATA_DEPENDENT:
-            streams.synchronize()
+            streams.read_back(self.name)
         if not outputs:
             result = _map(memory.adopt, self._run(args, kwargs, CPU))
             if streams.recording() and isinstance(result, torch.Tensor):
@@ -153,14 +154,29 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         return destination
     if source.shape != destination.shape:
         torch.broadcast_to(memory.meta(source), destination.shape)  # raises if the shapes do not agree
-    if destination.is_cpu and not non_blocking:
-        streams.synchronize()
+    _time_copy(destination, source, non_blocking)
     to_phantom = memory.is_phantom(destination)
     if memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
         streams.launch(movement.copy(destination, source))
     elif not to_phantom:
         streams.launch(lambda: _copy_values(destination, source))
     return destination
+
+
+def _time_copy(destination: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
+    if destination.is_cpu and not non_blocking:
+        streams.read_back("copy")
+    elif destination.is_cpu:
+        timeline.unread_copies += timeline.count("d2h_copies", "copy")
+    elif not source.is_cpu:
+        timeline.count("device_ops", "copy")
+    elif timeline.count("h2d_copies", "copy") and source.numel():
+        if kernel.spec.run.watch.sites:
+            sites.did("h2d_copies", "copy", (destination.data_ptr(), host_ops.content(source)))
+        if not source.is_pinned():
+            sites.flag("pageable-copy", "h2d_copies", "copy")
+        if not non_blocking:
+            streams.synchronize("copy", counted=False)
 
 
 @blame.transparent
@@ -187,7 +203,7 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = N
 def _item(tensor: torch.Tensor) -> Any:
     if memory.holds_kv(tensor):
         gap("reading a value of KV")
-    streams.synchronize()
+    streams.read_back("item")
     return memory.host(tensor).item()
 
 
@@ -240,6 +256,6 @@ def install() -> None:
         ):
             kernels.setdefault(name, functools.partial(_dispatch, name))
     _libraries.extend((torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")))
-    for name, kernel in kernels.items():
-        _libraries[0].impl(name, kernel, "PrivateUse1")
+    for name, function in kernels.items():
+        _libraries[0].impl(name, function, "PrivateUse1")
     _libraries[1].fallback(_fallback, "PrivateUse1")

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import hashed_model, memory, streams
+from ascendsim.guest.npu import hashed_model, memory, streams, timeline
 from ascendsim.guest.npu.hashed_model import HashedModel, Sequences, check_blocks
 
 _CAUSAL_MODES = (0, 3)  # 0 is no mask at all, which is causal for a single query
 
 
-def _in_forward(action: Callable[[HashedModel], None]) -> None:
+def _in_forward(op: str, action: Callable[[HashedModel], None]) -> None:
+    timeline.launch_attention(op)
+
     def launch() -> None:
         if hashed_model.model and hashed_model.model.hidden is not None:
             action(hashed_model.model)
@@ -31,7 +33,7 @@ def _reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
 ) -> None:
     if not (memory.holds_kv(key) or memory.holds_kv(value)):
-        _in_forward(lambda model: model.write(key_cache, value_cache, memory.values(slot_indices)))
+        _in_forward("cache write", lambda model: model.write(key_cache, value_cache, memory.values(slot_indices)))
         return
 
     def put_back() -> None:  # a connector has re-laid the KV out
@@ -146,7 +148,7 @@ def _fused_attention(
             keys, values, Sequences(ends, lengths, None if block_table is None else memory.values(block_table))
         )
 
-    _in_forward(attend)
+    _in_forward("attention", attend)
     return tuple(out) if out else (memory.empty(query.shape, query.dtype), memory.empty((0,), query.dtype))
 
 
@@ -166,8 +168,24 @@ def _paged_attention(
     lengths = memory.values(context_lens).tolist()
     ends = range(1, len(lengths) + 1)
     _in_forward(
-        lambda model: model.attend(key_cache, value_cache, Sequences(ends, lengths, memory.values(block_table)))
+        "attention",
+        lambda model: model.attend(key_cache, value_cache, Sequences(ends, lengths, memory.values(block_table))),
     )
+
+
+def _chunked_attention(
+    *, key_cache: Tensor, value_cache: Tensor, block_table: Tensor, seq_len: Tensor, context_lens: Tensor, **others: Any
+) -> None:
+    ends, lengths = np.cumsum(memory.values(seq_len)).tolist(), memory.values(context_lens).tolist()
+    _in_forward(
+        "attention",
+        lambda model: model.attend(key_cache, value_cache, Sequences(ends, lengths, memory.values(block_table))),
+    )
+
+
+def _uncached_attention(*, key: Tensor, value: Tensor, seq_len: Tensor, **others: Any) -> None:
+    ends = np.cumsum(memory.values(seq_len)).tolist()
+    _in_forward("attention", lambda model: model.attend(key, value, Sequences(ends, ends, None)))
 
 
 def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, direction: int, *hints: Any) -> None:
@@ -199,6 +217,9 @@ TORCH_NPU: dict[str, Callable[..., Any]] = {
     "npu_fused_infer_attention_score": _fused_attention,
     "_npu_fused_infer_attention_score_get_max_workspace": _workspace,
     "_npu_paged_attention": _paged_attention,
+    "_npu_paged_attention_splitfuse": _chunked_attention,
+    "_npu_flash_attention_qlens": _chunked_attention,
+    "_npu_flash_attention": _uncached_attention,
     "_npu_paged_attention_get_workspace": _workspace,
 }
 ATB: dict[str, Callable[..., Any]] = {"npu_paged_cache_load": _gather_pa_kv_cache}

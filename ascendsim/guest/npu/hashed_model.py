@@ -4,7 +4,8 @@ It sees only what real kernels see: token ids, positions, slots, block tables an
 scheduler, in the runner's input preparation or in a connector changes the tokens that the client receives.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +17,13 @@ from ascendsim import mocks, oracle
 from ascendsim.events import to_ns
 from ascendsim.guest import kernel
 from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import groups, memory, streams
+from ascendsim.guest.npu import groups, memory, timeline
 from ascendsim.guest.user_parts import part
 from ascendsim.interfaces import Work
 
 Cells = NDArray[np.uint8]
 _ENTRY_CELLS = 4
+_KERNELS_PER_LAYER = 12
 
 
 @dataclass
@@ -31,21 +33,24 @@ class Sequences:
     query_ends: Sequence[int]  # cumulative
     kv_lengths: Sequence[int]
     block_table: Any  # None: there is no cache to read, only this step's keys
+    hashed: Sequence[int] | None = None  # the rows to compute, if not all
 
 
 @dataclass(frozen=True)
 class Weights:
     """Counts of one worker's parameters."""
 
-    dense: int
+    dense: int  # that every token goes through
+    head: int  # that only a sequence's last token does
     experts: int
     routed_share: float  # of the experts, that one token visits
     bytes_each: float
 
-    def work(self, tokens: int, kv_bytes: int) -> Work:
-        touched = self.experts * (1 - (1 - self.routed_share) ** tokens)
-        flops = 2.0 * tokens * (self.dense + self.experts * self.routed_share)
-        return Work(flops, (self.dense + touched) * self.bytes_each + kv_bytes)
+    def flops(self, tokens: int, sequences: int) -> float:
+        return 2.0 * (tokens * (self.dense + self.experts * self.routed_share) + sequences * self.head)
+
+    def bytes_read(self, tokens: int) -> float:
+        return (self.dense + self.head + self.experts * (1 - (1 - self.routed_share) ** tokens)) * self.bytes_each
 
 
 class HashedModel:
@@ -57,19 +62,27 @@ class HashedModel:
         self.heads = np.arange(count) + ranks.index * kv_heads // ranks.count
         self._ranks, self.stages, self.layers, self._weights = ranks, stages, layers, weights
         self.hidden: oracle.Hashes | None = None  # set during a forward pass
-        self._layers = self._kv_bytes = 0
+        self._layers = 0
+        self._attention = (1, 0.0, 0.0)  # sequences, and one layer's flops and bytes
+        self.on_begin: Callable[[Any, Any], None] = lambda tokens, positions: None
 
     def begin(self, tokens: Any, positions: Any) -> None:
-        self._layers = self._kv_bytes = 0
+        self._layers = 0
         if self.stages.index:
+            timeline.settle()
             self.hidden, ready_ns = self.stages.take(self.stages.index - 1, "hidden")
-            streams.busy_until_ns = max(streams.busy_until_ns, ready_ns)
+            timeline.wait_for_others(ready_ns)
         else:
             self.hidden = oracle.embed(tokens, positions if kernel.spec.run.shape.positional else [0], self.heads)
+        self.on_begin(tokens, positions)
+        timeline.enter("forward")
+        timeline.begin_pass()
 
     def write(self, key_cache: torch.Tensor, value_cache: torch.Tensor, slots: NDArray[Any]) -> None:
         assert self.hidden is not None
         rows = np.flatnonzero(slots >= 0)
+        if not len(rows):
+            return
         for cache, entries in zip((key_cache, value_cache), oracle.keys_and_values(self.hidden[rows]), strict=True):
             cells = self._heads_of(cache)
             blocks, offsets = np.divmod(slots[rows], cells.shape[1])
@@ -78,20 +91,37 @@ class HashedModel:
 
     def attend(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
         assert self.hidden is not None
-        caches = [] if batch.block_table is None else [self._heads_of(cache) for cache in (key_cache, value_cache)]
-        start = 0
-        for row, (end, length) in enumerate(zip(batch.query_ends, batch.kv_lengths, strict=False)):
+        if not self._layers:
+            self._measure(key_cache, value_cache, batch)
+        self._layers += 1
+        rows = range(min(len(batch.query_ends), len(batch.kv_lengths))) if batch.hashed is None else batch.hashed
+        caches = (
+            [self._heads_of(cache) for cache in (key_cache, value_cache)]
+            if rows and batch.block_table is not None
+            else []
+        )
+        for row in rows:
+            start, end, length = batch.query_ends[row - 1] if row else 0, batch.query_ends[row], batch.kv_lengths[row]
             if not caches:
                 keys, values = oracle.keys_and_values(self.hidden[start:end])
             else:
                 blocks = batch.block_table[row][: -(-length // caches[0].shape[1])]
                 check_blocks(blocks, caches[0])
                 keys, values = (decode(cells[blocks].reshape(-1, *cells.shape[2:])[:length]) for cells in caches)
-                self._kv_bytes += 2 * length * caches[0][0, 0].size * memory.granule_bytes()
             if 0 < end - start <= len(keys):  # other rows are a graph's padding
                 self.hidden[start:end] = oracle.attend(keys, values, end - start)
-            start = end
-        self._layers += 1
+
+    def _measure(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
+        shape, count = kernel.spec.run.shape, min(len(batch.query_ends), len(batch.kv_lengths))
+        queries = np.diff(np.asarray(batch.query_ends[:count], float), prepend=0)
+        paged = batch.block_table is not None
+        lengths = np.asarray(batch.kv_lengths[:count], float) if paged else queries
+        token_bytes = sum(
+            math.prod(cache.shape[1 + paged :]) * cache.element_size() for cache in (key_cache, value_cache)
+        )
+        pairs = float((queries * np.maximum(lengths - queries / 2, 0)).sum())  # causal
+        flops = 4 * pairs * shape.query_heads / self._ranks.count * shape.head_size
+        self._attention = count, flops, float(lengths.sum()) * token_bytes
 
     def end(self) -> oracle.Hashes | None:
         """One hash for each token: this rank's heads, summed. None if a later stage goes on with them.
@@ -102,18 +132,30 @@ class HashedModel:
         hidden, self.hidden = self.hidden, None
         if self._layers != self.layers:
             gap(f"a forward pass with {self._layers} attention kernels for {self.layers} layers")
-        self._occupy(len(hidden), self._kv_bytes)
+        self._occupy(len(hidden), *self._attention)
         if self.stages.index == self.stages.count - 1:
             return hidden.sum(axis=1, dtype=np.uint64)
-        self.stages.post((hidden, streams.busy_until_ns), [self.stages.index + 1], "hidden")
+        timeline.settle()
+        self.stages.post((hidden, timeline.busy_until_ns), [self.stages.index + 1], "hidden")
         return None
 
     def idle_pass(self) -> None:
-        self._occupy(1, 0)
+        self._occupy(1, 1, 0, 0)
 
-    def _occupy(self, tokens: int, kv_bytes: int) -> None:
-        work = self._weights.work(tokens, kv_bytes)
-        streams.occupy(to_ns(part("device", mocks.Roofline, "seconds")(work, kernel.spec.run.device)))
+    def _occupy(self, tokens: int, sequences: int, attention_flops: float, kv_bytes: float) -> None:
+        run, layers = kernel.spec.run, self.layers
+        work = Work(
+            flops=self._weights.flops(tokens, sequences),
+            memory_bytes=self._weights.bytes_read(tokens),
+            attention_flops=attention_flops * layers,
+            kv_bytes=kv_bytes * layers,
+            kernels=_KERNELS_PER_LAYER * layers,
+            ranks=self._ranks.count,
+            all_reduces=2 * layers,
+            all_reduce_bytes=2 * tokens * run.shape.hidden_size,
+        )
+        timeline.end_pass(to_ns(part("device", mocks.Roofline, "seconds")(work, run.device)))
+        timeline.enter("sample")
 
     def sample(self, summed: oracle.Hashes) -> list[int]:
         """Waits for the other ranks, so that every rank's KV counts."""

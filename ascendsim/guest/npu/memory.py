@@ -65,7 +65,7 @@ class Backing:
 
     def ensure_cells(self) -> NDArray[np.uint8]:
         if self.cells is None:
-            self.cells = _lazy_zeros(self.nbytes // granule_bytes() + 1)
+            self.cells = lazy_zeros(self.nbytes // granule_bytes() + 1)
         return self.cells
 
 
@@ -73,7 +73,7 @@ def granule_bytes() -> int:
     return kernel.spec.run.granule_bytes
 
 
-def _lazy_zeros(nbytes: int) -> NDArray[np.uint8]:
+def lazy_zeros(nbytes: int) -> NDArray[np.uint8]:
     """Pages that are never touched cost nothing."""
     if nbytes < _LARGE_BYTES:
         return np.zeros(nbytes, np.uint8)
@@ -152,7 +152,7 @@ def allocate(layout: Layout, *, computed: bool = False) -> torch.Tensor:
         phantom = large and (computed or dtype in (torch.int8, torch.uint8))
     if phantom:
         return _tensor(Backing(nbytes, None), layout)
-    store = Backing(nbytes, torch.from_numpy(_lazy_zeros(max(nbytes, 1))).untyped_storage())
+    store = Backing(nbytes, torch.from_numpy(lazy_zeros(max(nbytes, 1))).untyped_storage())
     store.untouched = True
     return _tensor(store, layout)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import memory, timeline
 from ascendsim.guest.npu.placeholders import inert
 
 _ND_FORMAT = 2
@@ -31,6 +31,7 @@ def _never_on_kv(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any, **options: Any) -> Any:
         if any(isinstance(value, Tensor) and memory.holds_kv(value) for value in (*args, *options.values())):
             gap(f"the op {name} on KV")
+        timeline.count("device_ops", name)
         return kernel(*args, **options)
 
     return checked

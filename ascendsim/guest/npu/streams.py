@@ -11,11 +11,10 @@ from typing import Any, Self
 
 from ascendsim.guest import kernel
 from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import memory, sites, timeline
 
 Launch = Callable[[], object]
 
-busy_until_ns = 0
 warming_up = False  # start-up runs dummy batches whose results nobody reads
 _recordings: list[list["Launch | ExternalEvent"]] = []
 _capturing = False
@@ -36,20 +35,27 @@ def launch(action: Launch) -> None:
         action()
 
 
-def occupy(duration_ns: int) -> None:
-    global busy_until_ns
-    busy_until_ns = max(busy_until_ns, kernel.now_ns) + duration_ns
-
-
-def wait_until(time_ns: int) -> None:
-    if time_ns > kernel.now_ns:
-        kernel.sleep_ns(time_ns - kernel.now_ns)
-
-
-def synchronize(device: Any = None) -> None:
+def synchronize(op: str, *, counted: bool = True) -> None:
     while _queue and not warming_up:  # as on a device: a replay whose parameters never come does not end
         _drained.wait()
-    wait_until(busy_until_ns)
+    timeline.settle(timeline.busy_until_ns)
+    if counted:
+        timeline.count("syncs", op)
+    if timeline.on_main_thread():
+        timeline.unread_copies = 0
+
+
+def read_back(op: str) -> None:
+    """The host needs a value now."""
+    if timeline.count("d2h_copies", op):
+        sites.drains(op)
+    synchronize(op)
+
+
+def wait_for_all() -> None:
+    if timeline.stepping and timeline.on_main_thread() and not timeline.unread_copies:
+        sites.drains("synchronize")
+    synchronize("synchronize")
 
 
 def stalled() -> bool:
@@ -72,15 +78,17 @@ class Event:
         self._done_ns = 0
 
     def record(self, stream: Any = None) -> None:
-        self._done_ns = max(busy_until_ns, kernel.now_ns)
+        self._done_ns = max(timeline.busy_until_ns, timeline.now_ns())
 
     def wait(self, stream: Any = None) -> None:
         pass
 
     def synchronize(self) -> None:
-        wait_until(self._done_ns)
+        timeline.settle(self._done_ns)
+        timeline.count("syncs", "Event.synchronize")
 
     def query(self) -> bool:
+        timeline.settle()
         if self._done_ns > kernel.now_ns:
             kernel.sleep(10e-6)  # so that a loop around it ends
         return self._done_ns <= kernel.now_ns
@@ -99,8 +107,9 @@ class ExternalEvent:
             _recordings[-1].append(self)
 
     def record(self, stream: Any = None) -> None:
-        self.signalled = True
-        _drain()
+        if not warming_up:
+            self.signalled = True
+            _drain()
 
     def reset(self, stream: Any = None) -> None:
         launch(lambda: setattr(self, "signalled", False))
@@ -124,7 +133,7 @@ class Stream:
         return event
 
     def synchronize(self) -> None:
-        synchronize()
+        wait_for_all()
 
     def query(self) -> bool:
         return self.record_event().query()
@@ -152,6 +161,7 @@ class NPUGraph:
 
     def replay(self) -> None:
         if not warming_up:
+            timeline.count("device_ops", "graph replay")
             _queue.extend(self._launches)
             _drain()
 
@@ -199,6 +209,7 @@ def graph_task_group_end(stream: Any) -> TaskGroup:
 
 
 def graph_task_update_begin(stream: Any, handle: TaskGroup) -> None:
+    timeline.count("device_ops", "graph task update")
     handle.launches = []
     _recordings.append(handle.launches)
 

@@ -20,6 +20,7 @@ from ascendsim.guest.npu.placeholders import StandIn, inert
 from ascendsim.interfaces import DeviceProfile
 
 _DEVICES_PER_HOST = 16
+_LARGE_HOST_BYTES = 1 << 20
 _FACTORIES = (
     "empty",
     "zeros",
@@ -66,7 +67,7 @@ def _properties(device: Any = None) -> Bundle:
     cores = _profile().cube_cores
     return Bundle(
         name=_name(),
-        total_memory=_profile().hbm_bytes,
+        total_memory=_profile().usable_bytes,
         uuid=f"{kernel.spec.host}-{memory.device_index}",
         cube_core_num=cores,
         vector_core_num=2 * cores,
@@ -95,7 +96,7 @@ def _memory_functions() -> dict[str, Callable[..., Any]]:
             "allocated_bytes.all.current": memory.allocated_bytes,
         },
         "empty_cache": lambda: None,
-        "synchronize": lambda device=None: streams.synchronize(),
+        "synchronize": lambda device=None: streams.wait_for_all(),
         "current_stream": lambda device=None: _default_stream(),
         "set_stream": lambda stream: None,
         "device_count": lambda: _device_count(),
@@ -103,7 +104,7 @@ def _memory_functions() -> dict[str, Callable[..., Any]]:
 
 
 def _free_and_total(device: Any = None) -> tuple[int, int]:
-    return _profile().hbm_bytes - memory.allocated_bytes, _profile().hbm_bytes
+    return _profile().usable_bytes - memory.allocated_bytes, _profile().usable_bytes
 
 
 _default_stream = functools.cache(streams.Stream)
@@ -160,6 +161,22 @@ def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torc
     return make
 
 
+def _untouched(zeros: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """A worker keeps tens of MB of token ids on the host, and uses a corner of them."""
+
+    @functools.wraps(zeros)
+    @blame.transparent
+    def make(*args: Any, **kwargs: Any) -> torch.Tensor:
+        if str(kwargs.get("device")) != "cpu" or not kwargs.keys() <= {"device", "dtype"}:
+            return zeros(*args, **kwargs)
+        like = zeros(*args, **kwargs | {"device": "meta"})
+        if like.nbytes < _LARGE_HOST_BYTES:
+            return zeros(*args, **kwargs)
+        return torch.from_numpy(memory.lazy_zeros(like.nbytes)).view(like.dtype).view(like.shape)
+
+    return make
+
+
 def _patch_generator() -> None:
     real = torch.Generator
 
@@ -195,6 +212,7 @@ def install(generation: str) -> StandIn:
     kernel.while_suspended = _thread_local_state_set_aside
 
     torch.utils._device._device_constructors()  # it must cache the original factories, for `with torch.device(...)`
+    torch.zeros = _untouched(torch.zeros)
     for name in _FACTORIES:
         setattr(torch, name, _without_pinning(getattr(torch, name)))
     torch.Tensor.new_empty = _without_pinning(torch.Tensor.new_empty)

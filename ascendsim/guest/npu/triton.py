@@ -13,7 +13,7 @@ import torch
 
 from ascendsim.guest import kernel, watchdog
 from ascendsim.guest.gaps import Bundle, gap
-from ascendsim.guest.npu import memory, streams, triton_language
+from ascendsim.guest.npu import memory, streams, timeline, triton_language
 from ascendsim.guest.npu.placeholders import inert
 from ascendsim.guest.npu.triton_language import OutOfBoundsError, Pointer, block
 from ascendsim.guest.npu.triton_stores import stored_through
@@ -41,6 +41,7 @@ class JITFunction:
         watchdog.work += 1
         if streams.warming_up and not streams.recording():
             return
+        timeline.count("device_ops", self.__name__)
         named = {
             name: value for name, value in kwargs.items() if name in self.parameters
         }  # the rest are launch options

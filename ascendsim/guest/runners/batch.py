@@ -11,6 +11,7 @@ import torch
 from ascendsim import oracle
 from ascendsim.guest import adapters, kernel
 from ascendsim.guest.npu.hashed_model import HashedModel, Sequences
+from ascendsim.request_ids import request_number
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ class Requests(dict[str, Request]):
                 self[name].tokens[position:] = tokens
 
 
+def _is_hashed(name: str, request: Request) -> bool:
+    """A prompt's KV may be reused by a request that is checked. What an unchecked request generates is not."""
+    sample = kernel.spec.run.sample
+    return bool(sample.share) and (request.computed < request.prompt_length or (request_number(name) or 0) in sample)
+
+
 def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
     """A drafter that is right as often as the scenario says. Every rank draws the same."""
     run, drafts = kernel.spec.run, list[int]()
@@ -80,6 +87,7 @@ class Step:
         self.tokens, self.layers = dict(scheduled.num_scheduled_tokens), list(caches)
         self.accepted: dict[str, list[int]] = {}  # the drafts before the token that `sample` gives
         self._caches, self._model, self._connector = caches, model, connector
+        self._draft_layers = self.layers[model.layers :]
         self._batch = [requests[name] for name in self.tokens]
         self._drafts = {
             name: _drafts(name, requests[name].tokens, len(drafts))
@@ -99,7 +107,9 @@ class Step:
             ]
         )
         ends = np.cumsum(list(self.tokens.values())).tolist()
-        self._sequences = Sequences(ends, [span.stop for span in self._spans], tables)
+        hashed = [_is_hashed(name, request) for name, request in zip(self.tokens, self._batch, strict=True)]
+        self._slots[~np.repeat(hashed, list(self.tokens.values()))] = -1
+        self._sequences = Sequences(ends, [span.stop for span in self._spans], tables, np.flatnonzero(hashed).tolist())
 
     def begin(self, tokens_of: Callable[[Request, range], list[int]]) -> None:
         # A position past the last known token is one whose sample the scheduler has already thrown away.
@@ -115,9 +125,10 @@ class Step:
 
     def attend(self, layer: str) -> None:
         keys, values = self._caches[layer].keys, self._caches[layer].values
-        self._model.write(keys, values, self._slots)
+        if self._sequences.hashed:
+            self._model.write(keys, values, self._slots)
         with adapters.attending(self._connector):
-            if self.layers.index(layer) < self._model.layers:  # a drafter's KV decides no token
+            if layer not in self._draft_layers:  # a drafter's KV decides no token
                 self._model.attend(keys, values, self._sequences)
 
     def save(self, layer: str) -> None:

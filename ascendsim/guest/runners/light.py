@@ -15,19 +15,20 @@ from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, D
 from ascendsim import mocks
 from ascendsim.guest import adapters, blame, hooks, images, kernel
 from ascendsim.guest.gaps import gap, note
-from ascendsim.guest.npu import groups, memory, streams
+from ascendsim.guest.npu import groups, memory, timeline
 from ascendsim.guest.npu.hashed_model import HashedModel
-from ascendsim.guest.runners import embeddings
+from ascendsim.guest.runners import embeddings, typical
 from ascendsim.guest.runners.batch import KVCaches, LayerCache, Request, Requests, Sampled, Step
 from ascendsim.guest.user_parts import part
 
 
 class _Pending(AsyncModelRunnerOutput):
     def __init__(self, output: Any, finish: Callable[[Any], None] | None) -> None:
-        self._output, self._finish, self._ready_ns = output, finish, streams.busy_until_ns
+        self._output, self._finish, self._ready_ns = output, finish, timeline.busy_until_ns
 
     def get_output(self) -> Any:
-        streams.wait_until(self._ready_ns)
+        timeline.settle(self._ready_ns)
+        timeline.count("syncs", "output")
         if self._finish:
             self._finish(self._output)
         return self._output
@@ -72,6 +73,7 @@ class _Steps:
             output = hooks.encoder_output(scheduled)
             output.ec_connector_output = encoded
             return output
+        typical.prepare()
         self._step_together()
         if connector is None:
             output = self._forward(scheduled, None)
@@ -100,9 +102,9 @@ class _Steps:
     def _step_together(self) -> None:
         """Experts are spread over the data-parallel ranks, so none can take a step alone."""
         if self._config.parallel_config.data_parallel_size > 1:
-            streams.busy_until_ns = max(
-                groups.of(parallel_state.get_dp_group().cpu_group).exchange(streams.busy_until_ns)
-            )
+            timeline.settle()
+            ready_ns = max(timeline.busy_until_ns, kernel.now_ns)
+            timeline.wait_for_others(max(groups.of(parallel_state.get_dp_group().cpu_group).exchange(ready_ns)))
 
     def _follow(self, scheduled: Any) -> None:
         requests, stages = self._requests, self._model.stages
@@ -142,6 +144,7 @@ class _Steps:
     def _forward(self, scheduled: Any, connector: Any) -> Any:
         step, stages = Step(self._requests, scheduled, self._caches, self._model, connector), self._model.stages
         step.begin(self._tokens_of)
+        typical.launch_forward(self._config, scheduled, self._model.layers)
         last = part("runner", mocks.LightRunner, "execute")(step)
         if not isinstance(last, Mapping) or not last.keys() <= step.tokens.keys():
             blame.mock_failed("runner", f"execute() returned {last!r}, not a token for each request of the step")
@@ -149,6 +152,7 @@ class _Steps:
             name: (len(self._requests[name].tokens), [*step.accepted.get(name, ()), int(token)])
             for name, token in last.items()
         }
+        typical.sample()
         self._requests.extend(sampled)
         self._sampled = list(sampled)
         if stages.index < stages.count - 1:
@@ -179,7 +183,7 @@ def attach(worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCac
     steps = _Steps(worker, model, encoder_cache)
     for name in ("execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
         setattr(worker, name, getattr(steps, name))
-    worker.model_runner.profile_run = lambda *args, **options: None
+    worker.model_runner.profile_run = lambda *args, **options: typical.reach_peak_memory(worker.vllm_config)
     worker.model_runner.profile_cudagraph_memory = lambda: 0
     adapters.bypass_compiler(worker.model_runner.get_model())
     worker.compile_or_warm_up_model = adapters.no_compilation_time

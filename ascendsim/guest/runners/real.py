@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascendsim.guest import adapters, blame
+from ascendsim.guest import adapters, blame, steps
 from ascendsim.guest.gaps import gap, note
-from ascendsim.guest.npu import aten, memory, streams
+from ascendsim.guest.npu import aten, memory, streams, timeline
 from ascendsim.guest.npu.hashed_model import HashedModel
 from ascendsim.guest.runners import embeddings
 
@@ -27,6 +27,7 @@ class _Hooks:
     @blame.transparent
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
         if streams.warming_up and not streams.recording():
+            steps.model_called("dummy")
             if kwargs.get("inputs_embeds") is not None:
                 kwargs["inputs_embeds"] = torch.empty_like(kwargs["inputs_embeds"])
             return forward(*args, **kwargs)
@@ -41,7 +42,11 @@ class _Hooks:
             streams.launch(lambda: self._hashed.begin(embeddings.ids_in(embedded), memory.values(positions)))
         else:
             streams.launch(lambda: self._hashed.begin(memory.values(input_ids), memory.values(positions)))
+        if steps.graph_mode() == "PIECEWISE":
+            timeline.count("device_ops", "graph replay", self._hashed.layers + 1)
+            timeline.in_piece = True
         output = forward(*args, **kwargs)
+        timeline.in_piece = False
         if self._hashed.stages.index < self._hashed.stages.count - 1:
             streams.launch(self._hashed.end)
             return output
@@ -85,6 +90,7 @@ class _Hooks:
             self._tokens = None
 
     def sample_in_one_kernel(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        timeline.count("device_ops", "sample")
         sampled = torch.empty(len(logits), dtype=torch.int64, device=logits.device)
         self.fill(sampled)
         return sampled
@@ -100,6 +106,9 @@ class _Hooks:
 def attach(worker: Any, hashed: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
     runner, hooks = worker.model_runner, _Hooks(hashed)
     model = runner.get_model()
+    hashed.on_begin = lambda tokens, positions: steps.model_called(
+        "ordinary", *(() if tokens is None else (tokens, positions))
+    )
     if adapters.bypass_compiler(model):
         note("torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly.")
     model.forward = functools.wraps(model.forward)(functools.partial(hooks.forward, model.forward))

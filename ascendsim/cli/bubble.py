@@ -1,0 +1,68 @@
+"""`ascendsim bubble`."""
+
+import json as json_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ascendsim.cli import options
+from ascendsim.cli.console import complain, showing_progress
+from ascendsim.errors import AscendsimError
+from ascendsim.report.bubble import print_bubble
+from ascendsim.report.files import ReportFiles, write_atomically
+from ascendsim.report.perfetto import Trace
+from ascendsim.timing.idle import account, print_idle
+from ascendsim.timing.profiles import read_profile
+
+
+def bubble(
+    scenario: Annotated[str | None, typer.Argument(help="A file, or one of `ascendsim scenarios`.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="VERSION|PATH", help="Another target to compare with.")] = None,
+    profile: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Instead of a scenario: the Ascend profiler's folder or file.")
+    ] = None,
+    target: options.Target = None,
+    vllm: options.Vllm = None,
+    backend: options.Backend = "sim",
+    runner: options.Runner = None,
+    seed: options.Seed = None,
+    overrides: options.Overrides = None,
+    json: options.Json = None,
+    junit: options.Junit = None,
+    trace: options.TraceFile = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Show where the NPU waits in a steady decode step, and which line made it wait."""
+    if bool(scenario) == bool(profile):
+        raise AscendsimError("name either a scenario or --profile", "For example: ascendsim bubble decode-bubble")
+    files = ReportFiles(json, junit, trace)
+    if profile:
+        if any((against, target, vllm, runner, overrides, junit, trace)):
+            raise AscendsimError("--profile only reads a recording", "Leave out every option but --json.")
+        if json and json.resolve() == profile.resolve():
+            raise AscendsimError("--json would replace the profile", "Name another file.", str(json))
+        idle = account(str(profile), read_profile(profile))
+        if json:
+            write_atomically(json, json_module.dumps(idle.to_dict(), indent=2) + "\n")
+        print_idle(idle, Console(highlight=False))
+        return
+
+    from ascendsim.scenario.loading import load
+
+    loaded = load(str(scenario), overrides=overrides or ())
+
+    from ascendsim.replay import Options
+    from ascendsim.sim.servers import ServerPool
+    from ascendsim.timing import bubble as timing
+
+    recorded = Trace()
+    with showing_progress() as progress, ServerPool() as servers:
+        chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, complain if verbose else None)
+        report = timing.bubble(loaded, chosen.traced(recorded) if trace else chosen, against, servers)
+    try:
+        print_bubble(report, Console(highlight=False))
+    finally:
+        files.write(report, trace=recorded)
+    raise typer.Exit(options.EXIT_CODES[report.verdict])

@@ -1,0 +1,59 @@
+"""Counts the target's torch calls on host tensors. The device never sees those. NumPy's are not counted."""
+
+import sys
+import zlib
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ascendsim.guest import blame, kernel, places
+from ascendsim.guest.npu import sites, timeline
+
+_LARGE_BYTES = 256 << 10
+_in_target: dict[str, bool] = {}
+
+
+def content(value: Any) -> Hashable:
+    """A large tensor is taken to be unchanged within a step if it is in the same place."""
+    if not isinstance(value, torch.Tensor):
+        return repr(value)
+    if value.nbytes > _LARGE_BYTES or not value.is_cpu:
+        return value.data_ptr(), value.shape
+    return (
+        value.shape,
+        value.dtype,
+        zlib.crc32(value.detach().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()),
+    )
+
+
+class Counting(TorchFunctionMode):
+    @blame.transparent
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        name = function.__name__
+        written = args[0] if name == "__setitem__" else result
+        if type(written) is torch.Tensor and written.is_cpu and name != "__get__" and _from_target():
+            operands = [*args, *(kwargs or {}).values()]
+            tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+            if (
+                all(each.is_cpu for each in tensors)
+                and timeline.count("host_ops", name)
+                and kernel.spec.run.watch.sites
+            ):
+                in_place = "out" in (kwargs or ()) or name == "__setitem__" or (name[-1] == "_" != name[-2])
+                fresh = written._base is None and all(each is not written for each in tensors)
+                if tensors and written.numel() and (in_place or fresh):
+                    sites.did("host_ops", name, (name, in_place and written.data_ptr(), *map(content, operands)))
+        return result
+
+
+def _from_target() -> bool:
+    frame: Any = sys._getframe(2)
+    while frame.f_globals["__name__"].startswith(("torch.", "ascendsim.guest.npu.torch_api")):
+        frame = frame.f_back
+    file = frame.f_code.co_filename
+    if file not in _in_target:
+        _in_target[file] = places.place(file, 0) is not None
+    return _in_target[file]

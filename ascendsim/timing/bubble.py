@@ -1,0 +1,122 @@
+"""Accounts for the device's idle time in a steady decode step, and compares two targets."""
+
+import shlex
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import Any
+
+from ascendsim.checks.steady import KINDS, Steady, SteadySteps
+from ascendsim.errors import AscendsimError
+from ascendsim.events import Hint, Site
+from ascendsim.replay import Options, find_target, replay, with_options
+from ascendsim.report.bubble import Advice, BubbleReport, SiteRow
+from ascendsim.report.report import Gap, Report, verdict_of
+from ascendsim.scenario.devices import find_device
+from ascendsim.scenario.schema import Scenario, source_of
+from ascendsim.sim.servers import ServerPool
+from ascendsim.timing.orders import compare_behaviour
+
+PHASES = ("output", "schedule", "engine", "prepare", "forward-context", "forward", "connector", "sample")
+_ADVICE = {
+    "repeated": "{what} is done twice a step on unchanged data. The first time is at {first}",
+    "pageable-copy": "a copy from pageable memory holds the host up. Pin its source, and pass non_blocking=True",
+    "early-sync": "this {op} waits for the device to run dry, though the step has more to launch",
+}
+
+
+def measure(scenario: Scenario, options: Options, servers: ServerPool) -> tuple[Report, Steady | None]:
+    steady = SteadySteps()
+    watching = replace(options, watch=replace(options.watch, sites=True), observers=(*options.observers, steady.on))
+    report = replay(scenario, watching, servers)
+    usual = next(iter(steady.usual().values()), None)
+    if usual is None and report.verdict == "pass":
+        remedy = "Give each request at least 8 output tokens."
+        raise source_of(scenario).error(("workload",), "the run has no steady decode step", remedy)
+    return report, usual
+
+
+def bubble(scenario: Scenario, options: Options, against: str | None, servers: ServerPool) -> BubbleReport:
+    scenario = with_options(scenario, options)
+    other = replace(options, target=against, observers=(), watch=replace(options.watch, spans=False))
+    if against:
+        if scenario.runner == "light":
+            raise AscendsimError("the light runner issues no ops of the target's to compare", "Use --runner real.")
+        find_target(scenario, other)  # so that a bad one is refused before the first run
+    report, usual = measure(scenario, options, servers)
+    fitted = "profile" in (options.device or find_device(scenario)).fitted_to
+    command = report.replay and report.replay.replace("ascendsim run", "ascendsim bubble", 1)
+    result = BubbleReport(**vars(report) | {"timing": "calibrated" if fitted else "estimated", "replay": command})
+    if usual is None:
+        return result
+    idle_ms = {phase: usual.idle_ns[phase] / usual.steps / 1e6 for phase in PHASES if usual.idle_ns[phase]}
+    result = replace(result, instance=usual.first.instance, per_step=per_step(usual), phases_ms=idle_ms)
+    if scenario.runner == "light":
+        return replace(result, notes=[*result.notes, "The light runner's counts are typical ones, not this target's."])
+    hints = [_advice(hint) for hint, steps in usual.hints.items() if 2 * steps > usual.steps]
+    result = replace(result, sites=[_row(site, count) for site, count in usual.first.sites], hints=hints)
+    return _compared(result, usual, scenario, options, other, servers) if against else result
+
+
+def per_step(usual: Steady) -> dict[str, float]:
+    counts, idle_ns = dict(usual.first.counts), sum(usual.idle_ns.values())
+    return {kind: counts.get(kind, 0) for kind in KINDS} | {
+        "bubble_ms": idle_ns / usual.steps / 1e6,
+        "step_ms": usual.duration_ns / usual.steps / 1e6,
+        "bubble_share": idle_ns / max(1, usual.duration_ns),
+        "steps": usual.steps,
+        "requests": usual.first.requests,
+    }
+
+
+def changes(ours: Steady, theirs: Steady) -> list[SiteRow]:
+    """Lines are matched by their function and their text, so one that only moved is no change."""
+    totals: Counter[tuple[str, ...]] = Counter()
+    places: dict[tuple[tuple[str, ...], int], list[str]] = defaultdict(list)
+    for sign, usual in ((1, ours), (-1, theirs)):
+        for site, count in usual.first.sites:
+            key = site.kind, site.op, site.function, site.source
+            totals[key] += sign * count
+            places[key, sign].append(site.where)
+    return [
+        SiteRow(key[0], key[1], count, _either(places[key, 1 if count > 0 else -1]), key[2], key[3])
+        for key, count in totals.items()
+        if count
+    ]
+
+
+def _compared(
+    result: BubbleReport, usual: Steady, scenario: Scenario, options: Options, other: Options, servers: ServerPool
+) -> BubbleReport:
+    base, theirs = measure(scenario.model_copy(update={"budget": None}), other, servers)
+    if theirs is None:
+        reasons = [each.message for each in base.findings] + [gap.what for gap in base.unsupported]
+        gaps = [Gap(f"a comparison with {base.target}, on which the run is {base.verdict}: {reasons[0]}")]
+        return replace(result, unsupported=gaps, verdict=verdict_of(result.findings, gaps))
+    found, notes = compare_behaviour(scenario, replace(other, target=options.target), other, servers)
+    against: dict[str, Any] = {"target": base.target, **per_step(theirs)}
+    findings = [*found, *result.findings]
+    return replace(
+        result,
+        against=against,
+        changes=changes(usual, theirs),
+        findings=findings,
+        verdict=verdict_of(findings, result.unsupported),
+        notes=[*result.notes, *notes],
+        replay=result.replay and f"{result.replay} --against {shlex.quote(base.target)}",
+    )
+
+
+def _either(places: list[str]) -> str:
+    """Which of several equal lines was added or removed cannot be told."""
+    return " or ".join([places[0], *(each.removeprefix(places[0].rpartition(":")[0]) for each in places[1:])])
+
+
+def _row(site: Site, count: int) -> SiteRow:
+    return SiteRow(site.kind, site.op, count, site.where, site.function, site.source)
+
+
+def _advice(hint: Hint) -> Advice:
+    what = "a host-to-device copy" if hint.site.kind == "h2d_copies" else hint.site.op
+    first = hint.first and f"{hint.first.where} in {hint.first.function}"
+    message = _ADVICE[hint.kind].format(what=what, op=hint.site.op, first=first)
+    return Advice(hint.kind, message, f"{hint.site.where} in {hint.site.function}")

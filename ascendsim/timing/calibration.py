@@ -1,0 +1,157 @@
+"""Fits a few of a device profile's figures to a real run."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ascendsim.errors import AscendsimError
+from ascendsim.interfaces import DeviceProfile
+from ascendsim.replay import Options, replay
+from ascendsim.report.junit import summary
+from ascendsim.scenario.schema import Scenario, Workload, source_of
+from ascendsim.sim.servers import ServerPool
+from ascendsim.tables import text_lines
+from ascendsim.timing.bubble import measure, per_step
+
+_REMEDY = "Name a file that `vllm bench serve --save-result` wrote."
+_WEIGHTS = {
+    "median_itl_ms": 1.0,  # a decode step
+    "mean_tpot_ms": 1.0,  # and the prefills between them
+    "p99_itl_ms": 0.3,  # a prefill step
+    "mean_ttft_ms": 0.5,
+    "median_ttft_ms": 0.5,
+    "output_throughput": 1.0,
+}
+# Each figure's step for a finite difference, and its range. The first two are fitted as their inverses.
+_FIGURES = {"memory_efficiency": (0.2, 1, 50), "compute_efficiency": (0.3, 1, 50), "api_ms": (20, 0, 2000)}
+_PULL = 0.002  # toward the starting values, so that what the benchmark cannot tell stays as it was
+_ROUNDS = 3
+_CLOSE = 0.002
+
+
+@dataclass(frozen=True)
+class Fit:
+    profile: DeviceProfile
+    before: dict[str, float]
+    after: dict[str, float]
+    measured: dict[str, float]
+
+
+def read_benchmark(path: Path) -> dict[str, Any]:
+    text = "".join(text_lines(path)).strip()
+    try:
+        result, end = json.JSONDecoder().raw_decode(text)
+    except json.JSONDecodeError as error:
+        raise AscendsimError(f"this is not valid JSON: {error.msg}", _REMEDY, f"{path}:{error.lineno}") from None
+    except RecursionError:
+        raise AscendsimError("this is nested too deeply", _REMEDY, str(path)) from None
+    if text[end:].strip("\x1a \n"):
+        raise AscendsimError("it holds several results", "Keep one of them.", str(path))
+    for key in ("completed", "total_input_tokens", "total_output_tokens", "mean_ttft_ms", "mean_tpot_ms"):
+        if not isinstance(result, dict) or not _is_figure(result.get(key)):
+            raise AscendsimError(f"{key} is missing, or no positive number", _REMEDY, str(path))
+    return dict(result)
+
+
+def _is_figure(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+def workload_of(scenario: Scenario, result: Mapping[str, Any]) -> Scenario:
+    """The scenario with the benchmark's workload. If it has one of its own, that must be much the same."""
+    count, workload = round(result["completed"]), scenario.workload
+    means = {f"{side}_tokens": max(1, round(result[f"total_{side}_tokens"] / count)) for side in ("input", "output")}
+    if not workload.model_fields_set:
+        limits = {"rate": result.get("request_rate"), "concurrency": result.get("max_concurrency")}
+        try:
+            workload = Workload.model_validate(
+                {"requests": count, **means} | {k: v for k, v in limits.items() if _is_figure(v)}
+            )
+        except ValueError:
+            raise AscendsimError(
+                "the benchmark's workload is beyond a scenario's limits", "Give the scenario one."
+            ) from None
+    elif not workload.trace:
+        ours = {key: sum(getattr(workload, key)) / 2 for key in means} | {"rate": workload.rate or math.inf}
+        rate = result.get("request_rate")
+        for key, theirs in (means | {"rate": rate if _is_figure(rate) else math.inf}).items():
+            if not math.isclose(ours[key], theirs, rel_tol=0.1):  # type: ignore[arg-type]
+                problem = f"its {key} is {ours[key]:g}, and the benchmark's was {theirs:g}"
+                raise source_of(scenario).error(("workload", key), problem, "Match it, or leave `workload` out.")
+    return scenario.model_copy(
+        update={"workload": workload.model_copy(update={"verify": 0.0}), "faults": [], "budget": None}
+    )
+
+
+def fit_benchmark(
+    scenario: Scenario, result: Mapping[str, Any], start: DeviceProfile, options: Options, servers: ServerPool
+) -> Fit:
+    """Gauss-Newton on relative errors, with one Jacobian. Times are nearly linear in the inverse efficiencies."""
+    measured = {key: float(result[key]) for key in _WEIGHTS if _is_figure(result.get(key))}
+    weights, goal = np.array([_WEIGHTS[key] for key in measured]), np.array(list(measured.values()))
+    steps, lows, highs = np.array(list(_FIGURES.values())).T
+    runs: list[tuple[float, DeviceProfile, dict[str, float]]] = []
+
+    def errors(point: Any) -> Any:
+        profile = replace(
+            start, memory_efficiency=1 / float(point[0]), compute_efficiency=1 / float(point[1]), api_ms=float(point[2])
+        )
+        label = f"Fitting, run {len(runs) + 1}"
+        report = replay(
+            scenario, replace(options, device=profile, progress=_prefixed(label, options.progress)), servers
+        )
+        if report.verdict != "pass":
+            raise AscendsimError(f"the scenario does not serve. It is {summary(report)}", "`ascendsim run` says more.")
+        found = weights * (np.array([report.metrics[key] for key in measured]) / goal - 1)
+        runs.append((float(found @ found), profile, report.metrics))
+        return found
+
+    point = origin = np.array([1 / start.memory_efficiency, 1 / start.compute_efficiency, start.api_ms])
+    residual = errors(point)
+    jacobian = np.array([errors(point + step) - residual for step in np.diag(steps)]).T
+    for _ in range(_ROUNDS):
+        system = np.vstack([jacobian, _PULL * np.eye(len(point))])
+        move = np.linalg.lstsq(system, -np.concatenate([residual, _PULL * (point - origin) / steps]), rcond=None)[0]
+        moved = np.clip(point + move * steps, lows, highs)
+        if np.abs(jacobian @ ((moved - point) / steps)).max() < _CLOSE:
+            break
+        point, residual = moved, errors(moved)
+    _, profile, after = min(runs, key=lambda run: run[0])
+    fitted = tuple(dict.fromkeys((*start.fitted_to, "benchmark")))
+    reported = {
+        key: float(result[key]) for key in after if _is_figure(result.get(key)) and key.endswith(("_ms", "put"))
+    }
+    return Fit(
+        replace(profile, fitted_to=fitted), runs[0][2], after, {k: v for k, v in reported.items() if "std" not in k}
+    )
+
+
+def fit_host(scenario: Scenario, bubble_ms: float, start: DeviceProfile, options: Options, servers: ServerPool) -> Fit:
+    """Scales the host's costs until a steady step has the recorded bubble. It grows with them, in straight pieces."""
+    runs: list[tuple[float, dict[str, float]]] = []
+
+    def run(scale: float) -> float:
+        report, usual = measure(scenario, replace(options, device=replace(start, host_scale=scale)), servers)
+        if usual is None:
+            raise AscendsimError(f"the scenario does not serve. It is {summary(report)}", "`ascendsim run` says more.")
+        runs.append((scale, per_step(usual)))
+        return runs[-1][1]["bubble_ms"]
+
+    low, high, scale = (0.0, 0.0), None, start.host_scale or 1.0
+    for _ in range(8):
+        if math.isclose(found := run(scale), bubble_ms, rel_tol=0.005):
+            break
+        low, high = ((scale, found), high) if found < bubble_ms else (low, (scale, found))
+        scale = 3 * scale if high is None else low[0] + (high[0] - low[0]) * (bubble_ms - low[1]) / (high[1] - low[1])
+    scale, after = min(runs, key=lambda each: abs(each[1]["bubble_ms"] - bubble_ms))
+    profile = replace(start, host_scale=scale, fitted_to=tuple(dict.fromkeys((*start.fitted_to, "profile"))))
+    return Fit(profile, runs[0][1], after, {"bubble_ms": bubble_ms})
+
+
+def _prefixed(label: str, progress: Callable[[str], None]) -> Callable[[str], None]:
+    return lambda text: progress(text.replace("Serving", label)) if text.startswith(("Serving", "Importing")) else None
