@@ -28,12 +28,16 @@ def differences(ours: ModelCalls, theirs: ModelCalls, other: str) -> Iterator[tu
 
     def finding(call: events.ModelCalled, what: str, text: str, *values: str) -> tuple[str, Finding]:
         is_mode = any(value.startswith("<") for value in values)  # an enum: an optimisation may well choose another
-        return what, Finding.at(call.time_ns, "behaviour", call.instance, text, call.where, severity="warning" if is_mode else "error")
+        return what, Finding.at(
+            call.time_ns, "behaviour", call.instance, text, call.where, severity="warning" if is_mode else "error"
+        )
 
     for worker, calls in ours.ordinary.items():
         for index, (mine, base) in enumerate(zip(calls, theirs.ordinary.get(worker, ()), strict=False)):
             if len(mine.input_ids) != len(base.input_ids):
-                text = f"from step {index} on, the scheduler makes other batches than {other}'s, so they are not compared"
+                text = (
+                    f"from step {index} on, the scheduler makes other batches than {other}'s, so they are not compared"
+                )
                 yield "batches", Finding.at(mine.time_ns, "behaviour", mine.instance, text, severity="warning")
                 break
             if what := next(
@@ -53,7 +57,13 @@ def differences(ours: ModelCalls, theirs: ModelCalls, other: str) -> Iterator[tu
             )
             if there and here != there:
                 text = _contrast(f"{key[2]} steps", name, here, other, there)
-                yield finding(seen[name, next((value for value in here if value not in there), here[0])], name, text, *here, *there)
+                yield finding(
+                    seen[name, next((value for value in here if value not in there), here[0])],
+                    name,
+                    text,
+                    *here,
+                    *there,
+                )
 
 
 def _contrast(when: str, name: str, here: list[str], other: str, there: list[str]) -> str:

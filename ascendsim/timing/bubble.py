@@ -45,7 +45,7 @@ def bubble(scenario: Scenario, options: Options, against: str | None, servers: S
     report, usual = measure(scenario, options, servers)
     fitted = "profile" in (options.device or find_device(scenario)).fitted_to
     command = report.replay and report.replay.replace("ascendsim run", "ascendsim bubble", 1)
-    result = BubbleReport(**vars(report) | {"timing": "calibrated" if fitted else "estimated", "replay": command})
+    result = replace(BubbleReport(**vars(report)), timing="calibrated" if fitted else "estimated", replay=command)
     if usual is None:
         return result
     idle_ms = {phase: usual.idle_ns[phase] / usual.steps / 1e6 for phase in PHASES if usual.idle_ns[phase]}

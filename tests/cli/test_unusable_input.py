@@ -50,6 +50,6 @@ def test_help_and_scenario_errors_import_no_torch_and_fetch_nothing(offline, tmp
 
 
 def test_what_is_known_to_be_unsupported_exits_with_3_at_once(offline):
-    result = ascendsim("run", "single", "--set", "workload.trace=t.csv", **offline)
+    result = ascendsim("run", "single", "--backend", "npu", **offline)
     assert result.returncode == 3
-    assert "does not model a workload from a trace" in result.stdout
+    assert "does not model the npu backend" in result.stdout

@@ -134,8 +134,8 @@ def begin_step(scheduled: Any) -> None:
     enter("prepare")
     watch = kernel.spec.run.watch
     if _batch and (watch.sites or watch.spans):
-        tables = tuple(_idle.items()), tuple(_counts.items()), *sites.take(), tuple(_spans)
-        kernel.record(StepTimed(_step_ns, kernel.spec.instance, kernel.spec.name, now_ns(), *_batch, *tables))
+        head = _step_ns, kernel.spec.instance, kernel.spec.name, now_ns(), *_batch
+        kernel.record(StepTimed(*head, tuple(_idle.items()), tuple(_counts.items()), *sites.take(), tuple(_spans)))
     for table in (_idle, _counts, _spans):
         table.clear()
     requests, tokens = len(scheduled.num_scheduled_tokens), scheduled.total_num_scheduled_tokens
