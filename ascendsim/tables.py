@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from ascendsim.errors import AscendsimError
 
@@ -63,11 +64,11 @@ def _letters(cell: str) -> str:
 
 def _cells(
     path: Path,
-    reader: "csv.Reader",
+    reader: Any,
     skipped: int,
     header: list[str],
     places: list[int | None],
-    comma: bool,  # type: ignore[name-defined]
+    comma: bool,
 ) -> Iterator[tuple[int, list[str], bool]]:
     needed, width = max(place for place in places if place is not None) + 1, len(header)
     try:

@@ -64,7 +64,8 @@ def _read(path: Path) -> DeviceProfile:
         except ValueError:
             value = -1
         low = 0 if key.endswith(_MAY_BE_ZERO) else 1 if key in _WHOLE or key.endswith(("_s", "flops")) else 1e-6
-        if not low <= value <= (high := 1e18 if "bytes" in key or "flops" in key else 1e6):
+        high = 1e18 if "bytes" in key or "flops" in key else 1e6
+        if not low <= value <= high:
             raise refuse(key, f"{key} cannot be {given}", f"It should be a number from {low:g} to {high:g}.")
         data[key] = int(value) if key in _WHOLE else value
     profile = dataclasses.replace(_bundled(base), **data, fitted_to=tuple(fitted))

@@ -36,12 +36,13 @@ def test_input_ids_that_were_prepared_twice(account):
 
 @pytest.mark.parametrize("_", [on(OLD), on("0.35.0rc1")])
 def test_async_scheduling_and_graphs_each_shrink_the_bubble(account, _):
-    default = account()
+    model = "model=qwen2.5-0.5b"  # a smaller one leaves the device no work for the host's to overlap
+    default = account(model)
     assert sum(default.phases_ms.values()) == pytest.approx(default.per_step["bubble_ms"])
     for kind in ("h2d_copies", "syncs", "device_ops", "host_ops"):
         assert sum(site.count for site in default.sites if site.kind == kind) == default.per_step[kind] > 0
     for flag in ("async-scheduling=false", "enforce-eager=true"):
-        assert default.per_step["bubble_ms"] < account(f"{ARGS}.{flag}").per_step["bubble_ms"]
+        assert default.per_step["bubble_ms"] < account(model, f"{ARGS}.{flag}").per_step["bubble_ms"]
 
 
 @pytest.mark.target(OLD)
