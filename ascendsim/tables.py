@@ -74,7 +74,7 @@ def _cells(
     try:
         for row in reader:
             if len(row) < needed or any(row[width:]):
-                if "".join(row).strip(" \t\x1a") and not row[0].startswith("#"):
+                if "".join(row).strip(" \t\x1a") and not row[0].startswith(("#", "```")):
                     problem = f"this row has {len(row)} cells, and the header {width}"
                     raise AscendsimError(problem, "Correct or remove it.", f"{path}:{skipped + reader.line_num}")
                 continue

@@ -47,25 +47,35 @@ def peak_pss_bytes(command: list[str]) -> int:
     return peak
 
 
+def time_cells(target: str, runners: list[str], folder: Path) -> None:
+    names = cells(target, folder)
+    one = cpu_s([*_COMMAND, "run", "pd-mooncake", "--target", target, "--runner", "light"])
+    print(f"run pd-mooncake, light runner {one:7.1f} CPU s", flush=True)
+    for runner in runners:
+        chosen = [word for name in names for word in ("--cell", name)]
+        seconds = cpu_s([*_COMMAND, "matrix", "--target", target, "--runner", runner, *chosen], allowed=(0, 1))
+        print(f"{len(names)} cells, {runner:5} runner         {seconds:7.1f} CPU s {seconds / one:6.1f} x", flush=True)
+
+
+def weigh_workers(target: str, folder: Path) -> None:
+    instances = {f"i{n}": {"host": f"node{n}", "args": {"tensor-parallel-size": 8}} for n in range(8)}
+    (scenario := Path(folder, "large.yaml")).write_text(json.dumps({"model": "qwen3-32b", "instances": instances}))
+    peak = peak_pss_bytes([*_COMMAND, "run", str(scenario), "--target", target, "--runner", "light"])
+    print(f"64 light workers of qwen3-32b {peak / 1e9:7.1f} GB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default=DEFAULT_TARGET)
-    target = parser.parse_args().target
+    parser.add_argument("--only", choices=["light", "real", "memory"])
+    options = parser.parse_args()
+    target, parts = options.target, [options.only] if options.only else ["light", "real", "memory"]
     adopt_orphans()
     with tempfile.TemporaryDirectory() as folder:
-        names = cells(target, Path(folder))
-        one = cpu_s([*_COMMAND, "run", "pd-mooncake", "--target", target, "--runner", "light"])
-        print(f"run pd-mooncake, light runner {one:7.1f} CPU s", flush=True)
-        for runner in ("light", "real"):
-            chosen = [word for name in names for word in ("--cell", name)]
-            seconds = cpu_s([*_COMMAND, "matrix", "--target", target, "--runner", runner, *chosen], allowed=(0, 1))
-            print(
-                f"{len(names)} cells, {runner:5} runner         {seconds:7.1f} CPU s {seconds / one:6.1f} x", flush=True
-            )
-        instances = {f"i{n}": {"host": f"node{n}", "args": {"tensor-parallel-size": 8}} for n in range(8)}
-        (scenario := Path(folder, "large.yaml")).write_text(json.dumps({"model": "qwen3-32b", "instances": instances}))
-        peak = peak_pss_bytes([*_COMMAND, "run", str(scenario), "--target", target, "--runner", "light"])
-        print(f"64 light workers of qwen3-32b {peak / 1e9:7.1f} GB")
+        if runners := [part for part in parts if part != "memory"]:
+            time_cells(target, runners, Path(folder))
+        if "memory" in parts:
+            weigh_workers(target, Path(folder))
 
 
 if __name__ == "__main__":

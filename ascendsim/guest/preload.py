@@ -16,6 +16,7 @@ _LIKELY = (
     "vllm.v1.engine.input_processor",
     "vllm.v1.executor.multiproc_executor",
     "vllm.v1.core.sched.async_scheduler",
+    "vllm.model_executor.layers.quantization.online.base",
 )
 
 

@@ -31,7 +31,7 @@ class Row:
 
 def read_trace(path: Path, limit: int | None) -> list[Row]:
     """Its first rows, by arrival. A row without input or output is a request that failed, and is left out."""
-    first = next((line for line in text_lines(path) if line.strip()), "")
+    first = next((line for line in text_lines(path) if not _is_blank(line)), "")
     rows = []
     for line, row in _json_rows(path) if first.lstrip().startswith("{") else _csv_rows(path):
         if not (0 <= row.input_tokens <= MAX_TOKENS and 0 <= row.output_tokens <= MAX_TOKENS):
@@ -48,6 +48,10 @@ def read_trace(path: Path, limit: int | None) -> list[Row]:
     return rows
 
 
+def _is_blank(line: str) -> bool:
+    return not line.strip(" \t\n\x1a") or line.startswith(("#", "//", "```"))
+
+
 def _whole(value: Any) -> int:
     parsed = number(str(value))
     if parsed != int(parsed):
@@ -57,7 +61,7 @@ def _whole(value: Any) -> int:
 
 def _json_rows(path: Path) -> Iterator[tuple[int, Row]]:
     for line, text in enumerate(text_lines(path), 1):
-        if not text.strip(" \t\r\n\x1a"):
+        if _is_blank(text):
             continue
         try:
             record = json.loads(text)

@@ -27,7 +27,8 @@ def compare_behaviour(
     for order, variant, dummies in _orders(scenario):
         (mine, my_calls), (base, base_calls) = (_run(variant, each, dummies, servers) for each in (ours, theirs))
         for what, finding in differences(my_calls, base_calls, base.target):
-            found.setdefault(what, replace(finding, message=f"{finding.message} ({order})"))
+            if base.verdict == "pass" or what not in ("input_ids", "positions"):  # or else its own tokens are wrong
+                found.setdefault(what, replace(finding, message=f"{finding.message} ({order})"))
         if base.verdict == "pass" and mine.verdict in ("fail", "refused"):
             cause = mine.findings[0]
             message = f"{base.target} passes, and this target does not ({order}): {cause.message}"
