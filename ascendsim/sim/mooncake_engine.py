@@ -1,6 +1,7 @@
 """The virtual Mooncake transfer engine. Its codes are those of Mooncake 0.3.13.post1 over TCP."""
 
 import itertools
+import re
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -47,7 +48,9 @@ class TransferEngines:
 
     def open(self, party: Party, hostname: str) -> int:
         port = next(self._ports)
-        self._engines[port] = _Engine(party, f"{hostname}:{port}")
+        # Peers know it by the port that it draws. The name may carry another, and for HCCL a device: host:0:npu_3
+        host = re.sub(r"^([^:]+|\[.+\]):\d+(:npu_\d+)?$", r"\1", hostname)
+        self._engines[port] = _Engine(party, f"{host}:{port}")
         return port
 
     def register(self, party: Party, port: int, address: int, length: int) -> int:

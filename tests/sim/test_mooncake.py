@@ -67,6 +67,13 @@ def test_a_transfer_reaches_only_registered_memory(cluster):
     assert cluster.memory[B][:5] == b"cdef\0"
 
 
+@pytest.mark.parametrize("name", ["a:12345", "a:0:npu_3"])
+def test_an_engine_is_known_by_its_host_and_the_port_that_it_drew(cluster, name):
+    cluster.port = cluster.engines.open(A, name)
+    cluster.engines.register(A, cluster.port, 0, 16)
+    assert cluster.pull(0, 4) == 0
+
+
 def test_regions_cannot_overlap(cluster):
     assert cluster.engines.register(A, cluster.port, 8, 16) == engine.OVERLAPS
     assert cluster.engines.register(A, cluster.port, 16, 16) == 0
