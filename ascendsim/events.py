@@ -111,6 +111,12 @@ class Noted(Event):
     text: str
 
 
+class RealRunBegan(Event):
+    """Times are the wall clock's, and threads are scheduled by the operating system."""
+
+    logs: str = field(repr=False)  # the folder
+
+
 class DeviceClaimed(Event):
     instance: str
     host: str
@@ -167,6 +173,14 @@ class ModelCalled(Observation):
     positions: tuple[int, ...]
     fields: tuple[tuple[str, str], ...]  # the forward context's plain ones
     where: str | None  # it was made
+
+
+class ProfileRecorded(Observation):
+    """Of some steady decode steps, by a real device's profiler."""
+
+    instance: str
+    folder: str
+    requests: int
 
 
 class BlocksCounted(Event):
@@ -304,6 +318,7 @@ class LegAnswered(Event):
     finish: str | None
     kv_transfer_params: Any = field(default=None, repr=False)
     error: str | None = field(default=None, repr=False)
+    logprobs: tuple[dict[int, float], ...] = field(default=(), repr=False)  # with real numerics: of each token's rivals
 
 
 Outcome = Literal["completed", "error", "rejected", "aborted", "stuck"]
@@ -314,10 +329,18 @@ class RequestEnded(Event):
     instance: str
     outcome: Outcome
     tokens: tuple[int, ...]
-    expected: tuple[int, ...]  # the oracle's token for each of `tokens`, given those before it
     first_token_ns: int | None
     error: str | None = field(default=None, repr=False)
     gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # between the answers that had tokens
+
+
+class TokensCompared(Event):
+    request: int
+    instance: str
+    tokens: tuple[int, ...]
+    expected: tuple[int, ...]  # the oracle's token for each of `tokens`, given those before it
+    deviations: tuple[float, ...] = ()  # with real numerics: by how much each one's log-probability is off
+    tolerance: float = 0.0
 
 
 class FaultInjected(Event):

@@ -3,7 +3,7 @@
 A scenario's `mocks` puts a class of your own behind any of the parts. `ascendsim.mocks` has the default ones.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -32,6 +32,7 @@ class Leg:
     images: Sequence[str] = ()  # a seed for each. They follow the prompt
     generated: Sequence[int] = ()  # by earlier attempts. They follow the images
     attempt: int = 0
+    last: bool = True  # its tokens go to the client
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class MoveFault:
 
 class Backend(Protocol):
     """A cluster that the driver can start, load and disturb. Only `wait` lets time pass."""
+
+    start_patience_ns: int  # after which an instance counts as never ready
 
     @property
     def now_ns(self) -> int: ...
@@ -74,8 +77,11 @@ class Backend(Protocol):
     def blocked_threads(self) -> Sequence[Event]:
         """Where engines and workers are stuck, as far as that can be told."""
 
-    def expected_tokens(self, prompt: Sequence[int], output: Sequence[int]) -> Sequence[int]:
-        """What a correct deployment gives for each token of `output`, after the tokens before it."""
+    def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
+        """Holds a request's output against the oracle. The `TokensCompared` comes from here, or else from `finish`."""
+
+    def finish(self) -> Iterable[Event]:
+        """What can be told only once the cluster's work is done. It may end the cluster."""
 
     def stop(self) -> None: ...
 

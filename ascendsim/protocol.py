@@ -34,6 +34,7 @@ class Watch:
     sites: bool = False
     spans: bool = False
     inputs: bool = False
+    profile: bool = False  # a real device's own profiler
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
 
 
@@ -55,6 +56,7 @@ class RunSpec:
     sample: Sample = Sample()
     draft_acceptance: float = 1.0
     weight_bits: int = 8  # if they are quantised
+    backend: str = "sim"
 
     @property
     def granule_bytes(self) -> int:

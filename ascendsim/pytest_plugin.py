@@ -5,6 +5,7 @@ pytest loads this wherever ascendsim is installed, so it imports the rest only o
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--ascendsim-target", metavar="VERSION|PATH", help="The vllm-ascend that scenarios run.")
     group.addoption("--ascendsim-vllm", metavar="VERSION|PATH", help="The vLLM for a checkout.")
     group.addoption("--ascendsim-backend", default="sim", metavar="NAME", help="The backend that scenarios run on.")
+    group.addoption("--ascendsim-host-network", action="store_true", help="Real servers get no network namespace.")
     group.addoption("--ascendsim-runner", choices=["real", "light"], help="By default, each scenario's own.")
 
 
@@ -76,7 +78,8 @@ class CellItem(pytest.Item):
             config.add_cleanup(config.stash[_SERVERS].__exit__)
         chosen = [config.getoption(f"ascendsim_{name}") for name in ("target", "vllm", "backend", "runner")]
         try:
-            report = replay(self.cell.scenario, Options(*chosen), config.stash[_SERVERS])
+            options = replace(Options(*chosen), host_network=config.getoption("ascendsim_host_network"))
+            report = replay(self.cell.scenario, options, config.stash[_SERVERS])
         except AscendsimError as error:
             raise pytest.fail.Exception(plain(str(error)), pytrace=False) from None
         self._judge(report)

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -13,7 +14,7 @@ from ascendsim.checks.budget import BudgetCheck
 from ascendsim.driver.driver import Driver
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
-from ascendsim.interfaces import DeviceProfile
+from ascendsim.interfaces import Backend, DeviceProfile
 from ascendsim.protocol import Watch
 from ascendsim.report.metrics import Metrics
 from ascendsim.report.perfetto import Trace
@@ -26,10 +27,11 @@ from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
 from ascendsim.scenario.workload import plan_traffic
-from ascendsim.sim.backend import Setup, SimBackend
+from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.capacity import check_capacity
 from ascendsim.sim.parts import find_parts
 from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.setup import Setup
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import INSTALLED, Target, resolve
@@ -54,6 +56,8 @@ class Options:
     watch: Watch = Watch()
     observers: tuple[Callable[[Event], None], ...] = ()
     device: DeviceProfile | None = None
+    host_network: bool = False
+    logs: Path | None = None
 
     def traced(self, trace: Trace) -> "Options":
         return replace(self, watch=replace(self.watch, spans=True), observers=(*self.observers, trace.on))
@@ -67,12 +71,13 @@ def run(
     vllm: StrPath | None = None,
     runner: RunnerName | None = None,
     seed: int | None = None,
+    host_network: bool = False,
 ) -> Report:
     """Replay a scenario and judge it. Raises `AscendsimError` for input that cannot be used."""
     loaded = scenario if isinstance(scenario, Scenario) else load(scenario)
     paths = [None if path is None else os.fspath(path) for path in (target, vllm)]
     with ServerPool() as servers:
-        return replay(loaded, Options(paths[0], paths[1], backend, runner, seed), servers)
+        return replay(loaded, Options(paths[0], paths[1], backend, runner, seed, host_network=host_network), servers)
 
 
 def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
@@ -89,11 +94,13 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         for reader in readers:
             reader(event)
 
-    device, traffic = options.device or find_device(scenario), plan_traffic(scenario, model.text_tokens)
+    simulated, device = options.backend == "sim", options.device or find_device(scenario)
+    traffic = plan_traffic(scenario, model.text_tokens, simulated=simulated)
     watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
     reporting = options.progress, options.log, options.timeout_s
     setup = Setup(scenario, target, model, device, find_parts(scenario), *reporting, watch, traffic.sample)
-    Driver(scenario, traffic, SimBackend(setup, servers), read, options.progress).run(plan_cluster(scenario))
+    setup = replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs)
+    Driver(scenario, traffic, open_backend(setup, servers), read, options.progress).run(plan_cluster(scenario))
 
     checks.append(budget)
     if scenario.budget and not budget.steady.usual() and not tally.gaps:
@@ -111,10 +118,19 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         sockets=tally.sockets(),
         metrics=metrics.result(),
         kv_blocks=tally.kv_blocks,
-        timing="calibrated" if "benchmark" in device.fitted_to else "estimated",
+        logs=tally.logs,
+        timing="measured" if not simulated else "calibrated" if "benchmark" in device.fitted_to else "estimated",
         notes=tally.notes + [_UNEXPANDED] * bool(scenario.matrix and not source_of(scenario).overridden),
         replay=_command(scenario, target.name, options),
     )
+
+
+def open_backend(setup: Setup, servers: ServerPool) -> Backend:
+    if setup.backend == "sim":
+        return SimBackend(setup, servers)
+    from ascendsim_backend.backend import RealBackend
+
+    return RealBackend(setup, servers)
 
 
 def blank_report(scenario: Scenario, options: Options) -> Report:
@@ -122,7 +138,7 @@ def blank_report(scenario: Scenario, options: Options) -> Report:
     for check in (find_device, find_parts, find_model, check_capacity):
         check(scenario)
     plan_traffic(scenario, range(1))
-    name = options.target or _own_target(scenario)
+    name = INSTALLED if options.backend == "npu" else options.target or _own_target(scenario)
     return Report(
         verdict="unsupported",
         scenario=next(iter(source_of(scenario).arguments), "scenario"),
@@ -138,6 +154,8 @@ def blank_report(scenario: Scenario, options: Options) -> Report:
 
 
 def find_target(scenario: Scenario, options: Options) -> Target:
+    if options.backend == "npu":
+        return _installed(options)
     name = options.target or _own_target(scenario)
     try:
         return resolve(name, options.vllm, Cache(progress=options.progress))
@@ -147,11 +165,28 @@ def find_target(scenario: Scenario, options: Options) -> Target:
         raise
 
 
+def _installed(options: Options) -> Target:
+    """Only what was built for this machine's CANN can run on it, whichever target the scenario names."""
+    try:
+        target = resolve(INSTALLED, None, Cache(), runtime=False)
+    except AscendsimError as error:
+        remedy = (
+            "Install ascendsim beside vllm-ascend, on a machine with an NPU. `ascendsim doctor` says what is missing."
+        )
+        raise AscendsimError(f"the npu backend cannot run here: {error.problem}", remedy) from None
+    named, version = options.target or INSTALLED, target.ascend.version()
+    same = named == INSTALLED or parse_version(named) == version or Path(named).resolve() == target.ascend.root
+    if options.vllm or not same:
+        remedy = "Install the other one, or leave --target and --vllm out."
+        raise AscendsimError(f"the npu backend runs what is installed, which is vllm-ascend {version}", remedy)
+    return target
+
+
 def with_options(scenario: Scenario, options: Options) -> Scenario:
     if sys.platform != "linux":
         raise AscendsimError("ascendsim runs on Linux only", "Use a Linux container, a virtual machine or WSL 2.")
     if options.backend not in ("sim", "cpu", "npu"):
-        raise AscendsimError(f"there is no backend '{options.backend}'", "Use sim.")
+        raise AscendsimError(f"there is no backend '{options.backend}'", "Use sim, cpu or npu.")
     chosen = {"runner": options.runner, "seed": options.seed}
     changes = {key: value for key, value in chosen.items() if value is not None}
     try:
@@ -171,19 +206,23 @@ def _own_target(scenario: Scenario) -> str:
 
 def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
     asked = {
-        f"the {options.backend} backend": options.backend != "sim",
         "a `budget` with the light runner. Use --runner real": scenario.budget and scenario.runner == "light",
     }
+    if options.backend != "sim":
+        from ascendsim_backend.limits import lacking
+
+        asked |= dict.fromkeys(lacking(scenario, options.backend), True)
     for instance in scenario.instances.values():
         for connector in connectors_of(instance.args, scenario):
-            if connector.recipe and connector.recipe.unsupported:
+            if connector.recipe and connector.recipe.unsupported and options.backend != "npu":
                 asked[f"{connector.recipe.unsupported} ({connector.name})"] = True
     return [Gap(what) for what, wanted in asked.items() if wanted]
 
 
 def command_options(scenario: Scenario, target: str, options: Options) -> list[str]:
     vllm = ["--vllm", options.vllm] if options.vllm else []
-    return ["--target", target, *vllm, "--runner", scenario.runner, "--seed", str(scenario.seed)]
+    backend = ["--backend", options.backend, *["--host-network"] * options.host_network] * (options.backend != "sim")
+    return ["--target", target, *vllm, *backend, "--runner", scenario.runner, "--seed", str(scenario.seed)]
 
 
 def _command(scenario: Scenario, target: str, options: Options) -> str | None:

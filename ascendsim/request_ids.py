@@ -3,10 +3,15 @@
 import re
 
 
+def header_id(number: int, attempt: int = 0) -> str:
+    """What a client sends as X-Request-Id."""
+    return f"{'r' if number >= 0 else 's'}{abs(number):08d}a{attempt}"
+
+
 def request_id(number: int, attempt: int = 0) -> str:
-    return f"cmpl-{'r' if number >= 0 else 's'}{abs(number):08d}a{attempt}-0"
+    return f"cmpl-{header_id(number, attempt)}-0"
 
 
 def request_number(name: str) -> int | None:
-    found = re.match(r"cmpl-([rs])(\d+)a\d+-0", name)
+    found = re.match(r"(?:chat)?cmpl-([rs])(\d+)a\d+", name)
     return None if found is None else int(found[2]) * (1 if found[1] == "r" else -1)

@@ -49,6 +49,12 @@ ci-int8-a2: &ci
   {model: qwen3-32b, args: {<<: *full, tensor-parallel-size: 4, quantization: ascend, max-num-batched-tokens: 40960},
    requests: 72, input: 3500, output: 1500, measured: {output_throughput: 1065.2}}
 ci-int8-a3: {<<: *ci, device: a3, requests: 76, measured: {output_throughput: 1249.0}}
+ci-qwq:
+  {model: qwq-32b, device: a3, args: {<<: *full, tensor-parallel-size: 4, max-num-batched-tokens: 40960},
+   requests: 60, input: 3500, output: 1500, measured: {output_throughput: 724.6}}
+colocated:
+  {model: qwen2.5-72b, args: {tensor-parallel-size: 4, max-num-batched-tokens: 4096},
+   requests: 100, concurrency: 25, input: 1024, output: 10, measured: {mean_ttft_ms: 2322}}
 issue-13557:
   {model: qwen2.5-0.5b, args: {enforce-eager: true, max-num-seqs: 64, max-num-batched-tokens: 8192},
    requests: 200, concurrency: 50, input: 512, output: 256, measured: {output_throughput: 2597.7}}

@@ -14,6 +14,7 @@ from ascendsim.report.report import Finding
 
 # A save is queued in the step that computes the prefix, or in the next. One that has stepped on needs less time.
 _QUIET_NS, _QUIET_AFTER_STEPS_NS, _STEPS = 20_000_000, 2_000_000, 4
+_REAL_SLACK = 100  # an operating system may keep the saving thread waiting
 _STORES = {"pool", "offload"}
 
 
@@ -31,6 +32,7 @@ class NoReuseCheck:
         self._pool_calls: Counter[str] = Counter()
         self._quiet_since_ns: dict[str, int] = {}
         self._pools_spoiled = False
+        self._slack = 1
         self._misses = FirstOfEach()
 
     def on(self, event: events.Event) -> None:
@@ -39,6 +41,8 @@ class NoReuseCheck:
                 self._roles[instance] = event
                 if "offload" in event.loads:  # a pool of its own
                     self._pools[instance] = f"offload of {instance}"
+            case events.RealRunBegan():
+                self._slack = _REAL_SLACK
             case events.InstanceReady(instance=instance):
                 self._block_sizes[instance] = event.block_size
             case events.StepRan(instance=instance):
@@ -82,7 +86,7 @@ class NoReuseCheck:
         for (instance, prefix), (computed_ns, step) in list(self._computed.items()):
             quiet_ns = now_ns - max(computed_ns, self._quiet_since_ns.get(instance, 0))
             needed_ns = _QUIET_AFTER_STEPS_NS if self._steps[instance] - step >= _STEPS else _QUIET_NS
-            if not self._pool_calls[instance] and quiet_ns >= needed_ns:
+            if not self._pool_calls[instance] and quiet_ns >= needed_ns * self._slack:
                 del self._computed[instance, prefix]
                 self._stored.setdefault((self._pools.get(instance), prefix), instance)
 

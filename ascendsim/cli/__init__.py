@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ascendsim.cli import bubble, calibrate, matrix, run, scenarios, targets
+from ascendsim.cli import bubble, calibrate, doctor, matrix, run, scenarios, targets
 from ascendsim.cli.console import UNUSABLE, complain
 from ascendsim.errors import AscendsimError
 
@@ -23,6 +23,7 @@ app.command()(run.run)
 app.command()(matrix.matrix)
 app.command()(bubble.bubble)
 app.command()(calibrate.calibrate)
+app.command()(doctor.doctor)
 app.command()(scenarios.scenarios)
 app.command()(scenarios.schema)
 app.add_typer(targets.app, name="targets")

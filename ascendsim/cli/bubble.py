@@ -1,6 +1,7 @@
 """`ascendsim bubble`."""
 
 import json as json_module
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,9 @@ def bubble(
     runner: options.Runner = None,
     seed: options.Seed = None,
     overrides: options.Overrides = None,
+    host_network: options.HostNetwork = False,
+    logs: options.Logs = None,
+    timeout: options.Timeout = None,
     json: options.Json = None,
     junit: options.Junit = None,
     trace: options.TraceFile = None,
@@ -60,6 +64,7 @@ def bubble(
     recorded = Trace()
     with showing_progress() as progress, ServerPool() as servers:
         chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, complain if verbose else None)
+        chosen = replace(chosen, timeout_s=timeout, host_network=host_network, logs=logs)
         report = timing.bubble(loaded, chosen.traced(recorded) if trace else chosen, against, servers)
     try:
         print_bubble(report, Console(highlight=False))

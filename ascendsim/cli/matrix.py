@@ -36,6 +36,8 @@ def matrix(
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write each cell there as a scenario, and run none.")
     ] = None,
+    host_network: options.HostNetwork = False,
+    logs: options.Logs = None,
     json: options.Json = None,
     junit: options.Junit = None,
     verbose: options.Verbose = False,
@@ -65,7 +67,18 @@ def matrix(
 
     with showing_progress() as progress, ServerPool() as servers:
         log = complain if verbose else None
-        chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, log, timeout)
+        chosen = Options(
+            target,
+            vllm,
+            backend,
+            runner and runner.value,
+            seed,
+            progress,
+            log,
+            timeout,
+            host_network=host_network,
+            logs=logs,
+        )
         cells = cells or builtin_cells(recipes, overrides or (), patterns, chosen, servers)
         if save:
             saved = save_scenarios({cell.name: cell.text(chosen.target, chosen.runner) for cell in cells}, save)

@@ -21,7 +21,17 @@ Target = Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_TARGET
 Vllm = Annotated[
     str | None, typer.Option(metavar="VERSION|PATH", help="The vLLM for a checkout whose pairing cannot be told.")
 ]
-Backend = Annotated[str, typer.Option(metavar="NAME", help="Only sim exists so far.")]
+Backend = Annotated[
+    str, typer.Option(metavar="sim|cpu|npu", help="Simulate, or start real servers on the CPU or on NPUs.")
+]
+HostNetwork = Annotated[
+    bool,
+    typer.Option(
+        "--host-network", help="Real servers get no network namespace, and Mooncake listens on every address."
+    ),
+]
+Logs = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep real servers' logs there, not in the cache.")]
+Timeout = Annotated[float | None, typer.Option(min=0.001, help="Give up after so many wall-clock seconds.")]
 Runner = Annotated[RunnerName | None, typer.Option(help="The target's own model runner, or the fast mock.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed gives the same run.")]
 Overrides = Annotated[

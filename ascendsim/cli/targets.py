@@ -54,7 +54,7 @@ def fetch(
 @app.command()
 def remove(
     releases: Annotated[list[str] | None, typer.Argument()] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every release, and the runtimes too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every release, the runtimes and random weights.")] = False,
 ) -> None:
     """Remove releases from the cache."""
     from ascendsim.targets.cache import Cache
@@ -67,7 +67,7 @@ def remove(
         for name in releases or ():
             remove_release(name, cache)
         if everything:
-            for kind in ("vllm_ascend", "vllm", "runtimes"):
+            for kind in ("vllm_ascend", "vllm", "runtimes", "weights"):
                 for entry in cache.entries(kind):
                     cache.remove(entry)
             shutil.rmtree(cache.bytecode, ignore_errors=True)

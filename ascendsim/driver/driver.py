@@ -1,5 +1,6 @@
 """Takes a cluster through a scenario: start it, serve the workload, let it come to rest, and count its blocks."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -46,11 +47,12 @@ class Driver:
 
     def run(self, launches: Sequence[Launch]) -> None:
         try:
-            self._start(launches)
-            self._serve()
-            self._rest()
-        except _EndedEarly:
-            pass
+            with contextlib.suppress(_EndedEarly):
+                self._start(launches)
+                self._serve()
+                self._rest()
+            for event in self._backend.finish():
+                self._sink(event)
         finally:
             self._backend.stop()
 
@@ -64,7 +66,9 @@ class Driver:
                 self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
         self._backend.start(launches)
         self._progress(f"Starting {', '.join(self._roles)}")
-        if not self._until(lambda: self._roles.keys() <= self._ready | self._proxy.down, PATIENCE_NS):
+        if not self._until(
+            lambda: self._roles.keys() <= self._ready | self._proxy.down, self._backend.start_patience_ns
+        ):
             self._show_blocked()
         if self._roles.keys() != self._ready:
             raise _EndedEarly

@@ -14,7 +14,7 @@ from typing import Any
 from ascendsim import events
 from ascendsim.interfaces import Backend, Leg
 from ascendsim.oracle import Sample
-from ascendsim.request_ids import request_id, request_number
+from ascendsim.request_ids import header_id, request_number
 from ascendsim.scenario.schema import Stage
 from ascendsim.scenario.workload import Request
 
@@ -101,7 +101,7 @@ class Proxy:
         name = str(call.body.get("request_id")) if isinstance(call.body, dict) else ""
         number = request_number(name)
         flight = None if number is None else self.flights.get(number)
-        if flight is None or name != request_id(flight.request.number, flight.attempt):
+        if flight is None or header_id(flight.request.number, flight.attempt) not in name.split("-"):
             self._backend.answer_call(call.call, HTTPStatus.NOT_FOUND)
         elif flight.route[0] in self.down:
             self._backend.answer_call(call.call, HTTPStatus.BAD_GATEWAY)
@@ -155,19 +155,12 @@ class Proxy:
         request, tokens = flight.request, tuple(flight.tokens)
         del self.flights[request.number]
         self.ended += 1
-        checked, prompt = request.number in self._sample, flight.expanded or request.prompt
-        expected = tuple(self._backend.expected_tokens(prompt, tokens)) if checked else tokens
-        fields = (
-            request.number,
-            flight.instance,
-            outcome,
-            tokens,
-            expected,
-            flight.first_token_ns,
-            error,
-            tuple(flight.gaps_ns),
-        )
+        fields = request.number, flight.instance, outcome, tokens, flight.first_token_ns, error, tuple(flight.gaps_ns)
         self._emit(events.RequestEnded(self._backend.now_ns, *fields))
+        if tokens and request.number in self._sample:
+            whole = Leg(request.number, flight.expanded or request.prompt, len(tokens), images=request.images)
+            for event in self._backend.verify(flight.route[-1], whole, tokens):
+                self._emit(event)
 
     def _begin(self, flight: Flight) -> None:
         if len(flight.route) == 1:
@@ -187,7 +180,7 @@ class Proxy:
     def _send(self, flight: Flight, instance: str, kv_transfer_params: Any) -> None:
         request, last = flight.request, instance == flight.route[-1]
         max_tokens = request.max_tokens - len(flight.tokens) if last else 1
-        fields = kv_transfer_params, request.images, tuple(flight.tokens), flight.attempt
+        fields = kv_transfer_params, request.images, tuple(flight.tokens), flight.attempt, last
         self._backend.submit(instance, Leg(request.number, request.prompt, max_tokens, *fields))
         prefill = flight.route[0] if last and len(flight.route) > 1 else None
         encoder = flight.encoder if instance == flight.route[0] else None

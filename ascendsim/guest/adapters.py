@@ -12,6 +12,8 @@ from typing import Any
 
 from ascendsim.guest import imports, places
 from ascendsim.guest.gaps import Bundle, gap
+from ascendsim.protocol import ServerSpec
+from ascendsim.request_ids import request_number
 
 
 def accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
@@ -45,7 +47,17 @@ def worker_wrapper() -> Any:
     return importlib.import_module("vllm.v1.executor.multiproc_executor").WorkerWrapperBase
 
 
-def build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
+def stand_in_for_the_build(spec: ServerSpec) -> None:
+    """Provides the modules that building the target would have written."""
+    build_info = _build_info(spec.packages["vllm_ascend"], spec.generation)
+    imports.generated["vllm_ascend._build_info"] = lambda module: vars(module).update(build_info)
+    if not Path(spec.packages["vllm"], "_version.py").exists():
+        numbers = tuple(int(part) if part.isdecimal() else part for part in spec.vllm_version.split("."))
+        version = {"__version__": spec.vllm_version, "__version_tuple__": numbers}
+        imports.generated["vllm._version"] = lambda module: vars(module).update(version)
+
+
+def _build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
     """What setup.py would have written for this generation of device."""
     utils = Path(ascend_folder, "utils.py")
     by_chip = utils.is_file() and "    _910B = " in utils.read_text(errors="replace")
@@ -123,6 +135,9 @@ def _tokenizer(config: Any) -> Any:
 def is_rejection(error: Exception) -> bool:
     """Whether the API server would answer 400."""
     return isinstance(error, ValueError) or any("Validation" in base.__name__ for base in type(error).__mro__)
+
+
+COMPILER_BYPASSED = "torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly."
 
 
 def bypass_compiler(model: Any) -> bool:
@@ -223,8 +238,10 @@ def use_encoder_cache(runner: Any, cache: dict[str, Any]) -> None:
         runner.ec_connector.encoder_cache = cache
 
 
-def blocks_in_use(scheduler: Any, ignored: Callable[[str], bool]) -> int:
+def blocks_in_use(scheduler: Any) -> int:
+    """Other than by settling requests."""
     manager = scheduler.kv_cache_manager
     pool = manager.block_pool
-    own = sum(len(group) for name in scheduler.requests if ignored(name) for group in manager.get_block_ids(name))
+    settling = [name for name in list(scheduler.requests) if (request_number(name) or 0) < 0]
+    own = sum(len(group) for name in settling for group in manager.get_block_ids(name))
     return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - own  # one block is the null block

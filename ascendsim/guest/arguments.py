@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from ascendsim.guest import adapters, blame, kernel
+from ascendsim.guest import adapters, blame, this
 from ascendsim.guest.gaps import gap
 
 
-def _refuse(message: str) -> NoReturn:
+def refuse(message: str) -> NoReturn:
     raise blame.RefusalError(f"vllm serve: error: {message}")
 
 
@@ -18,22 +18,22 @@ def _refuse(message: str) -> NoReturn:
 def parser() -> Any:
     module = adapters.serve_arguments()
     made = module.make_arg_parser(module.FlexibleArgumentParser(prog="vllm serve"))
-    made.error = _refuse
+    made.error = refuse
     return made
 
 
-def _words(args: Mapping[str, Any]) -> list[str]:
-    words = []
+def words(args: Mapping[str, Any]) -> list[str]:
+    found = []
     for name, value in args.items():
         flag = name if name.startswith("-") else f"--{name}"
         if value is False and f"--no-{name}" in parser()._option_string_actions:
-            words.append(f"--no-{name}")
+            found.append(f"--no-{name}")
         elif value is True:
-            words.append(flag)
+            found.append(flag)
         elif value is not None and value is not False:
             items = value if isinstance(value, list) else [value]
-            words += [flag, *(json.dumps(item) if isinstance(item, dict | list) else str(item) for item in items)]
-    return words
+            found += [flag, *(json.dumps(item) if isinstance(item, dict | list) else str(item) for item in items)]
+    return found
 
 
 def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -43,9 +43,9 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
 
     blame.configuring = True
     # There are no weights, and only a vision-language model has a tokenizer. These come last, so they win.
-    folder = kernel.spec.run.model_folder
+    folder = this.spec.run.model_folder
     forced = ["--load-format", "dummy", *["--skip-tokenizer-init"] * (not os.path.exists(f"{folder}/tokenizer.json"))]
-    parsed = parser().parse_args([folder, *_words(args), *forced])
+    parsed = parser().parse_args([folder, *words(args), *forced])
     parsed.model = parsed.model_tag
     adapters.serve_arguments().validate_parsed_serve_args(parsed)
     options = {"usage_context": UsageContext.OPENAI_API_SERVER, "headless": parsed.headless}
@@ -58,7 +58,7 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
 def _check_modelled(config: Any) -> None:
     parallel, model = config.parallel_config, config.model_config
     context_ranks = (getattr(parallel, f"{stage}_context_parallel_size", 1) for stage in ("prefill", "decode"))
-    real = kernel.spec.run.runner == "real"
+    real = this.spec.run.runner == "real"
     experts = any(getattr(model.hf_text_config, name, 0) for name in ("n_routed_experts", "num_experts"))
     lacking = {
         "context parallelism": max(context_ranks) > 1,

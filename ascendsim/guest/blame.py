@@ -11,13 +11,14 @@ from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from ascendsim.events import Crashed
-from ascendsim.guest import kernel, places
-from ascendsim.guest.gaps import Unmodelled, WithheldError, gap
+from ascendsim.guest import places, this
+from ascendsim.guest.gaps import OutsideThreadError, Unmodelled, WithheldError, gap
 from ascendsim.protocol import MockFailed
 
 _MESSAGE_CHARACTERS = 2000
 _RAISE = dis.opmap["RAISE_VARARGS"]
-_PASSING_THROUGH = ("ascendsim/guest/imports.py", "ascendsim/guest/environ.py")
+_PASSING_THROUGH = ("ascendsim/guest/imports.py", "ascendsim/guest/environ.py", "probe/import_hooks.py")
+_OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
 _transparent: set[CodeType] = set()
 configuring = False  # the target is parsing its arguments or checking its config
 
@@ -48,7 +49,7 @@ def fatal_on_error(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def die_of(error: BaseException) -> NoReturn:
     report(error, fatal=True)
-    kernel.park()
+    this.halt()
 
 
 def report(error: BaseException, *, fatal: bool) -> None:
@@ -63,9 +64,8 @@ def report(error: BaseException, *, fatal: bool) -> None:
         where = places.place(cause.filename, cause.lineno) or where
     if cause is not outer:
         message += f"\nRaised again as {_describe(outer)}"
-    task = kernel.current()
-    fields = task.name if task else "", fatal, refusal, where, places.scrub(message)[:_MESSAGE_CHARACTERS], stack
-    kernel.emit(Crashed, kernel.spec.instance, kernel.spec.name, *fields)
+    fields = this.thread() or "", fatal, refusal, where, places.scrub(message)[:_MESSAGE_CHARACTERS], stack
+    this.emit(Crashed, this.spec.instance, this.spec.name, *fields)
 
 
 def _describe(error: BaseException) -> str:
@@ -92,7 +92,8 @@ def check_for_gap(error: BaseException) -> None:
         if isinstance(link, Unmodelled):
             gap(link.what, link.where)
         _check_for_mock(link, entries)
-        if what := _our_fault(link, entries):
+        lacking = None if this.spec.run.backend == "npu" else _lacking(link, entries)  # there, nothing is a stand-in
+        if what := lacking or _our_fault(link, entries):
             gap(what, where)
 
 
@@ -132,7 +133,7 @@ def _was_raised(entry: TracebackType) -> bool:
 
 
 def _check_for_mock(error: BaseException, entries: list[TracebackType]) -> None:
-    run = kernel.spec.run
+    run = this.spec.run
     for entry in reversed(entries):
         if _place(entry):
             return
@@ -143,12 +144,12 @@ def _check_for_mock(error: BaseException, entries: list[TracebackType]) -> None:
 
 
 def mock_failed(interface: str, what: str) -> NoReturn:
-    kernel.emit(MockFailed, interface, what)
-    kernel.park()
+    this.emit(MockFailed, interface, what)
+    this.halt()
 
 
-def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None:
-    if isinstance(error, WithheldError | kernel.OutsideThreadError):
+def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
+    if isinstance(error, WithheldError | OutsideThreadError):
         return str(error.args[-1])
     if isinstance(error, NotImplementedError) and entries and not _was_raised(entries[-1]):  # from torch's dispatcher
         return f"an op on this device: {str(error).partition('. ')[0][:200]}"
@@ -165,14 +166,18 @@ def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None
     call = re.match(r"([\w.<>]+)\(\) (got|takes|missing)", str(error)) if isinstance(error, TypeError) else None
     if call and call[1] in _our_function_names():
         return f"this form of call: {error}"
+    return None
+
+
+def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None:
     for entry in reversed(entries):  # a library's error belongs to whoever called the library
         code = entry.tb_frame.f_code
         if _place(entry) or code in _transparent or code.co_filename.endswith(_PASSING_THROUGH):
             break
-        if code.co_filename.startswith(places.OURS):
+        if folder := next(filter(code.co_filename.startswith, places.our_folders), None):
             if _was_raised(entry):  # as the real thing would
                 break
-            ours = f"ascendsim/{os.path.relpath(code.co_filename, places.OURS)}:{entry.tb_lineno}"
+            ours = f"{os.path.relpath(code.co_filename, os.path.join(folder, os.pardir))}:{entry.tb_lineno}"
             return f"this target's way of doing something: {type(error).__name__}: {error} ({ours})"
     return None
 
@@ -186,13 +191,13 @@ def _foreign_owner(holder: object) -> str | None:
     if isinstance(holder, ModuleType):
         return None if _is_targets(holder.__name__) else holder.__name__
     kind = holder if isinstance(holder, type) else type(holder)
-    return kind.__name__ if kind.__module__.startswith("ascendsim.") else None
+    return kind.__name__ if kind.__module__.startswith(_OUR_MODULES) else None
 
 
 def _our_function_names() -> set[str]:
     gc.unfreeze()
     functions = (found for found in gc.get_objects() if type(found) is FunctionType)
-    return {found.__qualname__ for found in functions if (found.__module__ or "").startswith("ascendsim.")}
+    return {found.__qualname__ for found in functions if (found.__module__ or "").startswith(_OUR_MODULES)}
 
 
 def _is_refusal(error: BaseException) -> bool:

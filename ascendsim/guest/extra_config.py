@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from ascendsim.events import KeyRead
-from ascendsim.guest import kernel, places
+from ascendsim.guest import places, this
 
 _reported: set[tuple[str, str]] = set()
 
 
 def _read(scope: str, key: object) -> None:
-    if type(key) is str and (scope, key) not in _reported and kernel.current():
+    if type(key) is str and (scope, key) not in _reported and this.thread():
         _reported.add((scope, key))
-        kernel.emit(KeyRead, kernel.spec.instance, scope, key)
+        this.emit(KeyRead, this.spec.instance, scope, key)
 
 
 class _Key(str):

@@ -9,7 +9,7 @@ from typing import Any
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from ascendsim.events import InstanceReady, LegAnswered, PromptExpanded
-from ascendsim.guest import adapters, arguments, blame, images, kernel
+from ascendsim.guest import adapters, arguments, blame, images, kernel, this
 from ascendsim.guest.stdlib.asyncio import run
 from ascendsim.interfaces import Leg
 from ascendsim.request_ids import request_id, request_number
@@ -49,7 +49,7 @@ class _Frontend:
             kernel.emit(
                 PromptExpanded, leg.request, tuple(images.expanded(request.prompt_token_ids, request.mm_features))
             )
-        if kernel.spec.run.watch.dummy_steps and not self._ids:
+        if this.spec.run.watch.dummy_steps and not self._ids:
             await self._client.call_utility_async("execute_dummy_batch")
         self._ids[leg.request] = request.request_id
         await self._client.add_request_async(request)
@@ -72,17 +72,17 @@ class _Frontend:
                 params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
                 error = getattr(output, "error", None)
                 fields = tuple(map(int, output.new_token_ids)), finish, params, error and str(error)
-                kernel.emit(LegAnswered, number, kernel.spec.instance, *fields)
+                kernel.emit(LegAnswered, number, this.spec.instance, *fields)
 
     def _reject(self, leg: Leg, reason: str) -> None:
-        kernel.emit(LegAnswered, leg.request, kernel.spec.instance, (), "rejected", None, reason)
+        kernel.emit(LegAnswered, leg.request, this.spec.instance, (), "rejected", None, reason)
 
 
 def serve(args: Mapping[str, Any]) -> None:
     parsed, config = arguments.configure(args)
     if parsed.headless:
         # It has no port to become ready on. Its engines report to the instance that has one, which waits for them.
-        kernel.emit(InstanceReady, kernel.spec.instance, config.cache_config.block_size)
+        kernel.emit(InstanceReady, this.spec.instance, config.cache_config.block_size)
         adapters.run_headless(parsed)
         return
     if not getattr(parsed, "uds", None):
@@ -99,7 +99,7 @@ async def _serve(config: Any) -> None:
             await (await jobs.get())
 
     def queue(job: Any) -> None:
-        delay_s = kernel.spec.run.device.api_ms / 1000  # HTTP and tokenising
+        delay_s = this.spec.run.device.api_ms / 1000  # HTTP and tokenising
         if delay_s:
             loop.call_soon_threadsafe(loop.call_later, delay_s + next(ticks) / 1e9, jobs.put_nowait, job)
         else:
@@ -110,5 +110,5 @@ async def _serve(config: Any) -> None:
         submit=lambda leg: queue(frontend.submit(leg)), abort=lambda number: queue(frontend.abort(number))
     )
     cache = config.cache_config
-    kernel.emit(InstanceReady, kernel.spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
+    kernel.emit(InstanceReady, this.spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
     await asyncio.gather(work(), frontend.relay_outputs())

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from typing import NoReturn
 
 from ascendsim.events import GapHit, Noted
-from ascendsim.guest import kernel, places
+from ascendsim.guest import places, this
 
 
 class Unmodelled(BaseException):
@@ -13,6 +13,10 @@ class Unmodelled(BaseException):
     def __init__(self, what: str, where: str | None) -> None:
         super().__init__(what)
         self.what, self.where = what, where
+
+
+class OutsideThreadError(Exception):
+    """Something waits in virtual time, and is no simulated thread."""
 
 
 class WithheldError(OSError):
@@ -25,14 +29,14 @@ class WithheldError(OSError):
 def gap(what: str, where: str | None = None) -> NoReturn:
     """Connectors swallow exceptions, and would turn our gap into their failure. So the thread stops here."""
     where = where or places.here()
-    if kernel.current() is None:
+    if this.thread() is None:
         raise Unmodelled(what, where)
-    kernel.emit(GapHit, kernel.spec.instance, where, places.scrub(what))
-    kernel.park()
+    this.emit(GapHit, this.spec.instance, where, places.scrub(what))
+    this.halt()
 
 
 def note(text: str) -> None:
-    kernel.emit(Noted, text)
+    this.emit(Noted, text)
 
 
 class Bundle(SimpleNamespace):

@@ -14,12 +14,13 @@ from typing import Any, NoReturn
 import greenlet
 
 from ascendsim.events import SECOND, Event, to_ns
-from ascendsim.protocol import ProcessSpec, Turn
+from ascendsim.guest import this
+from ascendsim.guest.gaps import OutsideThreadError
+from ascendsim.protocol import Turn
 
 # A thread that polls without ever sleeping would stop the clock, so its polls are charged for, ever more dearly.
 _FREE_SWITCHES = 2000
 
-spec: ProcessSpec
 now_ns = 0
 switches = 0
 tasks: list["Task"] = []
@@ -88,10 +89,6 @@ def _waiter() -> Task:
         raise OutsideThreadError("a wait at import time, or in a finalizer between threads")
     task.charge_for_polling()
     return task
-
-
-class OutsideThreadError(Exception):
-    pass
 
 
 def sleep(seconds: float) -> None:
@@ -193,4 +190,11 @@ def _reply(ticket: int, answer: Any) -> None:
     task.wake()
 
 
-handlers["reply"] = _reply
+def on_main_thread() -> bool:
+    return bool(tasks) and current() is tasks[0]
+
+
+def install() -> None:
+    handlers["reply"] = _reply
+    this.emit, this.halt, this.on_main_thread = emit, park, on_main_thread
+    this.thread = lambda: task.name if (task := current()) else None

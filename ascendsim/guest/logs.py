@@ -1,18 +1,14 @@
-"""Takes what the target prints and logs. It is shown with --verbose; errors also go to the event log."""
+"""Takes what the target prints and logs. It is shown with --verbose."""
 
 import io
 import logging
 import re
 import sys
-from collections import Counter
 from typing import Any
 
-from ascendsim.events import ErrorLogged
-from ascendsim.guest import blame, kernel, places
+from ascendsim.guest import kernel, logged_errors, places
 
-_EVENTS_PER_PLACE = 20
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_seen: Counter[str | None] = Counter()
 wanted = True
 
 
@@ -33,24 +29,6 @@ class _Lines(io.TextIOBase):
 
     def fileno(self) -> int:
         return self._descriptor
-
-
-def _on_record(record: logging.LogRecord) -> None:
-    # An exception that is logged as an error and swallowed may be a gap of ours.
-    if record.levelno >= logging.ERROR and kernel.current():
-        if error := sys.exc_info()[1]:
-            blame.check_for_gap(error)
-        where = places.place(record.pathname, record.lineno)
-        _seen[where] += 1
-        if _seen[where] <= _EVENTS_PER_PLACE:
-            kernel.emit(ErrorLogged, kernel.spec.instance, where, places.scrub(_text(record))[:500])
-
-
-def _text(record: logging.LogRecord) -> str:
-    try:
-        return record.getMessage().strip().partition("\n")[0]
-    except (TypeError, ValueError):
-        return str(record.msg)
 
 
 def _make_set_level_cheap() -> None:
@@ -75,11 +53,4 @@ def install() -> None:
     """Before the target's handlers take hold of the streams."""
     _make_set_level_cheap()
     sys.stdout, sys.stderr = _Lines(1), _Lines(2)
-    make_record = logging.getLogRecordFactory()
-
-    def factory(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = make_record(*args, **kwargs)
-        _on_record(record)
-        return record
-
-    logging.setLogRecordFactory(factory)
+    logged_errors.install()

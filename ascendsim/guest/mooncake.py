@@ -1,16 +1,13 @@
 """Virtual `mooncake.engine` and `mooncake.store`, as in Mooncake 0.3.13.post1. The state is the coordinator's."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
-from ascendsim.events import PortsReserved
-from ascendsim.guest import kernel
+from ascendsim.guest import kernel, mooncake_ports
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.native import ints, publish, spans, unmodelled
 
 _INVALID = -600
-_PORTS_PER_DEVICE = 100
 
 _REST_OF_ENGINE = """
     initialize_ext allocate_managed_buffer free_managed_buffer write_bytes_to_buffer read_bytes_from_buffer
@@ -20,16 +17,9 @@ _REST_OF_ENGINE = """
 
 
 def _reserve_ports() -> None:
-    """Mooncake's native sockets are not simulated, but the ranges that it draws their ports from are known."""
     from ascendsim.guest.npu import torch_api
 
-    def setting(name: str, default: int) -> int:
-        return int(os.environ[name]) if os.environ.get(name, "").isdecimal() else default
-
-    handshake = setting("MC_MIN_RPC_PORT", 15000), setting("MC_MAX_RPC_PORT", 17000)
-    direct = setting("ASCEND_BASE_PORT", 20000) + _PORTS_PER_DEVICE * torch_api.physical_device()
-    kernel.emit(PortsReserved, kernel.spec.instance, *handshake, "Mooncake's handshake")
-    kernel.emit(PortsReserved, kernel.spec.instance, direct, direct + _PORTS_PER_DEVICE, "Mooncake's Ascend transport")
+    mooncake_ports.announce(torch_api.physical_device())
 
 
 class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]

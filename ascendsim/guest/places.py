@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 
 OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+our_folders = [OURS]
 target_folders: list[str] = []
 user_packages: set[str] = set()
 scratch = "\0"
 
 # vLLM's own machinery between the API server, the engine core and the workers.
-_PLUMBING = ("vllm/v1/engine/", "vllm/v1/executor/")
+_PLUMBING = ("vllm/v1/engine/", "vllm/v1/executor/", "vllm/distributed/device_communicators/shm_broadcast.py")
 _HELPERS = ("vllm/utils/", "vllm/logger.py")
 
 

@@ -2,11 +2,10 @@
 
 import contextlib
 import importlib
-import os
 from collections.abc import Callable
 from typing import Any
 
-from ascendsim.guest import adapters, httpx, imports, memcache, mooncake, pyzmq, pyzmq_asyncio
+from ascendsim.guest import adapters, httpx, memcache, mooncake, pyzmq, pyzmq_asyncio
 from ascendsim.guest.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import ServerSpec
 
@@ -27,21 +26,18 @@ def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> 
         library.install()
 
     from ascendsim.guest import probe
-    from ascendsim.guest.npu import libraries, memory
+    from ascendsim.guest.npu import attention, collectives, libraries, memory, shapes
 
-    libraries.install(spec.generation)
+    kernels = shapes.TORCH_NPU | attention.TORCH_NPU, attention.ATB, shapes.C_ASCEND | attention.C_ASCEND
+    libraries.install(spec.generation, libraries.Kernels(*kernels))
+    collectives.install()
     commands.update(
         read_memory=memory.read_memory,
         write_memory=memory.write_memory,
         count_blocks=probe.count_blocks,
         blocked_threads=probe.blocked_threads,
     )
-    build_info = adapters.build_info(spec.packages["vllm_ascend"], spec.generation)
-    imports.generated["vllm_ascend._build_info"] = lambda module: vars(module).update(build_info)
-    if not os.path.exists(os.path.join(spec.packages["vllm"], "_version.py")):
-        numbers = tuple(int(part) if part.isdecimal() else part for part in spec.vllm_version.split("."))
-        version = {"__version__": spec.vllm_version, "__version_tuple__": numbers}
-        imports.generated["vllm._version"] = lambda module: vars(module).update(version)
+    adapters.stand_in_for_the_build(spec)
 
     import tqdm
 

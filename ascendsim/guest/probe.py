@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ascendsim.events import Event, ImageEncoded, LegScheduled, StepRan, ThreadBlocked
-from ascendsim.guest import adapters, blame, kernel, places
+from ascendsim.events import Event, ThreadBlocked
+from ascendsim.guest import adapters, blame, kernel, places, schedules, this
 from ascendsim.guest.npu import timeline
-from ascendsim.request_ids import request_number
 
 # An empty step must cost something: some engines poll for KV without ever sleeping.
 _EMPTY_STEP_NS = 100_000
@@ -19,22 +18,12 @@ def watch(engine: Any) -> None:
     global _engine
     _engine, execute = engine, engine.model_executor.execute_model
     idle_since_ns: int | None = None
-    seen: set[str] = set()
 
     @blame.transparent
     def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal idle_since_ns
-        instance, tokens = kernel.spec.instance, scheduled.total_num_scheduled_tokens
-        seen.difference_update(scheduled.finished_req_ids)
-        for new in scheduled.scheduled_new_reqs:
-            if new.req_id not in seen and (number := request_number(new.req_id)) is not None:
-                seen.add(new.req_id)
-                kernel.emit(LegScheduled, number, instance, new.num_computed_tokens)
-        for name in scheduled.scheduled_encoder_inputs:
-            if (number := request_number(name)) is not None:
-                kernel.emit(ImageEncoded, number, instance)
-        if tokens:
-            kernel.emit(StepRan, instance, len(scheduled.num_scheduled_tokens), tokens)
+        tokens = scheduled.total_num_scheduled_tokens
+        schedules.announce(scheduled)
         if tokens or scheduled.finished_req_ids:
             idle_since_ns = None
         elif idle_since_ns is None:
@@ -58,7 +47,7 @@ def watch(engine: Any) -> None:
 
 
 def _pay(phase: str, scheduled: Any, share: float) -> None:
-    device = kernel.spec.run.device
+    device = this.spec.run.device
     with timeline.during(phase):
         timeline.spend(share * (device.schedule_us + device.request_us * len(scheduled.num_scheduled_tokens)))
     timeline.settle()
@@ -67,7 +56,7 @@ def _pay(phase: str, scheduled: Any, share: float) -> None:
 def count_blocks() -> int | None:
     if _engine is None:
         return None
-    return adapters.blocks_in_use(_engine.scheduler, lambda name: (request_number(name) or 0) < 0)
+    return adapters.blocks_in_use(_engine.scheduler)
 
 
 def blocked_threads() -> list[Event]:
@@ -81,4 +70,4 @@ def blocked_threads() -> list[Event]:
     where = places.telling(places.callers(frame)) if frame else None
     if where is None or places.is_plumbing(where):
         return []
-    return [ThreadBlocked(kernel.now_ns, kernel.spec.instance, kernel.spec.name, where)]
+    return [ThreadBlocked(kernel.now_ns, this.spec.instance, this.spec.name, where)]

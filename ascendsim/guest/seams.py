@@ -6,7 +6,6 @@ No file of the target's is edited. Its executors, engine loop, scheduler, worker
 import contextlib
 import ctypes
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +17,10 @@ from vllm.v1.engine.core import EngineCore, EngineCoreProc
 from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
-from ascendsim.guest import adapters, blame, extra_config, kernel, message_queue, probe, steps
-from ascendsim.guest.npu import collectives, groups, hashed_model, memory, streams, timeline, torch_api
+from ascendsim.guest import adapters, blame, extra_config, kernel, message_queue, probe, steps, this
+from ascendsim.guest.npu import collectives, groups, hashed_model, memory, streams, torch_api
 from ascendsim.guest.runners import embeddings, light, real
+from ascendsim.guest.wrapping import WARM_UP_CALLS, after, guard_worker, make_fatal
 
 
 def install() -> None:
@@ -33,69 +33,35 @@ def install() -> None:
     # Observers.
     wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()
-    _after(EngineCore, "__init__", probe.watch)
-    _after(wrapper, "init_worker", _watch_worker)
+    after(EngineCore, "__init__", probe.watch)
+    after(wrapper, "init_worker", _watch_worker)
     for config in (getattr(vllm.config, name, None) for name in ("KVTransferConfig", "ECTransferConfig")):
         if config:
-            _after(config, "__post_init__", extra_config.watch)
-    for owner, name in (
-        (EngineCoreProc, "__init__"),
-        (EngineCoreProc, "run_busy_loop"),
-        (WorkerProc, "__init__"),
-        (wrapper, "init_worker"),
-    ):
-        setattr(owner, name, blame.fatal_on_error(getattr(owner, name)))
-
-
-def _after(owner: Any, name: str, then: Callable[[Any], None]) -> None:
-    method = getattr(owner, name)
-
-    @functools.wraps(method)
-    @blame.transparent
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        result = method(*args, **kwargs)
-        then(args[0] if isinstance(owner, type) else owner)
-        return result
-
-    setattr(owner, name, wrapped)
+            after(config, "__post_init__", extra_config.watch)
+    make_fatal(EngineCoreProc, "__init__", "run_busy_loop")
+    make_fatal(WorkerProc, "__init__")
+    make_fatal(wrapper, "init_worker")
 
 
 def _watch_worker(wrapper: Any) -> None:
     worker = wrapper.worker
     worker.load_model = functools.partial(_load_model, worker, worker.load_model)
-    _after(worker, "initialize_from_config", _on_kv_cache)
+    after(worker, "initialize_from_config", _on_kv_cache)
 
-    # A worker's exception reaches its engine only as text, so it is caught on the way out of each call.
-    for name in {*dir(type(wrapper)), *dir(type(worker))}:
-        holder = wrapper if hasattr(type(wrapper), name) else worker
-        if not name.startswith("_") and inspect.isfunction(inspect.getattr_static(holder, name)):
-            setattr(wrapper, name, _guarded(wrapper, holder, name))
+    guard_worker(wrapper, _around)
 
 
-def _guarded(wrapper: Any, holder: Any, name: str) -> Callable[..., Any]:
-    dummy_batches = name in ("determine_available_memory", "compile_or_warm_up_model")
-    dummy_batches |= name == "execute_dummy_batch" and kernel.spec.run.runner == "real"
-
-    @blame.fatal_on_error
-    @blame.transparent
-    def call(*args: Any, **kwargs: Any) -> Any:
-        method = getattr(type(wrapper), name).__get__(wrapper) if holder is wrapper else getattr(holder, name)
-        if name in ("execute_model", "sample_tokens"):
-            with steps.timed(name, (*args, *kwargs.values())):
-                return method(*args, **kwargs)
-        if not dummy_batches:
-            return method(*args, **kwargs)
-        stepping, timeline.stepping, streams.warming_up = timeline.stepping, False, True
-        result = method(*args, **kwargs)
-        timeline.stepping, streams.warming_up = stepping, False
-        return result
-
-    return call
+def _around(name: str, arguments: tuple[Any, ...]) -> contextlib.AbstractContextManager[None]:
+    if name in ("execute_model", "sample_tokens"):
+        return steps.timed(name, arguments)
+    if name in WARM_UP_CALLS or (name == "execute_dummy_batch" and this.spec.run.runner == "real"):
+        return streams.warm_up()
+    return contextlib.nullcontext()
 
 
 @blame.transparent
 def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    config, is_light = worker.vllm_config, kernel.spec.run.runner == "light"
+    config, is_light = worker.vllm_config, this.spec.run.runner == "light"
     with light.loading(worker) if is_light else contextlib.nullcontext():
         load(*args, **kwargs)
     ranks, stages = (
@@ -117,13 +83,13 @@ def _weights(worker: Any) -> hashed_model.Weights:
     experts = getattr(text, "n_routed_experts", None) or getattr(text, "num_experts", None)
     routed = sum(weight.numel() for weight in weights if weight.dim() == 3) if experts else 0
     share = getattr(text, "num_experts_per_tok", 1) / (experts or 1)
-    bytes_each = kernel.spec.run.weight_bits / 8 if config.quant_config else config.model_config.dtype.itemsize
+    bytes_each = this.spec.run.weight_bits / 8 if config.quant_config else config.model_config.dtype.itemsize
     dense = sum(weight.numel() for weight in weights) - routed - sum(tables)
     return hashed_model.Weights(dense, max(tables, default=0), routed, min(share, 1), bytes_each)
 
 
 def _on_kv_cache(worker: Any) -> None:
-    spec, device = kernel.spec, torch_api.physical_device()
+    spec, device = this.spec, torch_api.physical_device()
     kernel.emit(DeviceClaimed, spec.instance, spec.host, device, memory.allocated_bytes, spec.run.device.usable_bytes)
     steps.watch_connector()
     getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)(0)  # what building the model left behind

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ascendsim.guest import blame, containment, environ, imports, kernel, logs, places, watchdog
+from ascendsim.guest import blame, containment, environ, imports, kernel, logs, places, this, watchdog
 from ascendsim.guest.gaps import Unmodelled
 from ascendsim.guest.stdlib import entropy
 from ascendsim.protocol import Channel, ProcessSpec, ServerSpec
@@ -28,6 +28,7 @@ def serve(descriptor: int) -> NoReturn:
     _die_with_parent()
     channel = Channel(socket.socket(fileno=descriptor))
     commands.update(load=_load, end=_end, connectors=_connectors, warm=_warm)
+    kernel.install()
     kernel.handlers["start"] = _start
     try:
         while True:
@@ -109,7 +110,7 @@ def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tu
 
 
 def _start(spec: ProcessSpec, entry: bytes) -> None:
-    kernel.spec, logs.wanted = spec, spec.run.verbose
+    this.spec, logs.wanted = spec, spec.run.verbose
     environ.adopt(spec.env)
     os.chdir(spec.run.folder)
     imports.homes.update(spec.run.user_packages)

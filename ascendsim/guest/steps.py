@@ -11,7 +11,7 @@ from vllm import forward_context
 from vllm.distributed import kv_transfer
 
 from ascendsim.events import ModelCalled
-from ascendsim.guest import blame, kernel, places
+from ascendsim.guest import blame, kernel, places, this
 from ascendsim.guest.npu import host_ops, timeline
 
 _BLOCKING = ("start_load_kv", "wait_for_layer_load", "save_kv_layer", "wait_for_save", "get_finished")
@@ -24,10 +24,10 @@ def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     if name == "execute_model":
         timeline.begin_step(arguments[0])
         if timeline.tokens_in_step():
-            timeline.spend(kernel.spec.run.device.prepare_us)
+            timeline.spend(this.spec.run.device.prepare_us)
     else:
         timeline.enter("sample")
-    with host_ops.Counting() if kernel.spec.run.runner == "real" else contextlib.nullcontext():
+    with host_ops.Counting() if this.spec.run.runner == "real" else contextlib.nullcontext():
         yield
     timeline.enter("engine")
     timeline.settle()
@@ -46,7 +46,7 @@ def _in_connector(method: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if method.__name__ == "start_load_kv" and not timeline.tokens_in_step():
             model_called("connector-only")
-        if not timeline.on_main_thread():
+        if not kernel.on_main_thread():
             return method(*args, **kwargs)
         with timeline.during("connector"):
             timeline.settle()
@@ -63,9 +63,9 @@ def watch_forward_context() -> None:
     def __init__(context: Any, *args: Any, **kwargs: Any) -> None:
         if timeline.phase == "prepare":
             timeline.enter("forward-context")
-            timeline.spend(kernel.spec.run.device.context_us)
+            timeline.spend(this.spec.run.device.context_us)
         build(context, *args, **kwargs)
-        if kernel.current() and kernel.spec.run.watch.inputs:
+        if kernel.current() and this.spec.run.watch.inputs:
             makers = [
                 where for where in places.callers(sys._getframe(1)) if not where.startswith("vllm/forward_context")
             ]
@@ -80,7 +80,7 @@ def graph_mode() -> str:
 
 def model_called(step: str, tokens: Any = (), positions: Any = ()) -> None:
     context = forward_context._forward_context
-    if kernel.spec.run.watch.inputs and context is not None:
+    if this.spec.run.watch.inputs and context is not None:
         fields = {**(getattr(context, "additional_kwargs", None) or {}), **vars(context)}
         plain = tuple(
             (key, repr(value))
@@ -89,5 +89,5 @@ def model_called(step: str, tokens: Any = (), positions: Any = ()) -> None:
         )
         count = timeline.tokens_in_step()  # the rest is a graph's padding
         inputs = (tuple(map(int, each[..., :count].ravel())) if len(each) else () for each in (tokens, positions))
-        place = kernel.spec.instance, kernel.spec.name, step
+        place = this.spec.instance, this.spec.name, step
         kernel.record(ModelCalled(kernel.now_ns, *place, next(inputs), next(inputs), plain, fields.get("_made_at")))

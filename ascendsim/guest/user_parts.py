@@ -5,13 +5,13 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from ascendsim.guest import blame, kernel
+from ascendsim.guest import blame, this
 
 
 @functools.cache
 def part(interface: str, default: Callable[[], Any], method: str) -> Callable[..., Any]:
     """Its one method."""
-    path = kernel.spec.run.mocks.get(interface)
+    path = this.spec.run.mocks.get(interface)
     if path is None:
         return getattr(default(), method)
     module, _, name = path.partition(":")

@@ -8,7 +8,7 @@ import signal
 from types import FrameType
 
 from ascendsim.events import ThreadSpun
-from ascendsim.guest import kernel, places
+from ascendsim.guest import kernel, places, this
 
 _TICK_S = 1.0  # of this process's own CPU time
 _PATIENT_TICKS = 8
@@ -34,7 +34,7 @@ def _tick(number: int, frame: FrameType | None) -> None:
     naps = _ticks - _PATIENT_TICKS
     if naps >= len(_NAPS_S):
         task = kernel.current()
-        kernel.emit(ThreadSpun, kernel.spec.instance, kernel.spec.name, task and task.name, places.here())
+        kernel.emit(ThreadSpun, this.spec.instance, this.spec.name, task and task.name, places.here())
         kernel.park()
     if naps >= 0:
         ticks = _ticks

@@ -20,6 +20,7 @@ from ascendsim.scenario.schema import Scenario
 from ascendsim.sim.backend import registered_connectors
 from ascendsim.sim.capacity import jobs_that_fit
 from ascendsim.sim.servers import ServerPool
+from ascendsim.targets.target import INSTALLED
 
 
 def builtin_cells(
@@ -27,7 +28,9 @@ def builtin_cells(
 ) -> list[Cell]:
     own = load_recipes(recipes) if recipes else {}
     plain = with_options(Scenario.model_validate({"instances": {"any": {}}}), options)
-    target = find_target(plain, options)
+    # The simulator lists the connectors, whichever backend runs them.
+    listing = replace(options, backend="sim", target=INSTALLED if options.backend == "npu" else options.target)
+    target = find_target(plain, listing)
     registered = [Registered(*entry) for entry in registered_connectors(target, servers, options.progress)]
     names = {each.name for each in registered}
     for name, recipe in own.items():
@@ -59,6 +62,8 @@ def run_cells(cells: Sequence[Cell], options: Options, servers: ServerPool, jobs
         if text.startswith("Importing"):
             options.progress(text)
 
+    if options.backend != "sim":  # real servers take every device, port and core
+        jobs = 1
     pool = ThreadPoolExecutor(jobs_that_fit([with_options(cell.scenario, options) for cell in cells], jobs))
     try:
         futures = [pool.submit(run_cell, cell, replace(options, progress=progress), servers) for cell in cells]

@@ -44,6 +44,7 @@ class BubbleReport(Report):
     hints: list[Advice] = field(default_factory=list)
     against: dict[str, Any] | None = None
     changes: list[SiteRow] = field(default_factory=list)
+    recording: dict[str, Any] | None = None  # on a real backend: the report of `bubble --profile`
 
 
 def print_bubble(report: BubbleReport, console: Console) -> None:
@@ -68,7 +69,8 @@ def print_bubble(report: BubbleReport, console: Console) -> None:
             out.line()
             out.line((hint.kind, "yellow"), f": {hint.message}")
             out.line("  at ", (hint.where, "bold"))
-        (_print_changes if report.against else _print_sites)(report, out)
+        if not report.recording:
+            (_print_changes if report.against else _print_sites)(report, out)
     out.line()
     for note in report.notes:
         out.line((f"Note: {note}", "dim"))

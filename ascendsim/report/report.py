@@ -75,6 +75,7 @@ class Report:
     timing: Timing = "estimated"
     notes: list[str] = field(default_factory=list)
     replay: str | None = None
+    logs: str | None = None  # the folder, on a real backend
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -18,6 +18,7 @@ class Tally:
         self._instances: list[str] = []
         self._requests: Counter[str] = Counter()
         self.kv_blocks: dict[str, int] = {}
+        self.logs: str | None = None
 
     def on(self, event: events.Event) -> None:
         if isinstance(event, events.Observation):
@@ -28,6 +29,8 @@ class Tally:
                 self.gaps.append(Gap(event.what, event.instance, event.where))
             case events.Noted(text=text) if text not in self.notes:
                 self.notes.append(text)
+            case events.RealRunBegan():
+                self.logs = event.logs
             case events.InstanceLaunched():
                 self._instances.append(event.instance)
             case events.EndpointOpened():

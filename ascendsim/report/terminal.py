@@ -65,6 +65,8 @@ class Printer:
         if report.vllm:
             text = f"vLLM {report.vllm}, {report.backend} backend, {report.runner} runner, digest {report.digest}"
             self.line((text, "dim"))
+        if report.logs:
+            self.line("Logs: ", report.logs)
         if report.replay:
             self.line("Replay: ", (report.replay, "bold"))
 

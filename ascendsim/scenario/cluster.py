@@ -13,7 +13,7 @@ from ascendsim.interfaces import Launch
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario
 
-_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
+DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 _FIRST_HOST = ipaddress.ip_address("198.18.0.1")  # from a range that is reserved for tests
 _FIRST_PORT = 8000
 
@@ -23,7 +23,7 @@ def plan_cluster(scenario: Scenario) -> list[Launch]:
     addresses: dict[str, str] = {}
     taken_devices: dict[str, set[str]] = defaultdict(set)
     for instance in instances.values():
-        taken_devices[instance.host].update((instance.env.get(_DEVICES) or "").replace(" ", "").split(","))
+        taken_devices[instance.host].update((instance.env.get(DEVICES) or "").replace(" ", "").split(","))
         if named := instance.env.get("VLLM_HOST_IP"):
             addresses.setdefault(instance.host, named)
     free_addresses = _free((_FIRST_HOST + n for n in itertools.count()), set(addresses.values()))
@@ -36,8 +36,8 @@ def plan_cluster(scenario: Scenario) -> list[Launch]:
             addresses[instance.host] = next(free_addresses)
         env: dict[str, str | None] = {"PYTHONHASHSEED": "0", **instance.env}
         env["VLLM_HOST_IP"] = env.get("VLLM_HOST_IP") or addresses[instance.host]
-        if _DEVICES not in env:
-            env[_DEVICES] = ",".join(itertools.islice(free_devices[instance.host], workers_of(instance.args)))
+        if DEVICES not in env:
+            env[DEVICES] = ",".join(itertools.islice(free_devices[instance.host], workers_of(instance.args)))
         args = instance.args if "port" in instance.args else {**instance.args, "port": next(free_ports)}
         chosen = {key: value for key, value in env.items() if value is not None}
         launches.append(Launch(name, instance.host, instance.container or "", chosen, args))

@@ -33,7 +33,7 @@ class Traffic:
     sample: Sample
 
 
-def plan_traffic(scenario: Scenario, vocabulary: range) -> Traffic:
+def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = True) -> Traffic:
     workload, seed = scenario.workload, scenario.seed
     if workload.trace:
         limit = workload.requests if "requests" in workload.model_fields_set else None
@@ -49,7 +49,8 @@ def plan_traffic(scenario: Scenario, vocabulary: range) -> Traffic:
     )
     drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
     # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
-    return Traffic(count, requests, Sample(1.0 if scenario.runner == "real" or drafting else min(share, 1), seed))
+    everyone = simulated and (scenario.runner == "real" or drafting)
+    return Traffic(count, requests, Sample(1.0 if everyone else min(share, 1), seed))
 
 
 def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:

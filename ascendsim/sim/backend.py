@@ -8,22 +8,21 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ascendsim import oracle
 from ascendsim.errors import TargetError
-from ascendsim.events import Event, GapHit
-from ascendsim.interfaces import DeviceProfile, Launch, Leg, MoveFault
-from ascendsim.protocol import MockFailed, RunSpec, Watch
+from ascendsim.events import SECOND, Event, GapHit, TokensCompared
+from ascendsim.interfaces import Launch, Leg, MoveFault
+from ascendsim.protocol import MockFailed
 from ascendsim.scenario.cluster import contained
-from ascendsim.scenario.models import Model
-from ascendsim.scenario.schema import Scenario, source_of
+from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.http import METASERVER
-from ascendsim.sim.parts import Parts, mock_error
+from ascendsim.sim.parts import mock_error
 from ascendsim.sim.servers import ForkServer, ServerPool
+from ascendsim.sim.setup import Setup
 from ascendsim.sim.world import Party
 from ascendsim.targets.target import Target
 
@@ -35,20 +34,6 @@ _POOL_CONFIG = {
     "global_segment_size": 8 << 30,
 }
 _MEMCACHE_CONFIG = "ock.mmc.local_service.protocol = device_rdma\nock.mmc.local_service.dram.size = 0GB\n"
-
-
-@dataclass(frozen=True)
-class Setup:
-    scenario: Scenario
-    target: Target
-    model: Model
-    device: DeviceProfile
-    parts: Parts
-    progress: Callable[[str], None]
-    log: Callable[[str], None] | None
-    timeout_s: float | None
-    watch: Watch
-    sample: oracle.Sample
 
 
 def registered_connectors(
@@ -70,6 +55,8 @@ def registered_connectors(
 
 
 class SimBackend:
+    start_patience_ns = 600 * SECOND
+
     def __init__(self, setup: Setup, servers: ServerPool) -> None:
         self._setup, self._servers = setup, servers
         self._folder = Path(tempfile.mkdtemp(dir=servers.scratch))
@@ -87,22 +74,8 @@ class SimBackend:
             (self._folder / "model" / name).write_text(content)
         (self._folder / "mmc-local.conf").write_text(_MEMCACHE_CONFIG)
         (self._folder / "mooncake.json").write_text(json.dumps(_POOL_CONFIG))
-        run = RunSpec(
-            seed=scenario.seed,
-            runner=scenario.runner,
-            model_folder="model",  # in the working folder. Its name goes into hashes, so it is the same in every run
-            shape=setup.model.shape,
-            device=setup.device,
-            mocks={interface: path for interface, path in scenario.mocks if path},
-            user_packages=setup.parts.user_packages,
-            folder=str(self._folder),
-            verbose=setup.log is not None,
-            connector_packages=setup.parts.connector_packages,
-            watch=setup.watch,
-            sample=setup.sample,
-            weight_bits=setup.model.weight_bits,
-            draft_acceptance=scenario.draft_acceptance,
-        )
+        # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
+        run = setup.run_spec(self._folder, "model")
         self._coordinator = Coordinator(run, launches, setup.parts, setup.log or (lambda line: None))
         for launch in launches:
             env = self._environment(launch)
@@ -153,8 +126,12 @@ class SimBackend:
         answers = (self._coordinator.ask(process, "blocked_threads") for process in self._coordinator.processes)
         return [event for answer in answers for event in answer or ()]
 
-    def expected_tokens(self, prompt: Sequence[int], output: Sequence[int]) -> Sequence[int]:
-        return oracle.expected_tokens(self._setup.model.shape, prompt, output)
+    def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
+        expected = oracle.expected_tokens(self._setup.model.shape, leg.prompt, tokens)
+        return [TokensCompared(self.now_ns, leg.request, instance, tuple(tokens), tuple(expected))]
+
+    def finish(self) -> Iterable[Event]:
+        return ()
 
     def stop(self) -> None:
         for process in self._coordinator.processes if self._frontends else ():

@@ -123,8 +123,6 @@ class Coordinator:
             self.take_down(process.instance)
 
     def spawn(self, parent: Process, name: str, env: dict[str, str], entry: bytes, pipes: list[int]) -> int:
-        if parent.name[-1].isdecimal() and parent.name != "engine0":  # the workers of further data-parallel ranks
-            name = f"{parent.name}.{name}"
         self._pipes.hold(self.launch(parent.server, parent, name, env, entry), pipes)
         return len(self.processes)
 

@@ -23,22 +23,25 @@ _POLL_S = 1.0
 STALL_S = 120.0  # wall time without using the CPU
 TURN_CPU_S = 1200.0  # CPU time in one turn. The guest's own watchdog catches Python loops much sooner
 
-# Nothing leaves the simulation, and the target starts no threads of its own in native libraries.
-_FORCED_ENV = {
+# On every backend, the target tells nobody that it ran.
+QUIET_ENV = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_DO_NOT_TRACK": "1",
     "DO_NOT_TRACK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+# The target loads no device of its own, and starts no threads in native libraries.
+VIRTUAL_DEVICE_ENV = {
     "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
     "TORCHDYNAMO_DISABLE": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # as `vllm serve` sets it
 }
+_FORCED_ENV = QUIET_ENV | VIRTUAL_DEVICE_ENV | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # as `vllm serve` sets it
 
 
 class StalledError(Exception):
@@ -150,7 +153,7 @@ class ServerPool:
     def __init__(self) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="ascendsim-")).resolve()
         self._servers: list[ForkServer] = []
-        self._starting, self._ended = threading.Lock(), False
+        self._starting, self.ended = threading.Lock(), False
         for name in ("home", "tmp"):
             (self.scratch / name).mkdir()
 
@@ -162,7 +165,7 @@ class ServerPool:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def end(self) -> None:
-        self._ended = True
+        self.ended = True
         while self._servers:
             self._servers.pop().close()
 
@@ -180,7 +183,7 @@ class ServerPool:
             for server in self._servers:
                 if server.key == (target, generation, hash_seed) and server.suits(env):
                     return server
-            if self._ended:
+            if self.ended:
                 raise EOFError
             self._servers.append(server := ForkServer(target, generation, env, hash_seed, self.scratch))
             load(server)

@@ -26,11 +26,18 @@ _BASE: dict[str, str] = {canonicalize_name(pin.name): next(iter(pin.specifier)).
 
 def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache) -> tuple[Path, ...]:
     """The folders for `sys.path`, in order."""
-    base = cache.ensure("runtimes", _name("base", _PINS), partial(_build_base, cache))
+    base = cache.ensure("runtimes", entry_name("base", _PINS), partial(_build_base, cache))
     wanted = own_requirements(vllm.requirements(), ascend.requirements())
     if not wanted:
         return (base,)
-    return cache.ensure("runtimes", _name("overlay", wanted), partial(_build_overlay, wanted, cache)), base
+    return cache.ensure("runtimes", entry_name("overlay", wanted), partial(_build_overlay, wanted, cache)), base
+
+
+def ensure_serving(vllm: Tree, cache: Cache) -> Path:
+    """What real servers need besides."""
+    wanted = [each for each in vllm.requirements() if any(fnmatch(each.name, name) for name in catalog.SERVING)]
+    wanted.append(Requirement("ml-dtypes"))
+    return cache.ensure("runtimes", entry_name("serving", wanted), partial(_build_overlay, wanted, cache))
 
 
 def own_requirements(of_vllm: list[Requirement], of_ascend: list[Requirement]) -> list[Requirement]:
@@ -55,7 +62,7 @@ def _lacks(requirement: Requirement) -> bool:
     return name not in _BASE or not requirement.specifier.contains(_BASE[name], prereleases=True)
 
 
-def _name(kind: str, requirements: Iterable[Requirement]) -> str:
+def entry_name(kind: str, requirements: Iterable[object]) -> str:
     content = hashlib.sha256(" ".join(map(str, requirements)).encode()).hexdigest()[:10]
     return f"{kind}-{sys.implementation.cache_tag}-{platform.machine()}-{content}"
 

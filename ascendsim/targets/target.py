@@ -26,7 +26,7 @@ class Target:
     bytecode: Path
 
 
-def resolve(name: str, vllm: str | None, cache: Cache) -> Target:
+def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) -> Target:
     """Fetches whatever is not cached yet."""
     ascend = _tree(name, "vllm_ascend", cache)
     if not ascend.entry_points().get("vllm.platform_plugins"):
@@ -48,7 +48,9 @@ def resolve(name: str, vllm: str | None, cache: Cache) -> Target:
         raise TargetError("cannot tell this vLLM's version, which vllm-ascend asks for", remedy, str(engine.root))
     release = parse_version(name)
     label = str(release) if release else name if name == INSTALLED else str(ascend.root)
-    return Target(label, ascend, engine, version, ensure_runtime(engine, ascend, cache), cache.bytecode)
+    return Target(
+        label, ascend, engine, version, ensure_runtime(engine, ascend, cache) if runtime else (), cache.bytecode
+    )
 
 
 def cached_releases(cache: Cache) -> dict[Version, Path]:

@@ -15,6 +15,7 @@ from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.sim.servers import ServerPool
 from ascendsim.timing.orders import compare_behaviour
+from ascendsim.timing.recorded import recorded_bubble
 
 PHASES = ("output", "schedule", "engine", "prepare", "forward-context", "forward", "connector", "sample")
 _ADVICE = {
@@ -37,6 +38,10 @@ def measure(scenario: Scenario, options: Options, servers: ServerPool) -> tuple[
 
 def bubble(scenario: Scenario, options: Options, against: str | None, servers: ServerPool) -> BubbleReport:
     scenario = with_options(scenario, options)
+    if options.backend != "sim":
+        if against:
+            raise AscendsimError("--against compares counts that only the simulator sees", "Leave --backend out.")
+        return recorded_bubble(scenario, options, servers)
     other = replace(options, target=against, observers=(), watch=replace(options.watch, spans=False))
     if against:
         if scenario.runner == "light":

@@ -34,7 +34,7 @@ def arrived(request=0, time_ns=0):
 
 
 def ended(outcome="completed", tokens=(1, 2), request=0):
-    return e.RequestEnded(0, request, "a", outcome, tokens, (1, 2), 0, "why")
+    return e.RequestEnded(0, request, "a", outcome, tokens, 0, "why")
 
 
 def opened(mode, kind="REQ"):
@@ -78,7 +78,18 @@ def test_rejections_matter_only_if_nothing_is_served():
 
 
 def test_no_fault_excuses_a_wrong_token():
-    assert names(*up("a"), arrived(), e.RequestTouched(0, 0), ended("aborted", (1, 3))) == ["wrong-kv"]
+    touched = *up("a"), arrived(), e.RequestTouched(0, 0), ended("aborted")
+    assert names(*touched, e.TokensCompared(0, 0, "a", (1, 3), (1, 2))) == ["wrong-kv"]
+    assert names(*touched, e.TokensCompared(0, 0, "a", (1, 2), (1, 2))) == []
+
+
+@pytest.mark.parametrize(
+    ("token", "deviation", "wrong"), [(2, 0.05, False), (3, 0.05, False), (2, 0.2, True), (2, float("nan"), True)]
+)
+def test_with_real_numerics_the_log_probability_decides(token, deviation, wrong):
+    assert (
+        names(*up("a"), e.TokensCompared(0, 0, "a", (1, token), (1, 2), (0.0, deviation), 0.1)) == ["wrong-kv"] * wrong
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ def offline(tmp_path):
         ("run single --set instances.server.args.tensor-parallel-size=1000000", "GiB is free"),
         ("run single --seed -1", "seed cannot be -1"),
         ("run single --backend gpu", "no backend 'gpu'"),
+        ("run single --backend npu", "the npu backend cannot run here"),
+        ("run single --compare sim", "holds a real run against sim"),
         ("run single --target no/such/folder", "no such release or folder"),
         ("run single --json no/such/folder/r.json", "cannot write"),
         ("run single", "cannot reach the package index"),
@@ -50,6 +52,6 @@ def test_help_and_scenario_errors_import_no_torch_and_fetch_nothing(offline, tmp
 
 
 def test_what_is_known_to_be_unsupported_exits_with_3_at_once(offline):
-    result = ascendsim("run", "single", "--backend", "npu", **offline)
+    result = ascendsim("run", "single", "--backend", "cpu", "--runner", "light", **offline)
     assert result.returncode == 3
-    assert "does not model the npu backend" in result.stdout
+    assert "does not model the light runner on the cpu backend" in result.stdout

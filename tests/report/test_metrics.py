@@ -13,7 +13,7 @@ from ascendsim.sim.world import World
 def test_latencies_agree_with_numpy(gaps_ns):
     metrics, tokens = Metrics(), (0,) * (len(gaps_ns) + 1)
     metrics.on(events.RequestArrived(0, 0, 1, "", 0))
-    metrics.on(events.RequestEnded(5 + sum(gaps_ns), 0, "a", "completed", tokens, tokens, 5, None, tuple(gaps_ns)))
+    metrics.on(events.RequestEnded(5 + sum(gaps_ns), 0, "a", "completed", tokens, 5, None, tuple(gaps_ns)))
     gaps_ms, result = np.array(gaps_ns) / 1e6, metrics.result()
     found = [result[key] for key in ("mean_tpot_ms", "median_itl_ms", "p99_itl_ms")]
     assert found == pytest.approx([gaps_ms.mean(), *np.percentile(gaps_ms, [50, 99])], rel=1e-3)

@@ -5,7 +5,7 @@ import importlib
 
 from ascendsim import mocks
 from ascendsim.events import SECOND, Crashed, GapHit, to_ns
-from ascendsim.guest import kernel
+from ascendsim.guest import kernel, this
 from ascendsim.interfaces import Launch
 from ascendsim.oracle import ModelShape
 from ascendsim.protocol import RunSpec
@@ -24,7 +24,8 @@ class Simulation:
     def __init__(self):
         gc.collect()  # the finalizers of an earlier simulation's sockets must not reach this one
         importlib.reload(kernel)
-        kernel.handlers["start"] = lambda spec, entry: setattr(kernel, "spec", spec)
+        kernel.install()
+        kernel.handlers["start"] = lambda spec, entry: setattr(this, "spec", spec)
         kernel.handlers["job"] = lambda body: kernel.Task(body, "MainThread")
         run = RunSpec(0, "light", "", ModelShape(1, 1, 128, 10), None, {}, {}, "", False)
         parts = Parts(mocks.Wire(), mocks.Fabric(), dict, {})

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ascendsim.guest import blame, kernel, watchdog
+from ascendsim.guest import blame, this, watchdog
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import host_ops, memory, movement, sites, streams, timeline
 from ascendsim.guest.npu.memory import CPU, META, Layout
@@ -90,7 +90,8 @@ class _Kernel:
         convert = memory.meta if device is META else memory.host
         placed = {"device": device} if "device" in kwargs else {}
         try:
-            return self.op(*_map(convert, args), **_map(convert, kwargs) | placed)
+            with streams.timing(self.name):
+                return self.op(*_map(convert, args), **_map(convert, kwargs) | placed)
         except NotImplementedError:
             gap(f"the op aten.{self.name} on these operands")
 
@@ -119,8 +120,8 @@ class _Kernel:
             streams.read_back(self.name)
         if not outputs:
             result = _map(memory.adopt, self._run(args, kwargs, CPU))
-            if streams.recording() and isinstance(result, torch.Tensor):
-                streams.launch(lambda: memory.host(result).copy_(self._run(args, kwargs, CPU)))
+            if streams.recording():
+                streams.launch(lambda: _refill(result, self._run(args, kwargs, CPU)))
             return result
         if self.name[-1] != "_" and any(isinstance(out, torch.Tensor) and not out.numel() for out in outputs):
             fresh = {
@@ -143,6 +144,11 @@ class _Kernel:
         for out, made in zip(outputs, result if isinstance(result, tuple) else (result,), strict=False):
             if not out.numel() and made.numel():
                 memory.assign(out, made)
+
+
+def _refill(result: Any, values: Any) -> None:
+    for tensor, value in zip(_tensors_in([result]), _tensors_in([values]), strict=True):
+        memory.host(tensor).copy_(value)
 
 
 @blame.transparent
@@ -171,7 +177,7 @@ def _time_copy(destination: torch.Tensor, source: torch.Tensor, non_blocking: bo
     elif not source.is_cpu:
         timeline.count("device_ops", "copy")
     elif timeline.count("h2d_copies", "copy") and source.numel():
-        if kernel.spec.run.watch.sites:
+        if this.spec.run.watch.sites:
             sites.did("h2d_copies", "copy", (destination.data_ptr(), host_ops.content(source)))
         if not source.is_pinned():
             sites.flag("pageable-copy", "h2d_copies", "copy")
@@ -238,7 +244,7 @@ def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _dispatch(op, *args, **kwargs)
 
 
-def install() -> None:
+def install(own: dict[str, Callable[..., Any]]) -> None:
     kernels: dict[str, Callable[..., Any]] = {
         "empty.memory_format": _empty,
         "empty_strided": _empty_strided,
@@ -248,6 +254,7 @@ def install() -> None:
         "resize_": _resize,
         "convolution_overrideable": functools.partial(_dispatch, "convolution"),
         **{name: functools.partial(_overload(name)._handle.redispatch_boxed, _CPU_KEYS) for name in _VIEWS},
+        **own,
     }
     for qualified in torch._C._dispatch_get_all_op_names():
         namespace, _, name = qualified.partition("::")

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ascendsim.guest import kernel
+from ascendsim.guest import kernel, this
 
 _calls: Counter[Hashable] = Counter()
 _world: Hashable = None
@@ -53,14 +53,14 @@ class Group:
 def rendezvous(address: str) -> Hashable:
     """Those who name one address meet there."""
     local = "127.0.0.1" in address or "localhost" in address or not address.startswith("tcp://")
-    name = kernel.spec.host if local else None, address
+    name = this.spec.host if local else None, address
     kernel.post("group.join", name)
     return name
 
 
 def enter_world(address: str | None) -> None:
     global _world
-    _world = rendezvous(address or kernel.spec.instance)
+    _world = rendezvous(address or this.spec.instance)
 
 
 def of(group: Any) -> Group:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ascendsim import mocks, oracle
 from ascendsim.events import to_ns
-from ascendsim.guest import kernel
+from ascendsim.guest import this
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.npu import groups, memory, timeline
 from ascendsim.guest.user_parts import part
@@ -57,7 +57,7 @@ class HashedModel:
     """One worker's share: its heads, in the layers of its pipeline stage."""
 
     def __init__(self, ranks: groups.Group, stages: groups.Group, layers: int, weights: Weights) -> None:
-        kv_heads = kernel.spec.run.shape.kv_heads
+        kv_heads = this.spec.run.shape.kv_heads
         count = max(1, kv_heads // ranks.count)  # with more ranks than KV heads, several hold the same one
         self.heads = np.arange(count) + ranks.index * kv_heads // ranks.count
         self._ranks, self.stages, self.layers, self._weights = ranks, stages, layers, weights
@@ -73,7 +73,7 @@ class HashedModel:
             self.hidden, ready_ns = self.stages.take(self.stages.index - 1, "hidden")
             timeline.wait_for_others(ready_ns)
         else:
-            self.hidden = oracle.embed(tokens, positions if kernel.spec.run.shape.positional else [0], self.heads)
+            self.hidden = oracle.embed(tokens, positions if this.spec.run.shape.positional else [0], self.heads)
         self.on_begin(tokens, positions)
         timeline.enter("forward")
         timeline.begin_pass()
@@ -112,7 +112,7 @@ class HashedModel:
                 self.hidden[start:end] = oracle.attend(keys, values, end - start)
 
     def _measure(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
-        shape, count = kernel.spec.run.shape, min(len(batch.query_ends), len(batch.kv_lengths))
+        shape, count = this.spec.run.shape, min(len(batch.query_ends), len(batch.kv_lengths))
         queries = np.diff(np.asarray(batch.query_ends[:count], float), prepend=0)
         paged = batch.block_table is not None
         lengths = np.asarray(batch.kv_lengths[:count], float) if paged else queries
@@ -143,7 +143,7 @@ class HashedModel:
         self._occupy(1, 1, 0, 0)
 
     def _occupy(self, tokens: int, sequences: int, attention_flops: float, kv_bytes: float) -> None:
-        run, layers = kernel.spec.run, self.layers
+        run, layers = this.spec.run, self.layers
         work = Work(
             flops=self._weights.flops(tokens, sequences),
             memory_bytes=self._weights.bytes_read(tokens),
@@ -163,7 +163,7 @@ class HashedModel:
         counted: dict[int, oracle.Hashes] = {}
         for first_head, share in self._ranks.exchange((int(self.heads[0]), summed)):
             total += share - counted[first_head] if first_head in counted else counted.setdefault(first_head, share)
-        return oracle.next_tokens(total, kernel.spec.run.shape.vocab_size)
+        return oracle.next_tokens(total, this.spec.run.shape.vocab_size)
 
     def _heads_of(self, cache: torch.Tensor) -> Cells:
         """[block, token, head, cell], from a cache with or without a dimension for the heads."""

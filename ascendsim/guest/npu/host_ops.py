@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ascendsim.guest import blame, kernel, places
+from ascendsim.guest import blame, places, this
 from ascendsim.guest.npu import sites, timeline
 
 _LARGE_BYTES = 256 << 10
@@ -37,11 +37,7 @@ class Counting(TorchFunctionMode):
         if type(written) is torch.Tensor and written.is_cpu and name != "__get__" and _from_target():
             operands = [*args, *(kwargs or {}).values()]
             tensors = [each for each in operands if isinstance(each, torch.Tensor)]
-            if (
-                all(each.is_cpu for each in tensors)
-                and timeline.count("host_ops", name)
-                and kernel.spec.run.watch.sites
-            ):
+            if all(each.is_cpu for each in tensors) and timeline.count("host_ops", name) and this.spec.run.watch.sites:
                 in_place = "out" in (kwargs or ()) or name == "__setitem__" or (name[-1] == "_" != name[-2])
                 fresh = written._base is None and all(each is not written for each in tensors)
                 if tensors and written.numel() and (in_place or fresh):

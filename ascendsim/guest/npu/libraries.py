@@ -4,6 +4,7 @@ import errno
 import importlib
 import os
 import sys
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ import torch.utils._triton
 from torch._higher_order_ops import effects
 
 from ascendsim.guest.gaps import Bundle, WithheldError
-from ascendsim.guest.npu import aten, attention, collectives, shapes, streams, torch_api, triton
+from ascendsim.guest.npu import aten, streams, torch_api, triton
 from ascendsim.guest.npu.placeholders import Placeholder, StandIn, inert, stand_in
 
 _TORCH_NPU_VERSION = "2.10.0"
@@ -50,15 +51,24 @@ def _do_without_native_libraries() -> None:
         torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
 
 
-def install(generation: str) -> None:
+@dataclass(frozen=True)
+class Kernels:
+    """By library, and by name."""
+
+    torch_npu: dict[str, Any]
+    atb: dict[str, Any]
+    c_ascend: dict[str, Any]
+    aten: dict[str, Any] = field(default_factory=dict)
+
+
+def install(generation: str, own: Kernels) -> None:
     # It caches its answer, and must give it before the stand-in exists, or torch would go on to use that.
     torch.utils._triton.has_triton_package()
     _do_without_native_libraries()
 
     npu = torch_api.install(generation)
-    aten.install()
-    collectives.install()
-    kernels = shapes.TORCH_NPU | attention.TORCH_NPU
+    aten.install(own.aten)
+    kernels = own.torch_npu
     stand_in(
         {
             "torch_npu": {
@@ -66,7 +76,7 @@ def install(generation: str) -> None:
                 "__version__": _TORCH_NPU_VERSION,
                 "version": Bundle(__version__=_TORCH_NPU_VERSION),
                 "npu": npu,
-                "atb": _namespace("torch_npu.atb", attention.ATB),
+                "atb": _namespace("torch_npu.atb", own.atb),
             },
             "torch_npu._C": {"_weak_ref_tensor": lambda tensor: tensor, "_NPUTaskGroupHandle": streams.TaskGroup},
             "torch_npu._C._distributed_c10d": {"ProcessGroupHCCL": Bundle(Options=Bundle)},
@@ -80,5 +90,5 @@ def install(generation: str) -> None:
     sys.modules["torch_npu.npu"] = npu
     importlib.import_module("torchair.fx_summary")  # as torchair does. vllm-ascend reloads it by name
     torch.ops.npu = _namespace("torch.ops.npu", kernels)
-    torch.ops._C_ascend = _namespace("torch.ops._C_ascend", shapes.C_ASCEND | attention.C_ASCEND)
+    torch.ops._C_ascend = _namespace("torch.ops._C_ascend", own.c_ascend)
     _ignore_compiler_hints("_C_ascend")

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ascendsim.guest import kernel
+from ascendsim.guest import this
 from ascendsim.guest.gaps import Unmodelled, gap
 from ascendsim.protocol import Span
 
@@ -36,6 +36,7 @@ _alias = torch.ops.aten.as_strided.default.redispatch
 _device = functools.cache(torch.device)
 _empty, _zeros = torch.empty, torch.zeros
 
+phantoms = True  # the cpu backend has real memory throughout
 device_index = 0
 allocated_bytes = peak_bytes = 0
 kv_on_host = False  # KV has been copied into real memory, and may come back
@@ -70,7 +71,7 @@ class Backing:
 
 
 def granule_bytes() -> int:
-    return kernel.spec.run.granule_bytes
+    return this.spec.run.granule_bytes
 
 
 def lazy_zeros(nbytes: int) -> NDArray[np.uint8]:
@@ -150,7 +151,7 @@ def allocate(layout: Layout, *, computed: bool = False) -> torch.Tensor:
         phantom = len(layout.shape) >= 2 or large
     else:  # KV caches are allocated as bytes
         phantom = large and (computed or dtype in (torch.int8, torch.uint8))
-    if phantom:
+    if phantom and phantoms:
         return _tensor(Backing(nbytes, None), layout)
     store = Backing(nbytes, torch.from_numpy(lazy_zeros(max(nbytes, 1))).untyped_storage())
     store.untouched = True

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ascendsim.events import Hint, Site
-from ascendsim.guest import kernel, places
+from ascendsim.guest import places, this
 
 # They wrap one op for every caller.
 _HELPERS = ("vllm/utils", "vllm/v1/utils.py", "vllm/v1/worker/gpu/buffer_utils.py")
@@ -49,13 +49,13 @@ def add(kind: str, op: str, times: int) -> None:
 
 
 def flag(hint: str, kind: str, op: str) -> None:
-    if kernel.spec.run.watch.sites:
+    if this.spec.run.watch.sites:
         _hints[Hint(hint, _site(kind, op))] = None
 
 
 def drains(op: str) -> None:
     """The host waits for the device to run dry. That is early if the step has more to launch."""
-    if kernel.spec.run.watch.sites:
+    if this.spec.run.watch.sites:
         _drains.append(_site("syncs", op))
 
 

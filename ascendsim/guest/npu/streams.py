@@ -4,9 +4,10 @@ Values are computed when a kernel is launched; only time is queued. So a race be
 not seen. A graph records the launches that have a value to compute, and runs them again on replay.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 from ascendsim.guest import kernel
@@ -16,32 +17,51 @@ from ascendsim.guest.npu import memory, sites, timeline
 Launch = Callable[[], object]
 
 warming_up = False  # start-up runs dummy batches whose results nobody reads
-_recordings: list[list["Launch | ExternalEvent"]] = []
+timing: Callable[[str], AbstractContextManager[Any]] = nullcontext  # around each kernel that computes, by its name
 _capturing = False
 _queue: deque["Launch | ExternalEvent"] = deque()  # a replay that waits for its parameters, and what came after it
 _drained = kernel.WaitQueue()
 
 
+class _PerThread(threading.local):
+    """Real threads are on streams of their own. Simulated ones share this."""
+
+    def __init__(self) -> None:
+        self.recordings: list[list[Launch | ExternalEvent]] = []
+        self.replays = False
+
+
+_own = _PerThread()
+
+
+@contextmanager
+def warm_up() -> Iterator[None]:
+    global warming_up
+    stepping, timeline.stepping, warming_up = timeline.stepping, False, True
+    yield
+    timeline.stepping, warming_up = stepping, False
+
+
 def recording() -> bool:
-    return bool(_recordings)
+    return bool(_own.recordings)
 
 
 def launch(action: Launch) -> None:
-    if _recordings:
-        _recordings[-1].append(action)
-    elif _queue:
+    if _own.recordings:
+        _own.recordings[-1].append(action)
+    elif _queue and _own.replays:
         _queue.append(action)
     else:
         action()
 
 
 def synchronize(op: str, *, counted: bool = True) -> None:
-    while _queue and not warming_up:  # as on a device: a replay whose parameters never come does not end
+    while _queue and _own.replays and not warming_up:  # as on a device, a replay waits for its parameters
         _drained.wait()
     timeline.settle(timeline.busy_until_ns)
     if counted:
         timeline.count("syncs", op)
-    if timeline.on_main_thread():
+    if kernel.on_main_thread():
         timeline.unread_copies = 0
 
 
@@ -53,7 +73,7 @@ def read_back(op: str) -> None:
 
 
 def wait_for_all() -> None:
-    if timeline.stepping and timeline.on_main_thread() and not timeline.unread_copies:
+    if timeline.stepping and kernel.on_main_thread() and not timeline.unread_copies:
         sites.drains("synchronize")
     synchronize("synchronize")
 
@@ -103,8 +123,8 @@ class ExternalEvent:
     signalled = False
 
     def wait(self, stream: Any = None) -> None:
-        if _recordings:
-            _recordings[-1].append(self)
+        if _own.recordings:
+            _own.recordings[-1].append(self)
 
     def record(self, stream: Any = None) -> None:
         if not warming_up:
@@ -152,16 +172,17 @@ class NPUGraph:
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
         global _capturing
         _capturing, self._launches = True, []
-        _recordings.append(self._launches)
+        _own.recordings.append(self._launches)
 
     def capture_end(self) -> None:
         global _capturing
         _capturing = False
-        _recordings.pop()
+        _own.recordings.pop()
 
     def replay(self) -> None:
         if not warming_up:
             timeline.count("device_ops", "graph replay")
+            _own.replays = True
             _queue.extend(self._launches)
             _drain()
 
@@ -199,11 +220,11 @@ class TaskGroup:
 
 
 def graph_task_group_begin(stream: Any) -> None:
-    _recordings.append([])
+    _own.recordings.append([])
 
 
 def graph_task_group_end(stream: Any) -> TaskGroup:
-    handle = TaskGroup(_recordings.pop())
+    handle = TaskGroup(_own.recordings.pop())
     launch(handle)
     return handle
 
@@ -211,8 +232,8 @@ def graph_task_group_end(stream: Any) -> TaskGroup:
 def graph_task_update_begin(stream: Any, handle: TaskGroup) -> None:
     timeline.count("device_ops", "graph task update")
     handle.launches = []
-    _recordings.append(handle.launches)
+    _own.recordings.append(handle.launches)
 
 
 def graph_task_update_end(stream: Any) -> None:
-    _recordings.pop()
+    _own.recordings.pop()

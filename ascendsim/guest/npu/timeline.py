@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ascendsim.events import StepTimed
-from ascendsim.guest import kernel
+from ascendsim.guest import kernel, schedules, this
+from ascendsim.guest.kernel import on_main_thread
 from ascendsim.guest.npu import sites
 
 _PRICES = {
@@ -36,10 +37,6 @@ _counts: Counter[str] = Counter()
 _spans: list[tuple[str, int, int]] = []
 
 
-def on_main_thread() -> bool:
-    return bool(kernel.tasks) and kernel.current() is kernel.tasks[0]
-
-
 def now_ns() -> int:
     return kernel.now_ns + (_owed_ns if on_main_thread() else 0)
 
@@ -47,7 +44,7 @@ def now_ns() -> int:
 def spend(microseconds: float) -> None:
     global _owed_ns
     if on_main_thread():
-        _owed_ns += round(microseconds * 1000 * kernel.spec.run.device.host_scale)
+        _owed_ns += round(microseconds * 1000 * this.spec.run.device.host_scale)
 
 
 def settle(until_ns: int = 0) -> None:
@@ -66,10 +63,10 @@ def count(kind: str, op: str, times: int = 1) -> bool:
         return False
     if not on_main_thread() and (kind != "syncs" or sites.in_connector()):
         return False
-    device = kernel.spec.run.device
+    device = this.spec.run.device
     _counts[kind] += times
     spend(getattr(device, _PRICES[kind]) * times)
-    if kernel.spec.run.watch.sites:
+    if this.spec.run.watch.sites:
         sites.add(kind, op, times)
     if _PRICES[kind] == "launch_us" and _pass_ns is None:
         _account()
@@ -113,7 +110,7 @@ def enter(name: str) -> None:
     global phase, _phase_ns
     if name != phase and on_main_thread():
         _account()
-        if kernel.spec.run.watch.spans and stepping and now_ns() > _phase_ns:
+        if this.spec.run.watch.spans and stepping and now_ns() > _phase_ns:
             _spans.append((f"host:{phase}", _phase_ns, now_ns()))
         phase, _phase_ns = name, now_ns()
 
@@ -132,20 +129,14 @@ def begin_step(scheduled: Any) -> None:
     """A step lasts until the next one begins."""
     global stepping, _batch, _step_ns
     enter("prepare")
-    watch = kernel.spec.run.watch
+    watch = this.spec.run.watch
     if _batch and (watch.sites or watch.spans):
-        head = _step_ns, kernel.spec.instance, kernel.spec.name, now_ns(), *_batch
+        head = _step_ns, this.spec.instance, this.spec.name, now_ns(), *_batch
         kernel.record(StepTimed(*head, tuple(_idle.items()), tuple(_counts.items()), *sites.take(), tuple(_spans)))
     for table in (_idle, _counts, _spans):
         table.clear()
     requests, tokens = len(scheduled.num_scheduled_tokens), scheduled.total_num_scheduled_tokens
-    drafts = sum(map(len, scheduled.scheduled_spec_decode_tokens.values()))
-    decoding = (
-        bool(tokens)
-        and tokens == requests + drafts
-        and not (scheduled.scheduled_new_reqs or scheduled.finished_req_ids)
-    )
-    stepping, _batch, _step_ns = True, (requests, tokens, decoding), now_ns()
+    stepping, _batch, _step_ns = True, (requests, tokens, schedules.only_decodes(scheduled)), now_ns()
 
 
 def tokens_in_step() -> int:
@@ -162,5 +153,5 @@ def _account() -> None:
 def _occupy(start_ns: int, duration_ns: int, name: str) -> None:
     global busy_until_ns
     busy_until_ns = start_ns + duration_ns
-    if kernel.spec.run.watch.spans:
+    if this.spec.run.watch.spans:
         _spans.append((f"device:{name}", start_ns, busy_until_ns))

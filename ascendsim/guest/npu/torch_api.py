@@ -13,7 +13,7 @@ import torch
 import torch.utils._device
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from ascendsim.guest import blame, kernel
+from ascendsim.guest import blame, kernel, this
 from ascendsim.guest.gaps import Bundle
 from ascendsim.guest.npu import memory, streams
 from ascendsim.guest.npu.placeholders import StandIn, inert
@@ -36,7 +36,7 @@ _FACTORIES = (
 
 
 def _profile() -> DeviceProfile:
-    return kernel.spec.run.device
+    return this.spec.run.device
 
 
 def visible_devices() -> list[int]:
@@ -52,14 +52,14 @@ def physical_device() -> int:
 
 def _device_count() -> int:
     # Before any instance exists, the answer must not depend on which one's environment the server has.
-    return len(visible_devices()) if kernel.current() else _DEVICES_PER_HOST
+    return len(visible_devices()) if this.thread() else _DEVICES_PER_HOST
 
 
 def _set_device(device: Any) -> None:
     index = device if isinstance(device, int) else torch.device(device).index or 0
     if index >= _device_count():
         raise RuntimeError(f"invalid device {index}: ASCEND_RT_VISIBLE_DEVICES shows {_device_count()}")
-    if kernel.current() in kernel.tasks[:1] and not memory.allocated_bytes:
+    if this.on_main_thread() and not memory.allocated_bytes:
         memory.device_index = index
 
 
@@ -68,7 +68,7 @@ def _properties(device: Any = None) -> Bundle:
     return Bundle(
         name=_name(),
         total_memory=_profile().usable_bytes,
-        uuid=f"{kernel.spec.host}-{memory.device_index}",
+        uuid=f"{this.spec.host}-{memory.device_index}",
         cube_core_num=cores,
         vector_core_num=2 * cores,
         multi_processor_count=2 * cores,
@@ -134,7 +134,7 @@ def _module(generation: str) -> StandIn:
         stream=lambda stream: contextlib.nullcontext(),
         device=lambda device: contextlib.nullcontext(),
         mem_get_info=_free_and_total,
-        get_soc_version=lambda: _profile().soc_version if kernel.current() else {"A2": 220, "A3": 250}[generation],
+        get_soc_version=lambda: _profile().soc_version if this.thread() else {"A2": 220, "A3": 250}[generation],
         get_device_name=_name,
         get_device_properties=_properties,
         graph_pool_handle=lambda: (0, 1),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascendsim.guest import kernel, watchdog
+from ascendsim.guest import this, watchdog
 from ascendsim.guest.gaps import Bundle, gap
 from ascendsim.guest.npu import memory, streams, timeline, triton_language
 from ascendsim.guest.npu.placeholders import inert
@@ -62,7 +62,7 @@ class JITFunction:
         operands = {name: self._operand(name, value) for name, value in arguments.items()}
         triton_language.grid[:] = grid
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), streams.timing(self.__name__):
                 for triton_language.program[:] in itertools.product(*map(range, grid)):
                     watchdog.work += 1
                     self.fn(**operands)
@@ -74,7 +74,7 @@ class JITFunction:
 
     def _operand(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            if value.dtype == torch.bfloat16:
+            if value.dtype == torch.bfloat16 and "bfloat16" not in triton_language.NAMES:
                 gap(f"the Triton kernel {self.__name__} on bfloat16 bookkeeping")
             storage = memory.host(value).untyped_storage()
             span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
@@ -102,7 +102,7 @@ def _updating(field: str, values: dict[str, Any]) -> Callable[[JITFunction], JIT
 
 
 def _device_properties(device: Any) -> dict[str, int]:
-    cores = kernel.spec.run.device.cube_cores
+    cores = this.spec.run.device.cube_cores
     return {"num_aicore": cores, "num_vectorcore": 2 * cores}
 
 

@@ -129,20 +129,20 @@ class Constexpr:
         return _ConstantInt(value) if type(value) is int else value
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[..., Block]:
+def reduction(function: Callable[..., Any]) -> Callable[..., Block]:
     return lambda input, axis=None, keep_dims=False: block(function(np.asarray(input), axis=axis, keepdims=keep_dims))
 
 
-def _elementwise(function: Callable[..., Any]) -> Callable[..., Block]:
+def elementwise(function: Callable[..., Any]) -> Callable[..., Block]:
     return lambda *operands: block(function(*operands))
 
 
 _TYPES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 NAMES: dict[str, Any] = {
     **{name: getattr(np, name) for name in _TYPES.split()},
-    **{name: _reduction(getattr(np, name)) for name in ("min", "max", "sum", "argmax")},
+    **{name: reduction(getattr(np, name)) for name in ("min", "max", "sum", "argmax")},
     **{
-        name: _elementwise(getattr(np, name))
+        name: elementwise(getattr(np, name))
         for name in ("where", "minimum", "maximum", "abs", "reshape", "broadcast_to")
     },
     **dict.fromkeys(("static_assert", "device_assert", "debug_barrier", "assume"), inert),

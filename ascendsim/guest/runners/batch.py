@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ascendsim import oracle
-from ascendsim.guest import adapters, kernel
+from ascendsim.guest import adapters, this
 from ascendsim.guest.npu.hashed_model import HashedModel, Sequences
 from ascendsim.request_ids import request_number
 
@@ -67,13 +67,13 @@ class Requests(dict[str, Request]):
 
 def _is_hashed(name: str, request: Request) -> bool:
     """A prompt's KV may be reused by a request that is checked. What an unchecked request generates is not."""
-    sample = kernel.spec.run.sample
+    sample = this.spec.run.sample
     return bool(sample.share) and (request.computed < request.prompt_length or (request_number(name) or 0) in sample)
 
 
 def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
     """A drafter that is right as often as the scenario says. Every rank draws the same."""
-    run, drafts = kernel.spec.run, list[int]()
+    run, drafts = this.spec.run, list[int]()
     rng = random.Random(f"{run.seed}/{name}/{len(tokens)}")
     while len(drafts) < count and rng.random() < run.draft_acceptance:
         drafts += oracle.expected_tokens(run.shape, tokens + drafts, [0])

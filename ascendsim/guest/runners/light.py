@@ -13,7 +13,7 @@ from vllm.forward_context import set_forward_context
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, DraftTokenIds
 
 from ascendsim import mocks
-from ascendsim.guest import adapters, blame, hooks, images, kernel
+from ascendsim.guest import adapters, blame, hooks, images, kernel, this
 from ascendsim.guest.gaps import gap, note
 from ascendsim.guest.npu import groups, memory, timeline
 from ascendsim.guest.npu.hashed_model import HashedModel
@@ -172,7 +172,7 @@ def loading(worker: Any) -> Iterator[None]:
         yield
     config.quant_config = quantised
     if quantised:
-        bits = kernel.spec.run.weight_bits
+        bits = this.spec.run.weight_bits
         memory.allocated_bytes -= (saved := (memory.allocated_bytes - before) * (16 - bits) // 16)
         memory.peak_bytes = memory.allocated_bytes
         worker.model_runner.model_memory_usage -= saved

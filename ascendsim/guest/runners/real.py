@@ -110,7 +110,7 @@ def attach(worker: Any, hashed: HashedModel, encoder_cache: embeddings.EncoderCa
         "ordinary", *(() if tokens is None else (tokens, positions))
     )
     if adapters.bypass_compiler(model):
-        note("torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly.")
+        note(adapters.COMPILER_BYPASSED)
     model.forward = functools.wraps(model.forward)(functools.partial(hooks.forward, model.forward))
     model.compute_logits = functools.partial(hooks.compute_logits, model.compute_logits)
     if encoder_cache is not None:

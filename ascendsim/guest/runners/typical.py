@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ascendsim.guest import kernel
+from ascendsim.guest import this
 from ascendsim.guest.npu import memory, timeline
 
 _PREPARE = {"host_ops": 50, "h2d_copies": 10, "device_ops": 20}
@@ -34,7 +34,7 @@ def sample() -> None:
 
 def reach_peak_memory(config: Any) -> None:
     """Of the profile run, which decides how much is left for KV: one layer's activations, or the logits."""
-    shape, scheduler = kernel.spec.run.shape, config.scheduler_config
+    shape, scheduler = this.spec.run.shape, config.scheduler_config
     width = (
         getattr(config.model_config.hf_text_config, "intermediate_size", 0)
         // config.parallel_config.tensor_parallel_size

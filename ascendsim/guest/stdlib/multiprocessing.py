@@ -9,13 +9,12 @@ import multiprocessing.connection
 import multiprocessing.shared_memory
 import os
 import pickle
-import re
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 
-from ascendsim.guest import blame, imports, kernel
+from ascendsim.guest import blame, imports, kernel, this
 from ascendsim.guest.gaps import Bundle, gap
 from ascendsim.guest.npu.placeholders import placeholder
 from ascendsim.guest.stdlib import threading
@@ -28,7 +27,7 @@ _own_name = "MainProcess"
 
 def new_pipe() -> int:
     """A number that is unique in the run, and that no real file descriptor has."""
-    return kernel.spec.number << 20 | next(_numbers)
+    return this.spec.number << 20 | next(_numbers)
 
 
 class Connection:
@@ -102,8 +101,7 @@ class Process:
         _passed_on[:] = [self.sentinel]
         job = bytes(ForkingPickler.dumps(self._job))
         entry = pickle.dumps((f"{__name__}:run_child", (self.name, job)))
-        # EngineCore_DP0 is "engine0", and VllmWorker-1 is "worker1".
-        short = re.sub(r"core|vllm|_dp|[-_ ]", "", self.name.lower())
+        short = this.child_name(this.spec.name, self.name)
         self.pid = _NO_SUCH_PID + kernel.call("process.spawn", short, dict(os.environ), entry, _passed_on[:])
 
     @property

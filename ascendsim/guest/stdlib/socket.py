@@ -5,7 +5,7 @@ import os
 import socket
 from typing import Any, Self
 
-from ascendsim.guest import imports, kernel, places
+from ascendsim.guest import imports, kernel, places, this
 from ascendsim.guest.gaps import WithheldError
 from ascendsim.protocol import Errno
 
@@ -13,7 +13,7 @@ _NO_DESCRIPTOR = 1 << 30
 
 
 def _own_address() -> str:
-    return kernel.spec.env["VLLM_HOST_IP"]
+    return this.spec.env["VLLM_HOST_IP"]
 
 
 class Socket:
@@ -66,13 +66,13 @@ class Socket:
 
 
 def _host_by_name(name: str) -> str:
-    return _own_address() if name == kernel.spec.host else "127.0.0.1" if name == "localhost" else name
+    return _own_address() if name == this.spec.host else "127.0.0.1" if name == "localhost" else name
 
 
 def install() -> None:
     imports.provide(
         socket,
         socket=Socket,
-        gethostname=lambda: kernel.spec.host if kernel.current() else "localhost",
+        gethostname=lambda: this.spec.host if kernel.current() else "localhost",
         gethostbyname=_host_by_name,
     )

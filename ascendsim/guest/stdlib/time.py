@@ -4,7 +4,7 @@ import time
 
 from ascendsim import mocks
 from ascendsim.events import SECOND, to_ns
-from ascendsim.guest import imports, kernel
+from ascendsim.guest import imports, kernel, this
 from ascendsim.guest.user_parts import part
 
 _UPTIME_NS = 1000 * SECOND  # code takes a time of 0 to mean "never"
@@ -29,7 +29,7 @@ def _time() -> float:
     elapsed_s = (monotonic_ns() - _UPTIME_NS) / SECOND
     if kernel.current() is None:
         return mocks.SharedClock().time("", elapsed_s)
-    return part("clock", mocks.SharedClock, "time")(kernel.spec.instance, elapsed_s)
+    return part("clock", mocks.SharedClock, "time")(this.spec.instance, elapsed_s)
 
 
 def _sleep(seconds: float) -> None:

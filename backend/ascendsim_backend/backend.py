@@ -1,0 +1,213 @@
+"""`Backend`, on real processes."""
+
+import json
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ascendsim import events
+from ascendsim.errors import TargetError
+from ascendsim.events import SECOND, Event
+from ascendsim.interfaces import Launch, Leg, MoveFault
+from ascendsim.protocol import MockFailed
+from ascendsim.scenario.cluster import DEVICES, workers_of
+from ascendsim.scenario.roles import connectors_of
+from ascendsim.scenario.schema import Instance
+from ascendsim.sim.parts import mock_error
+from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.setup import Setup
+from ascendsim_backend import cpu_binding, npu_binding, reference
+from ascendsim_backend.cluster import Cluster
+from ascendsim_backend.commands import MASTER, Commands
+from ascendsim_backend.completions import completion
+from ascendsim_backend.logs import Logs
+from ascendsim_backend.reference import Case, Logprobs
+from ascendsim_backend.warden.handle import Warden
+from ascendsim_backend.weights import find_weights
+
+_MASTER_NS, _ANSWER_NS = 30 * SECOND, 600 * SECOND
+_ON_A_CPU = "Times were measured on this machine's CPU, with reference kernels. They say nothing about an NPU."
+
+
+class _NoReferenceError(Exception):
+    pass
+
+
+class RealBackend:
+    start_patience_ns = 1800 * SECOND  # weights are loaded, and graphs compiled
+
+    def __init__(self, setup: Setup, servers: ServerPool) -> None:
+        self._setup, self._servers = setup, servers
+        self._folder = Path(tempfile.mkdtemp(dir=servers.scratch))
+        self._launches: dict[str, Launch] = {}
+        self._early: list[Event] = []
+        self._logprobs: dict[tuple[int, str], list[Logprobs]] = defaultdict(list)
+        self._cases: list[Case] = []
+        self._profiles: list[events.ProfileRecorded] = []
+
+    @property
+    def now_ns(self) -> int:
+        return self._cluster.now_ns if self._launches else 0
+
+    @property
+    def metaserver_url(self) -> str:
+        return str(self._warden.ask("metaserver_url"))
+
+    def answer_call(self, call: int, status: int) -> None:
+        self._warden.tell("answer_call", call, int(status))
+
+    def start(self, launches: Sequence[Launch]) -> None:
+        setup, scenario = self._setup, self._setup.scenario
+        connectors = [each for launch in launches for each in connectors_of(launch.args, scenario)]
+        pooled = any(each.recipe and each.recipe.medium == "pool" and not each.recipe.children for each in connectors)
+        if setup.backend == "cpu":
+            self._binding = cpu_binding.bind(
+                setup, self._folder, mooncake=any(each.kind == "kv" for each in connectors)
+            )
+        else:
+            self._binding = npu_binding.bind(
+                setup, mooncake=pooled or any("Mooncake" in each.name for each in connectors)
+            )
+        self._logs = Logs(setup.logs)
+        self._warden = Warden(self._folder, self._logs.file("ascendsim warden"), isolated=not setup.host_network)
+        self._weights = find_weights(setup, self._binding)
+        self._commands = Commands(setup, self._binding, self._weights, self._warden, self._folder, self._logs)
+        self._cluster = Cluster(setup, self._warden, self._logs, lambda: self._servers.ended)
+        self._launches = {launch.name: launch for launch in launches}
+        self._early = [
+            events.RealRunBegan(0, str(self._logs.folder)),
+            *[events.Noted(0, _ON_A_CPU)] * (setup.backend == "cpu"),
+        ]
+        setup.progress(f"Logs go to {self._logs.folder}")
+        if pooled:
+            self._start_master()
+        for command in [self._commands.server(launch, scenario.instances[launch.name]) for launch in launches]:
+            self._cluster.start(command)
+
+    def submit(self, instance: str, leg: Leg) -> None:
+        self._send(self._launches[instance], leg, 1 if leg.request in self._setup.sample else None)
+
+    def abort(self, instance: str, request: int) -> None:
+        self._warden.tell("abort", instance, request)
+
+    def inject(self, fault: MoveFault) -> None:
+        self._early.append(events.GapHit(self.now_ns, None, None, f"the fault {fault.kind} on a real backend"))
+
+    def kill(self, instance: str) -> None:
+        self._cluster.end(instance)
+
+    def wait(self, until_ns: int) -> Event | None:
+        event = self._early.pop(0) if self._early else self._cluster.wait(until_ns)
+        match event:
+            case MockFailed():
+                raise mock_error(self._setup.scenario, event.interface, event.what)
+            case events.Crashed(instance=instance) if instance == MASTER:
+                raise self._no_master()
+            case events.LegAnswered() if event.logprobs:
+                self._logprobs[event.request, event.instance] += event.logprobs
+            case events.ProfileRecorded():
+                self._profiles.append(event)
+                return self.wait(until_ns)
+        return event
+
+    def count_blocks(self, instance: str) -> int:
+        return sum(self._warden.ask("question", instance, "count_blocks"))
+
+    def blocked_threads(self) -> Sequence[Event]:
+        answers = [(name, self._warden.ask("question", name, "blocked")) for name in self._launches]
+        return [events.ThreadBlocked(self.now_ns, name, *place) for name, places in answers for place in places]
+
+    def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
+        """The plain instance runs last, so that it needs no device of its own and disturbs no timing."""
+        self._cases.append(Case(instance, leg, tokens, self._logprobs.pop((leg.request, instance), [])))
+        return ()
+
+    def finish(self) -> Iterator[Event]:
+        for name in list(self._cluster.running):
+            self._cluster.end(name)
+        for profile in self._profiles:
+            self._setup.progress("Analysing the profile")
+            self._binding.job("analyse_profile", profile.folder, self._setup.backend)
+            yield profile
+        groups: dict[str, list[Case]] = defaultdict(list)
+        for case in () if self._cluster.timed_out else self._cases:
+            groups[json.dumps(reference.plain_args(self._launches[case.instance].args))].append(case)
+        for index, cases in enumerate(groups.values()):
+            try:
+                yield from self._compare(f"plain instance {index + 1}", cases)
+            except _NoReferenceError as error:
+                yield events.GapHit(self.now_ns, None, None, f"`wrong-kv` without a plain instance: {error}")
+
+    def stop(self) -> None:
+        if hasattr(self, "_warden"):
+            self._warden.close()
+            if self._setup.log:
+                self._logs.follow(self._setup.log)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _send(self, launch: Launch, leg: Leg, rivals: int | None) -> None:
+        keys = launch.args.get("api-key") or launch.env.get("VLLM_API_KEY") or self._binding.env.get("VLLM_API_KEY")
+        key = keys[0] if isinstance(keys, list) else keys
+        self._warden.tell("submit", launch.name, completion(leg, rivals, key, "" if self._weights.random else " "))
+
+    def _start_master(self) -> None:
+        self._cluster.start(self._commands.master())
+        event = self._cluster.wait(self.now_ns + _MASTER_NS)
+        if not isinstance(event, events.InstanceReady) and not self._cluster.timed_out:
+            raise self._no_master()
+
+    def _no_master(self) -> TargetError:
+        remedy = f"Run `ascendsim doctor --backend {self._setup.backend}`."
+        return TargetError(f"mooncake_master does not run:\n{self._logs.last_words(MASTER)}", remedy)
+
+    def _compare(self, name: str, cases: list[Case]) -> Iterator[Event]:
+        if any(len(case.logprobs) < len(case.tokens) for case in cases):
+            raise _NoReferenceError("the servers gave no log-probabilities to compare")
+        model = self._launches[cases[0].instance]
+        own, args = self._setup.scenario.instances[model.name], reference.plain_args(model.args)
+        devices = model.env.get(DEVICES, "") if DEVICES in own.env else ",".join(map(str, range(workers_of(args))))
+        plain = replace(model, name=name, env={**model.env, DEVICES: devices}, args=args | {"port": 8000})
+        allowed = reference.tolerance(self._cluster.engines[model.name].dtype, args)
+        self._setup.progress("Starting a plain instance, to compare the output with")
+        self._cluster.start(self._commands.server(plain, Instance(env=own.env)))
+        while not isinstance(self._from(name, self.start_patience_ns), events.InstanceReady):
+            pass
+        self._setup.progress("Comparing the output")
+        reference.compare(cases, lambda legs: self._generate(plain, legs), allowed)
+        self._cluster.end(name)
+        for case in cases:
+            compared = tuple(case.tokens[: len(case.expected)]), tuple(case.expected), tuple(case.deviations)
+            yield events.TokensCompared(self.now_ns, case.leg.request, case.instance, *compared, allowed)
+        deviations = [deviation for case in cases for deviation in case.deviations]
+        text = f"`wrong-kv` held {len(deviations)} tokens against a plain instance. Log-probabilities differ by at most"
+        yield events.Noted(self.now_ns, f"{text} {max(deviations):.2g}, and the tolerance is {allowed:g}.")
+
+    def _generate(self, plain: Launch, legs: Sequence[Leg]) -> list[tuple[list[int], list[Logprobs]]]:
+        outputs: dict[int, tuple[list[int], list[Logprobs]]] = {leg.request: ([], []) for leg in legs}
+        for leg in legs:
+            self._send(plain, leg, reference.RIVALS)
+        for _ in legs:
+            while True:
+                if isinstance(answer := self._from(plain.name, _ANSWER_NS), events.LegAnswered):
+                    outputs[answer.request][0].extend(answer.tokens)
+                    outputs[answer.request][1].extend(answer.logprobs)
+                    if answer.finish == "length":
+                        break
+                    if answer.finish:
+                        raise _NoReferenceError(answer.error or answer.finish)
+        return list(outputs.values())
+
+    def _from(self, name: str, patience_ns: int) -> Event:
+        """The instance's next event."""
+        deadline_ns = self.now_ns + patience_ns
+        while event := self._cluster.wait(deadline_ns):
+            if isinstance(event, events.GapHit):
+                raise _NoReferenceError(f"it needs {event.what}")
+            if getattr(event, "instance", None) == name:
+                if isinstance(event, events.Crashed):
+                    raise _NoReferenceError(event.message)
+                return event
+        raise _NoReferenceError("it does not answer")

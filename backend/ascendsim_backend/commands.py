@@ -1,0 +1,128 @@
+"""Turns a launch into the command that starts it on this machine."""
+
+import json
+import os
+import pickle
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ascendsim.interfaces import Launch
+from ascendsim.protocol import ProcessSpec, ServerSpec
+from ascendsim.scenario.cluster import DEVICES, contained
+from ascendsim.scenario.schema import Instance, source_of
+from ascendsim.sim.servers import QUIET_ENV
+from ascendsim.sim.setup import Setup
+from ascendsim.targets.cache import Cache
+from ascendsim_backend.binding import Binding
+from ascendsim_backend.logs import Logs
+from ascendsim_backend.messages import LOOPBACK, SPEC_VARIABLE, Command, ProbeSpec
+from ascendsim_backend.warden.handle import Warden
+from ascendsim_backend.weights import Weights
+
+MASTER = "mooncake master"
+_POOL = {"metadata_server": "P2PHANDSHAKE", "protocol": "ascend", "device_name": "", "global_segment_size": 1 << 30}
+_ON_LOOPBACK = {"VLLM_HOST_IP": LOOPBACK, "HCCL_IF_IP": LOOPBACK, "NO_PROXY": "*", "no_proxy": "*"} | {
+    f"{library}_SOCKET_IFNAME": "lo" for library in ("GLOO", "TP", "HCCL")
+}
+
+
+class Commands:
+    def __init__(
+        self, setup: Setup, binding: Binding, weights: Weights, warden: Warden, folder: Path, logs: Logs
+    ) -> None:
+        self._setup, self._binding, self._weights = setup, binding, weights
+        self._warden, self._folder, self._logs = warden, folder, logs
+        self._master = ""
+        self._count = 0
+        for name in ("home", "tmp", "site"):
+            (folder / name).mkdir()
+        shutil.copy(Path(__file__).parent / "probe" / "sitecustomize.py", folder / "site")
+
+    def master(self) -> Command:
+        port, metrics = self._warden.ask("free_port", 0), self._warden.ask("free_port", 0)
+        self._master = f"{LOOPBACK}:{port}"
+        flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_host": LOOPBACK, "metrics_port": metrics}
+        argv = [str(self._binding.master), *(f"--{flag}={value}" for flag, value in flags.items())]
+        return Command(
+            MASTER, argv, self._binding.env, str(self._folder), str(self._logs.file(MASTER)), port, http=False
+        )
+
+    def server(self, launch: Launch, own: Instance) -> Command:
+        """`own` is what the scenario says, where `launch` also has what was given out."""
+        self._count += 1
+        env, port = self._environment(launch, own), self._port(launch, own)
+        args = contained(launch.args, self._setup.scenario) | {"host": LOOPBACK, "port": port}
+        if self._weights.random:
+            args.pop("load-format", None)
+        if not self._weights.has_tokenizer:
+            args["skip-tokenizer-init"] = True
+        (spec := self._folder / f"probe-{self._count}").write_bytes(pickle.dumps(self._spec(launch, args, env)))
+        argv = [self._binding.python, "-P", "-m", "ascendsim_backend.probe.serve", json.dumps(args)]
+        log, http = str(self._logs.file(launch.name)), None if args.get("headless") is True else port
+        return Command(launch.name, argv, env | {SPEC_VARIABLE: str(spec)}, str(self._folder), log, http)
+
+    def _spec(self, launch: Launch, args: dict[str, Any], env: dict[str, str]) -> ProbeSpec:
+        setup, target = self._setup, self._setup.target
+        run = replace(setup.run_spec(self._folder, str(self._weights.folder)), device=self._binding.profile)
+        packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
+        server = ServerSpec(packages, str(target.vllm_version), setup.device.generation, str(self._folder))
+        process = ProcessSpec(run, launch.name, "frontend", 0, launch.host, {})
+        return ProbeSpec(process, server, self._warden.socket_path, str(self._logs.folder))
+
+    def _port(self, launch: Launch, own: Instance) -> Any:
+        port = str(launch.args["port"])
+        if not (port.isdecimal() and 0 < int(port) < 65536):
+            raise self._error(launch, "args", f"the port cannot be {port}", "Name one from 1 to 65535.")
+        if free := self._warden.ask("free_port", int(port)):
+            return free
+        if "port" in own.args:  # whoever has it would get our requests
+            raise self._error(launch, "args", f"port {port} is in use on this machine", "Name another, or none.")
+        return self._warden.ask("free_port", 0)
+
+    def _environment(self, launch: Launch, own: Instance) -> dict[str, str]:
+        env = {name: value for name, value in self._binding.env.items() if name not in own.env} | dict(launch.env)
+        if DEVICES not in own.env:
+            env[DEVICES] = ",".join(self._device(launch, int(index)) for index in env[DEVICES].split(",") if index)
+        for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):  # the scenario's add to the binding's
+            env[name] = os.pathsep.join(filter(None, (launch.env.get(name), self._binding.env.get(name))))
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(self._folder / "site"), env["PYTHONPATH"])))
+        if self._master:
+            env["MOONCAKE_CONFIG_PATH"] = self._pool_config(launch)
+            env.pop("MOONCAKE_MASTER", None)
+        private = {
+            "HOME": self._folder / "home",
+            "TMPDIR": self._folder / "tmp",
+            "NUMBA_CACHE_DIR": self._folder / "numba",
+            "VLLM_CACHE_ROOT": Cache().root / f"vllm-cache-{self._setup.backend}",
+            "ASCEND_PROCESS_LOG_PATH": self._logs.folder / "cann",
+        }
+        return (
+            env
+            | _ON_LOOPBACK
+            | QUIET_ENV
+            | {name: str(path) for name, path in private.items()}
+            | {"PYTHONUNBUFFERED": "1"}
+        )
+
+    def _device(self, launch: Launch, index: int) -> str:
+        if index >= len(devices := self._binding.devices):
+            problem = f"the instances need more devices than the {len(devices)} that this machine shows"
+            raise self._error(launch, "args", problem, f"Use fewer, or let instances share one through {DEVICES}.")
+        return devices[index]
+
+    def _pool_config(self, launch: Launch) -> str:
+        """The scenario's own file, if it exists, but with the run's own master."""
+        config, named = _POOL, launch.env.get("MOONCAKE_CONFIG_PATH")
+        if named and (own := source_of(self._setup.scenario).path("instances", named)).is_file():
+            try:
+                config = dict(json.loads(own.read_bytes()))
+            except (OSError, ValueError, TypeError) as error:
+                raise self._error(launch, "env", f"cannot read {own}: {error}", "Correct that file.") from None
+        file = self._folder / f"mooncake-{self._count}.json"
+        file.write_text(json.dumps(config | {"master_server_address": self._master}))
+        return str(file)
+
+    def _error(self, launch: Launch, key: str, problem: str, remedy: str) -> Exception:
+        return source_of(self._setup.scenario).error(("instances", launch.name, key), problem, remedy)

@@ -1,0 +1,18 @@
+"""Makes a target that was never built importable, on the CPU device."""
+
+import os
+
+from ascendsim.guest import adapters, imports
+from ascendsim.protocol import ServerSpec
+from ascendsim_backend.probe import import_hooks
+
+
+def install(spec: ServerSpec) -> None:
+    imports.homes.update({name: os.path.dirname(folder) for name, folder in spec.packages.items()})
+    imports.install()
+    import_hooks.come_first()
+    adapters.stand_in_for_the_build(spec)
+
+    from ascendsim_backend.cpu import device
+
+    device.install(spec.generation)

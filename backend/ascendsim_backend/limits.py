@@ -1,0 +1,23 @@
+"""What a scenario can ask for that cannot be done for real, on one machine."""
+
+from ascendsim.scenario.roles import connectors_of
+from ascendsim.scenario.schema import Abort, Kill, Scenario
+
+_OTHER_LISTENERS = ("uds", "ssl-certfile", "grpc")
+
+
+def lacking(scenario: Scenario, backend: str) -> list[str]:
+    instances = scenario.instances.values()
+    connectors = [each for instance in instances for each in connectors_of(instance.args, scenario)]
+    asked = {
+        "instances on several hosts": len({instance.host for instance in instances}) > 1,
+        "instances in several containers": len({instance.container for instance in instances}) > 1,
+        "the light runner": scenario.runner == "light",
+        "a `budget`": scenario.budget,
+        "MemCache": any(each.extra.get("backend") == "memcache" for each in connectors),
+        "Ray": any(instance.args.get("distributed-executor-backend") == "ray" for instance in instances),
+        **{f"the fault {fault.kind}": True for fault in scenario.faults if not isinstance(fault, Abort | Kill)},
+        **{f"a {name} mock": path for name, path in scenario.mocks if name != "transfer"},
+        **{f"--{flag}": any(instance.args.get(flag) for instance in instances) for flag in _OTHER_LISTENERS},
+    }
+    return [f"{what} on the {backend} backend" for what, wanted in asked.items() if wanted]

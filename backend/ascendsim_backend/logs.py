@@ -1,0 +1,54 @@
+"""Each instance's log. It outlives the run, however that ends."""
+
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ascendsim.errors import AscendsimError
+from ascendsim.targets.cache import Cache
+
+_RUNS_KEPT, _KEPT_S = 50, 86_400
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Logs:
+    def __init__(self, parent: Path | None) -> None:
+        """A new folder in `parent`, or else in the cache, where only the last day's and the newest stay."""
+        base = parent or Cache().root / "logs"
+        try:
+            base.mkdir(parents=True, exist_ok=True)
+            self.folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=base)).absolute()
+        except OSError as error:
+            raise AscendsimError(
+                f"cannot keep logs there: {error.strerror}", "Name a folder with --logs.", str(base)
+            ) from None
+        for old in [] if parent else sorted(base.iterdir())[:-_RUNS_KEPT]:
+            if old.name < time.strftime("%Y%m%d-%H%M%S", time.localtime(time.time() - _KEPT_S)):
+                shutil.rmtree(old, ignore_errors=True)
+        self._files: dict[str, Path] = {}
+        self._shown: dict[str, int] = {}
+
+    def file(self, name: str) -> Path:
+        if name not in self._files:
+            stem = re.sub(r"[^\w-]+", "-", name)[:60].strip("-") or "instance"
+            taken = self.folder / f"{stem}.log" in self._files.values()
+            self._files[name] = self.folder / f"{stem}{f'-{len(self._files)}' * taken}.log"
+        return self._files[name]
+
+    def last_words(self, name: str) -> str:
+        lines = _COLOUR.sub("", self.file(name).read_bytes()[-2000:].decode(errors="replace")).strip().splitlines()
+        return "\n".join(lines[-4:])
+
+    def follow(self, show: Callable[[str], None]) -> None:
+        """Shows the whole lines that have been added."""
+        for name, file in self._files.items():
+            if file.exists():
+                with file.open("rb") as stream:
+                    stream.seek(self._shown.get(name, 0))
+                    whole, newline, _ = stream.read().rpartition(b"\n")
+                self._shown[name] = self._shown.get(name, 0) + len(whole + newline)
+                for line in _COLOUR.sub("", whole.decode(errors="replace")).splitlines():
+                    show(f"[{name}] {line}")

@@ -1,0 +1,78 @@
+"""What the backend, its warden and the probes say to each other, besides events. Times are `time.monotonic_ns()`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ascendsim.events import Event
+from ascendsim.protocol import ProcessSpec, ServerSpec
+
+LOOPBACK = "127.0.0.1"
+SPEC_VARIABLE = "ASCENDSIM_PROBE"  # names the file with a ProbeSpec
+
+
+@dataclass(frozen=True)
+class ProbeSpec:
+    process: ProcessSpec
+    target: ServerSpec
+    warden: str  # the path of its socket
+    logs: str
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    folder: str
+    log: str
+    port: int | None = None  # it is up once this answers
+    http: bool = True
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One HTTP request."""
+
+    number: int
+    path: str
+    headers: Mapping[str, str]
+    body: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any
+
+
+class Listening(Event):
+    name: str
+
+
+class Exited(Event):
+    name: str
+    code: int
+
+
+class EngineStarted(Event):
+    instance: str
+    block_size: int
+    blocks: int
+    dtype: str
+
+
+class BindRefused(Event):
+    instance: str
+    process: str
+    address: str
+    where: str | None
+
+
+class EndpointClosed(Event):
+    endpoint: int
+
+
+class SegmentLent(Event):
+    """Memory that a client gave its pool."""
+
+    size_bytes: int

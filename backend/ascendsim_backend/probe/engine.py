@@ -1,0 +1,41 @@
+"""Watches an engine core's steps and blocks."""
+
+import sys
+import threading
+from typing import Any
+
+from ascendsim.guest import adapters, blame, places, schedules, this
+from ascendsim.guest.wrapping import after, make_fatal
+from ascendsim_backend.messages import EngineStarted
+
+_engine: Any = None
+
+
+def watch(module: Any) -> None:
+    after(module.EngineCore, "__init__", _started)
+    make_fatal(module.EngineCoreProc, "__init__", "run_busy_loop")
+
+
+def _started(engine: Any) -> None:
+    global _engine
+    _engine, execute, config = engine, engine.model_executor.execute_model, engine.vllm_config
+
+    @blame.transparent
+    def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        schedules.announce(scheduled)
+        return execute(scheduled, *args, **kwargs)
+
+    engine.model_executor.execute_model = execute_model
+    cache, dtype = config.cache_config, str(config.model_config.dtype).removeprefix("torch.")
+    this.emit(EngineStarted, this.spec.instance, cache.block_size, cache.num_gpu_blocks or 0, dtype)
+
+
+def count_blocks() -> int | None:
+    return None if _engine is None else adapters.blocks_in_use(_engine.scheduler)
+
+
+def blocked() -> tuple[str, str] | None:
+    """A main thread that waits anywhere but in vLLM's plumbing holds its whole instance up."""
+    where = places.telling(places.callers(sys._current_frames().get(threading.main_thread().ident or 0)))
+    idle = where is None or places.is_plumbing(where) or where.startswith("vllm/entrypoints/")
+    return None if idle else (this.spec.name, str(where))

@@ -1,0 +1,104 @@
+"""Reports what the real Mooncake moves. Its classes are replaced by subclasses that pass each call on."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ascendsim import mocks
+from ascendsim.events import MoveEnded, MoveKind, MoveStarted, PoolJoined
+from ascendsim.guest import blame, mooncake_ports, this
+from ascendsim.guest.user_parts import part
+from ascendsim.interfaces import Transfer
+from ascendsim_backend.messages import SegmentLent
+
+# For each method: what it does, and which of its arguments holds the sizes.
+_ENGINE: dict[str, tuple[MoveKind, int | None]] = {
+    f"{batch}transfer_sync_{way}{arrays}": ("transfer", 3)
+    for batch, arrays in (("", ""), ("batch_", ""), ("batch_", "_arrays"))
+    for way in ("read", "write")
+}
+_STORE: dict[str, tuple[MoveKind, int | None]] = {
+    **dict.fromkeys(("batch_is_exist", "batch_put_session_start", "batch_get_session_start"), ("pool-lookup", None)),
+    **{f"batch_put_from{form}": ("pool-write", 2) for form in ("", "_multi_buffers", "_multi_buffer_ranges")},
+    **{f"batch_get_into{form}": ("pool-read", 2) for form in ("", "_multi_buffers", "_multi_buffer_ranges")},
+    "batch_put_session_end": ("pool-write", None),
+}
+
+
+def watch_engine(module: Any) -> None:
+    def initialize(engine: Any, *args: Any, **kwargs: Any) -> Any:
+        visible, index = os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), _device_index()
+        mooncake_ports.announce(int(visible.split(",")[index]) if visible else index)
+        return real.initialize(engine, *args, **kwargs)
+
+    real = module.TransferEngine
+    module.TransferEngine = _watched(real, _ENGINE, blame.transparent(initialize))
+
+
+def watch_store(module: Any) -> None:
+    def setup(store: Any, *args: Any, **kwargs: Any) -> Any:
+        size = args[2] if len(args) > 2 else kwargs.get("global_segment_size", 0)
+        this.emit(SegmentLent, int(size))
+        this.emit(PoolJoined, this.spec.instance, "mooncake")  # a run has one master
+        return real.setup(store, *args, **kwargs)
+
+    real = module.MooncakeDistributedStore
+    module.MooncakeDistributedStore = _watched(real, _STORE, blame.transparent(setup))
+
+
+def _device_index() -> int:
+    import torch_npu
+
+    return int(torch_npu.npu.current_device()) if "engine" in this.spec.name or "worker" in this.spec.name else 0
+
+
+def _watched(real: type, moves: dict[str, tuple[MoveKind, int | None]], opening: Callable[..., Any]) -> type:
+    methods = {name: _moving(getattr(real, name), name, *move) for name, move in moves.items() if hasattr(real, name)}
+    return type(real.__name__, (real,), methods | {opening.__name__: opening, "__module__": real.__module__})
+
+
+def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int | None) -> Callable[..., Any]:
+    @blame.transparent
+    def move(owner: Any, *args: Any, **kwargs: Any) -> Any:
+        size = _total(args[sizes_at]) if sizes_at is not None and len(args) > sizes_at else 0
+        this.emit(MoveStarted, this.spec.instance, kind, None, size)
+        codes: Any = -1
+        try:
+            if name.startswith("batch_transfer") and "transfer" in this.spec.run.mocks:
+                codes = _through_mock(lambda *spans: method(owner, args[0], *spans), "write" in name, *args[1:4])
+            else:
+                codes = method(owner, *args, **kwargs)
+            return codes
+        finally:
+            ok = min(codes if isinstance(codes, list) else [codes], default=0) >= 0
+            this.emit(MoveEnded, this.spec.instance, kind, ok)
+
+    return move
+
+
+def _total(sizes: Any) -> int:
+    return sum(map(_total, sizes)) if isinstance(sizes, Iterable) else int(sizes)
+
+
+@dataclass(frozen=True)
+class _Segment:
+    size_bytes: int
+    copy: Callable[[], bool]
+
+
+def _through_mock(move: Callable[..., int], write: bool, local: Any, remote: Any, sizes: Any) -> int:
+    """Each segment that the user's class copies is a real transfer. The peer's name is not known here."""
+
+    def segment(*span: int) -> _Segment:
+        return _Segment(span[2], lambda: move(*([value] for value in span)) == 0)
+
+    ends = (this.spec.instance, "") if write else ("", this.spec.instance)
+    transfer = Transfer(*ends, list(map(segment, local, remote, sizes)))
+    try:
+        time.sleep(part("transfer", mocks.Fabric, "seconds")(transfer))
+        return int(part("transfer", mocks.Fabric, "complete")(transfer))
+    except Exception:
+        blame.mock_failed("transfer", repr(sys.exception()))

@@ -1,0 +1,61 @@
+"""Reports the ZeroMQ sockets of connectors, and their messages. An engine's own plumbing stays out."""
+
+import errno
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ascendsim.events import EndpointOpened, MessageCarried
+from ascendsim.guest import blame, places, this
+from ascendsim_backend.messages import BindRefused, EndpointClosed
+
+_numbers = itertools.count()
+_endpoints: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
+
+
+def opened(kind: str, mode: str, address: str, where: str | None) -> int:
+    number = os.getpid() << 24 | next(_numbers)
+    this.emit(EndpointOpened, number, this.spec.instance, this.spec.name, kind, mode, places.scrub(address), where)
+    return number
+
+
+def watch(zmq: Any) -> None:
+    def attaching(mode: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        @blame.transparent
+        def attach(socket: Any, addr: str) -> Any:
+            where = places.here()
+            if where is None or places.is_plumbing(where):
+                return method(socket, addr)
+            try:
+                result = method(socket, addr)
+            except zmq.ZMQError as error:
+                if error.errno == errno.EADDRINUSE:
+                    this.emit(BindRefused, this.spec.instance, this.spec.name, places.scrub(addr), where)
+                raise
+            address = socket.getsockopt_string(zmq.LAST_ENDPOINT) if mode == "bind" else addr
+            _endpoints.setdefault(socket, []).append(opened(zmq.SocketType(socket.type).name, mode, address, where))
+            return result
+
+        return attach
+
+    def telling(method: Callable[..., Any], event: type, when: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        @blame.transparent
+        def call(socket: Any, *args: Any, **kwargs: Any) -> Any:
+            result = method(socket, *args, **kwargs)
+            if socket in _endpoints and when(socket, *args, **kwargs):
+                for number in _endpoints[socket]:  # ZeroMQ does not tell which of them a message took
+                    this.emit(event, number)
+            return result
+
+        return call
+
+    kind = zmq.Socket
+    kind.bind, kind.connect = attaching("bind", kind.bind), attaching("connect", kind.connect)
+    kind.send = telling(kind.send, MessageCarried, lambda socket, data, flags=0, *a, **k: not flags & zmq.SNDMORE)
+    kind.recv = telling(kind.recv, MessageCarried, lambda socket, *a, **k: not socket.getsockopt(zmq.RCVMORE))
+    kind.close = telling(kind.close, EndpointClosed, lambda *a, **k: True)
