@@ -26,7 +26,7 @@ from ascendsim.scenario.loading import load
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
-from ascendsim.scenario.workload import plan_traffic
+from ascendsim.scenario.workload import Traffic, plan_traffic
 from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.capacity import check_capacity
 from ascendsim.sim.parts import find_parts
@@ -85,7 +85,8 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
     report = blank_report(scenario, options)
     if report.unsupported:
         return report
-    target, model = find_target(scenario, options), find_model(scenario)
+    setup, traffic = prepare(scenario, options)
+    target, device, simulated = setup.target, setup.device, options.backend == "sim"
     tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
     budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
     readers = [tally.on, metrics.on, budget.on, *(check.on for check in checks), *options.observers]
@@ -94,12 +95,6 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         for reader in readers:
             reader(event)
 
-    simulated, device = options.backend == "sim", options.device or find_device(scenario)
-    traffic = plan_traffic(scenario, model.text_tokens, simulated=simulated)
-    watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
-    reporting = options.progress, options.log, options.timeout_s
-    setup = Setup(scenario, target, model, device, find_parts(scenario), *reporting, watch, traffic.sample)
-    setup = replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs)
     Driver(scenario, traffic, open_backend(setup, servers), read, options.progress).run(plan_cluster(scenario))
 
     checks.append(budget)
@@ -123,6 +118,19 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
         notes=tally.notes + [_UNEXPANDED] * bool(scenario.matrix and not source_of(scenario).overridden),
         replay=_command(scenario, target.name, options),
     )
+
+
+def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
+    target, model, device = (
+        find_target(scenario, options),
+        find_model(scenario),
+        options.device or find_device(scenario),
+    )
+    traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")
+    watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
+    reporting = options.progress, options.log, options.timeout_s
+    setup = Setup(scenario, target, model, device, find_parts(scenario), *reporting, watch, traffic.sample)
+    return replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs), traffic
 
 
 def open_backend(setup: Setup, servers: ServerPool) -> Backend:

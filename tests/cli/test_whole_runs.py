@@ -2,11 +2,10 @@ import json
 import os
 import signal
 import subprocess
-import time
-from pathlib import Path
 
 import pytest
 from command import COMMAND, ascendsim
+from leftovers import comes_true, working_in
 
 pytestmark = pytest.mark.target("0.26.0rc1", group="cli")
 
@@ -19,16 +18,6 @@ def test_the_printed_command_replays_the_run_to_the_same_digest(target, tmp_path
     assert f"digest {report['digest']}" in again.stdout
     assert " first/engine" in again.stderr
     assert " first/engine" not in first.stderr
-
-
-def working_in(folder):
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        try:
-            found += [link] * os.readlink(link).startswith(str(folder))
-        except OSError:
-            continue
-    return found
 
 
 @pytest.mark.parametrize(
@@ -52,18 +41,12 @@ def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, command, 
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         try:
-            deadline = time.monotonic() + 300
-            while len(working_in(tmp_path)) < 3 and time.monotonic() < deadline:
-                time.sleep(0.5)
-            assert len(working_in(tmp_path)) >= 3
+            assert comes_true(lambda: len(working_in(tmp_path)) >= 3, 300)
             run.send_signal(ending)
             assert "Traceback" not in run.communicate(timeout=60)[1]
         finally:
             run.kill()
-    deadline = time.monotonic() + 30
-    while working_in(tmp_path) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert not working_in(tmp_path)
+    assert comes_true(lambda: not working_in(tmp_path), 30)
     if ending == signal.SIGINT:
         assert (run.returncode, list(tmp_path.iterdir())) == (130, [])
 

@@ -1,0 +1,21 @@
+import pytest
+
+from ascendsim.replay import Options
+
+_RELEASE = "0.26.0rc1"
+_SIM = pytest.mark.target(_RELEASE)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(Options(_RELEASE, runner="real"), id="sim-real", marks=_SIM),
+        pytest.param(Options(_RELEASE, runner="light"), id="sim-light", marks=_SIM),
+        pytest.param(
+            Options(_RELEASE, backend="cpu"), id="cpu", marks=[pytest.mark.cpu, pytest.mark.target(_RELEASE, group="c")]
+        ),
+        pytest.param(Options("installed", backend="npu"), id="npu", marks=pytest.mark.npu),
+    ],
+)
+def options(request):
+    return request.param

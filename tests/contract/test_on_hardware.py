@@ -1,0 +1,13 @@
+import pytest
+from outcomes import assert_passes
+
+import ascendsim
+from ascendsim.scenario.loading import bundled
+
+
+@pytest.mark.npu
+@pytest.mark.parametrize("name", bundled())
+def test_a_bundled_scenario_serves(name):
+    report = ascendsim.run(name, backend="npu")
+    if not (ascendsim.load(name).target and report.verdict == "refused"):  # it is written for another release
+        assert_passes(report)
