@@ -68,7 +68,7 @@ class Stores:
         codes = []
         for key, stored, buffers in zip(keys, found, spans, strict=True):
             if stored is None or key not in pool.values:
-                codes.append(NOT_FOUND)
+                codes.append(NOT_READY if key in pool.writing else NOT_FOUND)
             elif size_of(buffers) < stored.size_bytes:
                 codes.append(INVALID)
             elif faulted or size_of(buffers) > stored.size_bytes or not pool.read(party, stored, laid_out(buffers)):

@@ -1,4 +1,4 @@
-"""Holds our calls of torch_npu, and our reference kernels, against the real wheel. It cannot be imported without CANN."""
+"""Holds our calls of torch_npu, and our reference kernels, against the files of the real wheel."""
 
 import ast
 import re

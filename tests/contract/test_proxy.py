@@ -1,4 +1,5 @@
 import json
+import re
 import tarfile
 
 import pytest
@@ -42,9 +43,9 @@ class Recorder(list):
 
 
 def without_ids(requests):
-    """Each proxy makes up an id, which must be the same for both legs."""
+    """Each proxy makes up an id, which must be the same for both legs, and picks its own port."""
     [name] = {request.pop("id") for request in requests}
-    return json.loads(json.dumps(requests).replace(name, "ID"))
+    return json.loads(re.sub(r":\d+/v1/", ":PORT/v1/", json.dumps(requests).replace(name, "ID")))
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,9 @@ def mismatches(name):
             yield from [] if open_ended else [f"{name}: {each.name} is missing"]
         elif own[each.name].default != (each.default_value if each.has_default_value() else inspect.Parameter.empty):
             yield f"{name}: the default of {each.name}"
-    known = {each.name for each in real}
-    yield from (f"{name}: {key} is ours alone" for key, each in own.items() if each.kind is each.KEYWORD_ONLY and key not in known)  # fmt: skip
+    for key in own.keys() - {each.name for each in real}:
+        if own[key].kind is inspect.Parameter.KEYWORD_ONLY:
+            yield f"{name}: {key} is ours alone"
 
 
 def npu(*shape, dtype=torch.float16):

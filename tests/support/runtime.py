@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 from ascendsim.targets.cache import Cache
+from ascendsim.targets.runtime import ensure_serving
 from ascendsim.targets.target import resolve
 
 
 def environment(release):
     target = resolve(release, None, Cache())
-    paths = os.pathsep.join(map(str, target.runtime))
+    paths = os.pathsep.join(map(str, [*target.runtime, ensure_serving(target.vllm, Cache())]))
     return os.environ | {"PYTHONPATH": paths, "PYTHONPYCACHEPREFIX": str(target.bytecode)}
 
 
