@@ -319,6 +319,7 @@ class LegAnswered(Event):
     kv_transfer_params: Any = field(default=None, repr=False)
     error: str | None = field(default=None, repr=False)
     logprobs: tuple[dict[int, float], ...] = field(default=(), repr=False)  # with real numerics: of each token's rivals
+    gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # before each of several answers that were held back
 
 
 Outcome = Literal["completed", "error", "rejected", "aborted", "stuck"]
@@ -346,6 +347,7 @@ class TokensCompared(Event):
 class FaultInjected(Event):
     kind: str
     instance: str
+    seconds: float = 0.0  # that it lasts
 
 
 class RequestTouched(Event):

@@ -5,7 +5,7 @@ A scenario's `mocks` puts a class of your own behind any of the parts. `ascendsi
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from ascendsim.events import Event
 
@@ -36,12 +36,17 @@ class Leg:
 
 
 @dataclass(frozen=True)
-class MoveFault:
-    """Spoils the nth transfer or pool read, counting from 1."""
+class Fault:
+    """One that the backend itself carries out. The fields are those of the scenario's fault of this kind."""
 
-    kind: Literal["transfer-error", "transfer-delay", "store-error"]
-    nth: int
+    kind: str
+    nth: int = 0  # 0: it begins now
     seconds: float = 0.0
+    instance: str = ""
+    worker: int = 0
+    share: float = 0.0
+    chance: float = 0.0
+    factor: float = 1.0
 
 
 class Backend(Protocol):
@@ -60,13 +65,19 @@ class Backend(Protocol):
 
     def start(self, launches: Sequence[Launch]) -> None: ...
 
+    def begin(self) -> None:
+        """Every instance is ready. Up to here, nothing has depended on the seed."""
+
     def submit(self, instance: str, leg: Leg) -> None: ...
 
     def abort(self, instance: str, request: int) -> None: ...
 
-    def inject(self, fault: MoveFault) -> None: ...
+    def inject(self, fault: Fault) -> None: ...
 
     def kill(self, instance: str) -> None: ...
+
+    def restart(self, instance: str) -> None:
+        """One that is down."""
 
     def wait(self, until_ns: int) -> Event | None:
         """The next event, or None once `until_ns` is reached."""

@@ -35,6 +35,7 @@ class Sample:
 
     share: float = 1.0
     seed: int = 0
+    shared_prompts: bool = True  # a checked request may reuse the KV of one that is not
 
     def __contains__(self, request: int) -> bool:
         return (request + self.seed % 1000) * _GOLDEN % 1 < self.share

@@ -6,6 +6,7 @@ packages installed, so messages hold only built-in values and classes of ours.
 
 import pickle
 import socket
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ class ServerSpec:
     vllm_version: str
     generation: str
     scratch: str
+    coverage: str = ""  # the folder in which to record which lines of connectors run
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Watch:
     sites: bool = False
     spans: bool = False
     inputs: bool = False
+    coverage: bool = False
     profile: bool = False  # a real device's own profiler
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
 
@@ -99,8 +102,10 @@ class Errno(NamedTuple):
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, patience_s: int = 0) -> None:
         self.socket = connection
+        # Python's own time-outs would cost a further system call for each message.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", patience_s, 0))
 
     def send(self, message: Any) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
@@ -111,7 +116,7 @@ class Channel:
         while size is None or len(data) < size:
             try:
                 chunk = self.socket.recv(1 << 16)
-            except TimeoutError:
+            except BlockingIOError:
                 on_timeout()
                 continue
             if not chunk:

@@ -83,10 +83,12 @@ def run(
 def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
     scenario = with_options(scenario, options)
     report = blank_report(scenario, options)
-    if report.unsupported:
-        return report
-    setup, traffic = prepare(scenario, options)
-    target, device, simulated = setup.target, setup.device, options.backend == "sim"
+    return report if report.unsupported else play(report, *prepare(scenario, options), options, servers)
+
+
+def play(report: Report, setup: Setup, traffic: Traffic, options: Options, servers: ServerPool) -> Report:
+    """Fills the blank report in."""
+    scenario, target, device, simulated = setup.scenario, setup.target, setup.device, setup.backend == "sim"
     tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
     budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
     readers = [tally.on, metrics.on, budget.on, *(check.on for check in checks), *options.observers]

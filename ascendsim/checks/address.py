@@ -13,6 +13,7 @@ class AddressCheck:
         self._clashes: dict[tuple[str, str], Finding] = {}
         self._unanswered: dict[int, events.EndpointOpened] = {}
         self._claims: dict[tuple[str, int], list[events.DeviceClaimed]] = defaultdict(list)
+        self._gone: set[events.DeviceClaimed] = set()  # a restart's claims take their place
         self._starting: set[str] = set()
         self._peer_missing = False
 
@@ -25,12 +26,15 @@ class AddressCheck:
             case events.EndpointLinked():
                 self._unanswered.pop(event.endpoint, None)
             case events.DeviceClaimed():
-                self._claims[event.host, event.device].append(event)
+                claims = self._claims[event.host, event.device]
+                claims[:] = [*(c for c in claims if c not in self._gone or c.instance != event.instance), event]
             case events.InstanceLaunched(instance=instance):
                 self._starting.add(instance)
             case events.InstanceReady(instance=instance):
                 self._starting.discard(instance)
             case events.InstanceDown() | events.GapHit():  # the listener may be what is missing
+                for claims in self._claims.values() if isinstance(event, events.InstanceDown) else ():
+                    self._gone.update(claim for claim in claims if claim.instance == event.instance)
                 self._peer_missing = True
                 self._unanswered.clear()
 

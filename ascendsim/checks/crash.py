@@ -16,6 +16,8 @@ class CrashCheck:
         match event:
             case events.InstanceReady(instance=instance):
                 self._ready.add(instance)
+            case events.InstanceLaunched(instance=instance):
+                self._ready.discard(instance)
             case events.Crashed():
                 message = event.message if event.fatal else f"{event.message} (thread {event.thread} died)"
                 self._crashes.add(Finding.at(event.time_ns, "crash", event.instance, message, event.where, event.stack))

@@ -63,6 +63,10 @@ class NoReuseCheck:
                 self._pool_calls[instance] -= 1
                 self._quiet_since_ns[instance] = event.time_ns
                 self._pools_spoiled |= kind == "pool-write" and not event.ok
+            case events.FaultInjected(kind="thread-switches"):
+                self._slack = _REAL_SLACK
+            case events.FaultInjected(kind=kind) if not kind.startswith("transfer"):  # a save may be lost or late
+                self._pools_spoiled |= kind != "abort" or bool(self._computed)
             case events.PoolEvicted() | events.InstanceDown():
                 self._pools_spoiled = True
             case events.LegSubmitted(request=request) if request in self._requests:

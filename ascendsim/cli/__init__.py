@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ascendsim.cli import bubble, calibrate, doctor, matrix, run, scenarios, targets
+from ascendsim.cli import bubble, calibrate, doctor, fuzz, matrix, run, scenarios, targets
 from ascendsim.cli.console import UNUSABLE, complain
 from ascendsim.errors import AscendsimError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(matrix.matrix)
+app.command()(fuzz.fuzz)
 app.command()(bubble.bubble)
 app.command()(calibrate.calibrate)
 app.command()(doctor.doctor)

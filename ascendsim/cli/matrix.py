@@ -31,7 +31,8 @@ def matrix(
         Path | None, typer.Option(metavar="FILE", help="An earlier --json. Fail only on what got worse.")
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if a cell is unsupported.")] = False,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Cells at a time. By default, one for each core.")] = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
     timeout: Annotated[float, typer.Option(min=0.001, help="Wall-clock seconds for one cell.")] = 900,
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write each cell there as a scenario, and run none.")
@@ -84,7 +85,7 @@ def matrix(
             saved = save_scenarios({cell.name: cell.text(chosen.target, chosen.runner) for cell in cells}, save)
             print(plain("\n".join(map(str, saved))))
             return
-        reports = run_cells(cells, chosen, servers, jobs)
+        reports = run_cells(cells, chosen, servers, jobs, ray)
     report = combine(
         scenario or "the role matrix",
         reports,

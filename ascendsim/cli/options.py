@@ -37,6 +37,8 @@ Seed = Annotated[int | None, typer.Option(help="The same seed gives the same run
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario.")
 ]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time. By default, one for each core.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report there too.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it there as JUnit XML.")]
 TraceFile = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace there.")]

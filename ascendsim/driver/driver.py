@@ -23,6 +23,12 @@ class _EndedEarly(Exception):
     pass
 
 
+def _meets(scenario: Scenario, one: str, other: str) -> bool:
+    flags = ("data-parallel-address", "data-parallel-rpc-port")
+    ours, theirs = ([scenario.instances[name].args.get(flag) for flag in flags] for name in (one, other))
+    return any(ours) and ours == theirs
+
+
 class Driver:
     def __init__(
         self,
@@ -39,8 +45,9 @@ class Driver:
         wanting = [name for name, role in roles.items() if role.decode_first]
         decode_first = {"auto": wanting, "prefill-first": [], "decode-first": list(roles)}[scenario.proxy]
         self._proxy = Proxy(backend, self._stages, decode_first, traffic.sample, self._emit)
-        self._faults = Faults(scenario.faults, backend, self._proxy, self._emit)
-        self._ready: set[str] = set()
+        self._faults = Faults(scenario, backend, self._proxy, self._emit, self._restart)
+        self._starting: set[str] = set()
+        self._failed: set[str] = set()  # to start
         self._moves = 0
         self._progressed_ns = 0
         self._settling = itertools.count(-1, -1)
@@ -59,18 +66,33 @@ class Driver:
     def _start(self, launches: Sequence[Launch]) -> None:
         for launch in launches:
             name, role = launch.name, self._roles[launch.name]
-            self._emit(events.InstanceLaunched(0, name, role.loads, role.saves, launch.host))
+            self._announce(name)
             for scope, key in extra_keys(connectors_of(launch.args, self._scenario)):
                 self._emit(events.KeyGiven(0, name, scope, key))
             for connector in role.without_recipe:
                 self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
         self._backend.start(launches)
         self._progress(f"Starting {', '.join(self._roles)}")
-        if not self._until(
-            lambda: self._roles.keys() <= self._ready | self._proxy.down, self._backend.start_patience_ns
-        ):
+        self._await_ready()
+        self._backend.begin()
+
+    def _announce(self, name: str) -> None:
+        role, host = self._roles[name], self._scenario.instances[name].host
+        self._starting.add(name)
+        self._emit(events.InstanceLaunched(self._backend.now_ns, name, role.loads, role.saves, host))
+
+    def _restart(self, killed: str) -> None:
+        """Its data-parallel partners went down with it, and it cannot start without them."""
+        partners = [name for name in self._roles if name == killed or _meets(self._scenario, name, killed)]
+        for name in filter(self._proxy.down.__contains__, partners):
+            if name not in self._starting:
+                self._announce(name)
+                self._backend.restart(name)
+
+    def _await_ready(self) -> None:
+        if not self._until(lambda: self._starting <= self._failed, self._backend.start_patience_ns):
             self._show_blocked()
-        if self._roles.keys() != self._ready:
+        if self._starting:
             raise _EndedEarly
 
     def _serve(self) -> None:
@@ -88,10 +110,11 @@ class Driver:
         for request in self._traffic.requests:
             self._until(lambda: False, ready_ns + request.arrival_ns - self._backend.now_ns)
             self._while_serving(lambda: len(flights) >= (workload.concurrency or self._traffic.count))
-            self._proxy.admit(request)
+            self._proxy.admit(request, request.via)
         self._while_serving(lambda: bool(flights))
         while self._faults.next_ns is not None:
             self._until(lambda: False, self._faults.next_ns - self._backend.now_ns)
+        self._await_ready()
         for text in self._faults.missed():
             self._note(text)
 
@@ -146,8 +169,10 @@ class Driver:
             case events.GapHit() | events.ThreadSpun():
                 raise _EndedEarly
             case events.InstanceReady(instance=instance):
-                self._ready.add(instance)
+                self._starting.discard(instance)
+                self._proxy.down.discard(instance)
             case events.InstanceDown(instance=instance):
+                self._failed |= self._starting & {instance}
                 self._proxy.on_down(instance)
             case events.ProxyCalled():
                 self._proxy.on_call(event)

@@ -1,22 +1,33 @@
-"""Fires a scenario's faults, and records which requests each one may excuse."""
+"""Fires a scenario's faults, each at its moment."""
 
+import heapq
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
+from functools import partial
 
 from ascendsim import events
-from ascendsim.driver.proxy import Flight, Proxy
-from ascendsim.interfaces import Backend, MoveFault
-from ascendsim.scenario.schema import Abort, Fault, Kill
+from ascendsim.driver.excuses import Excuses
+from ascendsim.driver.proxy import Proxy
+from ascendsim.interfaces import Backend, Fault
+from ascendsim.scenario.faults import Abort, FullPool, Kill, Partition, SlowWorker, ThreadSwitches
+from ascendsim.scenario.schema import Scenario
 
 
 class Faults:
     def __init__(
-        self, faults: Sequence[Fault], backend: Backend, proxy: Proxy, emit: Callable[[events.Event], None]
+        self,
+        scenario: Scenario,
+        backend: Backend,
+        proxy: Proxy,
+        emit: Callable[[events.Event], None],
+        restart: Callable[[str], None],
     ) -> None:
-        self._backend, self._proxy, self._emit = backend, proxy, emit
-        self._faults = faults
-        self._aborts = [fault for fault in faults if isinstance(fault, Abort)]
-        self._kills: list[tuple[int, str]] = []
+        self._faults, self._backend, self._proxy, self._emit = scenario.faults, backend, proxy, emit
+        self._restart, self._excuses = restart, Excuses(scenario.instances, proxy, emit)
+        self._aborts = [fault for fault in scenario.faults if isinstance(fault, Abort)]
+        self._timers: list[tuple[int, int, Callable[[], None]]] = []
+        self._order = itertools.count()
         self._killed: set[str] = set()
         self._fired: Counter[str] = Counter()
 
@@ -24,50 +35,45 @@ class Faults:
         """The cluster is ready."""
         for fault in self._faults:
             if isinstance(fault, Kill):
-                self._kills.append((self._backend.now_ns + events.to_ns(fault.at), fault.instance))
+                self._after(fault.at, partial(self._kill, fault))
+            elif isinstance(fault, FullPool | Partition | SlowWorker):
+                self._after(fault.at, partial(self._begin, Fault(**fault.model_dump(exclude={"at"}))))
+            elif isinstance(fault, ThreadSwitches):
+                self._begin(Fault(**fault.model_dump()))
             elif not isinstance(fault, Abort):
-                self._backend.inject(MoveFault(fault.kind, fault.nth, getattr(fault, "seconds", 0.0)))
-        self._kills.sort()
+                self._backend.inject(Fault(**fault.model_dump()))
 
     @property
     def next_ns(self) -> int | None:
-        return self._kills[0][0] if self._kills else None
+        return self._timers[0][0] if self._timers else None
 
     def fire_due(self) -> None:
-        while self._kills and self._kills[0][0] <= self._backend.now_ns:
-            _, instance = self._kills.pop(0)
-            self._killed.add(instance)
-            self._emit(events.FaultInjected(self._backend.now_ns, "kill", instance))
-            self._cut_off(
-                flight for flight in self._proxy.flights.values() if instance in (*flight.route, flight.encoder)
-            )
-            self._backend.kill(instance)
+        while self._timers and self._timers[0][0] <= self._backend.now_ns:
+            heapq.heappop(self._timers)[2]()
 
     def on(self, event: events.Event) -> None:
+        if not self._faults:
+            return
+        self._excuses.on(event)
         flights = self._proxy.flights
         match event:
-            case events.FaultInjected(kind=kind, instance=instance):
+            case events.FaultInjected(kind=kind):
                 self._fired[kind] += 1
-                if kind not in ("kill", "abort"):
-                    # A transfer does not say whose it is. It may be that of any request that awaits its KV.
-                    self._touch(f for f in flights.values() if instance in f.route and not f.tokens)
-            case events.RequestArrived(request=request) if self._killed:
-                if self._killed.intersection((*flights[request].route, flights[request].encoder)):
-                    self._cut_off([flights[request]])
-                else:  # it may look for keys that the dead instance held
-                    self._touch([flights[request]])
+            case events.InstanceReady(instance=instance):
+                self._killed.discard(instance)
             case events.LegSubmitted(request=request):
-                self._abort("queued", request)
+                self._reached("queued", request)
+                if event.prefill:
+                    self._reached("handoff", request)
             case events.LegScheduled(request=request):
-                self._abort("prefill", request)
+                self._reached("prefill", request)
             case events.MoveStarted(kind="transfer" | "pool-read"):
                 loading = event.instance, event.peer  # a transfer may be pulled or pushed
-                for flight in [
-                    f for f in flights.values() if f.instance in loading and f.on_last_leg and not f.answered
-                ]:
-                    self._abort("kv-load", flight.request.number)
+                for flight in [f for f in flights.values() if f.instance in loading and not f.answered]:
+                    if flight.on_last_leg or event.kind == "pool-read":
+                        self._reached("kv-load", flight.request.number)
             case events.LegAnswered(request=request) if request in flights and flights[request].tokens:
-                self._abort("decode", request)
+                self._reached("decode", request)
 
     def missed(self) -> list[str]:
         planned: Counter[str] = Counter(fault.kind for fault in self._faults)
@@ -76,22 +82,32 @@ class Faults:
             for kind, count in (planned - self._fired).items()
         ]
 
-    def _abort(self, during: str, request: int) -> None:
-        fault = next((fault for fault in self._aborts if (fault.during, fault.request) == (during, request)), None)
-        flight = self._proxy.flights.get(request)
-        if fault and flight:
+    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (self._backend.now_ns + events.to_ns(seconds), next(self._order), action))
+
+    def _begin(self, fault: Fault) -> None:
+        self._emit(events.FaultInjected(self._backend.now_ns, fault.kind, fault.instance, fault.seconds))
+        self._backend.inject(fault)
+
+    def _kill(self, fault: Kill) -> None:
+        if fault.instance in self._killed | self._proxy.down:
+            return
+        self._killed.add(fault.instance)
+        self._emit(events.FaultInjected(self._backend.now_ns, "kill", fault.instance))
+        self._backend.kill(fault.instance)
+        if fault.restart_after:
+            self._after(fault.restart_after, partial(self._restart, fault.instance))
+
+    def _reached(self, stage: str, request: int) -> None:
+        for fault in [fault for fault in self._aborts if (fault.during, fault.request) == (stage, request)]:
             self._aborts.remove(fault)
+            if fault.after:
+                self._after(fault.after, partial(self._abort, request))
+            else:
+                self._abort(request)
+
+    def _abort(self, request: int) -> None:
+        if flight := self._proxy.flights.get(request):
             self._emit(events.FaultInjected(self._backend.now_ns, "abort", flight.instance))
-            # Prefill may finish before the abort reaches it, and then wait for a decode that never hears of it.
-            (self._touch if flight.on_last_leg else self._cut_off)([flight])
+            self._excuses.aborted(self._backend.now_ns, flight)
             self._proxy.abort(flight)
-
-    def _touch(self, flights: Iterable[Flight]) -> None:
-        for flight in list(flights):
-            self._emit(events.RequestTouched(self._backend.now_ns, flight.request.number))
-
-    def _cut_off(self, flights: Iterable[Flight]) -> None:
-        for flight in list(flights):
-            self._touch([flight])
-            if len(flight.route) > 1:
-                self._emit(events.HandoffCut(self._backend.now_ns, flight.route[0]))

@@ -83,7 +83,7 @@ class Proxy:
         self.down: set[str] = set()
         self.ended = 0
 
-    def admit(self, request: Request, route: tuple[str, ...] | None = None) -> None:
+    def admit(self, request: Request, route: tuple[str, ...] = ()) -> None:
         encoder = next(self._encoders) or None if request.images else None
         flight = self.flights[request.number] = Flight(request, route or next(self._routes), encoder)
         fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens
@@ -120,7 +120,8 @@ class Proxy:
         flight.answered = True
         if flight.on_last_leg and answer.tokens:
             flight.tokens += answer.tokens
-            flight.gaps_ns += [answer.time_ns - flight.last_token_ns] if flight.first_token_ns else []
+            if flight.first_token_ns:
+                flight.gaps_ns += answer.gaps_ns or [answer.time_ns - flight.last_token_ns]
             flight.first_token_ns, flight.last_token_ns = flight.first_token_ns or answer.time_ns, answer.time_ns
         if answer.finish is None:
             return

@@ -17,7 +17,7 @@ from ascendsim.protocol import MockFailed
 
 _MESSAGE_CHARACTERS = 2000
 _RAISE = dis.opmap["RAISE_VARARGS"]
-_PASSING_THROUGH = ("ascendsim/guest/imports.py", "ascendsim/guest/environ.py", "probe/import_hooks.py")
+_PASSING_THROUGH = ("guest/imports.py", "guest/coverage.py", "guest/environ.py", "probe/import_hooks.py")
 _OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
 _transparent: set[CodeType] = set()
 configuring = False  # the target is parsing its arguments or checking its config

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ascendsim.guest import places
+from ascendsim.guest import coverage, places
 
 homes: dict[str, str] = {}  # top-level name -> the folder that holds it
 generated: dict[str, Callable[[ModuleType], None]] = {}  # modules that a build would have made
@@ -73,7 +73,10 @@ def one_function(name: str, file: Path, module: str) -> Any:
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         module.__builtins__ = _BUILTINS  # type: ignore[attr-defined]
-        super().exec_module(module)
+        if coverage.wanted(self.path):
+            coverage.execute(module, self.path)
+        else:
+            super().exec_module(module)
 
     def path_stats(self, path: str) -> dict[str, Any]:
         """Bytecode is keyed by whole seconds and size, and would miss a quick edit of one character."""

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from ascendsim.guest import adapters, httpx, memcache, mooncake, pyzmq, pyzmq_asyncio
+from ascendsim.guest import adapters, httpx, kernel, memcache, mooncake, pyzmq, pyzmq_asyncio
 from ascendsim.guest.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import ServerSpec
 
@@ -26,7 +26,7 @@ def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> 
         library.install()
 
     from ascendsim.guest import probe
-    from ascendsim.guest.npu import attention, collectives, libraries, memory, shapes
+    from ascendsim.guest.npu import attention, collectives, libraries, memory, shapes, timeline
 
     kernels = shapes.TORCH_NPU | attention.TORCH_NPU, attention.ATB, shapes.C_ASCEND | attention.C_ASCEND
     libraries.install(spec.generation, libraries.Kernels(*kernels))
@@ -37,6 +37,7 @@ def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> 
         count_blocks=probe.count_blocks,
         blocked_threads=probe.blocked_threads,
     )
+    kernel.handlers["slow_down"] = timeline.slow_down
     adapters.stand_in_for_the_build(spec)
 
     import tqdm

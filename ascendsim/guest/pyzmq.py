@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import zmq
 
-from ascendsim.guest import imports, kernel, places
+from ascendsim.guest import imports, kernel, places, switches
 from ascendsim.guest.gaps import gap
 from ascendsim.protocol import Errno
 
@@ -28,6 +28,7 @@ _handles = itertools.count()
 
 
 def _ask(operation: str, *arguments: Any) -> Any:
+    switches.maybe()
     answer = kernel.call(operation, *arguments)
     if isinstance(answer, Errno):
         special = {errno.EAGAIN: zmq.Again, zmq.ETERM: zmq.ContextTerminated}

@@ -10,12 +10,26 @@ import signal
 import socket
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
-from ascendsim.guest import blame, containment, environ, imports, kernel, logs, places, this, watchdog
+from ascendsim.guest import (
+    blame,
+    containment,
+    coverage,
+    environ,
+    forking,
+    imports,
+    kernel,
+    logs,
+    places,
+    switches,
+    this,
+    watchdog,
+)
 from ascendsim.guest.gaps import Unmodelled
 from ascendsim.guest.stdlib import entropy
-from ascendsim.protocol import Channel, ProcessSpec, ServerSpec
+from ascendsim.protocol import Channel, ProcessSpec, RunSpec, ServerSpec
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
@@ -27,9 +41,10 @@ def serve(descriptor: int) -> NoReturn:
     faulthandler.enable()
     _die_with_parent()
     channel = Channel(socket.socket(fileno=descriptor))
-    commands.update(load=_load, end=_end, connectors=_connectors, warm=_warm)
+    commands.update(load=_load, end=_end, connectors=_connectors, warm=_warm, begin=_begin)
+    commands.update(shares_memory=forking.shares_memory, prepare_to_fork=forking.prepare)
     kernel.install()
-    kernel.handlers["start"] = _start
+    kernel.handlers.update(start=_start, switch_threads=switches.enable)
     try:
         while True:
             command, *arguments = channel.receive()
@@ -88,7 +103,7 @@ def _connectors() -> list[tuple[str, str, str | None]] | str:
 def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tuple[set[str], list[str]]:
     global _import_error
     gc.disable()  # the import makes millions of objects that all stay alive
-    places.scratch = spec.scratch
+    places.scratch, coverage.folder = spec.scratch, spec.coverage
     places.target_folders += spec.packages.values()
     imports.homes.update({name: os.path.dirname(folder) for name, folder in spec.packages.items()})
     with environ.recording(env) as names_read:
@@ -109,6 +124,14 @@ def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tu
     return names_read, lines
 
 
+def _begin(run: RunSpec) -> None:
+    """From here on, a fork of a snapshot and a process that booted for this run must not differ."""
+    this.spec = replace(this.spec, run=run)
+    entropy.seed(f"{run.seed}/{this.spec.number}")
+    watchdog.start()  # a fork has no timers
+    gc.freeze()  # which also sets when the collector next runs
+
+
 def _start(spec: ProcessSpec, entry: bytes) -> None:
     this.spec, logs.wanted = spec, spec.run.verbose
     environ.adopt(spec.env)
@@ -116,8 +139,7 @@ def _start(spec: ProcessSpec, entry: bytes) -> None:
     imports.homes.update(spec.run.user_packages)
     places.target_folders += [os.path.join(imports.homes[name], name) for name in spec.run.connector_packages]
     places.user_packages.update(spec.run.user_packages)
-    entropy.seed(f"{spec.run.seed}/{spec.instance}/{spec.name}")
-    watchdog.start()
+    _begin(spec.run)
 
     def main() -> None:
         if _import_error:

@@ -6,12 +6,11 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import AscendsimError, ScenarioError, suggest
-from ascendsim.scenario.document import dump
 from ascendsim.scenario.loading import overridden
+from ascendsim.scenario.saving import scenario_text
 from ascendsim.scenario.schema import Scenario, source_of
 
 MAX_CELLS = 1000
@@ -26,17 +25,7 @@ class Cell:
 
     def text(self, target: str | None, runner: str | None) -> str:
         """As a scenario file."""
-        data = {key: value for key, value in source_of(self.scenario).document.data.items() if key != "matrix"}
-        data |= {key: value for key, value in (("target", target), ("runner", runner)) if value}
-        for key in ("target", "model"):  # the file will be in another folder
-            if (
-                key in data
-                and (
-                    path := (Path.cwd() if key == "target" and target else source_of(self.scenario).folder) / data[key]
-                ).exists()
-            ):
-                data[key] = str(path.resolve())
-        return dump({"version": 1, "description": self.name} | data)
+        return scenario_text(self.scenario, description=self.name, target=target, runner=runner)
 
 
 def spelt(value: Any) -> str:

@@ -1,12 +1,13 @@
 """Runs cells side by side, on shared fork servers."""
 
 import shlex
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from ascendsim.crew.crew import Bench
+from ascendsim.crew.hiring import hire
 from ascendsim.errors import AscendsimError, ScenarioError
 from ascendsim.matrix.cells import Cell, select
 from ascendsim.matrix.registry import Registered, Sources
@@ -18,7 +19,6 @@ from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document, load_recipes
 from ascendsim.scenario.schema import Scenario
 from ascendsim.sim.backend import registered_connectors
-from ascendsim.sim.capacity import jobs_that_fit
 from ascendsim.sim.servers import ServerPool
 from ascendsim.targets.target import INSTALLED
 
@@ -49,40 +49,29 @@ def builtin_cells(
     return cells
 
 
-def run_cells(cells: Sequence[Cell], options: Options, servers: ServerPool, jobs: int | None) -> list[CellReport]:
+def run_cells(
+    cells: Sequence[Cell], options: Options, servers: ServerPool, jobs: int | None, ray: str | None = None
+) -> list[CellReport]:
     for cell in cells:  # bad input ends the command before anything has run, and each target is fetched once
         scenario = with_options(cell.scenario, options)
         if not blank_report(scenario, options).unsupported:
             find_target(scenario, options)
-    stopping = threading.Event()
-
-    def progress(text: str) -> None:
-        if stopping.is_set():
-            raise KeyboardInterrupt
-        if text.startswith("Importing"):
-            options.progress(text)
-
-    if options.backend != "sim":  # real servers take every device, port and core
-        jobs = 1
-    pool = ThreadPoolExecutor(jobs_that_fit([with_options(cell.scenario, options) for cell in cells], jobs))
-    try:
-        futures = [pool.submit(run_cell, cell, replace(options, progress=progress), servers) for cell in cells]
-        for done, future in enumerate(as_completed(futures), 1):
-            options.progress(f"Running cells: {done} of {len(cells)} done, the last {future.result().name}")
-        return [future.result() for future in futures]
-    except BaseException:
-        stopping.set()
-        servers.end()  # which ends the cells that are running
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    if options.backend != "sim" and ray:
+        raise AscendsimError("--ray spreads only simulations", "Leave --backend or --ray out.")
+    jobs = jobs if options.backend == "sim" else 1  # real servers take every device, port and core
+    scenarios, reports = [with_options(cell.scenario, options) for cell in cells], {}
+    with hire(scenarios, jobs, ray, servers, options.progress) as crew:
+        for report in crew.map(partial(_run_cell, replace(options, progress=Options.progress)), cells):
+            reports[report.name] = report
+            options.progress(f"Running cells: {len(reports)} of {len(cells)} done, the last {report.name}")
+    return [reports[cell.name] for cell in cells]
 
 
-def run_cell(cell: Cell, options: Options, servers: ServerPool) -> CellReport:
+def _run_cell(options: Options, bench: Bench, cell: Cell) -> CellReport:
     scenario = with_options(cell.scenario, options)
     report: Report
     try:
-        report = replay(scenario, options, servers)
+        report = replay(scenario, replace(options, progress=bench.progress), bench.servers)
     except AscendsimError:
         raise
     except Exception as error:  # a fault of ours costs one cell

@@ -1,5 +1,6 @@
 """Writes a report so that the file is either the old one or the whole new one."""
 
+import itertools
 import json
 import os
 import re
@@ -42,16 +43,35 @@ def save_scenarios(texts: Mapping[str, str], folder: Path) -> list[Path]:
     for name, text in texts.items():
         stem = re.sub(r"[^\w.=,-]+", "-", name)[:150]
         files[folder / f"{stem}{f'-{len(files)}' * (folder / f'{stem}.yaml' in files)}.yaml"] = text
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for file, text in files.items():
-            if file.exists() and file.read_bytes() != text.encode():
-                raise AscendsimError("this file exists, and differs", "Remove it, or name another folder.", str(file))
-    except OSError as error:
-        raise AscendsimError(f"cannot write there: {error.strerror}", "Name another folder.", str(folder)) from None
+    make_folder(folder)
+    for file, text in files.items():
+        if _differs(file, text):
+            raise AscendsimError("this file exists, and differs", "Remove it, or name another folder.", str(file))
     for file, text in files.items():
         write_atomically(file, text)
     return list(files)
+
+
+def write_beside(path: Path, text: str) -> Path:
+    """Under a numbered name, if the file holds something else."""
+    names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in itertools.count(1))
+    write_atomically(free := next(name for name in names if not _differs(name, text)), text)
+    return free
+
+
+def _differs(file: Path, text: str) -> bool:
+    try:
+        return file.read_bytes() != text.encode()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise AscendsimError(f"cannot write there: {error.strerror}", "Name another folder.", str(folder)) from None
+    check_writable(folder / uuid.uuid4().hex)
 
 
 def check_writable(path: Path) -> None:

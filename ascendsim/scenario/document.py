@@ -109,7 +109,9 @@ def _read_text(file: Path) -> str:
 def _keeps_its_spelling(path: KeyPath) -> bool:
     """Names and environment values are text, even where they look like numbers: 0.10 is not 0.1."""
     match path:
-        case ("target" | "description" | "model" | "device",) | ("faults", _, "instance"):
+        case ("target" | "description" | "model" | "device" | "folder",) | ("faults", _, "instance"):
+            return True
+        case ("workload", "arrivals", _, "via", _):
             return True
         case ("instances", _, "host" | "container") | ("instances", _, "env", _):
             return True

@@ -14,14 +14,14 @@ from pydantic_core import ErrorDetails
 from ascendsim.errors import ScenarioError, suggest
 from ascendsim.scenario import flags, schema
 from ascendsim.scenario.document import Document, KeyPath, Source, parse, read_document
+from ascendsim.scenario.faults import AnyFault
 from ascendsim.scenario.recipes import Option, Recipe
-from ascendsim.scenario.schema import Abort, Kill, Scenario, source_of
+from ascendsim.scenario.references import check_references
+from ascendsim.scenario.schema import Scenario, source_of
 
 _PACKAGE = Path(__file__).parent.parent
 _FAULTS: dict[str, type[BaseModel]] = {
-    kind: fault
-    for fault in get_args(get_args(schema.Fault)[0])
-    for kind in get_args(fault.model_fields["kind"].annotation)
+    kind: fault for fault in get_args(AnyFault) for kind in get_args(fault.model_fields["kind"].annotation)
 }
 _SECTIONS: dict[object, type[BaseModel]] = {
     "instances": schema.Instance,
@@ -54,6 +54,7 @@ def load(path_or_name: str | os.PathLike[str], *, overrides: Sequence[str] = ())
 def overridden(scenario: Scenario, overrides: Sequence[str]) -> Scenario:
     source = source_of(scenario)
     data = scenario.model_dump(exclude_unset=True) if source.document.data is None else source.document.data
+    data = data | {"folder": None}  # the source has it already
     document = Document(source.document.name, json.loads(json.dumps(data)), dict(source.document.places))
     return from_document(replace(source, document=document), overrides)
 
@@ -79,7 +80,8 @@ def from_document(source: Source, overrides: Sequence[str]) -> Scenario:
         # A misspelt key also shows as a missing one, and the misspelling is the more useful of the two.
         raise _explain(min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden"), document) from None
     changed = source.overridden | {override.partition("=")[0] for override in overrides}
-    scenario._source = replace(source, arguments=tuple(arguments), overridden=changed)
+    folder = source.folder / os.path.expanduser(scenario.folder or "")
+    scenario._source = replace(source, folder=folder, arguments=tuple(arguments), overridden=changed)
     check_references(scenario)
     _check_recipes(scenario)
     return scenario
@@ -93,25 +95,6 @@ def _check_recipes(scenario: Scenario) -> None:
             error = invalid.errors()[0]
             path = ("recipes", name, "workload", *error["loc"])
             raise source_of(scenario).error(path, *_word(error, path, schema.Workload)) from None
-
-
-def check_references(scenario: Scenario) -> None:
-    """What the schema cannot say: that the parts of a scenario agree with each other."""
-    error, workload = source_of(scenario).error, scenario.workload
-    drawn = ("input_tokens", "output_tokens", "shared_prefix_tokens", "prefixes", "images", "rate")
-    if workload.trace and "workload.trace" not in source_of(scenario).overridden:
-        for key in sorted(workload.model_fields_set.intersection(drawn)):
-            raise error(("workload", key), f"a trace has its own {key}", "Remove it, or remove the trace.")
-    if workload.shared_prefix_tokens > workload.input_tokens[0]:
-        problem = f"the shared prefix is longer than the shortest prompt, of {workload.input_tokens[0]} tokens"
-        raise error(("workload", "shared_prefix_tokens"), problem, "It is counted inside input_tokens: shorten it.")
-    for index, fault in enumerate(scenario.faults):
-        if isinstance(fault, Kill) and fault.instance not in scenario.instances:
-            problem = f"there is no instance '{fault.instance}'"
-            raise error(("faults", index, "instance"), problem, suggest(fault.instance, scenario.instances))
-        if isinstance(fault, Abort) and fault.request >= workload.requests and not workload.trace:
-            remedy = f"Requests count from 0, so the last one is {workload.requests - 1}."
-            raise error(("faults", index, "request"), f"there is no request {fault.request}", remedy)
 
 
 def _override(document: Document, override: str) -> None:
@@ -158,6 +141,8 @@ def _explain(error: ErrorDetails, document: Document) -> ScenarioError:
     section = _SECTIONS.get(path[0], Scenario) if len(path) > 1 else Scenario
     if path[:1] == ("faults",) and len(path) > 2:  # pydantic puts the fault's kind into the path
         section, path = _FAULTS[str(path[2])], (*path[:2], *path[3:])
+    if path[:2] == ("workload", "arrivals") and len(path) > 3:
+        section = schema.Arrival
     if section is Recipe and "switches" in path[:-1]:
         section = Option
     problem, remedy = _word(error, path, section)

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, WithJsonSchema
 
 from ascendsim.scenario.document import Source
+from ascendsim.scenario.faults import Fault
 from ascendsim.scenario.recipes import Recipe
-from ascendsim.scenario.sections import Environment, Flags, Section, Text
+from ascendsim.scenario.sections import Count, Environment, Flags, Name, Number, Positive, Seconds, Section, Share, Text
 
 MAX_TOKENS = 4_000_000
 
@@ -16,12 +17,6 @@ CheckName = Literal[
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]
-
-
-def _no_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
 
 
 def _span(value: Any) -> Any:
@@ -36,11 +31,7 @@ def _ordered(span: tuple[int, int]) -> tuple[int, int]:
     return span
 
 
-_Number = BeforeValidator(_no_boolean)
-Count = Annotated[int, Field(ge=0), _Number]
-Positive = Annotated[int, Field(ge=1), _Number]
-Seconds = Annotated[float, Field(ge=0, le=86_400, allow_inf_nan=False), _Number]
-_Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), _Number]
+_Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), Number]
 _TOKENS = {"type": "integer", "minimum": 1, "maximum": MAX_TOKENS}
 TokenSpan = Annotated[
     tuple[_Tokens, _Tokens],
@@ -48,7 +39,6 @@ TokenSpan = Annotated[
     AfterValidator(_ordered),
     WithJsonSchema({"anyOf": [_TOKENS, {"type": "array", "items": _TOKENS, "minItems": 2, "maxItems": 2}]}),
 ]
-Name = Annotated[Text, Field(min_length=1, max_length=200)]
 ClassPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 
 
@@ -64,6 +54,19 @@ class Instance(Section):
     )
 
 
+class Arrival(Section):
+    """One request."""
+
+    at: Seconds = Field(default=0, description="Seconds after the cluster is ready.")
+    input_tokens: _Tokens
+    output_tokens: _Tokens
+    shared_prefix_tokens: Count = 0
+    prefix: Count = Field(default=0, description="Which of the shared prefixes.")
+    via: Annotated[tuple[Name, ...], Field(max_length=2)] = Field(
+        default=(), description="An instance, or a prefill and a decode instance. By default, the next in turn."
+    )
+
+
 class Workload(Section):
     """Instances of one stage take requests in turn."""
 
@@ -73,44 +76,20 @@ class Workload(Section):
     shared_prefix_tokens: Count = Field(default=0, description="Counted inside input_tokens.")
     prefixes: Positive = Field(default=1, description="How many distinct shared prefixes.")
     images: Annotated[Count, Field(le=64)] = Field(default=0, description="Per request, after its text.")
-    rate: Annotated[float, Field(ge=1e-3), _Number] | None = Field(
+    rate: Annotated[float, Field(ge=1e-3), Number] | None = Field(
         default=None, description="Poisson arrivals per second. By default, all at once."
     )
     concurrency: Positive | None = Field(default=None, description="At most this many requests in flight.")
-    verify: Annotated[float, Field(ge=0, le=1), _Number] | None = Field(
+    verify: Share | None = Field(
         default=None, description="The share of requests whose tokens the light runner computes and the oracle checks."
     )
     trace: str | None = Field(default=None, description="Mooncake JSONL, or Azure or BurstGPT CSV, to replay instead.")
+    arrivals: tuple[Arrival, ...] = Field(default=(), description="Each request, instead of drawing them.")
 
-
-class Abort(Section):
-    """The client hangs up."""
-
-    kind: Literal["abort"]
-    request: Count = Field(description="Requests count from 0.")
-    during: Literal["queued", "prefill", "kv-load", "decode"] = "decode"
-
-
-class MoveError(Section):
-    """A transfer, or a read from the pool, fails."""
-
-    kind: Literal["transfer-error", "store-error"]
-    nth: Positive = 1
-
-
-class TransferDelay(Section):
-    kind: Literal["transfer-delay"]
-    nth: Positive = 1
-    seconds: Seconds
-
-
-class Kill(Section):
-    kind: Literal["kill"]
-    instance: Name
-    at: Seconds = Field(description="Seconds after the cluster is ready.")
-
-
-Fault = Annotated[Abort | MoveError | TransferDelay | Kill, Field(discriminator="kind")]
+    @property
+    def count(self) -> int:
+        """Unless there is a trace."""
+        return len(self.arrivals) if self.arrivals and "requests" not in self.model_fields_set else self.requests
 
 
 class Budget(Section):
@@ -139,13 +118,14 @@ class Scenario(Section):
 
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     description: Text = ""
+    folder: str | None = Field(default=None, description="Where paths and modules start from. By default, the file's.")
     target: Name | None = Field(default=None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
     model: Name = Field(default="qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
     device: Name = Field(default="910b3", description="A bundled device profile, or a file that `calibrate` saved.")
     runner: RunnerName = Field(default="real", description="real: the target's own model runner. light: the fast mock.")
     seed: Count = 0
     proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"
-    draft_acceptance: Annotated[float, Field(ge=0, le=1), _Number] = Field(
+    draft_acceptance: Share = Field(
         default=0.8, description="With speculative decoding, the chance that a draft token is right."
     )
     instances: dict[Annotated[str, Field(min_length=1)], Instance] = Field(min_length=1)

@@ -7,6 +7,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from ascendsim.scenario import flags
 
 
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
 def _flags(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict | str | None):
         raise ValueError("it should be a mapping of flags to values, or one string of flags")
@@ -14,6 +20,12 @@ def _flags(value: Any) -> dict[str, Any]:
 
 
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Number = BeforeValidator(_no_boolean)
+Count = Annotated[int, Field(ge=0), Number]
+Positive = Annotated[int, Field(ge=1), Number]
+Seconds = Annotated[float, Field(ge=0, le=86_400, allow_inf_nan=False), Number]
+Share = Annotated[float, Field(ge=0, le=1), Number]
+Name = Annotated[Text, Field(min_length=1, max_length=200)]
 Flags = Annotated[dict[str, Any], BeforeValidator(_flags), WithJsonSchema({"type": ["object", "string"]})]
 Environment = dict[Annotated[str, Field(pattern=r"^[^=]+$")], Text | None]
 

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Request:
     prefix: str
     prefix_tokens: int
     images: tuple[str, ...] = ()  # a seed for each
+    via: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = Tru
         limit = workload.requests if "requests" in workload.model_fields_set else None
         rows = read_trace(source_of(scenario).path("workload.trace", workload.trace), limit)
         count, output, requests = len(rows), sum(row.output_tokens for row in rows), _replayed(rows, vocabulary, seed)
+    elif workload.arrivals:
+        count, requests = workload.count, _listed(workload, vocabulary, seed)
+        output = sum(arrival.output_tokens for arrival in workload.arrivals)
     else:
         count, requests = workload.requests, draw_requests(workload, vocabulary, seed)
         output = count * sum(workload.output_tokens) // 2
@@ -50,7 +54,8 @@ def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = Tru
     drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
     # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
     everyone = simulated and (scenario.runner == "real" or drafting)
-    return Traffic(count, requests, Sample(1.0 if everyone else min(share, 1), seed))
+    shared = workload.shared_prefix_tokens or workload.arrivals or (workload.trace and any(row.blocks for row in rows))
+    return Traffic(count, requests, Sample(1.0 if everyone else min(share, 1), seed, bool(shared)))
 
 
 def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:
@@ -58,10 +63,25 @@ def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[
     for number, arrival_s in enumerate(_arrivals_s(workload, seed)):
         # In turn, and each lap starts one further on, so that instances that also take turns all meet each prefix.
         prefix = str((number + number // workload.prefixes) % workload.prefixes)
-        own = rng.randint(*workload.input_tokens) - shared
-        prompt = _tokens(f"{seed}/prefix/{prefix}", shared, vocabulary) + _tokens(f"{seed}/{number}", own, vocabulary)
-        images = tuple(f"{seed}/{number}/{index}" for index in range(workload.images))
-        yield Request(number, to_ns(arrival_s), prompt, rng.randint(*workload.output_tokens), prefix, shared, images)
+        lengths = rng.randint(*workload.input_tokens), shared, rng.randint(*workload.output_tokens)
+        yield _request(number, arrival_s, prefix, lengths, workload.images, vocabulary, seed)
+
+
+def _listed(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:
+    for number, each in enumerate(workload.arrivals[: workload.count]):
+        lengths = each.input_tokens, each.shared_prefix_tokens, each.output_tokens
+        prefix = f"{each.prefix}/{each.shared_prefix_tokens}"  # so that equal names mean equal tokens
+        yield replace(_request(number, each.at, prefix, lengths, workload.images, vocabulary, seed), via=each.via)
+
+
+def _request(
+    number: int, arrival_s: float, prefix: str, lengths: tuple[int, int, int], images: int, vocabulary: range, seed: int
+) -> Request:
+    total, shared, output = lengths
+    prompt = _tokens(f"{seed}/prefix/{prefix.partition('/')[0]}", shared, vocabulary)
+    prompt += _tokens(f"{seed}/{number}", total - shared, vocabulary)
+    pictures = tuple(f"{seed}/{number}/{index}" for index in range(images))
+    return Request(number, to_ns(arrival_s), prompt, output, prefix, shared, pictures)
 
 
 def _arrivals_s(workload: Workload, seed: int) -> Iterator[float]:

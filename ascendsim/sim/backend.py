@@ -7,21 +7,21 @@ import pickle
 import shutil
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ascendsim import oracle
 from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event, GapHit, TokensCompared
-from ascendsim.interfaces import Launch, Leg, MoveFault
+from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.protocol import MockFailed
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.http import METASERVER
 from ascendsim.sim.parts import mock_error
-from ascendsim.sim.servers import ForkServer, ServerPool
+from ascendsim.sim.servers import ForkServer, ServerKey, ServerPool
 from ascendsim.sim.setup import Setup
 from ascendsim.sim.world import Party
 from ascendsim.targets.target import Target
@@ -33,6 +33,7 @@ _POOL_CONFIG = {
     "master_server_address": "mooncake-master:50051",
     "global_segment_size": 8 << 30,
 }
+_ANY_HASH_SEED = "1"  # where Python would draw one
 _MEMCACHE_CONFIG = "ock.mmc.local_service.protocol = device_rdma\nock.mmc.local_service.dram.size = 0GB\n"
 
 
@@ -46,7 +47,7 @@ def registered_connectors(
         server.load(["Qwen3ForCausalLM"])
 
     env = servers.environment({"PYTHONHASHSEED": "0", "ASCEND_RT_VISIBLE_DEVICES": "0", "VLLM_HOST_IP": "127.0.0.1"})
-    server = servers.server(target, "A2", env, "0", load)
+    server = servers.server(ServerKey(target, "A2", "0"), env, load)
     answer: list[tuple[str, str, str | None]] | str = server.ask("connectors")
     if isinstance(answer, str):
         remedy = "`ascendsim run single` on it shows where."
@@ -59,7 +60,8 @@ class SimBackend:
 
     def __init__(self, setup: Setup, servers: ServerPool) -> None:
         self._setup, self._servers = setup, servers
-        self._folder = Path(tempfile.mkdtemp(dir=servers.scratch))
+        self._folder = setup.snapshot.folder if setup.snapshot else Path(tempfile.mkdtemp(dir=servers.scratch))
+        self._launches: dict[str, Launch] = {}
         self._frontends: dict[str, Process] = {}
         self._deadline_s = math.inf
 
@@ -68,21 +70,32 @@ class SimBackend:
         return self._coordinator.world.now_ns if self._frontends else 0
 
     def start(self, launches: Sequence[Launch]) -> None:
-        setup, scenario = self._setup, self._setup.scenario
-        (self._folder / "model").mkdir()
+        setup, self._launches = self._setup, {launch.name: launch for launch in launches}
+        (self._folder / "model").mkdir(exist_ok=True)
         for name, content in setup.model.files.items():
             (self._folder / "model" / name).write_text(content)
         (self._folder / "mmc-local.conf").write_text(_MEMCACHE_CONFIG)
         (self._folder / "mooncake.json").write_text(json.dumps(_POOL_CONFIG))
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
-        run = setup.run_spec(self._folder, "model")
-        self._coordinator = Coordinator(run, launches, setup.parts, setup.log or (lambda line: None))
+        self._run = setup.run_spec(self._folder, "model")
+        booting = replace(self._run, seed=0, sample=oracle.Sample())
+        self._coordinator = Coordinator(booting, launches, setup.parts, setup.log or (lambda line: None))
+        if setup.snapshot:
+            self._coordinator.fork = setup.snapshot.forker()
         for launch in launches:
-            env = self._environment(launch)
-            place = Party(launch.name, "", launch.host, launch.container)
-            entry = pickle.dumps(("ascendsim.guest.frontend:serve", (contained(launch.args, scenario),)))
-            self._frontends[launch.name] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
+            self.restart(launch.name)
         self._deadline_s = time.monotonic() + (setup.timeout_s or math.inf)
+
+    def begin(self) -> None:
+        if self._setup.snapshot:
+            self._setup.snapshot.branch([each for each in self._coordinator.processes if each.exit_code is None])
+        self._coordinator.begin(self._run)
+
+    def restart(self, instance: str) -> None:
+        launch = self._launches[instance]
+        env, place = self._environment(launch), Party(instance, "", launch.host, launch.container)
+        entry = pickle.dumps(("ascendsim.guest.frontend:serve", (contained(launch.args, self._setup.scenario),)))
+        self._frontends[instance] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
 
     @property
     def metaserver_url(self) -> str:
@@ -97,8 +110,18 @@ class SimBackend:
     def abort(self, instance: str, request: int) -> None:
         self._tell(instance, "abort", request)
 
-    def inject(self, fault: MoveFault) -> None:
-        self._coordinator.faults.plan(fault)
+    def inject(self, fault: Fault) -> None:
+        coordinator = self._coordinator
+        if fault.kind == "thread-switches":
+            for process in coordinator.processes:
+                coordinator.deliver(process, "switch_threads", fault.chance)
+        elif fault.kind == "slow-worker":
+            living = coordinator.living(fault.instance)
+            workers = [each for each in living if "worker" in each.name] or [e for e in living if "engine" in e.name]
+            for process in workers[fault.worker :][:1]:
+                coordinator.deliver(process, "slow_down", fault.factor, fault.seconds)
+        else:
+            coordinator.faults.plan(fault, self._launches[fault.instance].host if fault.instance else "")
 
     def kill(self, instance: str) -> None:
         self._coordinator.take_down(instance)
@@ -136,7 +159,10 @@ class SimBackend:
     def stop(self) -> None:
         for process in self._coordinator.processes if self._frontends else ():
             self._coordinator.end(process, 0)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._setup.snapshot:
+            self._setup.snapshot.tidy()
+        else:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _tell(self, instance: str, *message: object) -> None:
         self._coordinator.deliver(self._frontends[instance], *message)
@@ -153,8 +179,7 @@ class SimBackend:
         setup = self._setup
         hash_seed = env.get("PYTHONHASHSEED", "")
         if not (hash_seed.isascii() and hash_seed.isdecimal() and int(hash_seed) < 2**32):
-            # Python would draw one. Drawing it from the run's seed keeps the run repeatable.
-            hash_seed = str(zlib.crc32(f"{setup.scenario.seed}".encode()))
+            hash_seed = _ANY_HASH_SEED
 
         def load(server: ForkServer) -> None:
             setup.progress(f"Importing vllm-ascend {setup.target.name}")
@@ -162,7 +187,9 @@ class SimBackend:
                 if setup.log:
                     setup.log(f"[import] {line}")
 
-        server = self._servers.server(setup.target, setup.device.generation, env, hash_seed, load)
-        if "tokenizer.json" in setup.model.files:
+        server = self._servers.server(
+            ServerKey(setup.target, setup.device.generation, hash_seed, setup.watch.coverage), env, load
+        )
+        if "tokenizer.json" in setup.model.files and not (setup.snapshot and setup.snapshot.taken):
             server.ask("warm", str(self._folder / "model"))
         return server

@@ -22,9 +22,9 @@ def _cluster_mb(scenario: Scenario) -> int:
     return 2 * len(scenario.instances) * _PROCESS_MB + _workers(scenario) * _WORKER_MB[scenario.runner]
 
 
-def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None) -> int:
+def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_per_job: int = 1) -> int:
     """How many of these may run at a time. By default, one for each core."""
-    room = ((free_memory_bytes() >> 20) - _SERVER_MB) // max(map(_cluster_mb, scenarios))
+    room = ((free_memory_bytes() >> 20) - _SERVER_MB) // max(map(_cluster_mb, scenarios)) // clusters_per_job
     return max(1, min(wanted or len(os.sched_getaffinity(0)), room))
 
 

@@ -14,27 +14,28 @@ from ascendsim.interfaces import Launch
 from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
+from ascendsim.sim.faults import Faults
+from ascendsim.sim.guests import Answerer, StalledError
 from ascendsim.sim.http import Http
 from ascendsim.sim.memcache import MemCache
 from ascendsim.sim.mooncake_engine import TransferEngines
 from ascendsim.sim.mooncake_store import Stores
-from ascendsim.sim.moves import MoveFaults
 from ascendsim.sim.parts import Parts
 from ascendsim.sim.pipes import Pipes
-from ascendsim.sim.servers import ForkServer, Guest, StalledError
+from ascendsim.sim.servers import ForkServer
 from ascendsim.sim.world import NOT_YET, Party, Wait, World
 from ascendsim.sim.zmq_network import Network
 
 # An engine that waits for KV polls with empty steps, a thousand a second, and some waits last minutes. While
 # nothing reaches the instance only the clock can change what a poll sees, so polls are thinned out: a deadline is
 # noticed late by up to two such pauses. Anything that reaches the instance ends the pause at once.
-_IDLE_DIVISOR = 64
-_LONGEST_IDLE_NS = 250_000_000
+_IDLE_DIVISOR = 8
+_LONGEST_IDLE_NS = 2 * SECOND
 
 
 @dataclass(eq=False, kw_only=True)
 class Process(Party):
-    guest: Guest
+    guest: Answerer
     server: ForkServer
     inbox: list[tuple[Any, ...]] = field(default_factory=list)
     due_ns: int | None = None
@@ -47,10 +48,11 @@ class Coordinator:
         self.granule_bytes = run.granule_bytes
         self.until_ns = 0  # no turn goes past the time at which the driver next acts
         self.processes: list[Process] = []
-        self.faults = MoveFaults(world)
+        self.faults = Faults(world)
+        self.fork: Callable[[ForkServer], Answerer] = lambda server: server.fork()
         self._run, self._log = run, log
         hosts = {a.host: [b.env["VLLM_HOST_IP"] for b in launches if b.host == a.host] for a in launches}
-        self._network = Network(world, Addresses(world, hosts), parts.transport)
+        self._network = Network(world, Addresses(world, hosts), parts.transport, self.faults)
         self._pipes = Pipes()
         self._stores = Stores(world, self, self.faults, parts.new_store)
         self._groups = Collectives(world)
@@ -68,11 +70,18 @@ class Coordinator:
         world.on_activity = self._stir
 
     def launch(self, server: ForkServer, place: Party, name: str, env: dict[str, str], entry: bytes) -> Process:
-        process = Process(place.instance, name, place.host, place.container, guest=server.fork(), server=server)
+        process = Process(place.instance, name, place.host, place.container, guest=self.fork(server), server=server)
         self.processes.append(process)
         spec = ProcessSpec(self._run, place.instance, name, len(self.processes), place.host, env)
         self.deliver(process, "start", spec, entry)
         return process
+
+    def begin(self, run: RunSpec) -> None:
+        """The run's own seed takes the place of the one that it booted with."""
+        self._run, self.fork = run, lambda server: server.fork()
+        self.world.reseed(run.seed)
+        for process in self.processes:
+            self.ask(process, "begin", run)
 
     def deliver(self, process: Process, *message: Any) -> None:
         process.inbox.append(message)
@@ -109,8 +118,7 @@ class Coordinator:
         if process.exit_code is None:
             process.exit_code = code
             process.waits.clear()
-            process.guest.channel.socket.close()
-            process.server.end(process.guest)
+            process.guest.end()
             for service in (self._network, self._pipes, self._stores):
                 service.forget(process)
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
+from ascendsim.sim.faults import Faults
 from ascendsim.sim.mooncake_store import Codes, Stores
-from ascendsim.sim.moves import Memory, MoveFaults
+from ascendsim.sim.moves import Memory
 from ascendsim.sim.pool import LEASE_NS, Object, Segment
 from ascendsim.sim.world import Party, World
 
@@ -21,7 +22,7 @@ _FAILED = -1
 
 
 class MemCache(Stores):
-    def __init__(self, world: World, memory: Memory, faults: MoveFaults, new_values: Callable[[], KVStore]) -> None:
+    def __init__(self, world: World, memory: Memory, faults: Faults, new_values: Callable[[], KVStore]) -> None:
         super().__init__(world, memory, faults, new_values)
         self._numbers: dict[Object, int] = {}
         self._objects: dict[int, Object] = {}
@@ -66,7 +67,8 @@ class MemCache(Stores):
     ) -> Generator[Any, Any, int]:
         pool, kind = self._pools[NAME], "pool-write" if write else "pool-read"
         arrival = pool.begin(party, "pool-write" if write else "pool-read", sum(size for _, size in spans))
-        ok = write or not self._faults.draw("store", party.instance)
+        reached = (self._objects.get(address >> _OBJECT_BITS) for address in addresses)
+        ok = write or (yield from pool.disturb_read(party, [stored.key for stored in reached if stored]))
         yield arrival
         pieces: dict[Object, list[tuple[int, Span]]] = {}
         for address, span in zip(addresses, spans, strict=True):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from ascendsim.events import SECOND, MoveEnded, MoveStarted, to_ns
-from ascendsim.interfaces import KVTransfer, Transfer
+from ascendsim.interfaces import Fault, KVTransfer, Transfer
+from ascendsim.sim.faults import Faults
 from ascendsim.sim.links import Link
-from ascendsim.sim.moves import Memory, MoveFaults, Regions
+from ascendsim.sim.moves import Memory, Regions
 from ascendsim.sim.world import Party, World
 
 FAILED, NOT_REGISTERED, OVERLAPS = -1, -3, -7
@@ -40,7 +41,7 @@ class _Segment:
 
 
 class TransferEngines:
-    def __init__(self, world: World, memory: Memory, faults: MoveFaults, fabric: KVTransfer) -> None:
+    def __init__(self, world: World, memory: Memory, faults: Faults, fabric: KVTransfer) -> None:
         self._world, self._memory, self._faults, self._fabric = world, memory, faults, fabric
         self._engines: dict[int, _Engine] = {}
         self._links: dict[Party, Link] = {}
@@ -73,13 +74,11 @@ class TransferEngines:
         world.emit(MoveStarted, party.instance, "transfer", peer and peer.party.instance, sum(sizes))
         faults = self._faults.draw("transfer", party.instance)
         code = FAILED
-        if peer is None or not self._memory.alive(peer.party) or any(f.kind == "transfer-error" for f in faults):
+        if peer is None or not self._memory.alive(peer.party) or "transfer-error" in faults:
             yield world.env.timeout(_DEAD_PEER_NS)
         else:
-            delay_s = sum(fault.seconds for fault in faults)
-            landing = world.env.process(
-                self._move(party, peer, write, list(zip(local, remote, sizes, strict=True)), delay_s)
-            )
+            spans = list(zip(local, remote, sizes, strict=True))
+            landing = world.env.process(self._move(party, peer, write, spans, faults))
             # After a time-out the data still lands, in memory that the caller may have put to another use.
             yield landing | world.env.timeout(_TIMEOUT_NS)
             if landing.triggered:
@@ -89,8 +88,10 @@ class TransferEngines:
         return code
 
     def _move(
-        self, party: Party, peer: _Engine, write: bool, spans: list[tuple[int, int, int]], delay_s: float
+        self, party: Party, peer: _Engine, write: bool, spans: list[tuple[int, int, int]], faults: dict[str, Fault]
     ) -> Generator[Any, Any, int]:
+        if partial := faults.get("transfer-partial"):
+            spans = spans[: int(partial.share * len(spans))]
         source, destination = (party, peer.party) if write else (peer.party, party)
         writes: list[tuple[int, bytes]] = []
         segments = [
@@ -99,10 +100,11 @@ class TransferEngines:
         ]
         transfer = Transfer(source.instance, destination.instance, segments)
         yield from self._links.setdefault(source, Link(self._world)).carry(to_ns(self._fabric.seconds(transfer)))
-        yield self._world.env.timeout(to_ns(delay_s))
+        yield self._world.env.timeout(sum(to_ns(fault.seconds) for fault in faults.values()))
+        yield self._world.env.timeout(self._faults.outage_ns(source.host, destination.host))
         contents = self._memory.read(source, [(segment.source, segment.size_bytes) for segment in segments])
         for segment, (_, remote, size), data in zip(segments, spans, contents, strict=True):
             # Only the remote side has to be registered.
             segment.data = b"" if size == 0 else data if peer.regions.covers(remote, size) else None
         code = self._fabric.complete(transfer)
-        return code if self._memory.write(destination, writes) else FAILED
+        return code if self._memory.write(destination, writes) and not partial else FAILED

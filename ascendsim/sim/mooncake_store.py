@@ -6,7 +6,8 @@ from typing import Any
 from ascendsim.events import SECOND, PoolJoined
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
-from ascendsim.sim.moves import Memory, MoveFaults
+from ascendsim.sim.faults import Faults
+from ascendsim.sim.moves import Memory
 from ascendsim.sim.pool import LEASE_NS, Object, Pool, Segment, laid_out, size_of
 from ascendsim.sim.world import Party, World
 
@@ -21,7 +22,7 @@ Ranges = Sequence[Sequence[tuple[int, Span]]]  # for each key: offsets in the ob
 class Stores:
     """One pool for each master's address. The master itself is always there."""
 
-    def __init__(self, world: World, memory: Memory, faults: MoveFaults, new_values: Callable[[], KVStore]) -> None:
+    def __init__(self, world: World, memory: Memory, faults: Faults, new_values: Callable[[], KVStore]) -> None:
         self._world, self._memory, self._faults, self._new_values = world, memory, faults, new_values
         self._pools: dict[str, Pool] = {}
         self._puts: dict[tuple[Party, str], Object] = {}  # open sessions
@@ -29,7 +30,7 @@ class Stores:
 
     def join(self, party: Party, master: str, segment_bytes: int) -> None:
         if master not in self._pools:
-            self._pools[master] = Pool(master, self._new_values(), self._world, self._memory)
+            self._pools[master] = Pool(master, self._new_values(), self._world, self._memory, self._faults)
         if segment_bytes:
             self._pools[master].segments.append(Segment(party, segment_bytes))
         self._world.emit(PoolJoined, party.instance, master)
@@ -54,16 +55,16 @@ class Stores:
         pieces = [(draft, *piece) for index, draft in placed.items() for piece in laid_out(spans[index])]
         failed = {piece[0] for piece, ok in zip(pieces, pool.write(party, pieces), strict=True) if not ok}
         for index, draft in placed.items():
-            (pool.revoke if draft in failed else pool.commit)(draft.key)
+            if pool.writing.get(draft.key) is draft:
+                (pool.revoke if draft in failed else pool.commit)(draft.key)
             codes[index] = TRANSFER_FAILED if draft in failed else 0
         return pool.end(party, "pool-write", codes)
 
     def get(self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
         pool = self._pools[master]
-        found = [pool.find(key) for key in keys]
-        deadline_ns = self._world.now_ns + LEASE_NS
-        arrival = pool.begin(party, "pool-read", sum(stored.size_bytes for stored in found if stored))
-        faulted = self._faults.draw("store", party.instance)
+        arrival = pool.begin(party, "pool-read", sum(map(size_of, spans)))
+        faulted = not (yield from pool.disturb_read(party, keys))
+        found, deadline_ns = [pool.find(key) for key in keys], self._world.now_ns + LEASE_NS
         yield arrival
         codes = []
         for key, stored, buffers in zip(keys, found, spans, strict=True):
@@ -153,7 +154,7 @@ class Stores:
     def get_ranges(self, party: Party, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
         pool = self._pools[master]
         arrival = pool.begin(party, "pool-read", sum(map(_bytes_in, ranges)))
-        faulted = self._faults.draw("store", party.instance)
+        faulted = not (yield from pool.disturb_read(party, keys))
 
         def read(key: str, own: Sequence[tuple[int, Span]]) -> int:
             stored, deadline_ns = self._gets.get((party, key), (None, 0))

@@ -1,13 +1,10 @@
-"""What the transfer engine and the store have in common: memory that they reach into, and faults that befall them."""
+"""What the transfer engine and the store have in common: the memory that they reach into."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
-from ascendsim.events import FaultInjected
-from ascendsim.interfaces import MoveFault
 from ascendsim.protocol import Span
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.world import Party
 
 
 class Memory(Protocol):
@@ -21,24 +18,6 @@ class Memory(Protocol):
         """None for a span that is not mapped."""
 
     def write(self, party: Party, pieces: Sequence[tuple[int, bytes]]) -> bool: ...
-
-
-class MoveFaults:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._planned: list[MoveFault] = []
-        self._seen: Counter[str] = Counter()
-
-    def plan(self, fault: MoveFault) -> None:
-        self._planned.append(fault)
-
-    def draw(self, family: str, instance: str) -> list[MoveFault]:
-        """The faults for the next "transfer" or "store" read."""
-        self._seen[family] += 1
-        due = [fault for fault in self._planned if fault.kind.startswith(family) and fault.nth == self._seen[family]]
-        for fault in due:
-            self._world.emit(FaultInjected, fault.kind, instance)
-        return due
 
 
 class Regions:

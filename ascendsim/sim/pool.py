@@ -1,12 +1,13 @@
 """A pool of KV objects, with its capacity, leases and eviction. The figures are those of Mooncake 0.3.13.post1."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ascendsim.events import SECOND, MoveEnded, MoveKind, MoveStarted, PoolEvicted
+from ascendsim.events import SECOND, MoveEnded, MoveKind, MoveStarted, PoolEvicted, to_ns
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
+from ascendsim.sim.faults import Faults
 from ascendsim.sim.moves import Memory
 from ascendsim.sim.world import Party, World
 
@@ -41,6 +42,7 @@ class Pool:
     values: KVStore
     world: World
     memory: Memory
+    faults: Faults
     segments: list[Segment] = field(default_factory=list)
     objects: dict[str, Object] = field(default_factory=dict)  # least recently used first
     writing: dict[str, Object] = field(default_factory=dict)
@@ -48,6 +50,8 @@ class Pool:
 
     def reserve(self, party: Party, key: str, size_bytes: int) -> Object | None:
         """None if there is no room. A write does not wait for eviction."""
+        if self.faults.pools_are_full:
+            return None
         segment = max(self.segments, key=lambda segment: segment.free_bytes, default=None)
         if segment is None or segment.free_bytes < size_bytes:
             self._evict_soon()
@@ -76,6 +80,8 @@ class Pool:
 
     def write(self, party: Party, pieces: Sequence[tuple[Object, int, Span]]) -> list[bool]:
         """Copies each span of the party's memory into its object, at an offset."""
+        if pieces and self.faults.draw("pool-write", party.instance):
+            return [False] * len(pieces)
         results, granule = [], self.memory.granule_bytes
         contents = self.memory.read(party, [span for _, _, span in pieces])
         for (stored, offset, _), data in zip(pieces, contents, strict=True):
@@ -103,7 +109,18 @@ class Pool:
 
     def begin(self, party: Party, kind: MoveKind, size_bytes: int) -> Any:
         self.world.emit(MoveStarted, party.instance, kind, None, size_bytes)
-        return self.world.env.timeout(_MASTER_RPC_NS + size_bytes // _BYTES_PER_NS)
+        return self.world.env.timeout(self.faults.outage_ns(party.host) + _MASTER_RPC_NS + size_bytes // _BYTES_PER_NS)
+
+    def disturb_read(self, party: Party, keys: Sequence[str]) -> Generator[Any, Any, bool]:
+        """Lets the faults of a read take their course. False if it is to fail."""
+        faults = self.faults.draw("pool-read", party.instance)
+        if delay := faults.get("store-delay"):
+            yield self.world.env.timeout(to_ns(delay.seconds))
+        if "store-evict" in faults:  # the lookup leased the keys, so this takes a read that is held up for that long
+            yield self.world.env.timeout(LEASE_NS + 1)
+            held = (self.objects.get(key) for key in dict.fromkeys(keys))
+            self.lose([stored.key for stored in held if stored and stored.leased_until_ns < self.world.now_ns])
+        return "store-error" not in faults
 
     def end(self, party: Party, kind: MoveKind, codes: list[int]) -> list[int]:
         self.world.emit(MoveEnded, party.instance, kind, min(codes, default=0) >= 0)

@@ -1,6 +1,5 @@
 """Fork servers. Each imports a target once; every simulated process is then a fork of one."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -12,16 +11,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 from ascendsim.errors import TargetError
-from ascendsim.protocol import Channel, ServerSpec
+from ascendsim.protocol import ServerSpec
+from ascendsim.sim.guests import Guest, StalledError
 from ascendsim.targets.target import Target
 
 _PACKAGE = Path(__file__).parent.parent
-_POLL_S = 1.0
-STALL_S = 120.0  # wall time without using the CPU
-TURN_CPU_S = 1200.0  # CPU time in one turn. The guest's own watchdog catches Python loops much sooner
 
 # On every backend, the target tells nobody that it ran.
 QUIET_ENV = {
@@ -44,45 +41,17 @@ VIRTUAL_DEVICE_ENV = {
 _FORCED_ENV = QUIET_ENV | VIRTUAL_DEVICE_ENV | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # as `vllm serve` sets it
 
 
-class StalledError(Exception):
-    """A process does not answer: it waits or loops in native code, where the simulation cannot see."""
-
-
-class Guest:
-    """An OS process at the other end of a channel."""
-
-    def __init__(self, connection: socket.socket, pid: int) -> None:
-        connection.settimeout(_POLL_S)
-        self.channel, self.pid = Channel(connection), pid
-
-    def ask(self, *message: Any) -> Any:
-        """Raises EOFError or ConnectionError if the process has died."""
-        self.channel.socket.settimeout(None)
-        self.channel.send(message)
-        self.channel.socket.settimeout(_POLL_S)
-        return self.channel.receive(self._watch())
-
-    def _watch(self) -> Callable[[], None]:
-        readings: list[float] = []
-
-        def check() -> None:
-            readings.append(self._cpu_s())
-            window = round(STALL_S / _POLL_S)
-            if len(readings) > window and readings[-1] == readings[-1 - window]:
-                raise StalledError(f"a wait of over {STALL_S:.0f} s in native code")
-            if readings[-1] - readings[0] > TURN_CPU_S:
-                raise StalledError(f"over {TURN_CPU_S:.0f} s of CPU time without a pause")
-
-        return check
-
-    def _cpu_s(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+class ServerKey(NamedTuple):
+    target: Target
+    generation: str
+    hash_seed: str
+    coverage: bool = False
 
 
 class ForkServer(Guest):
-    def __init__(self, target: Target, generation: str, env: dict[str, str], hash_seed: str, scratch: Path) -> None:
-        self.key = target, generation, hash_seed
+    def __init__(self, key: ServerKey, env: dict[str, str], scratch: Path) -> None:
+        self.key, (target, generation, hash_seed, coverage) = key, key
+        self.coverage = Path(tempfile.mkdtemp(dir=scratch)) if coverage else None
         self.log = scratch / f"server-{time.monotonic_ns()}.log"
         ours, theirs = socket.socketpair()
         metadata = write_metadata(target, Path(tempfile.mkdtemp(dir=scratch)))
@@ -104,9 +73,11 @@ class ForkServer(Guest):
             )
         super().__init__(ours, self._popen.pid)
         packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
-        self._spec, self._env = ServerSpec(packages, str(target.vllm_version), generation, str(scratch)), env
+        self._spec, self._env = (
+            ServerSpec(packages, str(target.vllm_version), generation, str(scratch), str(self.coverage or "")),
+            env,
+        )
         self._readings: Mapping[str, str | None] = {}
-        self._lock = threading.Lock()  # the cells of a matrix share a server
 
     def load(self, architectures: list[str]) -> list[str]:
         """Import the target. Returns what it logged."""
@@ -123,28 +94,11 @@ class ForkServer(Guest):
         """Upstream picks patches at import, so a server serves only environments that it would have read alike."""
         return self._popen.poll() is None and all(env.get(name) == value for name, value in self._readings.items())
 
-    def ask(self, *message: Any) -> Any:
-        with self._lock:
-            return super().ask(*message)
-
-    def fork(self) -> Guest:
-        ours, theirs = socket.socketpair()
-        with theirs, self._lock:
-            super().ask("expect_fork")
-            socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()])
-            return Guest(ours, self.channel.receive())
-
-    def end(self, fork: Guest) -> None:
-        """The server does it, since only a parent can know that an id has not been reused."""
-        with contextlib.suppress(EOFError, OSError):
-            self.ask("end", fork.pid)
-
     def close(self) -> None:
         if self._popen.returncode is None:
             os.killpg(self.pid, signal.SIGKILL)
             self._popen.wait()
-        with self._lock:
-            self.channel.socket.close()
+        self.end()
 
 
 class ServerPool:
@@ -175,17 +129,20 @@ class ServerPool:
         private["NUMBA_CACHE_DIR"] = str(self.scratch / "numba")  # by default it is beside the target's source
         return {"PATH": os.defpath, "LANG": "C.UTF-8", "USER": "ascendsim", **own, **private, **_FORCED_ENV}
 
-    def server(
-        self, target: Target, generation: str, env: dict[str, str], hash_seed: str, load: Callable[[ForkServer], None]
-    ) -> ForkServer:
+    def coverage(self, target: Target) -> list[Path]:
+        """A file for each module that a server has watched. `guest/coverage.py` has the format."""
+        folders = (server.coverage for server in self._servers if server.key.target == target)
+        return [file for folder in folders if folder for file in folder.glob("*.py")]
+
+    def server(self, key: ServerKey, env: dict[str, str], load: Callable[[ForkServer], None]) -> ForkServer:
         """One that suits. If it has to be started, `load` is called with it."""
         with self._starting:
             for server in self._servers:
-                if server.key == (target, generation, hash_seed) and server.suits(env):
+                if server.key == key and server.suits(env):
                     return server
             if self.ended:
                 raise EOFError
-            self._servers.append(server := ForkServer(target, generation, env, hash_seed, self.scratch))
+            self._servers.append(server := ForkServer(key, env, self.scratch))
             load(server)
             return server
 

@@ -10,6 +10,7 @@ from ascendsim.protocol import RunSpec, Watch
 from ascendsim.scenario.models import Model
 from ascendsim.scenario.schema import Scenario
 from ascendsim.sim.parts import Parts
+from ascendsim.sim.snapshots import Snapshot
 from ascendsim.targets.target import Target
 
 
@@ -28,6 +29,7 @@ class Setup:
     backend: str = "sim"
     host_network: bool = False
     logs: Path | None = None
+    snapshot: Snapshot | None = None
 
     def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
         return RunSpec(

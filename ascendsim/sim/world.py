@@ -16,10 +16,13 @@ NOT_YET: Any = object()
 class World:
     def __init__(self, seed: int) -> None:
         self.env = simpy.Environment()
-        self.rng = random.Random(f"{seed}/world")
+        self.reseed(seed)
         self.events: deque[Event] = deque()
         self.on_activity: Callable[[str], None] = lambda instance: None
         self.last_activity_ns: dict[str, int] = defaultdict(int)
+
+    def reseed(self, seed: int) -> None:
+        self.rng = random.Random(f"{seed}/world")
 
     @property
     def now_ns(self) -> int:

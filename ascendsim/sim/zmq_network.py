@@ -12,6 +12,7 @@ from ascendsim.events import EndpointLinked, EndpointOpened, MessageCarried, to_
 from ascendsim.interfaces import Message, Transport
 from ascendsim.protocol import Errno
 from ascendsim.sim.addresses import Address, Addresses, Listener
+from ascendsim.sim.faults import Faults
 from ascendsim.sim.world import NOT_YET, Party, Wait, World
 from ascendsim.sim.zmq_patterns import TYPES, Frames, Pipe, Socket, Sub
 
@@ -30,8 +31,8 @@ class Endpoint:
 
 
 class Network:
-    def __init__(self, world: World, addresses: Addresses, transport: Transport) -> None:
-        self._world, self._addresses, self._transport = world, addresses, transport
+    def __init__(self, world: World, addresses: Addresses, transport: Transport, faults: Faults) -> None:
+        self._world, self._addresses, self._transport, self._faults = world, addresses, transport, faults
         self._sockets: dict[tuple[Party, int], Socket] = {}
         self._ports: dict[tuple[Party, str], Listener] = {}
         self._dialling: list[Pipe] = []
@@ -231,22 +232,36 @@ class Network:
                 self._dialling.append(peer)
                 self._dial(peer, retry=True)
 
+    def _reset(self, pipe: Pipe) -> None:
+        """The side that dialled connects again."""
+        assert pipe.peer
+        pipe.resets, pipe.peer.resets = pipe.resets + 1, pipe.peer.resets + 1
+        accepted = pipe if pipe.endpoint.listener else pipe.peer
+        self._hang_up(accepted)
+        accepted.ended = True
+
     def _flush(self, pipe: Pipe) -> None:
         while pipe.peer and pipe.unsent:
             self._carry(pipe.endpoint, pipe.peer, pipe.unsent.popleft())
 
     def _carry(self, source: Endpoint, pipe: Pipe, frames: Frames) -> None:
         world, receiver = self._world, pipe.endpoint.socket.party
-        delay_ns = _LOCAL_NS
+        delay_ns, resets = _LOCAL_NS, pipe.resets
         if source.number is not None and source.address.scheme != "inproc":
+            if source.address.scheme == "tcp" and self._faults.draw("message", source.socket.party.instance):
+                self._reset(pipe)
+                return
             message = Message(source.socket.party.instance, receiver.instance, source.address.text, tuple(frames))
             seconds = self._transport.carry(message)
             if seconds is None:
                 return
             delay_ns = to_ns(seconds) + world.rng.randrange(_JITTER_NS)
+        delay_ns += self._faults.outage_ns(source.socket.party.host, receiver.host)
 
         def arrive() -> None:
             pipe.in_flight -= 1
+            if pipe.resets != resets:
+                return
             if pipe.endpoint.address.scheme != "inproc" and pipe.endpoint.socket.is_violation(frames):
                 self._hang_up(pipe)
                 pipe.ended = True

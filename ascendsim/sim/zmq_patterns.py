@@ -30,6 +30,7 @@ class Pipe:
     topics: list[bytes] = field(default_factory=list)  # the peer's, as a PUB knows them
     ended: bool = False  # the peer is gone for good; what it sent can still be read
     in_flight: int = 0
+    resets: int = 0  # what was in flight at one is lost
     last_arrival_ns: int = 0
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ascendsim import events
 from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event
-from ascendsim.interfaces import Launch, Leg, MoveFault
+from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.protocol import MockFailed
 from ascendsim.scenario.cluster import DEVICES, workers_of
 from ascendsim.scenario.roles import connectors_of
@@ -87,17 +87,23 @@ class RealBackend:
         for command in [self._commands.server(launch, scenario.instances[launch.name]) for launch in launches]:
             self._cluster.start(command)
 
+    def begin(self) -> None:
+        """The seed picks only the requests."""
+
     def submit(self, instance: str, leg: Leg) -> None:
         self._send(self._launches[instance], leg, 1 if leg.request in self._setup.sample else None)
 
     def abort(self, instance: str, request: int) -> None:
         self._warden.tell("abort", instance, request)
 
-    def inject(self, fault: MoveFault) -> None:
+    def inject(self, fault: Fault) -> None:
         self._early.append(events.GapHit(self.now_ns, None, None, f"the fault {fault.kind} on a real backend"))
 
     def kill(self, instance: str) -> None:
         self._cluster.end(instance)
+
+    def restart(self, instance: str) -> None:
+        self._cluster.start(self._commands.server(self._launches[instance], self._setup.scenario.instances[instance]))
 
     def wait(self, until_ns: int) -> Event | None:
         event = self._early.pop(0) if self._early else self._cluster.wait(until_ns)

@@ -1,7 +1,8 @@
 """What a scenario can ask for that cannot be done for real, on one machine."""
 
+from ascendsim.scenario.faults import Abort, Kill
 from ascendsim.scenario.roles import connectors_of
-from ascendsim.scenario.schema import Abort, Kill, Scenario
+from ascendsim.scenario.schema import Scenario
 
 _OTHER_LISTENERS = ("uds", "ssl-certfile", "grpc")
 

@@ -2,11 +2,11 @@ import pytest
 
 from ascendsim import mocks
 from ascendsim.events import SECOND
-from ascendsim.interfaces import MoveFault
+from ascendsim.interfaces import Fault
 from ascendsim.sim import mooncake_engine as engine
 from ascendsim.sim import mooncake_store as store
+from ascendsim.sim.faults import Faults
 from ascendsim.sim.memcache import MemCache
-from ascendsim.sim.moves import MoveFaults
 from ascendsim.sim.world import Party, World
 
 A, B = Party("a", "w", "node0", ""), Party("b", "w", "node1", "")
@@ -18,7 +18,7 @@ class Cluster:
     def __init__(self):
         self.world, self.dead = World(0), set()
         self.memory = {A: bytearray(b"abcdefgh" * 32), B: bytearray(256)}
-        self.faults = MoveFaults(self.world)
+        self.faults = Faults(self.world)
         self.engines = engine.TransferEngines(self.world, self, self.faults, mocks.Fabric())
         self.stores = store.Stores(self.world, self, self.faults, dict)
         self.port = self.engines.open(A, "a")
@@ -86,7 +86,7 @@ def test_a_transfer_from_a_dead_peer_fails(cluster):
 
 
 def test_data_still_lands_after_a_time_out(cluster):
-    cluster.faults.plan(MoveFault("transfer-delay", 1, 40))
+    cluster.faults.plan(Fault("transfer-delay", 1, 40))
     assert cluster.pull(0, 4) == -1
     assert not any(cluster.memory[B])
     cluster.wait(20)

@@ -36,7 +36,7 @@ class Simulation:
     def fork(self):
         return self
 
-    def end(self, fork):
+    def end(self):
         pass
 
     def ask(self, command, *arguments):

@@ -65,13 +65,13 @@ class VirtualWorld:
     def __init__(self, monkeypatch):
         from ascendsim import mocks
         from ascendsim.guest import mooncake
+        from ascendsim.sim.faults import Faults
         from ascendsim.sim.mooncake_engine import TransferEngines
         from ascendsim.sim.mooncake_store import Stores
-        from ascendsim.sim.moves import MoveFaults
         from ascendsim.sim.world import World
 
         self._world, self._parties, self._dead, self._caller = World(0), {}, set(), None
-        faults = MoveFaults(self._world)
+        faults = Faults(self._world)
         self._services = {
             "engine": TransferEngines(self._world, self, faults, mocks.Fabric()),
             "store": Stores(self._world, self, faults, dict),

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ascendsim.events import StepTimed
+from ascendsim.events import StepTimed, to_ns
 from ascendsim.guest import kernel, schedules, this
 from ascendsim.guest.kernel import on_main_thread
 from ascendsim.guest.npu import sites
@@ -31,6 +31,7 @@ in_piece = False  # a piecewise graph's ops run eagerly here, and on a device th
 unread_copies = 0  # to the host, since the last sync
 _owed_ns = _accounted_ns = _step_ns = _phase_ns = 0
 _pass_ns: int | None = None
+_slowdown = (1.0, 0)  # a factor, and until when
 _batch: tuple[int, int, bool] | None = None
 _idle: Counter[str] = Counter()
 _counts: Counter[str] = Counter()
@@ -96,10 +97,17 @@ def begin_pass() -> None:
     _pass_ns = max(busy_until_ns, now_ns())
 
 
+def slow_down(factor: float, seconds: float) -> None:
+    global _slowdown
+    _slowdown = factor, kernel.now_ns + to_ns(seconds)
+
+
 def end_pass(duration_ns: int) -> None:
     """A pass cannot end before its last kernel is launched. If that holds it up, it has gaps."""
     global _pass_ns, _accounted_ns
     start_ns, _pass_ns = max(busy_until_ns, now_ns()) if _pass_ns is None else _pass_ns, None
+    factor, until_ns = _slowdown
+    duration_ns = round(duration_ns * factor) if start_ns < until_ns else duration_ns
     gaps_ns = max(0, now_ns() - start_ns - duration_ns)
     _idle["forward"] += gaps_ns
     _occupy(start_ns + gaps_ns, duration_ns, "forward")

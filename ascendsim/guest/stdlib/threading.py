@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import greenlet
 
-from ascendsim.guest import blame, imports, kernel
+from ascendsim.guest import blame, imports, kernel, switches
 from ascendsim.guest.gaps import gap
 from ascendsim.guest.stdlib.time import monotonic
 
@@ -25,6 +25,7 @@ class Semaphore:
         self._value, self._waiters = value, kernel.WaitQueue()
 
     def acquire(self, blocking: bool = True, timeout: float | None = None) -> bool:
+        switches.maybe()
         if not self._value:
             forever = timeout is None or timeout < 0
             if not blocking or not _wait_until(lambda: self._value, self._waiters.wait, None if forever else timeout):
@@ -41,6 +42,7 @@ class Semaphore:
 
     def __exit__(self, *error: object) -> None:
         self.release()
+        switches.maybe()
 
 
 class BoundedSemaphore(Semaphore):
@@ -108,6 +110,7 @@ class Condition:
 
     def __exit__(self, *error: object) -> None:
         self.release()
+        switches.maybe()
 
     def wait(self, timeout: float | None = None) -> bool:
         depth = self._lock._held()
@@ -142,6 +145,7 @@ class Event:
     def set(self) -> None:
         self._flag = True
         self._waiters.notify(None)
+        switches.maybe()
 
     def clear(self) -> None:
         self._flag = False

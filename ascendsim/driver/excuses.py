@@ -1,0 +1,47 @@
+"""Records which requests, and which held blocks, each fault may excuse."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from ascendsim import events
+from ascendsim.driver.proxy import Flight, Proxy
+
+_HARMLESS = ("abort", "slow-worker", "thread-switches")
+_SEVERING = ("kill", "partition", "connection-reset")  # a peer's word that blocks can be freed may never come
+# A pool learns of a dead client within 10 s, and a lease or a read that was held up lasts as long.
+_AFTERMATH_NS = 15 * events.SECOND
+
+
+class Excuses:
+    def __init__(self, instances: Collection[str], proxy: Proxy, emit: Callable[[events.Event], None]) -> None:
+        self._instances, self._proxy, self._emit = instances, proxy, emit
+        self._killed: set[str] = set()
+        self._shaky_until_ns = 0
+
+    def on(self, event: events.Event) -> None:
+        flights, now_ns = self._proxy.flights, event.time_ns
+        match event:
+            case events.FaultInjected(kind=kind, instance=instance) if kind not in _HARMLESS:
+                self._killed.update([instance] * (kind == "kill"))
+                if event.seconds or kind == "store-evict":
+                    until_ns = now_ns + events.to_ns(event.seconds) + _AFTERMATH_NS
+                    self._shaky_until_ns = max(self._shaky_until_ns, until_ns)
+                # A transfer does not say whose it is, so it may be that of any request on the instance.
+                widely = kind in _SEVERING or not instance
+                self._touch(now_ns, (flight for flight in flights.values() if widely or instance in flight.route))
+                for name in self._instances if kind in _SEVERING else ():
+                    self._emit(events.HandoffCut(now_ns, name))
+            case events.InstanceReady(instance=instance) if instance in self._killed:
+                self._killed.remove(instance)
+                self._shaky_until_ns = max(self._shaky_until_ns, now_ns + _AFTERMATH_NS)
+            case events.RequestArrived(request=request) if self._killed or now_ns < self._shaky_until_ns:
+                self._touch(now_ns, [flights[request]])
+
+    def aborted(self, now_ns: int, flight: Flight) -> None:
+        self._touch(now_ns, [flight])
+        if len(flight.route) > 1 and not flight.on_last_leg:
+            # Prefill may finish before the abort reaches it, and then wait for a decode that never hears of it.
+            self._emit(events.HandoffCut(now_ns, flight.route[0]))
+
+    def _touch(self, now_ns: int, flights: Iterable[Flight]) -> None:
+        for flight in list(flights):
+            self._emit(events.RequestTouched(now_ns, flight.request.number))

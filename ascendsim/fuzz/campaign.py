@@ -1,0 +1,146 @@
+"""One `ascendsim fuzz`: survey the cluster, run the seeds, and examine what failed."""
+
+import hashlib
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from ascendsim.crew.crew import Bench, Crew
+from ascendsim.fuzz.cases import Size
+from ascendsim.fuzz.causes import Cause, examine
+from ascendsim.fuzz.drawing import Terrain, draw, survey
+from ascendsim.fuzz.playing import Outcome, Subject, Symptom
+from ascendsim.replay import find_target
+from ascendsim.report.fuzz import FileCoverage, FuzzReport
+from ascendsim.report.report import Gap, Report, SocketRow
+
+_EXPLORING_SHARE = 0.7  # of the time, once there is something to shrink
+_SMALLER: tuple[Size, ...] = ("few-blocks", "one-at-a-time")
+
+
+class Campaign:
+    """It can report at any moment, so that an interruption loses nothing."""
+
+    def __init__(self, subject: Subject, blank: Report, progress: Callable[[str], None]) -> None:
+        self.subject, self._base, self._progress = subject, blank, progress
+        self._digests: dict[int, str] = {}
+        self._failures: dict[Symptom, dict[int, Outcome]] = defaultdict(dict)  # that no cause explains yet
+        self._causes: list[Cause] = []
+        self._gaps: dict[Gap, list[int]] = defaultdict(list)
+        self._fired: Counter[str] = Counter()
+        self._coverage: list[FileCoverage] = []
+        self._notes: list[str] = []
+
+    def run(self, crew: Crew, seeds: int | None, seconds: float | None) -> None:
+        if (terrain := self._survey(crew)) is None:
+            return
+        began_s, seconds = time.time(), seconds or math.inf
+        scenario, first = self.subject.scenario, self.subject.scenario.seed
+
+        def in_time(_: object) -> bool:
+            return time.time() - began_s < seconds * (_EXPLORING_SHARE if self._failures else 1)
+
+        numbers = itertools.takewhile(in_time, range(first, first + seeds) if seeds else itertools.count(first))
+        for outcome in crew.map(self.subject.play, (draw(scenario, scenario.runner, terrain, n) for n in numbers)):
+            self._note(outcome)
+            failed = sum(map(len, self._failures.values()))
+            self._progress(f"Fuzzing: {len(self._digests)}{f' of {seeds}' * bool(seeds)} seeds, {failed} failed")
+        self._coverage = _merged(crew.everywhere(partial(_lines, self.subject)))
+        while self._failures:
+            self._progress(f"Shrinking: {len(self._causes)} causes done, {len(self._failures)} symptoms to go")
+            groups = [[group[seed] for seed in sorted(group)] for group in self._failures.values()]
+            for cause in crew.map(partial(examine, self.subject, began_s + seconds), groups):
+                self._explain(cause)
+
+    def causes(self) -> list[Cause]:
+        rest = (Cause(group[min(group)], tuple(sorted(group))) for group in self._failures.values())
+        return sorted([*self._causes, *rest], key=lambda cause: cause.seeds[0])
+
+    def report(self) -> FuzzReport:
+        """Its `failures` are for the caller to fill in, once they have files."""
+        findings = [cause.outcome.finding for cause in self.causes() if cause.outcome.finding]
+        gaps = [
+            replace(gap, what=f"{gap.what} ({len(seeds)} seeds, the first {min(seeds)})")
+            for gap, seeds in sorted(self._gaps.items(), key=lambda entry: min(entry[1]))
+        ]
+        report = FuzzReport(**vars(self._base), seeds=len(self._digests), coverage=self._coverage)
+        if not self._digests:  # the survey was all
+            return report
+        return replace(
+            report,
+            verdict="fail" if findings else "unsupported" if gaps else "pass",
+            digest=hashlib.sha256(repr(sorted(self._digests.items())).encode()).hexdigest()[:16],
+            findings=findings,
+            unsupported=gaps,
+            faults=dict(sorted(self._fired.items())),
+            notes=self._notes,
+        )
+
+    def _survey(self, crew: Crew) -> Terrain | None:
+        scenario, runner = self.subject.scenario, self.subject.scenario.runner
+        self._progress("Surveying the cluster")
+        [plain] = crew.map(self.subject.play, [survey(scenario, runner, "as-given")])
+        self._base = replace(plain.report, seed=scenario.seed, replay=None)
+        if plain.report.verdict != "pass":  # faults would add nothing to that
+            if plain.report.verdict == "fail":
+                self._failures[plain.symptom or ("", "")][0] = plain
+            return None
+        self.subject = replace(self.subject, block_size=plain.seen.block_size)
+        others = crew.map(self.subject.play, [survey(scenario, runner, size) for size in _SMALLER])
+        starting = {each.case.size for each in others if each.report.kv_blocks.keys() == plain.report.kv_blocks.keys()}
+        for size in (size for size in _SMALLER if size not in starting):
+            self._notes.append(f"The cluster does not start with '{size}', so no seed has that size.")
+        counts = plain.seen.moves + Counter(
+            message=sum(row.messages for row in plain.report.sockets if row.mode == "bind" and _is_zmq_tcp(row))
+        )
+        return Terrain(
+            pace_s=max(plain.report.metrics["mean_e2el_ms"], 1) / 1000,
+            per_request={kind: count / len(plain.case.arrivals) for kind, count in counts.items()},
+            sizes=("as-given", *(size for size in _SMALLER if size in starting)),
+        )
+
+    def _note(self, outcome: Outcome) -> None:
+        self._digests[outcome.case.seed] = outcome.report.digest
+        self._fired += outcome.seen.fired
+        if outcome.symptom:
+            self._failures[outcome.symptom][outcome.case.seed] = outcome
+        elif outcome.report.unsupported:
+            self._gaps[outcome.report.unsupported[0]].append(outcome.case.seed)
+
+    def _explain(self, cause: Cause) -> None:
+        symptom = cause.outcome.symptom
+        assert symptom
+        self._causes.append(cause)
+        for seed in cause.seeds:
+            del self._failures[symptom][seed]
+        if not self._failures[symptom]:
+            del self._failures[symptom]
+
+
+def _is_zmq_tcp(row: SocketRow) -> bool:
+    return row.type != "HTTP" and row.address.startswith("tcp://")
+
+
+def _lines(subject: Subject, bench: Bench) -> list[tuple[str, bytes]]:
+    files: list[Path] = bench.servers.coverage(find_target(subject.scenario, subject.options))
+    return [(unquote(file.name), file.read_bytes()) for file in files]
+
+
+def _merged(records: list[list[tuple[str, bytes]]]) -> list[FileCoverage]:
+    """A file in which nothing ran is another connector's."""
+    files: dict[str, bytes] = {}
+    for name, lines in itertools.chain(*records):
+        files[name] = bytes(map(max, lines, files.get(name, lines)))
+    return [
+        FileCoverage(
+            name, lines.count(2), lines.count(1) + lines.count(2), [n for n, mark in enumerate(lines) if mark == 1]
+        )
+        for name, lines in sorted(files.items())
+        if 2 in lines
+    ]

@@ -1,0 +1,38 @@
+"""A case is what one seed comes to: a size of cluster, some requests and some faults."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ascendsim.scenario.faults import AnyFault
+from ascendsim.scenario.schema import Arrival, Instance, RunnerName, Scenario, Workload
+
+Size = Literal["as-given", "few-blocks", "one-at-a-time"]
+
+LONGEST_TOKENS = 768  # of a request, with its output and its images
+_SPARE_BLOCKS = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    runner: RunnerName
+    size: Size
+    arrivals: tuple[Arrival, ...]
+    faults: tuple[AnyFault, ...] = ()
+
+    def scenario(self, base: Scenario, block_size: int) -> Scenario:
+        images = {"images": base.workload.images} if base.workload.images else {}
+        workload = Workload(requests=len(self.arrivals), arrivals=self.arrivals, **images)  # type: ignore[arg-type]
+        instances = {name: _sized(each, self.size, block_size) for name, each in base.instances.items()}
+        own = {"seed": self.seed, "runner": self.runner, "workload": workload, "faults": list(self.faults)}
+        return base.model_copy(update=own | {"instances": instances, "matrix": {}, "budget": None, "expect": {}})
+
+
+def _sized(instance: Instance, size: Size, block_size: int) -> Instance:
+    """A cache that holds little more than one request forces preemption, and eviction of prefixes."""
+    blocks = -(-LONGEST_TOKENS // block_size) + _SPARE_BLOCKS
+    changes: dict[Size, dict[str, Any]] = {
+        "few-blocks": {"max-model-len": LONGEST_TOKENS, "num-gpu-blocks-override": blocks},
+        "one-at-a-time": {"max-num-seqs": 1},
+    }
+    return instance.model_copy(update={"args": instance.args | changes[size]}) if size in changes else instance

@@ -1,0 +1,115 @@
+"""Makes a failing case as small as it can be while it fails alike, and then has the real runner confirm it."""
+
+import itertools
+import random
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+from ascendsim.fuzz.cases import Case
+from ascendsim.fuzz.playing import Outcome
+from ascendsim.scenario.faults import Abort, AnyFault, Delay, Failure, Kill, PartialTransfer, Timed
+
+Play = Callable[[Case], Outcome | None]  # None once the time is up
+
+_MOST_RUNS = 150
+_REAL_RUNS = 12
+
+
+def shrink(failed: Outcome, play: Play) -> Outcome:
+    tried = {failed.case}
+    while True:
+        before = failed
+        for smaller in (_fewer_kinds, _fewer_faults, _fewer_requests, _plainer):
+            candidates = smaller(failed.case)
+            while case := next((each for each in candidates if each not in tried), None):
+                tried.add(case)
+                if len(tried) > _MOST_RUNS or (outcome := play(case)) is None:
+                    return failed
+                if outcome.symptom == failed.symptom:
+                    failed, candidates = outcome, smaller(case)
+        if failed is before:
+            return failed
+
+
+def confirm(failed: Outcome, play: Play) -> Outcome | None:
+    """The run in which the real runner fails alike, or else its last. Its steps take other times, so moments vary."""
+    outcome = None
+    for case in itertools.islice(_nearby(replace(failed.case, runner="real")), _REAL_RUNS):
+        outcome = play(case)
+        if outcome is None or outcome.symptom == failed.symptom or outcome.report.unsupported:
+            break
+    return outcome
+
+
+def _fewer_kinds(case: Case) -> Iterator[Case]:
+    for kind in dict.fromkeys(fault.kind for fault in case.faults):
+        yield replace(case, faults=tuple(fault for fault in case.faults if fault.kind != kind))
+
+
+def _fewer_faults(case: Case) -> Iterator[Case]:
+    for gone in _cuts(len(case.faults)):
+        yield replace(case, faults=tuple(fault for index, fault in enumerate(case.faults) if index not in gone))
+
+
+def _fewer_requests(case: Case) -> Iterator[Case]:
+    aborted = {fault.request for fault in case.faults if isinstance(fault, Abort)}
+    counted = any(isinstance(fault, Failure | Delay | PartialTransfer) for fault in case.faults)
+    for cut in _cuts(len(case.arrivals)):
+        gone = {*cut} - aborted if len(cut) > 1 else {*cut}
+        if gone and len(gone) < len(case.arrivals):
+            # Each request that is gone may have made some of the moves that a fault counts.
+            for shift in (0, len(gone), 2 * len(gone), 1000) if counted else (0,):
+                yield _without(case, gone, shift)
+
+
+def _cuts(count: int) -> Iterator[range]:
+    """Halves, then quarters and so on, the last first."""
+    for size in dict.fromkeys(max(1, count >> halvings) for halvings in range(1, 5)):
+        yield from (range(max(0, end - size), end) for end in range(count, 0, -size))
+
+
+def _without(case: Case, gone: Collection[int], shift: int) -> Case:
+    kept = [index for index in range(len(case.arrivals)) if index not in gone]
+    faults: list[AnyFault] = []
+    for fault in case.faults:
+        if isinstance(fault, Abort):
+            faults += [fault.model_copy(update={"request": kept.index(fault.request)})] if fault.request in kept else []
+        elif isinstance(fault, Failure | Delay | PartialTransfer):
+            faults.append(fault.model_copy(update={"nth": max(1, fault.nth - shift)}))
+        else:
+            faults.append(fault)
+    return replace(case, arrivals=tuple(case.arrivals[index] for index in kept), faults=tuple(faults))
+
+
+def _plainer(case: Case) -> Iterator[Case]:
+    yield replace(case, size="as-given")
+    for index, fault in enumerate(case.faults):
+        if isinstance(fault, Abort | Kill):
+            plain = type(fault).model_validate(fault.model_dump(exclude={"after", "restart_after"}))
+            yield replace(case, faults=(*case.faults[:index], plain, *case.faults[index + 1 :]))
+    yield _stretched(case, 1, -case.arrivals[0].at)
+    # Some requests can only go together.
+    if len(case.arrivals) > 3:
+        for kept in itertools.combinations(range(len(case.arrivals)), 3):
+            if all(fault.request in kept for fault in case.faults if isinstance(fault, Abort)):
+                yield _without(case, {*range(len(case.arrivals))} - {*kept}, 0)
+
+
+def _stretched(case: Case, factor: float, shift_s: float = 0, delays: float = 1) -> Case:
+    def moved(at: float) -> float:
+        return max(0, round(at * factor + shift_s, 5))
+
+    def changed(fault: AnyFault) -> AnyFault:
+        if isinstance(fault, Abort) and fault.after:
+            return fault.model_copy(update={"after": round(fault.after * delays, 5)})
+        return fault.model_copy(update={"at": moved(fault.at)}) if isinstance(fault, Timed) else fault
+
+    arrivals = tuple(each.model_copy(update={"at": moved(each.at)}) for each in case.arrivals)
+    return replace(case, arrivals=arrivals, faults=tuple(map(changed, case.faults)))
+
+
+def _nearby(case: Case) -> Iterator[Case]:
+    rng = random.Random(case.seed)
+    yield case
+    while True:
+        yield _stretched(case, rng.lognormvariate(0, 0.4), delays=rng.lognormvariate(0, 0.5))

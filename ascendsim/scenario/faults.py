@@ -1,0 +1,85 @@
+"""The faults of scenario format 1. Each is something that the real world can do."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ascendsim.scenario.sections import Count, Name, Number, Positive, Seconds, Section, Share
+
+
+class Abort(Section):
+    """The client hangs up."""
+
+    kind: Literal["abort"]
+    request: Count = Field(description="Requests count from 0.")
+    during: Literal["queued", "prefill", "handoff", "kv-load", "decode"] = "decode"
+    after: Seconds = Field(default=0, description="Seconds after the request reaches that stage.")
+
+
+class Failure(Section):
+    """The nth transfer, pool read, pool write or TCP message goes wrong."""
+
+    kind: Literal["transfer-error", "store-error", "store-write-error", "store-evict", "connection-reset"]
+    nth: Positive = 1
+
+
+class Delay(Section):
+    """The nth transfer or pool read takes longer."""
+
+    kind: Literal["transfer-delay", "store-delay"]
+    nth: Positive = 1
+    seconds: Seconds
+
+
+class PartialTransfer(Section):
+    """The nth transfer fails after a share of its segments."""
+
+    kind: Literal["transfer-partial"]
+    nth: Positive = 1
+    share: Share = 0.5
+
+
+class ThreadSwitches(Section):
+    """A thread may lose the CPU at each lock, queue and socket."""
+
+    kind: Literal["thread-switches"]
+    chance: Share = 0.1
+
+
+class Timed(Section):
+    at: Seconds = Field(description="Seconds after the cluster is ready.")
+
+
+class Kill(Timed):
+    kind: Literal["kill"]
+    instance: Name
+    restart_after: Annotated[Seconds, Field(ge=1)] | None = None
+
+
+class FullPool(Timed):
+    """No pool has room for a write."""
+
+    kind: Literal["store-full"]
+    seconds: Seconds
+
+
+class Partition(Timed):
+    """The instance's host is cut off from the others. What is sent meanwhile arrives afterwards."""
+
+    kind: Literal["partition"]
+    instance: Name
+    seconds: Seconds
+
+
+class SlowWorker(Timed):
+    """One worker's forward passes take longer."""
+
+    kind: Literal["slow-worker"]
+    instance: Name
+    worker: Count = 0
+    seconds: Seconds
+    factor: Annotated[float, Field(ge=1, le=1000), Number] = 10
+
+
+AnyFault = Abort | Failure | Delay | PartialTransfer | ThreadSwitches | Kill | FullPool | Partition | SlowWorker
+Fault = Annotated[AnyFault, Field(discriminator="kind")]

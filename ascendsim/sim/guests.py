@@ -1,0 +1,71 @@
+"""The OS processes that hold the target, as the coordinator talks to them."""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from ascendsim.protocol import Channel
+
+_POLL_S = 1
+STALL_S = 120.0  # wall time without using the CPU
+TURN_CPU_S = 1200.0  # CPU time in one turn. The guest's own watchdog catches Python loops much sooner
+
+
+class Answerer(Protocol):
+    def ask(self, *message: Any) -> Any: ...
+
+    def end(self) -> None: ...
+
+
+class StalledError(Exception):
+    """A process does not answer: it waits or loops in native code, where the simulation cannot see."""
+
+
+class Guest:
+    """An OS process at the other end of a channel."""
+
+    def __init__(self, connection: socket.socket, pid: int, parent: "Guest | None" = None) -> None:
+        self.channel, self.pid, self._parent = Channel(connection, _POLL_S), pid, parent
+        self._lock = threading.RLock()  # runs that go side by side share a server
+
+    def ask(self, *message: Any) -> Any:
+        """Raises EOFError or ConnectionError if the process has died."""
+        with self._lock:
+            self.channel.send(message)
+            return self.channel.receive(self._watch())
+
+    def fork(self) -> "Guest":
+        ours, theirs = socket.socketpair()
+        with theirs, self._lock:
+            self.ask("expect_fork")
+            socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()])
+            return Guest(ours, self.channel.receive(), self)
+
+    def end(self) -> None:
+        """Its parent does it, since only a parent can know that an id has not been reused."""
+        with self._lock:
+            self.channel.socket.close()
+        if self._parent:
+            with contextlib.suppress(EOFError, OSError):
+                self._parent.ask("end", self.pid)
+
+    def _watch(self) -> Callable[[], None]:
+        readings: list[float] = []
+
+        def check() -> None:
+            readings.append(self._cpu_s())
+            window = round(STALL_S / _POLL_S)
+            if len(readings) > window and readings[-1] == readings[-1 - window]:
+                raise StalledError(f"a wait of over {STALL_S:.0f} s in native code")
+            if readings[-1] - readings[0] > TURN_CPU_S:
+                raise StalledError(f"over {TURN_CPU_S:.0f} s of CPU time without a pause")
+
+        return check
+
+    def _cpu_s(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -1,0 +1,88 @@
+"""A booted cluster, from which many runs can begin.
+
+Its processes are kept as they were once every instance was ready, and each run gets forks of them. The coordinator
+is not copied. It boots again, against a tape of what the processes answered, and so reaches the same state.
+"""
+
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ascendsim.sim.coordinator import Process
+from ascendsim.sim.guests import Answerer, Guest
+
+
+@dataclass
+class _Recorded:
+    guest: Guest
+    tape: list[bytes]
+
+    def ask(self, *message: Any) -> Any:
+        self.tape.append(pickle.dumps(answer := self.guest.ask(*message)))
+        return answer
+
+    def end(self) -> None:
+        self.guest.end()
+
+
+@dataclass
+class _Played:
+    tape: Iterator[bytes]
+
+    def ask(self, *message: Any) -> Any:
+        return pickle.loads(next(self.tape))
+
+    def end(self) -> None:
+        pass
+
+
+class Snapshot:
+    """It serves one run at a time. The first takes it, and all must have the same instances, model and runner."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._tape: list[bytes] = []
+        self._guests: list[Guest] = []
+        self._files: set[Path] = set()
+
+    @property
+    def taken(self) -> bool:
+        return bool(self._guests)
+
+    def forker(self) -> Callable[[Guest], Answerer]:
+        """How a run gets its processes while it boots."""
+        if self.taken:
+            played = _Played(iter(self._tape))
+            return lambda server: played
+        self._tape = []
+        return lambda server: _Recorded(server.fork(), self._tape)
+
+    def branch(self, processes: Sequence[Process]) -> None:
+        """Gives each of the run's living processes a fork to go on in."""
+        if not self.taken:
+            guests = [process.guest.guest for process in processes if isinstance(process.guest, _Recorded)]
+            if any(guest.ask("shares_memory") for guest in guests):  # forks would see each other's writes
+                for process, guest in zip(processes, guests, strict=True):
+                    process.guest = guest
+                return
+            self._guests, self._files = guests, set(self.folder.rglob("*"))
+            for guest in guests:
+                guest.ask("prepare_to_fork")
+        for process in processes:
+            process.guest = _Played(iter(()))  # so that the originals outlive a failure below
+        for process, guest in zip(processes, self._guests, strict=True):
+            process.guest = guest.fork()
+
+    def tidy(self) -> None:
+        """Removes the files that a run has left."""
+        for path in sorted(set(self.folder.rglob("*")) - self._files, reverse=True):
+            path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def close(self) -> None:
+        while self._guests:
+            self._guests.pop().end()
+        shutil.rmtree(self.folder, ignore_errors=True)
