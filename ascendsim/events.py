@@ -213,6 +213,7 @@ class MessageCarried(Event):
     """A message left or reached an endpoint."""
 
     endpoint: int
+    sender: str | None = None  # the instance, if it arrived and the backend can tell
 
 
 class AddressClashed(Event):

@@ -16,8 +16,8 @@ from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
 from ascendsim.interfaces import Backend, DeviceProfile
 from ascendsim.protocol import Watch
+from ascendsim.report.files import ReportFiles
 from ascendsim.report.metrics import Metrics
-from ascendsim.report.perfetto import Trace
 from ascendsim.report.report import Gap, Report, verdict_of
 from ascendsim.report.tally import Tally
 from ascendsim.scenario.cluster import plan_cluster
@@ -59,8 +59,9 @@ class Options:
     host_network: bool = False
     logs: Path | None = None
 
-    def traced(self, trace: Trace) -> "Options":
-        return replace(self, watch=replace(self.watch, spans=True), observers=(*self.observers, trace.on))
+    def recorded(self, files: ReportFiles) -> "Options":
+        observers = files.observers()
+        return replace(self, watch=replace(self.watch, spans=bool(observers)), observers=(*self.observers, *observers))
 
 
 def run(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ascendsim.cli import bubble, calibrate, doctor, fuzz, matrix, run, scenarios, targets
+from ascendsim.cli import bubble, calibrate, check, doctor, fuzz, matrix, run, scenarios, targets
 from ascendsim.cli.console import UNUSABLE, complain
 from ascendsim.errors import AscendsimError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(check.check)
 app.command()(matrix.matrix)
 app.command()(fuzz.fuzz)
 app.command()(bubble.bubble)

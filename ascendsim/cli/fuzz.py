@@ -35,6 +35,7 @@ def fuzz(
     snapshots: Annotated[bool, typer.Option(help="Or boot anew for each seed, which gives the same results.")] = True,
     json: options.Json = None,
     junit: options.Junit = None,
+    html: options.Html = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Explore faults and interleavings, and save each distinct failure as a small scenario.
@@ -45,7 +46,10 @@ def fuzz(
 
     if backend != "sim":
         raise AscendsimError("only the simulator can fuzz", "Replay what it finds with `ascendsim run --backend`.")
-    loaded, files = load(scenario, overrides=overrides or ()), ReportFiles(json, junit)
+    loaded, files = (
+        load(scenario, overrides=overrides or ()),
+        ReportFiles(json, junit, html=html, inputs=[Path(scenario)]),
+    )
 
     from ascendsim.crew.hiring import hire
     from ascendsim.fuzz.campaign import Campaign
@@ -66,6 +70,7 @@ def fuzz(
                 find_target(loaded, replace(chosen, progress=progress))
                 with hire([loaded], jobs, ray, servers, progress, _CLUSTERS_PER_JOB) as crew:
                     campaign.run(crew, seeds or (None if time else _DEFAULT_SEEDS), time)
+                    files.recordings.extend(campaign.recordings(crew) if html else ())
         except (KeyboardInterrupt, SystemExit, AscendsimError) as error:
             if not campaign.report().seeds:
                 raise

@@ -41,6 +41,7 @@ def matrix(
     logs: options.Logs = None,
     json: options.Json = None,
     junit: options.Junit = None,
+    html: options.Html = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Run every cell of a scenario's matrix, or every connector that the target registers in every role.
@@ -55,7 +56,10 @@ def matrix(
         raise AscendsimError("--recipes is for the built-in matrix", "In a scenario, put them under the key 'recipes'.")
     cells = own_cells(load(scenario, overrides=overrides or ())) if scenario else []
     labels = short_labels(list(cells[0].values)) if cells else {}
-    old, files = baseline and read_baseline(baseline), ReportFiles(json, junit)
+    old, files = (
+        baseline and read_baseline(baseline),
+        ReportFiles(json, junit, html=html, inputs=[Path(scenario or ".")]),
+    )
 
     patterns = patterns or []
     if cells:

@@ -41,5 +41,6 @@ Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time. By defaul
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report there too.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it there as JUnit XML.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it there as a page.")]
 TraceFile = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace there.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the target's own logs.")]

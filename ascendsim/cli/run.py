@@ -1,6 +1,7 @@
 """`ascendsim run`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,6 @@ from ascendsim.cli.console import complain, showing_progress
 from ascendsim.errors import AscendsimError
 from ascendsim.report.comparison import ComparedReport, compared, print_comparison
 from ascendsim.report.files import ReportFiles
-from ascendsim.report.perfetto import Trace
 from ascendsim.report.terminal import print_report
 
 
@@ -29,6 +29,7 @@ def run(
     timeout: options.Timeout = None,
     json: options.Json = None,
     junit: options.Junit = None,
+    html: options.Html = None,
     trace: options.TraceFile = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -41,16 +42,18 @@ def run(
     if compare and (compare != "sim" or backend == "sim"):
         raise AscendsimError("--compare holds a real run against sim", "Use --backend cpu or npu, with --compare sim.")
 
-    loaded, files = load(scenario, overrides=overrides or ()), ReportFiles(json, junit, trace)
+    loaded, files = (
+        load(scenario, overrides=overrides or ()),
+        ReportFiles(json, junit, trace, html, inputs=[Path(scenario)]),
+    )
 
     from ascendsim.replay import Options, replay
     from ascendsim.sim.servers import ServerPool
 
-    recorded = Trace()
     with showing_progress() as progress, ServerPool() as servers:
         chosen = Options(target, vllm, backend, runner and runner.value, seed, progress, complain if verbose else None)
         chosen = replace(chosen, timeout_s=timeout, host_network=host_network, logs=logs)
-        report = replay(loaded, chosen.traced(recorded) if trace else chosen, servers)
+        report = replay(loaded, chosen.recorded(files), servers)
         if compare:
             report = compared(report, replay(loaded, replace(chosen, backend="sim", target=report.target), servers))
     try:
@@ -58,5 +61,5 @@ def run(
         if isinstance(report, ComparedReport):
             print_comparison(report, Console(highlight=False))
     finally:  # also when the reader of our output has left
-        files.write(report, trace=recorded)
+        files.write(report)
     raise typer.Exit(options.EXIT_CODES[report.verdict])

@@ -12,12 +12,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ascendsim.crew.crew import Bench, Crew
-from ascendsim.fuzz.cases import Size
+from ascendsim.fuzz.cases import Case, Size
 from ascendsim.fuzz.causes import Cause, examine
 from ascendsim.fuzz.drawing import Terrain, draw, survey
 from ascendsim.fuzz.playing import Outcome, Subject, Symptom
 from ascendsim.replay import find_target
 from ascendsim.report.fuzz import FileCoverage, FuzzReport
+from ascendsim.report.recording import Recording
 from ascendsim.report.report import Gap, Report, SocketRow
 
 _EXPLORING_SHARE = 0.7  # of the time, once there is something to shrink
@@ -61,6 +62,12 @@ class Campaign:
     def causes(self) -> list[Cause]:
         rest = (Cause(group[min(group)], tuple(sorted(group))) for group in self._failures.values())
         return sorted([*self._causes, *rest], key=lambda cause: cause.seeds[0])
+
+    def recordings(self, crew: Crew) -> list[Recording]:
+        """Of each cause, from one more run."""
+        cases = [cause.outcome.case for cause in self.causes()]
+        recorded = dict(crew.map(partial(_record, self.subject), cases))
+        return [recorded[case] for case in cases]
 
     def report(self) -> FuzzReport:
         """Its `failures` are for the caller to fill in, once they have files."""
@@ -125,6 +132,12 @@ class Campaign:
 
 def _is_zmq_tcp(row: SocketRow) -> bool:
     return row.type != "HTTP" and row.address.startswith("tcp://")
+
+
+def _record(subject: Subject, bench: Bench, case: Case) -> tuple[Case, Recording]:
+    recording = Recording()
+    replace(subject, options=replace(subject.options, observers=(recording.on,))).play(bench, case)
+    return case, recording
 
 
 def _lines(subject: Subject, bench: Bench) -> list[tuple[str, bytes]]:

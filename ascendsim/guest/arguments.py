@@ -51,11 +51,10 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
     options = {"usage_context": UsageContext.OPENAI_API_SERVER, "headless": parsed.headless}
     config = AsyncEngineArgs.from_cli_args(parsed).create_engine_config(**options)
     blame.configuring = False
-    _check_modelled(config)
     return parsed, config
 
 
-def _check_modelled(config: Any) -> None:
+def check_modelled(config: Any) -> None:
     parallel, model = config.parallel_config, config.model_config
     context_ranks = (getattr(parallel, f"{stage}_context_parallel_size", 1) for stage in ("prefill", "decode"))
     real = this.spec.run.runner == "real"

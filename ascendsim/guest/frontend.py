@@ -78,8 +78,13 @@ class _Frontend:
         kernel.emit(LegAnswered, leg.request, this.spec.instance, (), "rejected", None, reason)
 
 
+def configure(args: Mapping[str, Any]) -> None:
+    kernel.emit(InstanceReady, this.spec.instance, arguments.configure(args)[1].cache_config.block_size or 1)
+
+
 def serve(args: Mapping[str, Any]) -> None:
     parsed, config = arguments.configure(args)
+    arguments.check_modelled(config)
     if parsed.headless:
         # It has no port to become ready on. Its engines report to the instance that has one, which waits for them.
         kernel.emit(InstanceReady, this.spec.instance, config.cache_config.block_size)

@@ -9,7 +9,7 @@ from ascendsim.report.report import Report
 from ascendsim.report.terminal import Printer, columns
 
 _OPS_SHOWN = 8
-_TITLES = {
+TITLES = {
     "h2d_copies": "Host-to-device copies",
     "d2h_copies": "Device-to-host copies",
     "syncs": "Syncs",
@@ -85,7 +85,7 @@ def _rows(sites: list[SiteRow], sign: str, out: Printer) -> None:
 
 
 def _print_sites(report: BubbleReport, out: Printer) -> None:
-    for kind, title in _TITLES.items():
+    for kind, title in TITLES.items():
         out.line()
         out.line((f"{title}: {report.per_step[kind]} a step", "bold"))
         sites = [site for site in report.sites if site.kind == kind]
@@ -98,7 +98,7 @@ def _print_sites(report: BubbleReport, out: Printer) -> None:
 def _print_changes(report: BubbleReport, out: Printer) -> None:
     ours, theirs = report.per_step, report.against or {}
     rows = [
-        (title, str(theirs[kind]), str(ours[kind]), f"{ours[kind] - theirs[kind]:+}") for kind, title in _TITLES.items()
+        (title, str(theirs[kind]), str(ours[kind]), f"{ours[kind] - theirs[kind]:+}") for kind, title in TITLES.items()
     ]
     before, after = theirs["bubble_ms"], ours["bubble_ms"]
     rows.append((f"Bubble (ms, {report.timing})", f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}"))
@@ -107,7 +107,7 @@ def _print_changes(report: BubbleReport, out: Printer) -> None:
     out.line((header, "bold"))
     for line in lines:
         out.line(line)
-    for kind, title in _TITLES.items():
+    for kind, title in TITLES.items():
         if changes := [site for site in report.changes if site.kind == kind]:
             out.line()
             out.line((title, "bold"))

@@ -5,36 +5,55 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascendsim.errors import AscendsimError
+from ascendsim.events import Event
 from ascendsim.report.junit import junit_xml
+from ascendsim.report.page.pages import report_page
 from ascendsim.report.perfetto import Trace
+from ascendsim.report.recording import Recording
 from ascendsim.report.report import Report
 
 
 @dataclass(frozen=True)
 class ReportFiles:
+    """The files that a command was asked for, and what a run has to record for them."""
+
     json: Path | None
     junit: Path | None
     trace: Path | None = None
+    html: Path | None = None
+    others: Sequence[Path | None] = ()  # that the command writes itself
+    inputs: Sequence[Path] = ()
+    traced: Trace = field(default_factory=Trace)
+    recordings: list[Recording] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        paths = [path for path in (self.json, self.junit, self.trace) if path]
+        paths = [path for path in (self.json, self.junit, self.trace, self.html, *self.others) if path]
         for index, path in enumerate(paths):
             check_writable(path)
             if path.resolve() in [other.resolve() for other in paths[:index]]:
                 raise AscendsimError("two options name this file", "Give each its own.", str(path))
+            if path.resolve() in [each.resolve() for each in self.inputs]:
+                raise AscendsimError("this would replace one of the inputs", "Name another file.", str(path))
 
-    def write(self, report: Report, *, strict: bool = False, trace: Trace | None = None) -> None:
-        if self.trace and trace:
-            write_atomically(self.trace, trace.text(report.timing))
+    def observers(self) -> tuple[Callable[[Event], None], ...]:
+        """For one more run."""
+        self.recordings.extend([Recording()] * bool(self.html))
+        return (self.traced.on,) * bool(self.trace) + tuple(each.on for each in self.recordings[-1:])
+
+    def write(self, report: Report, *, strict: bool = False) -> None:
         if self.json:
             write_json(report, self.json)
         if self.junit:
             write_atomically(self.junit, junit_xml(report, strict=strict))
+        if self.trace:
+            write_atomically(self.trace, self.traced.text(report.timing))
+        if self.html:
+            write_atomically(self.html, report_page(report, self.recordings))
 
 
 def save_scenarios(texts: Mapping[str, str], folder: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 
@@ -52,24 +52,30 @@ def _names(names: tuple[str, ...], out: Printer) -> None:
         out.line((f"  in {name}", "dim"))
 
 
-def _grid(cells: list[CellReport], labels: Mapping[str, str], out: Printer) -> None:
-    """Roles make the columns, or else the last key does."""
-    keys = list(cells[0].values)
-    across = next((key for key in keys if key.endswith("role")), keys[-1] if keys else "")
-    grids: dict[str, dict[str, dict[str, CellReport]]] = defaultdict(lambda: defaultdict(dict))
+def grids(
+    cells: list[CellReport], labels: Mapping[str, str] | None = None
+) -> Iterator[tuple[list[str], dict[str, dict[str, CellReport]]]]:
+    """The heads of each one's columns, and its rows. Roles make the columns, or else the last key does."""
+    across, labels = _across(cells), labels or {}
+    families: dict[str, dict[str, dict[str, CellReport]]] = defaultdict(lambda: defaultdict(dict))
     for cell in cells:
         values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in cell.values.items()}
-        column, family = values.pop(across, "verdict"), ""
-        if across == "role":
-            family = column[:2]
-        row = " ".join(
-            value if key == "connector" else f"{labels.get(key, key)}={value}" for key, value in values.items()
-        )
-        grids[family][row][column] = cell
-    for rows in grids.values():
-        heads = list(dict.fromkeys(column for row in rows.values() for column in row))
-        texts = [[name, *(_outcome(row.get(head)) for head in heads)] for name, row in rows.items()]
-        table = [[labels.get(across, ""), *heads], *texts]
+        column = values.pop(across, "verdict")
+        parts = (value if key == "connector" else f"{labels.get(key, key)}={value}" for key, value in values.items())
+        families[column[:2] if across == "role" else ""][" ".join(parts)][column] = cell
+    for rows in families.values():
+        yield list(dict.fromkeys(column for row in rows.values() for column in row)), rows
+
+
+def _across(cells: list[CellReport]) -> str:
+    keys = list(cells[0].values)
+    return next((key for key in keys if key.endswith("role")), keys[-1] if keys else "")
+
+
+def _grid(cells: list[CellReport], labels: Mapping[str, str], out: Printer) -> None:
+    for heads, rows in grids(cells, labels):
+        texts = [[name, *(outcome(row.get(head)) for head in heads)] for name, row in rows.items()]
+        table = [[labels.get(_across(cells), ""), *heads], *texts]
         widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
         out.line()
         for number, texts_of_row in enumerate(table):
@@ -80,7 +86,7 @@ def _grid(cells: list[CellReport], labels: Mapping[str, str], out: Printer) -> N
             out.line(*((text, STYLES.get(text.split(" ")[0].rstrip(":"), "") if number else "bold") for text in padded))
 
 
-def _outcome(cell: CellReport | None) -> str:
+def outcome(cell: CellReport | None) -> str:
     if cell is None:
         return "-"
     checks = dict.fromkeys(finding.check for finding in cell.findings if finding.severity == "error")

@@ -56,14 +56,16 @@ def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
 
 def workers_of(args: Mapping[str, Any]) -> int:
     """On this instance's own host."""
+    sizes = (size_of(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context"))
+    return replicas_of(args) * math.prod(sizes)
+
+
+def replicas_of(args: Mapping[str, Any]) -> int:
     external = "data-parallel-rank" in args
-    replicas = _size(args.get("data-parallel-size-local", 1 if external else args.get("data-parallel-size")))
-    return replicas * math.prod(
-        _size(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context")
-    )
+    return size_of(args.get("data-parallel-size-local", 1 if external else args.get("data-parallel-size")))
 
 
-def _size(value: object) -> int:
+def size_of(value: object) -> int:
     """What is not a size is for the target to refuse."""
     text = str(value)
     return max(1, int(text)) if text.isdecimal() and len(text) < 10 else 1

@@ -9,15 +9,27 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-_SHORT = {"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size"}
+_SHORT = {"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size"} | {
+    "-dpl": "data-parallel-size-local",
+    "-dpn": "data-parallel-rank",
+    "-dpr": "data-parallel-start-rank",
+    "-dpa": "data-parallel-address",
+    "-dpp": "data-parallel-rpc-port",
+}
 
 
-def normalise(args: Mapping[str, Any] | str | None) -> dict[str, Any]:
+def long_name(flag: str) -> str:
+    return _SHORT.get(flag, flag).removeprefix("--").replace("_", "-")
+
+
+def normalise(args: Mapping[str, Any] | list[tuple[str, Any]] | str | None) -> dict[str, Any]:
     """Raises ValueError for what cannot be read as flags."""
     result: dict[str, Any] = {}
-    for key, value in _split(args) if isinstance(args, str) else (args or {}).items():
+    for key, value in (
+        _split(args) if isinstance(args, str) else args if isinstance(args, list) else (args or {}).items()
+    ):
         name, *inner = str(key).split(".")
-        name = _SHORT.get(name, name).removeprefix("--").replace("_", "-")
+        name = long_name(name)
         if name == "model":
             raise ValueError("the model is not an instance's to choose. Name it with the top-level key 'model'")
         if name == "config":
@@ -45,6 +57,10 @@ def _split(text: str) -> list[tuple[str, Any]]:
     words = shlex.split(re.sub(r"(?m)^\s*#.*$|\\\s+|\\$", " ", text))
     if words[:2] == ["vllm", "serve"]:
         raise ValueError("give the flags alone, without 'vllm serve' and the model, which is the top-level key 'model'")
+    return pairs(words)
+
+
+def pairs(words: list[str]) -> list[tuple[str, Any]]:
     flags: list[tuple[str, list[str]]] = []
     for word in words:
         if re.match(r"--?[A-Za-z]", word):

@@ -34,7 +34,7 @@ class Role:
     loads: tuple[str, ...]
     saves: tuple[str, ...]
     decode_first: bool
-    headless: bool  # its engines serve another instance's port
+    headless: bool  # it takes no requests
     without_recipe: tuple[str, ...]
 
 
@@ -90,7 +90,7 @@ def _role(instance: Instance, connectors: list[Connector]) -> Role:
         tuple(sorted(loads)),
         tuple(sorted(saves)),
         decode_first,
-        instance.args.get("headless") is True,
+        instance.args.get("headless") is True or instance.configure_only,
         tuple(unknown),
     )
 

@@ -48,6 +48,7 @@ class Instance(Section):
     host: Name = Field(default="node0", description="Instances on one host share its ports, ipc paths and devices.")
     container: Name | None = Field(default=None, description="Instances in different containers share no ipc paths.")
     stage: Stage | None = Field(default=None, description="By default, taken from the connector's role.")
+    configure_only: bool = Field(default=False, description="Its arguments are checked, and it is not started.")
     env: Environment = Field(default={}, description="PYTHONHASHSEED is 0 by default; null unsets a variable.")
     args: Flags = Field(
         default={}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."

@@ -94,7 +94,8 @@ class SimBackend:
     def restart(self, instance: str) -> None:
         launch = self._launches[instance]
         env, place = self._environment(launch), Party(instance, "", launch.host, launch.container)
-        entry = pickle.dumps(("ascendsim.guest.frontend:serve", (contained(launch.args, self._setup.scenario),)))
+        main = "configure" if self._setup.scenario.instances[instance].configure_only else "serve"
+        entry = pickle.dumps((f"ascendsim.guest.frontend:{main}", (contained(launch.args, self._setup.scenario),)))
         self._frontends[instance] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
 
     @property

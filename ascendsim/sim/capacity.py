@@ -15,7 +15,7 @@ _WORKER_MB = {"real": 160, "light": 100}
 
 
 def _workers(scenario: Scenario) -> int:
-    return sum(workers_of(instance.args) for instance in scenario.instances.values())
+    return sum(workers_of(instance.args) for instance in scenario.instances.values() if not instance.configure_only)
 
 
 def _cluster_mb(scenario: Scenario) -> int:

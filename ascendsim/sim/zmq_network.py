@@ -268,7 +268,7 @@ class Network:
                 receiver.retry()
             elif pipe.endpoint.open:
                 pipe.inbound.append(list(frames))
-                if self._count(pipe.endpoint):
+                if self._count(pipe.endpoint, source.socket.party.instance):
                     world.stir(receiver.instance)
                 receiver.retry()
 
@@ -276,9 +276,9 @@ class Network:
         pipe.last_arrival_ns = max(pipe.last_arrival_ns, world.now_ns + max(delay_ns, 0))
         world.after(pipe.last_arrival_ns - world.now_ns, arrive)
 
-    def _count(self, endpoint: Endpoint) -> bool:
+    def _count(self, endpoint: Endpoint, sender: str | None = None) -> bool:
         if endpoint.number is not None:
-            self._world.emit(MessageCarried, endpoint.number)
+            self._world.emit(MessageCarried, endpoint.number, sender)
         return endpoint.number is not None
 
 

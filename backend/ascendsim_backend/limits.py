@@ -13,6 +13,7 @@ def lacking(scenario: Scenario, backend: str) -> list[str]:
     asked = {
         "instances on several hosts": len({instance.host for instance in instances}) > 1,
         "instances in several containers": len({instance.container for instance in instances}) > 1,
+        "`configure_only`": any(instance.configure_only for instance in instances),
         "the light runner": scenario.runner == "light",
         "a `budget`": scenario.budget,
         "MemCache": any(each.extra.get("backend") == "memcache" for each in connectors),

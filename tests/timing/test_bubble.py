@@ -5,7 +5,7 @@ from outcomes import assert_passes, edit, errors, finding, on
 
 from ascendsim import load
 from ascendsim.replay import Options
-from ascendsim.report.perfetto import Trace
+from ascendsim.report.files import ReportFiles
 from ascendsim.timing.bubble import bubble
 
 ARGS = "instances.server.args"
@@ -90,9 +90,9 @@ def test_a_cache_that_a_connector_only_step_makes_stale_is_a_change_of_behaviour
 
 
 @pytest.mark.target(OLD)
-def test_a_trace_has_both_lanes_and_the_hand_offs_and_changes_nothing(play):
-    trace = Trace()
-    traced = Options().traced(trace)
+def test_a_trace_has_both_lanes_and_the_hand_offs_and_changes_nothing(play, tmp_path):
+    files = ReportFiles(None, None, tmp_path / "trace")
+    traced, trace = Options().recorded(files), files.traced
     report = play("pd-mooncake", runner="light", watch=traced.watch, observers=traced.observers)
     assert report.digest == play("pd-mooncake", runner="light").digest
     records = json.loads(trace.text("estimated"))["traceEvents"]

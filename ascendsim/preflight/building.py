@@ -1,0 +1,126 @@
+"""Makes one scenario of the servers and the proxy that the scripts start."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ascendsim.driver.proxy import plan_routes
+from ascendsim.preflight.hosts import first_rank, place
+from ascendsim.preflight.launches import Launches
+from ascendsim.preflight.models import choose_model
+from ascendsim.preflight.proxies import Proxy, serving
+from ascendsim.preflight.servers import Served, read_server
+from ascendsim.scenario.cluster import DEVICES, replicas_of, size_of, workers_of
+from ascendsim.scenario.document import Document, Source
+from ascendsim.scenario.loading import from_document
+from ascendsim.scenario.models import find_model
+from ascendsim.scenario.roles import roles_of
+from ascendsim.scenario.schema import Scenario
+from ascendsim.shell.state import Reading
+
+_MOST_REAL_WORKERS = 8
+_DEVICES_OF_AN_A2 = 8
+_BURST, _PAUSE_S = 8, 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenario: Scenario
+    servers: Mapping[str, Served]  # by instance
+    proxy: Proxy | None
+    reading: Reading
+
+
+def build(launches: Launches, model: str | None, overrides: Sequence[str], *, same_host: bool = False) -> Plan:
+    reading = launches.reading
+    found = [read_server(server, reading) for server in launches.servers]
+    hosts, model = place(found, reading, same_host=same_host), choose_model(found, model, reading)
+    # The script's environment is all there is: no hash seed is supplied, and no device is given out.
+    instances: list[dict[str, Any]] = [
+        {
+            "host": host[-200:],
+            "env": {"PYTHONHASHSEED": None, DEVICES: None, **each.env},
+            "args": {"port": 8000} | each.args,
+        }
+        for each, host in zip(found, hosts, strict=True)
+    ]
+    draft = Scenario.model_validate({"instances": {str(index): each for index, each in enumerate(instances)}})
+    roles = list(roles_of(draft).values())
+    names = _names([role.stage for role in roles])
+    servers, named = dict(zip(names, found, strict=True)), dict(zip(names, instances, strict=True))
+    data: dict[str, Any] = {"model": model, "device": _device(found), "instances": named}
+    wanted = "decode-first" if any(role.decode_first for role in roles) else "prefill-first"
+    proxy = min(map(Proxy, launches.proxies), key=lambda each: each.order != wanted, default=None)  # a page shows both
+    if proxy:
+        data["proxy"] = proxy.order
+        for stage, host, port in proxy.peers():
+            if len(listed := serving(host, port, servers)) == 1:
+                named[listed[0]]["stage"] = stage
+    for name in _without_peers(servers, reading):
+        named[name]["configure_only"] = True
+    document = Document(found[0].server.origin, data)
+    document.places = {("instances", name): served.where() for name, served in servers.items()}
+    scenario = from_document(Source(document, overridden=frozenset({"model"})), ())
+    data |= {"runner": _runner(scenario), "workload": {"arrivals": _arrivals(scenario)}}
+    return Plan(from_document(Source(document, overridden=frozenset({"model"})), overrides), servers, proxy, reading)
+
+
+def _names(stages: Sequence[str]) -> list[str]:
+    totals, seen, names = Counter(stages), Counter[str](), []
+    for stage in stages:
+        seen[stage] += 1
+        names.append(("server" if stage == "all" else stage) + (str(seen[stage]) if totals[stage] > 1 else ""))
+    return names
+
+
+def _device(servers: Sequence[Served]) -> str:
+    counts = [workers_of(each.args) for each in servers]
+    counts += [size_of(word.strip()) + 1 for each in servers for word in each.env.get(DEVICES, "").split(",")]
+    return "a3" if max(counts) > _DEVICES_OF_AN_A2 else "910b3"
+
+
+def _without_peers(servers: Mapping[str, Served], reading: Reading) -> list[str]:
+    """Those that would wait for ever for ranks that the scripts do not start."""
+    groups: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for name, served in servers.items():
+        meeting = [
+            str(served.args.get(flag)) for flag in ("data-parallel-address", "data-parallel-rpc-port", "master-addr")
+        ]
+        groups[(*meeting, size_of(served.args.get("data-parallel-size")), size_of(served.args.get("nnodes")))].append(
+            name
+        )
+    lonely = []
+    for (*_, size, nodes), names in groups.items():
+        have = len(names) if nodes != 1 else sum(replicas_of(servers[name].args) for name in names)
+        if have < (need := int(str(nodes if nodes != 1 else size))):
+            ranks = ", ".join(str(first_rank(servers[name])) for name in names)
+            reading.unchecked[
+                f"all but the arguments of {', '.join(names)}: the scripts start {have} of {need} ranks, from {ranks}"
+            ] = None
+            lonely += names
+    return lonely
+
+
+def _runner(scenario: Scenario) -> str:
+    config, instances = find_model(scenario).config, scenario.instances.values()
+    flags = {flag for each in instances for flag in each.args}
+    dense = not any("expert" in key and value for key, value in (config.get("text_config") or config).items())
+    plain = dense and "quantization_config" not in config and not flags & {"quantization", "-q", "speculative-config"}
+    return "real" if plain and sum(workers_of(each.args) for each in instances) <= _MOST_REAL_WORKERS else "light"
+
+
+def _arrivals(scenario: Scenario) -> list[dict[str, Any]]:
+    """One request warms the caches, one at a time then probes each instance, and a burst follows."""
+    stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
+    probes = max(2, *Counter(stages.values()).values(), 0) + 1 if next(plan_routes(stages), None) else 1
+    instances = scenario.instances.values()
+    block = max(size_of(each.args.get("block-size", 128)) for each in instances)
+    limits = [size for each in instances if (size := size_of(each.args.get("max-model-len"))) > 1]
+    longest = max(1, min([4 * block + 100, *(limit - 8 for limit in limits)]))
+    times = [*range(probes + 1), *[probes + 1] * _BURST]
+    return [
+        {"at": _PAUSE_S * time, "input_tokens": length, "output_tokens": 8, "shared_prefix_tokens": length * 3 // 4}
+        for time, length in zip(times, itertools.repeat(longest), strict=False)
+    ]

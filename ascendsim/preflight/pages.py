@@ -1,0 +1,138 @@
+"""Finds the deployments of a Markdown page. A tutorial shows several, each spread over some blocks."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight.launches import Launches, options_of
+from ascendsim.shell.markdown import Block, shell_blocks
+from ascendsim.shell.state import Command, Script
+
+_SERVES = re.compile(r"^[^#\n]*(?:\bvllm[\"']?\s+serve\b|-m\s+vllm\.entrypoints)", re.M)
+_LAUNCHES = re.compile(r"^[^#\n]*python\S*\s+\S*launch_(online_)?dp\w*\.py", re.M)
+_PROXIES = re.compile(r"^[^#\n]*python\S*\s+\S*proxy\w*\.py", re.M)
+_TEMPLATE = re.compile(r"\$\{?[2-7]\b")
+_TRANSFERS = re.compile(r"[ke][vc][-_]transfer[-_]config")
+_SIDES = ("ec_producer", "kv_producer", "kv_consumer")  # in the order that tutorials have them
+
+
+@dataclass
+class Deployment:
+    servers: list[Block]
+    launchers: list[Block] = field(default_factory=list)
+    proxies: list[Block] = field(default_factory=list)
+    preludes: list[Block] = field(default_factory=list)  # of its section, which may set variables or write files
+
+    @property
+    def title(self) -> str:
+        return f"line {self.servers[0].script.first_line}, {self.servers[0].heading or 'no heading'}"
+
+    @property
+    def transfers(self) -> bool:
+        return any(_TRANSFERS.search(block.script.text) for block in self.servers)
+
+
+def deployments(page: Script) -> list[Deployment]:
+    blocks, found = list(shell_blocks(page)), list[Deployment]()
+    for block in (block for block in blocks if _SERVES.search(block.script.text)):
+        if found and _continues(found[-1].servers, block):
+            found[-1].servers.append(block)
+        else:
+            found.append(Deployment([block]))
+    starts = [blocks.index(each.servers[0]) for each in found]
+    for each, start, end in zip(found, starts, [*starts[1:], len(blocks)], strict=False):
+        if any(_TEMPLATE.search(block.script.text) for block in each.servers):
+            each.launchers = _serving(blocks[start:end], blocks[end:], _LAUNCHES)
+        if len({_side(block) for block in each.servers} - {None}) > 1:
+            each.proxies = _serving(blocks[start:end], blocks[end:], _PROXIES)
+        headings = {block.heading for block in each.servers}
+        each.preludes = [
+            block
+            for block in blocks[: blocks.index(each.servers[-1])]
+            if (block.heading in headings or "<<" in block.script.text)
+            and not any(pattern.search(block.script.text) for pattern in (_SERVES, _LAUNCHES, _PROXIES))
+        ]
+    return found
+
+
+def _side(block: Block) -> int | None:
+    """None if it has none, or several."""
+    sides = [index for index, role in enumerate(_SIDES) if re.search(rf"^[^#\n]*{role}", block.script.text, re.M)]
+    return sides[0] if len(sides) == 1 else None
+
+
+def _continues(blocks: Sequence[Block], block: Block) -> bool:
+    sides, side = [_side(each) for each in blocks], _side(block)
+    if side is None or sides[-1] is None:  # a further node of one cluster has no API server, or a further rank
+        further = re.search(r"--headless|-rank[ =]+\"?[1-9]", block.script.text)
+        return side == sides[-1] and block.heading == blocks[-1].heading and bool(further)
+    if len(set(sides)) == 1:
+        return side != sides[-1] or block.heading == blocks[-1].heading
+    return side > sides[-1] or (side == sides[-1] and (block.heading == blocks[-1].heading or len(blocks) < 4))
+
+
+def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[str]) -> list[Block]:
+    """Its own such blocks, or else the next section's, which several deployments then share."""
+    for blocks in (own, later):
+        if matching := [block for block in blocks if pattern.search(block.script.text)]:
+            return [block for block in matching if blocks is own or block.heading == matching[0].heading]
+    return []
+
+
+def follow(deployment: Deployment, launches: Launches) -> None:
+    first = deployment.servers[0].script
+    base, origin = launches.shell(first), first.name
+    for block in deployment.preludes:
+        with contextlib.suppress(ScenarioError):  # it may be any text at all
+            base.reading, notes = launches.reading, dict(launches.reading.notes)
+            Launches(launches.reading).follow(block.script, base, origin)
+            launches.reading.notes = notes
+    base.exported &= {*launches.shell(first).exported} | _exported_by(deployment.preludes, deployment.servers)
+    templates = [block for block in deployment.servers if deployment.launchers and _TEMPLATE.search(block.script.text)]
+    for block in (*deployment.servers, *deployment.launchers):
+        if block not in templates:
+            launches.follow(block.script, base.copy(), origin, block.script.where(0))
+    waiting, launches.launchers = launches.launchers, []
+    for command, template in _pairs(waiting, templates):
+        launches.launch(replace(command, env=base.environment() | command.env), origin, template.script)
+    for block in deployment.proxies:
+        if block not in deployment.servers:
+            with contextlib.suppress(ScenarioError):
+                launches.follow(block.script, base.copy(), origin)
+
+
+def _exported_by(preludes: Sequence[Block], servers: Sequence[Block]) -> set[str]:
+    """Only the servers' own section sets their environment."""
+    texts = (block.script.text for block in preludes if block.heading in {each.heading for each in servers})
+    return {name for text in texts for name in re.findall(r"\bexport\s+(\w+)", text)}
+
+
+def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[tuple[Command, Block]]:
+    """By the file's name if the page gives it, or else in order: one for one, or one side for one size of cluster."""
+    named = [_named(command, templates) for command in commands]
+    if all(named):
+        yield from ((command, block) for command, block in zip(commands, named, strict=True) if block)
+        return
+    if len(commands) == len(templates):
+        yield from zip(commands, templates, strict=True)
+        return
+    sizes = ("dp-size", "tp-size", "pcp-size", "pp-size")
+    groups = [list(group) for _, group in itertools.groupby(commands, lambda c: [options_of(c).get(k) for k in sizes])]
+    sides = [list(group) for _, group in itertools.groupby(templates, _side)]
+    if len(groups) != len(sides):
+        remedy = "Save each node's template and launch command as files, and check those."
+        raise ScenarioError("cannot tell which template this launch command goes with", remedy, commands[0].where)
+    for group, side in zip(groups, sides, strict=True):
+        yield from ((command, side[min(index, len(side) - 1)]) for index, command in enumerate(group))
+
+
+def _named(command: Command, templates: Sequence[Block]) -> Block | None:
+    options = options_of(command)
+    name = os.path.basename((options.get("template") or options.get("script") or ["\0"])[0])
+    mentions = [block for block in templates if name in block.lead.strip().rpartition("\n")[2] + block.script.text]
+    mentions = mentions or [block for block in templates if name in block.lead[-600:]]
+    return mentions[0] if len(mentions) == 1 else None

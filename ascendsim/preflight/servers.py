@@ -1,0 +1,163 @@
+"""Reads one `vllm serve` command: its model, its flags and its environment, and where the script has each."""
+
+import itertools
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight.launches import Server
+from ascendsim.scenario import flags
+from ascendsim.scenario.cluster import DEVICES
+from ascendsim.scenario.document import Document, parse
+from ascendsim.shell.state import PLACEHOLDER, Reading
+from ascendsim.shell.unknowns import MARKS, VANISHES, is_unknown, plain
+
+ADDRESS_FLAGS = ("data-parallel-address", "master-addr")
+ADDRESS_VARIABLES = ("VLLM_HOST_IP", "HCCL_IF_IP")
+# They concern the API server, the tokenizer or the weights' files, none of which is here.
+_SET_ASIDE = re.compile(
+    r"tokenizer(-mode|-revision)?|chat-template.*|default-chat-template-kwargs|(tool|reasoning)-.*(parser|plugin|config)"
+    r"|enable-auto-tool-choice|api-server-count|renderer-num-workers|allowed-(local-)?media-.*|ssl-.*|api-key|middleware"
+    r"|generation-config|load-format|model-loader-extra-config|safetensors-.*|download-dir|profiler-config|otlp-.*"
+    r"|log-config-file|lora-modules|mm-processor-cache-type|served-model-name"
+)
+_NOT_PASSED_ON = re.compile(
+    r"VLLM_USE_MODELSCOPE|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*|.*(_KEY|_TOKEN|_SECRET|PASSWORD)"
+)
+_DECISIVE_VARIABLES = re.compile(rf"{DEVICES}|PYTHONHASHSEED|ASCEND_BASE_PORT|(VLLM|MC)_(?!.*(PATH|DIR|ROOT|IP)$).*")
+_TAKES_A_VALUE = re.compile(
+    r"--(?!no-|enable|disable).*(port|size|local|len|rank|addr(ess)?|config|seqs|tokens|host|model|seed)$"
+)
+
+
+@dataclass
+class Served:
+    server: Server
+    model: str
+    args: dict[str, Any]  # addresses that cannot be known are still marks
+    env: dict[str, str]
+    offsets: dict[str, int] = field(default_factory=dict)  # of each flag
+    name: str = ""  # that it serves the model under
+
+    def where(self, flag: str = "", *words: str) -> str:
+        """The first of these words from the flag on, or else anywhere in the script, or else the flag."""
+        command = self.server.command
+        start, text = self.offsets.get(flag, command.start), command.script.text
+        for word in words:
+            pattern = re.compile(rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(word)})(?![\w-])")
+            own = pattern.search(text, text.rfind("\n", 0, start) + 1, command.end)
+            if found := own or next(reversed([*pattern.finditer(text, 0, start)]), None):
+                return command.script.where(found.start(1))
+        return command.script.where(start)
+
+    def broken_json(self) -> tuple[str, str] | None:
+        """The line and column of the first mistake in a flag's JSON, and what to do."""
+        for flag, value in self.args.items():
+            if isinstance(value, str) and value.lstrip().startswith("{"):
+                try:
+                    json.loads(value)
+                except json.JSONDecodeError as error:
+                    comma = re.search(r",\s*[}\]]$", value[: error.pos + 1]) or re.match(
+                        r",\s*[}\]]", value[error.pos :]
+                    )
+                    position = value.rfind(",", 0, error.pos + 1) if comma else error.pos
+                    remedy = "Remove this comma. JSON allows none before a bracket" if comma else error.msg
+                    return self._column(flag, value, position), f"{remedy}, in --{flag}."
+                except RecursionError:
+                    continue
+        return None
+
+    def _column(self, flag: str, value: str, position: int) -> str:
+        """Quotes and variables lie between the script and the value, so the longest context that both have decides."""
+        script, start = self.server.command.script, self.offsets.get(flag, 0)
+        for reach in (200, 40, 12, 4, 1):
+            before, after = value[max(0, position - reach) : position], value[position : position + reach + 1]
+            pattern = re.compile("(" + _loosely(before) + ")" + _loosely(after))
+            if found := pattern.search(script.text, start) or pattern.search(script.text):
+                return script.where(found.end(1), column=True)
+        return script.where(start)
+
+
+def _loosely(text: str) -> str:
+    return re.escape(text).replace('"', r'\\?"')
+
+
+def read_server(server: Server, reading: Reading) -> Served:
+    command, unknowns = server.command, reading.unknowns
+    words: list[str] = []
+    offsets: dict[str, int] = {}
+    for word, offset, following in zip(command.words, command.offsets, [*command.words[1:], "--"], strict=False):
+        wanted = _TAKES_A_VALUE.match(words[-1]) if words else following.startswith("-")
+        if word.startswith(VANISHES) and not wanted:
+            reading.notes[f"{unknowns.spelt(word)} is not set, and was taken to be empty."] = None
+            continue
+        words.append(word)
+        if word.startswith("-"):
+            offsets.setdefault(flags.long_name(re.split("[.=]", word)[0]), offset)
+    positional = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
+    if positional[1:]:
+        if unknown := unknowns.first(positional[1]):
+            raise unknown.error("the server's flags")
+        raise ScenarioError(f"'{positional[1]}' stands before any flag", "Flags start with --.", command.where)
+    try:
+        pairs = flags.pairs(words[len(positional) :])
+        pairs = [*_config_file(pairs, server, reading), *pairs]
+        named = [str(value) for flag, value in pairs if flags.long_name(flag) == "model"]
+        args = flags.normalise([pair for pair in pairs if flags.long_name(pair[0]) not in ("model", "config")])
+    except ValueError as error:
+        raise ScenarioError(unknowns.spelt(str(error)), "Correct the command.", command.where) from None
+    served = Served(server, next(iter([*positional, *named[::-1]]), ""), args, _environment(server, reading), offsets)
+    served.name = str(args.get("served-model-name", ""))
+    _settle_flags(served, reading)
+    return served
+
+
+def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading) -> list[tuple[str, Any]]:
+    name = next((str(value) for flag, value in pairs if flag == "--config"), None)
+    if name is None:
+        return []
+    if unknown := reading.unknowns.first(name):
+        raise unknown.error("--config")
+    if (file := reading.read(name, server.command.folder)) is None:
+        raise ScenarioError(f"the --config file {name} is not here", "Put it beside the script.", server.command.where)
+    if not isinstance(data := parse(file.text, Document(file.name)), dict):
+        raise ScenarioError("a --config file is a mapping of flags to values", "Correct it.", file.name)
+    return list(data.items())
+
+
+def _settle_flags(served: Served, reading: Reading) -> None:
+    args, unknowns = served.args, reading.unknowns
+    for flag, value in list(args.items()):
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        drafter = re.search(r'"model": *"([^"]*)"', text) if flag == "speculative-config" else None
+        if _SET_ASIDE.fullmatch(flag) or (drafter and not os.path.isdir(plain(drafter[1]))):
+            reading.set_aside[f"--{flag}"] = None
+            del args[flag]
+        elif flag == "host" and (MARKS.search(text) or PLACEHOLDER.fullmatch(text)):
+            reading.notes[f"--host {unknowns.spelt(text)} cannot be known. 0.0.0.0 stands in."] = None
+            args[flag] = "0.0.0.0"
+        elif flag not in ADDRESS_FLAGS and (unknown := unknowns.first(text)):
+            raise unknown.error(f"--{flag}")
+
+
+def _environment(server: Server, reading: Reading) -> dict[str, str]:
+    env = {}
+    for name, value in server.command.env.items():
+        unknown = reading.unknowns.first(value)
+        if _NOT_PASSED_ON.fullmatch(name):
+            reading.set_aside[name] = None
+        elif name in ADDRESS_VARIABLES:
+            env[name] = value
+        elif (
+            unknown
+            and _DECISIVE_VARIABLES.fullmatch(name)
+            and (is_unknown(value) or (name == DEVICES and not plain(value)))
+        ):
+            raise unknown.error(name)
+        else:
+            env[name] = reading.unknowns.spelt(plain(value))
+            reading.stand_ins.update(dict.fromkeys([name] * is_unknown(value)))
+    return env

@@ -1,0 +1,74 @@
+"""Follows the scripts and pages that the user names."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight import pages
+from ascendsim.preflight.launches import Launches
+from ascendsim.shell.files import read_script
+from ascendsim.shell.markdown import is_markdown
+from ascendsim.shell.state import Reading, Script
+
+_LISTED = 12
+
+
+def read_variables(settings: Sequence[str]) -> dict[str, str]:
+    given = {}
+    for setting in settings:
+        name, equals, value = setting.rpartition("=") if setting[:1] in "$`[!" else setting.partition("=")
+        if not (name and equals):
+            raise ScenarioError("this is not NAME=VALUE", "For example: --var local_ip=192.0.2.1", f"--var {setting}")
+        given[name.removeprefix("$") if name[1:].isalnum() else name] = value
+    return given
+
+
+def read_launches(paths: Sequence[Path], given: Mapping[str, str], deployment: int | None = None) -> Launches:
+    reading = Reading(given)
+    scripts = [read_script(path, reading) for path in dict.fromkeys(paths)]
+    if deployment and not any(map(is_markdown, scripts)):
+        raise ScenarioError("--deployment picks from a Markdown page, and none is named", "Leave it out.")
+    results: dict[Script, Launches | ScenarioError] = {}
+    for script in scripts:
+        results[script] = launches = Launches(reading, find_template=lambda _, name: _among(scripts, name, reading))
+        try:
+            _follow(script, launches, deployment)
+        except ScenarioError as error:
+            results[script] = error
+    everything = Launches(reading)
+    for script, result in results.items():
+        if os.path.abspath(script.name) in reading.included:
+            continue  # another script calls it, with its arguments
+        if isinstance(result, ScenarioError):
+            raise result
+        everything.servers += result.servers
+        everything.proxies += result.proxies
+    if not everything.servers:
+        remedy = " ".join(["Name the script that holds `vllm serve`.", *reading.notes])
+        raise ScenarioError("nothing in it starts a vLLM server", remedy, scripts[0].name)
+    return everything
+
+
+def _follow(script: Script, launches: Launches, number: int | None) -> None:
+    if not is_markdown(script):
+        launches.follow(script, launches.shell(script), script.name)
+    elif found := pages.deployments(script):
+        if number and number > len(found):
+            raise ScenarioError(f"it has only {len(found)} deployments", "Name one of them.", script.name)
+        chosen = found[number - 1] if number else next((each for each in found if each.transfers), found[0])
+        if len(found) > 1:
+            titles = [f"{index} ({each.title})" for index, each in enumerate(found, 1) if each is not chosen]
+            others = ", ".join(titles[:_LISTED]) + " and more" * (len(titles) > _LISTED)
+            text = f"Of {script.name}, only the deployment at {chosen.title} was checked. --deployment picks {others}."
+            launches.reading.notes[text] = None
+        pages.follow(chosen, launches)
+    for command in launches.launchers:
+        remedy = "Put it beside the script, or name it on the command line too."
+        raise ScenarioError("the launcher's template, such as run_dp_template.sh, is not here", remedy, command.where)
+
+
+def _among(scripts: Sequence[Script], name: str, reading: Reading) -> Script | None:
+    script = next((each for each in scripts if os.path.basename(each.name) == os.path.basename(name)), None)
+    reading.included.update([os.path.abspath(script.name)] if script else [])
+    return script

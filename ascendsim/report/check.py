@@ -1,0 +1,31 @@
+"""The report of `ascendsim check`."""
+
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from ascendsim.report.report import Finding, Report
+from ascendsim.report.terminal import Printer, print_report
+
+
+@dataclass(frozen=True)
+class ScriptFinding(Finding):
+    """Its message ends with both."""
+
+    script: str = ""  # file and line
+    remedy: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckReport(Report):
+    scripts: dict[str, str]  # the file and line that start each instance
+    unchecked: list[str]
+
+
+def print_check(report: CheckReport, console: Console) -> None:
+    print_report(report, console)
+    out = Printer(console)
+    out.line()
+    out.line(("Not checked:", "bold"))
+    for what in report.unchecked:
+        out.line(f"  {what}")

@@ -1,0 +1,18 @@
+from pathlib import Path
+
+from ascendsim.shell.state import Reading, Script, Shell
+from ascendsim.shell.statements import Interpreter
+from ascendsim.shell.unknowns import as_bash_has_them, plain
+
+
+def commands_of(text, folder=".", **given):
+    """The words of each program that the script would start, and the notes."""
+    reading, found = Reading(given), []
+    Interpreter(Shell(reading, "t.sh", Path(folder)), lambda command: found.append(command) or 0).run(
+        Script("t.sh", text)
+    )
+    return found, reading
+
+
+def words_of(command):
+    return [plain(word) for word in as_bash_has_them(command.words)]
