@@ -7,6 +7,7 @@ import resource
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import ascendsim
@@ -27,9 +28,9 @@ sys.modules["ascendsim"] = importlib.util.module_from_spec(spec)
 from ascendsim.guest import adapters, containment
 from ascendsim.guest.npu import libraries
 containment.install()
-libraries.install("A2")
+libraries.install("A2", libraries.Kernels({}, {}, {}))
 sys.modules["vllm_ascend._build_info"] = info = type(sys)("_build_info")
-vars(info).update(adapters.build_info(folder, "A2"))
+vars(info).update(adapters._build_info(folder, "A2"))
 import vllm_ascend
 vllm_ascend._build_info = info
 importlib.import_module("vllm.engine.arg_utils").current_platform.pre_register_and_update()
@@ -46,11 +47,18 @@ def adopt_orphans() -> None:
 
 
 def cpu_s(command: list[str], env: dict[str, str] | None = None, allowed: tuple[int, ...] = (0,)) -> float:
-    """Of the command and all its descendants."""
+    def run() -> None:
+        result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        if result.returncode not in allowed:
+            sys.exit(result.stdout + result.stderr)
+
+    return children_cpu_s(run)
+
+
+def children_cpu_s(job: Callable[[], object]) -> float:
+    """Of all the processes that it starts, and their descendants."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    if result.returncode not in allowed:
-        sys.exit(result.stdout + result.stderr)
+    job()
     try:
         while True:
             os.wait()

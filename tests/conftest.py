@@ -1,5 +1,7 @@
 import contextlib
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -90,6 +92,13 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def scratch():
+    """For TMPDIR. A longer path would not be used."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
 
 
 @pytest.fixture

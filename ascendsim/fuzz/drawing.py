@@ -21,7 +21,7 @@ from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Arrival, RunnerName, Scenario
 
 REQUESTS = 10
-_MOST_OUTPUT_TOKENS, _IMAGE_TOKENS = 12, 100
+_MOST_OUTPUT_TOKENS, _IMAGE_TOKENS = 6, 100
 _SIZES: dict[Size, int] = {"as-given": 4, "few-blocks": 4, "one-at-a-time": 2}
 # Each kind's weight, and what must have been seen in the cluster for it to apply.
 _KINDS = {
@@ -83,11 +83,11 @@ def _arrivals(scenario: Scenario, terrain: Terrain, rng: random.Random) -> Itera
     stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
     routes = list(dict.fromkeys(itertools.islice(plan_routes(stages), 1000))) or [()]
     longest, gap_s, at = _longest_prompt(scenario), terrain.pace_s * rng.choice((0.05, 0.3, 1, 2)), 0.0
-    prefixes = [min(longest, 128 * rng.randint(1, 4)) for _ in range(rng.randint(1, 3))]
+    prefixes = [min(longest, 128 * rng.randint(1, 3)) for _ in range(rng.randint(1, 3))]
     for _ in range(REQUESTS):
         prefix = rng.randrange(len(prefixes))
         shared = prefixes[prefix] if rng.random() < 0.85 else 0
-        length = rng.randint(max(shared, 1), longest)
+        length = min(shared + rng.randint(1, rng.choice((128, 128, 384))), longest)
         if rng.random() < 0.3:  # mistakes gather at the ends of blocks
             length = min(max(length // 128 * 128 + rng.randint(-1, 1), shared, 1), longest)
         fields = {"at": round(at, 5), "input_tokens": length, "output_tokens": rng.randint(1, _MOST_OUTPUT_TOKENS)}

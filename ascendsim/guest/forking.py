@@ -1,5 +1,6 @@
 """Readies a booted process to be forked many times."""
 
+import ctypes
 from collections.abc import Iterator
 
 from ascendsim.guest import coverage
@@ -22,4 +23,9 @@ def shares_memory() -> bool:
 
 
 def prepare() -> None:
-    pass
+    """Most of a fork's cost is copying page tables, and a huge page has one entry for 512. Linux may decline."""
+    madvise = ctypes.CDLL(None).madvise
+    for start, end, mode, file in _mappings():
+        first, last = -(-start // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES, end // _HUGE_PAGE_BYTES * _HUGE_PAGE_BYTES
+        if mode == "rw-p" and file in ("", "[heap]") and last > first:
+            madvise(ctypes.c_void_p(first), ctypes.c_size_t(last - first), _MADV_COLLAPSE)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -12,7 +13,19 @@ from ascendsim.events import InstanceReady, LegAnswered, PromptExpanded
 from ascendsim.guest import adapters, arguments, blame, images, kernel, this
 from ascendsim.guest.stdlib.asyncio import run
 from ascendsim.interfaces import Leg
-from ascendsim.request_ids import request_id, request_number
+from ascendsim.request_ids import request_id
+
+_HELD_BACK = 128
+
+
+@dataclass
+class _Stream:
+    """The answers to one leg. After the first, those whose tokens nobody checks are passed on in batches."""
+
+    number: int
+    patience: int
+    tokens: list[int] = field(default_factory=list)
+    times_ns: list[int] = field(default_factory=list)  # of the last that was passed on, and of those since
 
 
 class _Frontend:
@@ -21,6 +34,7 @@ class _Frontend:
         self._make_request = adapters.request_maker(config)
         self._client = adapters.engine_client(config)
         self._ids: dict[int, str] = {}
+        self._streams: dict[str, _Stream] = {}
 
     async def submit(self, leg: Leg) -> None:
         limit, length = self._config.model_config.max_model_len, len(leg.prompt) + len(leg.generated)
@@ -51,28 +65,39 @@ class _Frontend:
             )
         if this.spec.run.watch.dummy_steps and not self._ids:
             await self._client.call_utility_async("execute_dummy_batch")
+        self._streams.pop(self._ids.get(leg.request, ""), None)
         self._ids[leg.request] = request.request_id
+        self._streams[request.request_id] = _Stream(
+            leg.request, 0 if leg.request in this.spec.run.sample else _HELD_BACK
+        )
         await self._client.add_request_async(request)
 
     async def abort(self, number: int) -> None:
         if number in self._ids:
-            await self._client.abort_requests_async([self._ids.pop(number)])
+            del self._streams[name := self._ids.pop(number)]
+            await self._client.abort_requests_async([name])
 
     async def relay_outputs(self) -> None:
         while True:
             for output in (await self._client.get_output_async()).outputs:
-                number = request_number(output.request_id)
-                if number is None or self._ids.get(number) != output.request_id:
-                    continue
-                finish = None if output.finish_reason is None else str(output.finish_reason)
-                if finish:
-                    del self._ids[number]
-                    finish = "recomputed" if output.stop_reason == "recomputed" else finish
-                # The proxy gets these as JSON, so tuples become lists and keys become text.
-                params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
-                error = getattr(output, "error", None)
-                fields = tuple(map(int, output.new_token_ids)), finish, params, error and str(error)
-                kernel.emit(LegAnswered, number, this.spec.instance, *fields)
+                if stream := self._streams.get(output.request_id):
+                    stream.tokens.extend(output.new_token_ids)
+                    stream.times_ns.append(kernel.now_ns)
+                    if output.finish_reason is not None or not 1 < len(stream.times_ns) <= stream.patience:
+                        self._relay(stream, output)
+
+    def _relay(self, stream: _Stream, output: Any) -> None:
+        finish = None if output.finish_reason is None else str(output.finish_reason)
+        if finish:
+            del self._streams[self._ids.pop(stream.number)]
+            finish = "recomputed" if output.stop_reason == "recomputed" else finish
+        # The proxy gets these as JSON, so tuples become lists and keys become text.
+        params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
+        error = getattr(output, "error", None)
+        gaps_ns = tuple(later - earlier for earlier, later in itertools.pairwise(stream.times_ns))
+        fields = tuple(map(int, stream.tokens)), finish, params, error and str(error), (), gaps_ns
+        kernel.emit(LegAnswered, stream.number, this.spec.instance, *fields)
+        stream.tokens, stream.times_ns = [], stream.times_ns[-1:]
 
     def _reject(self, leg: Leg, reason: str) -> None:
         kernel.emit(LegAnswered, leg.request, this.spec.instance, (), "rejected", None, reason)

@@ -197,4 +197,5 @@ def on_main_thread() -> bool:
 def install() -> None:
     handlers["reply"] = _reply
     this.emit, this.halt, this.on_main_thread = emit, park, on_main_thread
+    this.record = lambda kind, *fields: record(kind(now_ns, *fields))
     this.thread = lambda: task.name if (task := current()) else None

@@ -20,7 +20,7 @@ def announce(scheduled: Any) -> None:
         if (number := request_number(name)) is not None:
             this.emit(ImageEncoded, number, instance)
     if tokens:
-        this.emit(StepRan, instance, len(scheduled.num_scheduled_tokens), tokens)
+        this.record(StepRan, instance, len(scheduled.num_scheduled_tokens), tokens)
 
 
 def only_decodes(scheduled: Any) -> bool:

@@ -8,6 +8,7 @@ from ascendsim.protocol import ProcessSpec
 
 spec: ProcessSpec
 emit: Callable[..., None]  # an event's class, and its fields after the time
+record: Callable[..., None]  # the same, for an event to which nobody reacts
 halt: Callable[[], NoReturn]  # stops this thread for good
 thread: Callable[[], str | None] = lambda: None  # noqa: E731 - its name. None while there is no instance to speak for
 on_main_thread: Callable[[], bool] = lambda: False  # noqa: E731

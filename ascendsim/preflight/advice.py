@@ -10,7 +10,7 @@ from ascendsim.preflight.proxies import addresses, serving
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Finding, Report, verdict_of
-from ascendsim.scenario.cluster import DEVICES, size_of, workers_of
+from ascendsim.scenario.cluster import DEVICES, size_of
 from ascendsim.scenario.roles import connectors_of, roles_of
 
 _CONFIG = "kv-transfer-config"
@@ -25,6 +25,10 @@ _SAFE_PORTS = range(36000, 49000, 100)  # above the ranges that any release of M
 
 def advised(report: Report, plan: Plan) -> CheckReport:
     reading, findings = plan.reading, [_advised(finding, plan) for finding in report.findings]
+    clashes = {each.instance: each for each in findings if each.check == "address"}
+    for index, finding in enumerate(report.findings):
+        if finding.check == "start" and not finding.refusal and (clash := clashes.get(finding.instance)):
+            findings[index] = _tied(finding, clash.script, clash.remedy)
     findings = sorted([*_of_the_proxy(plan), *findings], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
     unchecked = [
@@ -99,10 +103,9 @@ def _for_an_address(finding: Finding, served: Served, plan: Plan) -> Iterator[tu
         used = [size_of(each.args.get("port", 8000)) for each in plan.servers.values()]
         port = free if finding.check == "reserved-port" else max(used) + 1
         yield served.where("port"), f"Give this server another --port, such as {port}."
-    count = workers_of(served.args)
     yield (
         served.where(_CONFIG, "kv_port"),
-        f"Use another kv_port, such as {free}. It takes {count} or more from there on.",
+        f"Use another kv_port, such as {free}. Each worker takes one port from there on.",
     )
 
 

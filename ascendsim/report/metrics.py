@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from ascendsim import events
 
@@ -16,9 +17,15 @@ class _Latencies:
         self._bins: Counter[int] = Counter()
         self._count, self._sum, self._squares = 0, 0.0, 0.0
 
-    def add(self, nanoseconds: float) -> None:
-        self._bins[round(math.log(max(nanoseconds, 1)) * _BINS_PER_E)] += 1
-        self._count, self._sum, self._squares = self._count + 1, self._sum + nanoseconds, self._squares + nanoseconds**2
+    def add(self, nanoseconds: float, times: int = 1) -> None:
+        self._bins[round(math.log(nanoseconds or 1) * _BINS_PER_E)] += times
+        self._count += times
+        self._sum += nanoseconds * times
+        self._squares += nanoseconds**2 * times
+
+    def add_all(self, nanoseconds: Sequence[int]) -> None:
+        for value, times in Counter(nanoseconds).items():
+            self.add(value, times)
 
     def summary_ms(self) -> dict[str, float]:
         mean = self._sum / max(1, self._count)
@@ -83,5 +90,4 @@ class Metrics:
         self._latencies["e2el"].add(ended.time_ns - arrived.time_ns)
         if len(ended.tokens) > 1:
             self._latencies["tpot"].add((ended.time_ns - ended.first_token_ns) / (len(ended.tokens) - 1))
-        for gap_ns in ended.gaps_ns:
-            self._latencies["itl"].add(gap_ns)
+        self._latencies["itl"].add_all(ended.gaps_ns)

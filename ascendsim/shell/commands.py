@@ -261,7 +261,8 @@ class SimpleCommands:
         if words:
             self._shell.status = None if is_unknown(words[0]) else _count(words) % 256
         if name == "exit" and self._shell.status:
-            self._shell.reading.notes[f"{self._shell.where}: the script exits here with an error."] = None
+            text = f"{self._shell.where}: the script exits here with an error. --var 1=VALUE gives it an argument."
+            self._shell.reading.notes[text] = None
         raise Exit if name == "exit" else Return
 
     _do_return = _do_exit

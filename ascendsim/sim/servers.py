@@ -19,6 +19,7 @@ from ascendsim.sim.guests import Guest, StalledError
 from ascendsim.targets.target import Target
 
 _PACKAGE = Path(__file__).parent.parent
+_LONGEST_TMPDIR = 30  # the target's ipc paths lie in it, and may have only 107 characters
 
 # On every backend, the target tells nobody that it ran.
 QUIET_ENV = {
@@ -105,7 +106,9 @@ class ServerPool:
     """Owns the servers and the scratch folder of one or more runs. Leaving it ends them all."""
 
     def __init__(self) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="ascendsim-")).resolve()
+        parent = os.path.realpath(tempfile.gettempdir())
+        self.scratch = Path(tempfile.mkdtemp("", "ascendsim-", parent if len(parent) <= _LONGEST_TMPDIR else "/tmp"))
+        self.scratch = self.scratch.resolve()
         self._servers: list[ForkServer] = []
         self._starting, self.ended = threading.Lock(), False
         for name in ("home", "tmp"):

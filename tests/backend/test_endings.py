@@ -13,9 +13,8 @@ CLONE_NEWUSER = 0x10000000
 
 
 @pytest.fixture
-def start(target, tmp_path_factory):
-    scratch, logs = tmp_path_factory.mktemp("t"), tmp_path_factory.mktemp("logs")
-    runs = []
+def start(target, scratch, tmp_path):
+    runs, logs = [], tmp_path
 
     def start(*arguments, before=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)):
         command = [*COMMAND, "run", "single", "--backend", "cpu", "--target", target, "--logs", logs, *arguments]

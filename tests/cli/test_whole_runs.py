@@ -23,7 +23,7 @@ def test_the_printed_command_replays_the_run_to_the_same_digest(target, tmp_path
 @pytest.mark.parametrize(
     ("command", "ending"), [("run", signal.SIGINT), ("run", signal.SIGKILL), ("matrix", signal.SIGINT)]
 )
-def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, command, ending):
+def test_an_interrupted_run_leaves_no_process_behind(target, scratch, command, ending):
     arguments = [
         command,
         "single",
@@ -35,20 +35,20 @@ def test_an_interrupted_run_leaves_no_process_behind(target, tmp_path, command, 
     ]
     with subprocess.Popen(
         [*COMMAND, *arguments],
-        env=os.environ | {"TMPDIR": str(tmp_path)},
+        env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         try:
-            assert comes_true(lambda: len(working_in(tmp_path)) >= 3, 300)
+            assert comes_true(lambda: len(working_in(scratch)) >= 3, 300)
             run.send_signal(ending)
             assert "Traceback" not in run.communicate(timeout=60)[1]
         finally:
             run.kill()
-    assert comes_true(lambda: not working_in(tmp_path), 30)
+    assert comes_true(lambda: not working_in(scratch), 30)
     if ending == signal.SIGINT:
-        assert (run.returncode, list(tmp_path.iterdir())) == (130, [])
+        assert (run.returncode, list(scratch.iterdir())) == (130, [])
 
 
 def test_a_matrix_is_gated_by_its_baseline_and_a_slow_cell_takes_no_other(target, write, tmp_path):

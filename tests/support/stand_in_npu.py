@@ -4,16 +4,21 @@ import importlib
 import sys
 from types import SimpleNamespace
 
-import torch  # noqa: F401
 
-from ascendsim import Scenario
-from ascendsim.guest import this
-from ascendsim.scenario.devices import find_device
-from ascendsim_backend.cpu import device
+def _autoload():
+    """torch calls this, also while the import below is under way."""
+
+
+import torch  # noqa: E402, F401
+
+from ascendsim import Scenario  # noqa: E402
+from ascendsim.guest import this  # noqa: E402
+from ascendsim.scenario.devices import find_device  # noqa: E402
+from ascendsim_backend.cpu import device  # noqa: E402
 
 if not hasattr(this, "spec"):  # this process has no probe
     profile = find_device(Scenario.model_validate({"instances": {"any": {}}}))
     this.spec = SimpleNamespace(run=SimpleNamespace(device=profile))
 del sys.modules["torch_npu"]
 device.install("A2")
-importlib.import_module("torch_npu")._autoload = lambda: None
+importlib.import_module("torch_npu")._autoload = _autoload

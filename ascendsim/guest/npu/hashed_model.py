@@ -5,6 +5,7 @@ scheduler, in the runner's input preparation or in a connector changes the token
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,7 @@ class HashedModel:
         self._ranks, self.stages, self.layers, self._weights = ranks, stages, layers, weights
         self.hidden: oracle.Hashes | None = None  # set during a forward pass
         self._layers = 0
+        self._views: dict[object, Cells] = {}  # a phantom's address is never used again
         self._attention = (1, 0.0, 0.0)  # sequences, and one layer's flops and bytes
         self.on_begin: Callable[[Any, Any], None] = lambda tokens, positions: None
 
@@ -94,6 +96,8 @@ class HashedModel:
         if not self._layers:
             self._measure(key_cache, value_cache, batch)
         self._layers += 1
+        if batch.hashed == []:
+            return
         rows = range(min(len(batch.query_ends), len(batch.kv_lengths))) if batch.hashed is None else batch.hashed
         caches = (
             [self._heads_of(cache) for cache in (key_cache, value_cache)]
@@ -113,15 +117,16 @@ class HashedModel:
 
     def _measure(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
         shape, count = this.spec.run.shape, min(len(batch.query_ends), len(batch.kv_lengths))
-        queries = np.diff(np.asarray(batch.query_ends[:count], float), prepend=0)
-        paged = batch.block_table is not None
-        lengths = np.asarray(batch.kv_lengths[:count], float) if paged else queries
+        ends, paged = batch.query_ends[:count], batch.block_table is not None
+        queries = list(map(operator.sub, ends, (0, *ends)))
+        lengths = batch.kv_lengths[:count] if paged else queries
         token_bytes = sum(
             math.prod(cache.shape[1 + paged :]) * cache.element_size() for cache in (key_cache, value_cache)
         )
-        pairs = float((queries * np.maximum(lengths - queries / 2, 0)).sum())  # causal
+        # Attention is causal.
+        pairs = sum(new * (seen - new / 2) for new, seen in zip(queries, lengths, strict=True) if 2 * seen > new)
         flops = 4 * pairs * shape.query_heads / self._ranks.count * shape.head_size
-        self._attention = count, flops, float(lengths.sum()) * token_bytes
+        self._attention = count, flops, float(sum(lengths)) * token_bytes
 
     def end(self) -> oracle.Hashes | None:
         """One hash for each token: this rank's heads, summed. None if a later stage goes on with them.
@@ -167,6 +172,12 @@ class HashedModel:
 
     def _heads_of(self, cache: torch.Tensor) -> Cells:
         """[block, token, head, cell], from a cache with or without a dimension for the heads."""
+        key = cache.data_ptr(), cache.shape, cache.stride()
+        if key not in self._views:
+            self._views[key] = self._view(cache)
+        return self._views[key]
+
+    def _view(self, cache: torch.Tensor) -> Cells:
         if not memory.is_phantom(cache):
             gap("a KV cache of under 64 KiB")
         cells = memory.cells(cache, writing=True)
@@ -178,19 +189,22 @@ class HashedModel:
 
 
 def check_blocks(blocks: NDArray[Any], cache: Cells) -> None:
-    if len(blocks) and not 0 <= np.min(blocks) <= np.max(blocks) < len(cache):
-        raise RuntimeError(f"a kernel reaches outside the KV cache: block {np.max(blocks)} of {len(cache)}")
+    listed = blocks.ravel().tolist()
+    if listed and not 0 <= min(listed) <= max(listed) < len(cache):
+        raise RuntimeError(f"a kernel reaches outside the KV cache: block {max(listed)} of {len(cache)}")
 
 
 def encode(entries: oracle.Entries, count: int) -> Cells:
     """An entry is repeated over its head's cells, so that damage to any part of the head shows."""
-    return entries[..., None].view(np.uint8)[..., np.arange(count) % _ENTRY_CELLS]
+    return entries[..., None].repeat(-(-count // _ENTRY_CELLS), axis=-1).view(np.uint8)[..., :count]
 
 
 def decode(cells: Cells) -> oracle.Entries:
-    entries = np.ascontiguousarray(cells[..., :_ENTRY_CELLS]).view(np.uint32)[..., 0]
-    intact = cells[..., _ENTRY_CELLS:] == cells[..., :-_ENTRY_CELLS]
-    return entries if intact.all() else entries + ~intact.all(axis=-1)
+    words = np.ascontiguousarray(cells[..., : cells.shape[-1] // _ENTRY_CELLS * _ENTRY_CELLS]).view(np.uint32)
+    entries = words[..., 0]
+    if cells.shape[-1] == 2 * _ENTRY_CELLS:  # the usual head, and much quicker
+        return entries + (words[..., 1] != entries)
+    return entries + (cells[..., _ENTRY_CELLS:] != cells[..., :-_ENTRY_CELLS]).any(axis=-1)
 
 
 model: HashedModel | None = None  # of this process's worker

@@ -21,6 +21,7 @@ from ascendsim.interfaces import DeviceProfile
 
 _DEVICES_PER_HOST = 16
 _LARGE_HOST_BYTES = 1 << 20
+_NOTHING_TO_DO = contextlib.nullcontext()
 _FACTORIES = (
     "empty",
     "zeros",
@@ -191,9 +192,16 @@ def _patch_generator() -> None:
     torch.Generator = Generator
 
 
-@contextlib.contextmanager
-def _thread_local_state_set_aside() -> Iterator[None]:
+def _thread_local_state_set_aside() -> contextlib.AbstractContextManager[None]:
     """Greenlets share torch's thread-local state, so a thread puts its own away while others run."""
+    plain = (
+        torch.is_grad_enabled() and not torch.is_inference_mode_enabled() and not torch._C._len_torch_function_stack()
+    )
+    return _NOTHING_TO_DO if plain else _state_set_aside()
+
+
+@contextlib.contextmanager
+def _state_set_aside() -> Iterator[None]:
     modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
     try:
         if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():

@@ -1,5 +1,7 @@
 """What the light runner knows of its requests, and one step of them as `interfaces.Step`."""
 
+import contextlib
+import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +34,7 @@ class Request:
     blocks: list[int]
     computed: int
     images: list[Any]  # vLLM's MultiModalFeatureSpec
+    checked: bool
 
 
 class Requests(dict[str, Request]):
@@ -43,20 +46,22 @@ class Requests(dict[str, Request]):
             self.pop(name, None)
         for new in scheduled.scheduled_new_reqs:  # model runner V2 is sent a resumed request as a new one
             known = getattr(new, "prefill_token_ids", None)
-            tokens = list(map(int, new.prompt_token_ids if known is None else known))
+            tokens = np.asarray(new.prompt_token_ids if known is None else known).tolist()
             fields = (
                 list(new.block_ids[0]) if new.block_ids else [],
                 new.num_computed_tokens,
                 list(new.mm_features or ()),
             )
-            self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields)
+            checked = (request_number(new.req_id) or 0) in this.spec.run.sample
+            self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields, checked)
         cached = scheduled.scheduled_cached_reqs
-        resumed = getattr(cached, "resumed_req_ids", ())
+        resumed, counts_output = getattr(cached, "resumed_req_ids", ()), hasattr(cached, "num_output_tokens")
         for index, name in enumerate(cached.req_ids):
             request, blocks = self[name], cached.new_block_ids[index]
             request.computed = cached.num_computed_tokens[index]
-            request.blocks = ([] if name in resumed else request.blocks) + list(blocks[0] if blocks else ())
-            if hasattr(cached, "num_output_tokens"):  # the scheduler drops tokens that came from a failed load
+            if blocks or name in resumed:
+                request.blocks = ([] if name in resumed else request.blocks) + list(blocks[0] if blocks else ())
+            if counts_output:  # the scheduler drops tokens that came from a failed load
                 del request.tokens[request.prompt_length + cached.num_output_tokens[index] :]
 
     def extend(self, sampled: Sampled) -> None:
@@ -65,10 +70,10 @@ class Requests(dict[str, Request]):
                 self[name].tokens[position:] = tokens
 
 
-def _is_hashed(name: str, request: Request) -> bool:
+def _is_hashed(request: Request) -> bool:
     """A prompt's KV may be reused by a request that is checked. What an unchecked request generates is not."""
     sample = this.spec.run.sample
-    return bool(sample.share) and (request.computed < request.prompt_length or (request_number(name) or 0) in sample)
+    return request.checked or (sample.shared_prompts and sample.share > 0 and request.computed < request.prompt_length)
 
 
 def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
@@ -78,6 +83,9 @@ def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
     while len(drafts) < count and rng.random() < run.draft_acceptance:
         drafts += oracle.expected_tokens(run.shape, tokens + drafts, [0])
     return drafts + [run.shape.vocab_size] * (count - len(drafts))  # no token at all, so it is rejected
+
+
+_NO_WINDOW = contextlib.nullcontext()
 
 
 class Step:
@@ -93,31 +101,27 @@ class Step:
             name: _drafts(name, requests[name].tokens, len(drafts))
             for name, drafts in scheduled.scheduled_spec_decode_tokens.items()
         }
+        ends = list(itertools.accumulate(self.tokens.values()))
+        self._lengths = [r.computed + count for r, count in zip(self._batch, self.tokens.values(), strict=True)]
+        hashed = [row for row, request in enumerate(self._batch) if _is_hashed(request)]
+        self._positions, self._slots, tables = np.zeros(ends[-1], np.int64), np.full(ends[-1], -1), {}
         block_size = next(iter(caches.values())).keys.shape[1]
-        self._spans = [
-            range(r.computed, r.computed + n) for r, n in zip(self._batch, self.tokens.values(), strict=True)
-        ]
         parts = requests.block_size // block_size  # a scheduler's block may be several of the kernel's
-        tables = [(np.array(request.blocks)[:, None] * parts + np.arange(parts)).ravel() for request in self._batch]
-        self._positions = [np.arange(span.start, span.stop) for span in self._spans]
-        self._slots = np.concatenate(
-            [
-                table[at // block_size] * block_size + at % block_size
-                for table, at in zip(tables, self._positions, strict=True)
-            ]
-        )
-        ends = np.cumsum(list(self.tokens.values())).tolist()
-        hashed = [_is_hashed(name, request) for name, request in zip(self.tokens, self._batch, strict=True)]
-        self._slots[~np.repeat(hashed, list(self.tokens.values()))] = -1
-        self._sequences = Sequences(ends, [span.stop for span in self._spans], tables, np.flatnonzero(hashed).tolist())
+        for row in hashed:
+            at = np.arange(self._batch[row].computed, self._lengths[row])
+            tables[row] = (np.array(self._batch[row].blocks)[:, None] * parts + np.arange(parts)).ravel()
+            self._positions[ends[row] - len(at) : ends[row]] = at
+            self._slots[ends[row] - len(at) : ends[row]] = tables[row][at // block_size] * block_size + at % block_size
+        self._sequences = Sequences(ends, self._lengths, tables, hashed)
 
     def begin(self, tokens_of: Callable[[Request, range], list[int]]) -> None:
-        # A position past the last known token is one whose sample the scheduler has already thrown away.
-        ids = [
-            (tokens_of(request, span) + self._drafts.get(name, []) + [0] * len(span))[: len(span)]
-            for name, request, span in zip(self.tokens, self._batch, self._spans, strict=True)
-        ]
-        self._model.begin(np.concatenate(ids), np.concatenate(self._positions))
+        ids, names = np.zeros(len(self._positions), np.int64), list(self.tokens)
+        for row in self._sequences.hashed or ():
+            span, end = range(self._batch[row].computed, self._lengths[row]), self._sequences.query_ends[row]
+            # A position past the last known token is one whose sample the scheduler has already thrown away.
+            known = (tokens_of(self._batch[row], span) + self._drafts.get(names[row], []))[: len(span)]
+            ids[end - len(span) : end - len(span) + len(known)] = known
+        self._model.begin(ids, self._positions)
 
     def wait_for_load(self, layer: str) -> None:
         if self._connector:
@@ -127,7 +131,8 @@ class Step:
         keys, values = self._caches[layer].keys, self._caches[layer].values
         if self._sequences.hashed:
             self._model.write(keys, values, self._slots)
-        with adapters.attending(self._connector):
+        window = adapters.attending(self._connector) if self._connector else _NO_WINDOW
+        with window:
             if layer not in self._draft_layers:  # a drafter's KV decides no token
                 self._model.attend(keys, values, self._sequences)
 
@@ -139,17 +144,14 @@ class Step:
         summed = self._model.end()
         if summed is None:  # a later pipeline stage samples
             return {}
-        wanted = [
-            (name, range(end - 1 - len(self._drafts.get(name, ())), end))
-            for name, request, span, end in zip(
-                self.tokens, self._batch, self._spans, self._sequences.query_ends, strict=True
-            )
-            if span.stop >= len(request.tokens)
-        ]
-        tokens = iter(self._model.sample(summed[[row for _, rows in wanted for row in rows]]))
-        sampled = {}
-        for name, rows in wanted:
-            verified, drafts = [next(tokens) for _ in rows], self._drafts.get(name, [])
+        rows = zip(self.tokens, self._batch, self._lengths, self._sequences.query_ends, strict=True)
+        last = {name: end - 1 for name, request, length, end in rows if length >= len(request.tokens)}
+        if not self._drafts:
+            return dict(zip(last, self._model.sample(summed[list(last.values())]), strict=True))
+        wanted = {name: range(row - len(self._drafts.get(name, ())), row + 1) for name, row in last.items()}
+        tokens, sampled = iter(self._model.sample(summed[[row for own in wanted.values() for row in own]])), {}
+        for name, own in wanted.items():
+            verified, drafts = [next(tokens) for _ in own], self._drafts.get(name, [])
             count = next((index for index, draft in enumerate(drafts) if draft != verified[index]), len(drafts))
             self.accepted[name], sampled[name] = verified[:count], verified[count]
         return sampled

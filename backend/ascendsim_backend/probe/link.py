@@ -27,7 +27,7 @@ def connect(path: str, questions: Mapping[str, Callable[[], Any]]) -> None:
         os.kill(os.getpid(), signal.SIGKILL)  # the warden is dead, so nobody else would
 
     send(this.spec.instance)
-    this.emit = lambda kind, *fields: send(kind(time.monotonic_ns(), *fields))
+    this.emit = this.record = lambda kind, *fields: send(kind(time.monotonic_ns(), *fields))
     this.halt, this.thread = _halt, lambda: threading.current_thread().name
     this.on_main_thread = lambda: threading.current_thread() is threading.main_thread()
     threading.Thread(target=answer, name="ascendsim", daemon=True).start()
