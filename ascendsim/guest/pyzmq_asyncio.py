@@ -11,7 +11,9 @@ from ascendsim.guest import imports, pyzmq
 from ascendsim.guest.stdlib.asyncio import in_thread
 
 
-def _future(call: Callable[[int], Any], flags: int, ready: Callable[[], bool]) -> "asyncio.Future[Any]":
+def _future(
+    call: Callable[[int], Any], flags: int, ready: Callable[[], bool], *, waits: bool = False
+) -> "asyncio.Future[Any]":
     """A wait takes nothing from the socket, so one that is cancelled loses no message."""
     future = asyncio.get_running_loop().create_future()
 
@@ -31,7 +33,7 @@ def _future(call: Callable[[int], Any], flags: int, ready: Callable[[], bool]) -
         except zmq.ZMQError as error:
             future.set_exception(error)
 
-    attempt()
+    in_thread(ready).add_done_callback(attempt) if waits and not flags & zmq.DONTWAIT else attempt()
     return future
 
 
@@ -51,7 +53,7 @@ class Socket:
             )
         if name.startswith("recv"):
             return lambda flags=0, **options: _future(
-                lambda flags: method(flags, **options), flags, self._waiter(zmq.POLLIN, zmq.RCVTIMEO)
+                lambda flags: method(flags, **options), flags, self._waiter(zmq.POLLIN, zmq.RCVTIMEO), waits=True
             )
         return method
 

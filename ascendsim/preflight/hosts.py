@@ -1,6 +1,7 @@
 """Which servers share a host, and what address stands in where a script's cannot be known."""
 
 import ipaddress
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -30,7 +31,7 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
                 and text not in addresses.values()
             ):
                 addresses.setdefault(host, text)
-    free = (text for n in range(1 << 16) if (text := str(_FIRST_STAND_IN + n)) not in stated)
+    free = itertools.filterfalse(stated.__contains__, (str(_FIRST_STAND_IN + n) for n in itertools.count()))
     for served, host, text in zip(servers, hosts, stated, strict=True):
         if host not in addresses:
             addresses[host] = next(free)

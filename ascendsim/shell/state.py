@@ -13,7 +13,7 @@ from ascendsim.errors import ScenarioError
 from ascendsim.shell.unknowns import Unknowns, is_unknown
 
 MAX_BYTES = 1 << 20  # of a file, and of a value
-MAX_STEPS = 200_000
+MAX_STEPS = 60_000
 
 Array = dict[int | str, str]  # a scalar is its element 0
 

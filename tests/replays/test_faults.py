@@ -1,6 +1,8 @@
 import pytest
 from outcomes import assert_passes, errors
 
+from ascendsim import events
+
 pytestmark = pytest.mark.target("0.26.0rc1")
 
 
@@ -8,7 +10,10 @@ pytestmark = pytest.mark.target("0.26.0rc1")
     ("fault", "completed"),
     [
         *((f"{{kind: abort, request: 2, during: {when}}}", 7) for when in ("queued", "prefill", "kv-load", "decode")),
+        ("{kind: abort, request: 2, during: handoff, after: 0.001}", 7),
         ("{kind: transfer-error, nth: 1}", 7),
+        ("{kind: transfer-partial, nth: 1}", 7),
+        ("{kind: thread-switches, chance: 0.5}", 8),
         ("{kind: transfer-delay, nth: 1, seconds: 20}", 8),
     ],
 )
@@ -24,6 +29,39 @@ def test_the_requests_of_a_killed_instance_are_excused(play, instance):
     report = play("pd-mooncake", "workload.rate=2", fault, runner="light")
     assert errors(report) == []
     assert 0 < report.metrics["failed"] < 8
+
+
+def test_a_restarted_instance_serves_again(play):
+    arrivals = ", ".join(f"{{at: {at}, input_tokens: 300, output_tokens: 2}}" for at in (0, 1.5, 60))
+    fault = "faults=[{kind: kill, instance: prefill, at: 1, restart_after: 1}]"
+    assert_passes(play("pd-mooncake", f"workload={{arrivals: [{arrivals}]}}", fault, runner="light"), 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds"),
+    [
+        ("{kind: slow-worker, instance: decode, at: 0, seconds: 9, factor: 1000}", 1),
+        ("{kind: partition, instance: decode, at: 0, seconds: 0.5}", 0.5),
+        ("{kind: connection-reset}", 1),
+    ],
+)
+def test_a_fault_holds_requests_up(play, fault, seconds):
+    report = play("pd-mooncake", "instances.decode.host=node1", f"faults=[{fault}]", runner="light")
+    assert (errors(report), report.metrics["duration"] > seconds) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "failed"),
+    [
+        ("{kind: store-write-error}", "pool-write"),
+        ("{kind: store-full, at: 0, seconds: 9}", "pool-write"),
+        ("{kind: store-evict}", "pool-read"),
+    ],
+)
+def test_a_pools_fault_fails_its_call_and_is_no_finding(play, fault, failed):
+    log = []
+    assert errors(play("kv-pool", f"faults=[{fault}]", runner="light", observers=(log.append,))) == []
+    assert {event.kind for event in log if isinstance(event, events.MoveEnded) and not event.ok} == {failed}
 
 
 def test_a_failed_pool_read_fails_its_request(play):

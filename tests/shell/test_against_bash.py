@@ -80,7 +80,7 @@ def grown(text, rng, depth=0):
 
 
 @settings(max_examples=400)
-@given(st.randoms(use_true_random=False).map(lambda rng: grown("«statement»\n«statement»", rng)))
+@given(st.randoms(use_true_random=True).map(lambda rng: grown("«statement»\n«statement»", rng)))
 def test_the_evaluator_gives_the_commands_that_bash_runs(body):
     script = f'{START}{body}\nshow "$a" "$b" "$e" "$m"\n'
     real = subprocess.run(["bash", "-fc", SHOW + script], env={"LC_ALL": "C.UTF-8"}, capture_output=True, text=True)

@@ -1,0 +1,148 @@
+import json
+
+import pytest
+from command import ascendsim
+
+from ascendsim import AscendsimError, load
+from ascendsim.preflight.advice import advised
+from ascendsim.preflight.building import build
+from ascendsim.preflight.sources import read_launches
+from ascendsim.replay import Options, replay
+from ascendsim.scenario.saving import scenario_text
+
+SIZES = {side: {"dp_size": 1, "tp_size": 1} for side in ("prefill", "decode")}
+PROXY = "python load_balance_proxy_server_example.py --port 8000 --prefiller-hosts 192.0.2.1 --decoder-hosts 192.0.2.1"
+
+
+def serve(index, role, connector="MooncakeConnectorV1", extra=SIZES, port=None, kv_port=None, flags=""):
+    config = {"kv_connector": connector, "kv_role": role, "kv_port": kv_port or 36000 + 100 * index}
+    config = json.dumps({key: value for key, value in config.items() if value} | {"kv_connector_extra_config": extra})
+    start = f"ASCEND_RT_VISIBLE_DEVICES={index} vllm serve /models/qwen3-tiny --port {port or 8100 + index} {flags}"
+    return f"{start} \\\n  --kv-transfer-config '{config}' &\n"
+
+
+def pool(index, **extra):
+    return serve(index, "kv_both", "AscendStoreConnector", {"lookup_rpc_port": str(index)} | extra)
+
+
+HOST, PREFILL, DECODE = "export HCCL_IF_IP=192.0.2.1\n", serve(0, "kv_producer"), serve(1, "kv_consumer")
+LAYERWISE = (PREFILL + DECODE).replace("MooncakeConnectorV1", "MooncakeLayerwiseConnector")
+
+
+@pytest.fixture
+def plan(write):
+    def plan(*texts, suffix="sh", given=None, model=None, deployment=None, **options):
+        paths = [write(text, f"s{index}.{suffix}") for index, text in enumerate(texts)]
+        return build(read_launches(paths, given or {}, deployment), model, (), **options)
+
+    return plan
+
+
+@pytest.mark.target("0.26.0rc1")
+@pytest.mark.parametrize(
+    ("script", "verdict", "check", "line", "words"),
+    [
+        (PREFILL + DECODE + f"{PROXY} --prefiller-ports 8100 --decoder-ports 8101", "pass", None, 0, ""),
+        (PREFILL, "pass", None, 0, ""),
+        ("export PYTHONHASHSEED=0\n" + pool(0) + pool(1), "pass", None, 0, ""),
+        (PREFILL + DECODE.replace('"tp_size": 1}}', '"tp_size": 4}}'), "refused", "start", "5", "but got 4"),
+        (PREFILL + serve(2, "kv_producer", kv_port=36000) + DECODE, "fail", "address", "5", "kv_port, such as 36200"),
+        (PREFILL + serve(1, "kv_consumer", port=8100), "fail", "address", "4", "--port, such as 8101"),
+        ((PREFILL + DECODE).replace("ASCEND_RT", "NO"), "fail", "address", "4", "devices of its own"),
+        (serve(0, "kv_producer", kv_port=20012) + DECODE, "pass", "reserved-port", "3", "such as 36000"),
+        (serve(0, None), "refused", "start", "3", "kv_role"),
+        (PREFILL.replace("}}}'", "}},}'"), "refused", "start", "3:219", "Remove this comma"),
+        (pool(0) + pool(1), "fail", "no-reuse", "4", "PYTHONHASHSEED"),
+        (pool(0, use_layer_wise=False), "pass", "unread-key", "3", "Write use_layerwise"),
+        (LAYERWISE + PROXY, "fail", "crash", "6", "needs a decode-first proxy"),
+        (PREFILL + DECODE + f"{PROXY} --prefiller-ports 8100 --decoder-ports 8200", "fail", "address", "6", "8200"),
+    ],
+    ids=lambda value: "script" if "vllm" in str(value) else None,
+)
+def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdict, check, line, words):
+    made = plan(HOST + script)
+    report = advised(replay(made.scenario, Options(target, runner="light"), servers_for(target)), made)
+    assert (report.verdict, [each.check for each in report.findings[:1]]) == (verdict, [check] * bool(check))
+    for finding in report.findings[:1]:
+        assert (finding.script.partition("s0.sh:")[2], words in finding.message) == (line, True), finding
+    assert ("only a prefill side" in " ".join(report.unchecked)) == (
+        script.count("vllm") == 1 and "kv_producer" in script
+    )
+
+
+@pytest.mark.target("0.26.0rc1")
+@pytest.mark.parametrize(("flag", "verdict"), [("", "pass"), ("--no-such-flag", "refused")])
+def test_of_a_rank_without_its_peers_only_the_arguments_are_checked(plan, target, servers_for, flag, verdict):
+    made = plan(f"vllm serve Qwen3-30B-A3B -dp 2 --data-parallel-rank 1 --data-parallel-address 192.0.2.9 {flag}")
+    report = advised(replay(made.scenario, Options(target), servers_for(target)), made)
+    assert (report.verdict, "start 1 of 2 ranks" in " ".join(report.unchecked)) == (verdict, True)
+
+
+def test_a_host_is_its_address_or_else_its_script(plan):
+    def hosts(*texts, **options):
+        return len({each.host for each in plan(*texts, **options).scenario.instances.values()})
+
+    assert (hosts(PREFILL + DECODE), hosts(PREFILL, DECODE), hosts(PREFILL, DECODE, same_host=True)) == (1, 2, 1)
+    assert (hosts(HOST + PREFILL, HOST + DECODE), hosts(HOST + PREFILL + "VLLM_HOST_IP=192.0.2.2 " + DECODE)) == (1, 2)
+
+
+def test_a_stand_in_is_stated_and_a_value_that_matters_is_asked_for(plan):
+    script = "export HCCL_IF_IP=$(hostname -I)\nvllm serve /m/Qwen3-8B-W8A8 --tool-call-parser x \\\n --port <port>"
+    with pytest.raises(AscendsimError, match=r"s0.sh:3: <port> cannot be known(.|\n)*--var port=VALUE"):
+        plan(script)
+    made = plan(script, given={"port": "81"})
+    assert made.scenario.instances["server"].args == {"port": "81", "quantization": "ascend"}
+    assert (made.scenario.model, list(made.reading.set_aside)) == ("qwen3-8b", ["--tool-call-parser"])
+    assert "$(hostname -I) cannot be known" in " ".join(made.reading.notes)
+
+
+@pytest.mark.parametrize("name", ["Qwen3.8-27B", "DeepSeek-V3.2", "DeepSeek-R1-Distill-Llama-8B"])
+def test_a_model_without_a_preset_has_to_be_named(plan, name):
+    with pytest.raises(AscendsimError, match="--model"):
+        plan(f"vllm serve /m/{name}")
+    assert plan(f"vllm serve /m/{name}", model="qwen3-8b").scenario.model == "qwen3-8b"
+
+
+def test_every_spelling_of_a_flag_comes_to_the_same(plan, write):
+    write("max_num_seqs: 4\nport: 1\n", "c.yaml")
+    flags = "--model qwen3-tiny --config c.yaml --port=2 --max_model_len 99 --additional-config.a.b 3"
+    script = f"\ufeffpython3 -u -m vllm.entrypoints.openai.api_server \\\r\n {flags}\r\n"
+    expected = {"max-num-seqs": 4, "port": "2", "max-model-len": "99", "additional-config": {"a": {"b": 3}}}
+    assert plan(script).scenario.instances["server"].args == expected
+
+
+TEMPLATE = (
+    "export ASCEND_RT_VISIBLE_DEVICES=$1\nvllm serve qwen3-tiny --port $2 -dp $3 --data-parallel-rank $4 -tp $7\n"
+)
+LAUNCH = "python launch_online_dp.py --dp-size 2 --tp-size 2 --dp-address 192.0.2.1 --vllm-start-port 7100\n"
+
+
+def test_the_launcher_calls_its_template_for_each_rank(plan, write):
+    with pytest.raises(AscendsimError, match="template"):
+        plan(LAUNCH)
+    page = f"# A\n```bash\n{TEMPLATE}```\nThen:\n```sh\n{LAUNCH}```\n"
+    from_a_page = plan(page, suffix="md")
+    write(TEMPLATE, "run_dp_template.sh")
+    for made in (from_a_page, plan(LAUNCH)):
+        second = made.scenario.instances["server2"]
+        assert (second.env["ASCEND_RT_VISIBLE_DEVICES"], second.args["port"]) == ("2,3", "7101")
+
+
+def test_a_page_is_checked_one_deployment_at_a_time(plan):
+    def tab(text):
+        return '=== "Tab"\n\n    ```shell\n' + "".join(f"    {line}\n" for line in text.splitlines()) + "    ```\n"
+
+    page = f"# One\n{tab(PREFILL)}{tab(DECODE)}```python\nvllm serve no\n```\n# Two\n{tab(pool(0))}"
+    first, second = (plan(page, suffix="md", deployment=number) for number in (None, 2))
+    assert [list(each.servers) for each in (first, second)] == [["prefill", "decode"], ["server"]]
+    assert first.servers["decode"].where("kv-transfer-config").endswith("s0.md:12")
+
+
+def test_the_saved_scenario_is_the_one_that_ran(plan, write):
+    scenario = plan(HOST + PREFILL + DECODE).scenario
+    assert load(write(scenario_text(scenario), "elsewhere/saved.yaml")).model_dump() == scenario.model_dump()
+
+
+def test_no_output_may_replace_a_script(write):
+    script = write(PREFILL, "p.sh")
+    assert (ascendsim("check", script, "--save", script).returncode, script.read_text()) == (2, PREFILL)
