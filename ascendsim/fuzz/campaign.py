@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from ascendsim.crew.crew import Bench, Crew
 from ascendsim.fuzz.cases import Case, Size
-from ascendsim.fuzz.causes import Cause, examine
+from ascendsim.fuzz.causes import Cause, distinct, examine
 from ascendsim.fuzz.drawing import Terrain, draw, survey
 from ascendsim.fuzz.playing import Outcome, Subject, Symptom
 from ascendsim.replay import find_target
@@ -39,9 +39,17 @@ class Campaign:
         self._notes: list[str] = []
 
     def run(self, crew: Crew, seeds: int | None, seconds: float | None) -> None:
-        if (terrain := self._survey(crew)) is None:
-            return
+        terrain = self._survey(crew)
         began_s, seconds = time.time(), seconds or math.inf
+        if terrain:
+            self._explore(crew, terrain, seeds, began_s, seconds)
+        while self._failures:
+            self._progress(f"Shrinking: {len(self._causes)} causes done, {len(self._failures)} symptoms to go")
+            groups = [[group[seed] for seed in sorted(group)] for group in self._failures.values()]
+            for cause in crew.map(partial(examine, self.subject, began_s + seconds), groups):
+                self._explain(cause)
+
+    def _explore(self, crew: Crew, terrain: Terrain, seeds: int | None, began_s: float, seconds: float) -> None:
         scenario, first = self.subject.scenario, self.subject.scenario.seed
 
         def in_time(_: object) -> bool:
@@ -53,15 +61,10 @@ class Campaign:
             failed = sum(map(len, self._failures.values()))
             self._progress(f"Fuzzing: {len(self._digests)}{f' of {seeds}' * bool(seeds)} seeds, {failed} failed")
         self._coverage = _merged(crew.everywhere(partial(_lines, self.subject)))
-        while self._failures:
-            self._progress(f"Shrinking: {len(self._causes)} causes done, {len(self._failures)} symptoms to go")
-            groups = [[group[seed] for seed in sorted(group)] for group in self._failures.values()]
-            for cause in crew.map(partial(examine, self.subject, began_s + seconds), groups):
-                self._explain(cause)
 
     def causes(self) -> list[Cause]:
         rest = (Cause(group[min(group)], tuple(sorted(group))) for group in self._failures.values())
-        return sorted([*self._causes, *rest], key=lambda cause: cause.seeds[0])
+        return sorted([*distinct(self._causes), *rest], key=lambda cause: cause.seeds[0])
 
     def recordings(self, crew: Crew) -> list[Recording]:
         """Of each cause, from one more run."""
@@ -78,12 +81,13 @@ class Campaign:
         ]
         report = FuzzReport(**vars(self._base), seeds=len(self._digests), coverage=self._coverage)
         if not self._digests:  # the survey was all
-            return report
+            return replace(report, findings=findings or report.findings)
         return replace(
             report,
             verdict="fail" if findings else "unsupported" if gaps else "pass",
             digest=hashlib.sha256(repr(sorted(self._digests.items())).encode()).hexdigest()[:16],
             findings=findings,
+            metrics={},
             unsupported=gaps,
             faults=dict(sorted(self._fired.items())),
             notes=self._notes,
@@ -94,9 +98,9 @@ class Campaign:
         self._progress("Surveying the cluster")
         [plain] = crew.map(self.subject.play, [survey(scenario, runner, "as-given")])
         self._base = replace(plain.report, seed=scenario.seed, replay=None)
-        if plain.report.verdict != "pass":  # faults would add nothing to that
-            if plain.report.verdict == "fail":
-                self._failures[plain.symptom or ("", "")][0] = plain
+        if plain.report.unsupported or not plain.report.metrics["completed"]:  # faults would add nothing to that
+            if plain.report.verdict == "fail" and plain.symptom:
+                self._failures[plain.symptom][plain.case.seed] = plain
             return None
         self.subject = replace(self.subject, block_size=plain.seen.block_size)
         others = crew.map(self.subject.play, [survey(scenario, runner, size) for size in _SMALLER])

@@ -38,6 +38,18 @@ def examine(subject: Subject, deadline_s: float, bench: Bench, failures: Sequenc
     return replace(best, seeds=tuple(each.case.seed for each in explained))
 
 
+def distinct(causes: Sequence[Cause]) -> list[Cause]:
+    """One that another explains with fewer kinds of fault was only shrunk less far."""
+    kept: list[Cause] = []
+    for cause in sorted(causes, key=lambda each: (len(each.outcome.seen.fired), each.seeds)):
+        index = next((index for index, other in enumerate(kept) if other.explains(cause.outcome)), None)
+        if index is None:
+            kept.append(cause)
+        else:
+            kept[index] = replace(kept[index], seeds=tuple(sorted(kept[index].seeds + cause.seeds)))
+    return kept
+
+
 def _confirmed(cause: Cause, play: Play) -> Cause:
     real = cause.outcome if cause.outcome.case.runner == "real" else confirm(cause.outcome, play)
     if real and real.symptom == cause.outcome.symptom:

@@ -11,7 +11,7 @@ from ascendsim.scenario.faults import Abort, AnyFault, Delay, Failure, Kill, Par
 
 Play = Callable[[Case], Outcome | None]  # None once the time is up
 
-_MOST_RUNS = 150
+_MOST_RUNS = 80
 _REAL_RUNS = 12
 
 

@@ -72,6 +72,8 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, RefusalError):
         return str(error)
     text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+    if isinstance(error, AssertionError) and not text and error.__traceback__:
+        text = traceback.extract_tb(error.__traceback__)[-1].line or ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

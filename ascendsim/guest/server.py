@@ -18,7 +18,6 @@ from ascendsim.guest import (
     containment,
     coverage,
     environ,
-    forking,
     imports,
     kernel,
     logs,
@@ -42,7 +41,7 @@ def serve(descriptor: int) -> NoReturn:
     _die_with_parent()
     channel = Channel(socket.socket(fileno=descriptor))
     commands.update(load=_load, end=_end, connectors=_connectors, warm=_warm, begin=_begin)
-    commands.update(shares_memory=forking.shares_memory, prepare_to_fork=forking.prepare)
+    commands.update(shares_memory=_shares_memory)
     kernel.install()
     kernel.handlers.update(start=_start, switch_threads=switches.enable)
     try:
@@ -82,6 +81,12 @@ def _fork(channel: Channel) -> Channel:
 def _end(pid: int) -> None:
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
+
+
+def _shares_memory() -> bool:
+    """Other than the counts of coverage."""
+    with open("/proc/self/maps") as mappings:
+        return any(" rw-s " in line and (coverage.folder or "\0") not in line for line in mappings)
 
 
 def _warm(model_folder: str) -> None:

@@ -55,7 +55,9 @@ class FuzzReport(Report):
 
 def print_fuzz(report: FuzzReport, console: Console) -> None:
     out = Printer(console)
-    out.verdict(report, f": {report.seeds} seeds, {len(report.failures)} distinct failures")
+    out.verdict(
+        report, f": {report.seeds} seeds, {len(report.failures)} distinct failure{'s' * (len(report.failures) != 1)}"
+    )
     for index, finding in enumerate(report.findings):
         out.finding(finding)
         for failure in report.failures[index : index + 1]:

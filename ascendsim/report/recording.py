@@ -31,6 +31,7 @@ class Story:
     answered: set[str] = field(default_factory=set)
     ended_ns: int | None = None
     troubled: bool = False
+    struck: bool = False  # by a fault
     skipped: int = 0
 
     def add(self, *fields: object, own: bool = True) -> None:
@@ -69,7 +70,9 @@ class Recording:
             return stories.get(int(named[1]))
         time_ns = events.to_ns(finding.time_s)
         there = [each for each in stories.values() if finding.instance in each.instances and each.arrived_ns <= time_ns]
-        return max(there, key=lambda each: (each.troubled, (each.ended_ns or time_ns) >= time_ns), default=None)
+        return max(
+            there, key=lambda each: (each.struck, each.troubled, (each.ended_ns or time_ns) >= time_ns), default=None
+        )
 
     def on(self, event: events.Event) -> None:
         now_ns, story = event.time_ns, self._open.get(getattr(event, "request", -1))
@@ -82,6 +85,8 @@ class Recording:
                 self._step(event)
             case events.RequestArrived() if event.request >= 0:
                 self._open[event.request] = Story(event.request, now_ns)
+            case events.RequestTouched() if story:
+                story.struck = True
             case events.LegSubmitted() if story:
                 story.instances.add(event.instance)
                 story.add(now_ns, CLIENT, event.instance, f"request {event.request}")

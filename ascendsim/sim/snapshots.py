@@ -70,8 +70,6 @@ class Snapshot:
                     process.guest = guest
                 return
             self._guests, self._files = guests, set(self.folder.rglob("*"))
-            for guest in guests:
-                guest.ask("prepare_to_fork")
         for process in processes:
             process.guest = _Played(iter(()))  # so that the originals outlive a failure below
         for process, guest in zip(processes, self._guests, strict=True):
