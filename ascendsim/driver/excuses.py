@@ -16,6 +16,7 @@ class Excuses:
         self._instances, self._proxy, self._emit = instances, proxy, emit
         self._killed: set[str] = set()
         self._shaky_until_ns = 0
+        self._misread: list[Flight] = []  # a newcomer may share their blocks, until the engine has failed them
 
     def on(self, event: events.Event) -> None:
         flights, now_ns = self._proxy.flights, event.time_ns
@@ -27,14 +28,18 @@ class Excuses:
                     self._shaky_until_ns = max(self._shaky_until_ns, until_ns)
                 # A transfer does not say whose it is, so it may be that of any request on the instance.
                 widely = kind in _SEVERING or not instance
-                self._touch(now_ns, (flight for flight in flights.values() if widely or instance in flight.route))
+                touched = [flight for flight in flights.values() if widely or instance in flight.route]
+                self._touch(now_ns, touched)
+                self._misread += touched * (kind == "store-error")
                 for name in self._instances if kind in _SEVERING else ():
                     self._emit(events.HandoffCut(now_ns, name))
             case events.InstanceReady(instance=instance) if instance in self._killed:
                 self._killed.remove(instance)
                 self._shaky_until_ns = max(self._shaky_until_ns, now_ns + _AFTERMATH_NS)
-            case events.RequestArrived(request=request) if self._killed or now_ns < self._shaky_until_ns:
-                self._touch(now_ns, [flights[request]])
+            case events.RequestArrived(request=request):
+                self._misread = [each for each in self._misread if each.request.number in flights]
+                if self._killed or now_ns < self._shaky_until_ns or self._misread:
+                    self._touch(now_ns, [flights[request]])
 
     def aborted(self, now_ns: int, flight: Flight) -> None:
         self._touch(now_ns, [flight])

@@ -68,6 +68,14 @@ def test_a_failed_pool_read_fails_its_request(play):
     assert_passes(play("kv-pool", "faults=[{kind: store-error, nth: 1}]", runner="light"), 5)
 
 
+def test_and_one_that_arrives_in_time_to_share_its_blocks(play):
+    request = "{{at: {}, via: [{}], input_tokens: 140, output_tokens: 3, shared_prefix_tokens: 128}}".format
+    log, arrivals = [], f"{request(0, 'first')}, {request(1, 'second')}, {request(1.0025, 'second')}"
+    changes = f"workload={{arrivals: [{arrivals}, {request(2, 'second')}]}}", "faults=[{kind: store-error}]"
+    assert errors(play("kv-pool", *changes, runner="light", observers=(log.append,))) == []
+    assert {event.request for event in log if isinstance(event, events.RequestTouched)} == {1, 2}
+
+
 def test_an_abort_during_an_asynchronous_load_is_mishandled_by_this_release(play):
     asynchronous = "instances.second.args.kv-transfer-config.kv_connector_extra_config.load_async=true"
     fault = "faults=[{kind: abort, request: 1, during: kv-load}]"
