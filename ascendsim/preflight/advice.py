@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from ascendsim.preflight.building import Plan
 from ascendsim.preflight.hosts import is_address
@@ -31,6 +32,8 @@ def advised(report: Report, plan: Plan) -> CheckReport:
             findings[index] = _tied(finding, clash.script, clash.remedy)
     findings = sorted([*_of_the_proxy(plan), *findings], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
+    if stages in ({"prefill"}, {"decode"}):  # its sockets are for the side that is missing
+        findings = [finding for finding in findings if finding.check != "unused-socket"]
     unchecked = [
         *(f"the hand-off, as there is only a {side} side" for side in ("prefill", "decode") if stages == {side}),
         *reading.unchecked,
@@ -127,9 +130,8 @@ def _for_a_start(message: str, served: Served) -> Iterator[tuple[str, str]]:
     """The flags that the target's message names, however it spells them."""
     words = [word.replace("_", "-") for word in re.findall(r"[A-Za-z][\w-]+", message)]
     config = served.args.get(_CONFIG)
-    keys = [
-        word for word in re.findall(r"\w+_\w+", message) if config and (word in str(config) or word.startswith("kv_"))
-    ]
+    names = re.findall(r"\w+_\w+", message) + ["_".join(pair).lower() for pair in pairwise(words)]  # "TP size"
+    keys = [name for name in names if config and (name in str(config) or (name.startswith("kv_") and name in message))]
     if flag := next(
         (word for word in words if word in served.offsets and ("-" in word or f"--{word}" in message)), None
     ):

@@ -45,10 +45,10 @@ def plan(write):
         (PREFILL + DECODE + f"{PROXY} --prefiller-ports 8100 --decoder-ports 8101", "pass", None, 0, ""),
         (PREFILL, "pass", None, 0, ""),
         ("export PYTHONHASHSEED=0\n" + pool(0) + pool(1), "pass", None, 0, ""),
-        (PREFILL + DECODE.replace('"tp_size": 1}}', '"tp_size": 4}}'), "refused", "start", "5", "but got 4"),
+        (PREFILL + DECODE.replace('"tp_size": 1}}', '"tp_size": 4}}'), "refused", "start", "5", "Set tp_size in"),
         (PREFILL + serve(2, "kv_producer", kv_port=36000) + DECODE, "fail", "address", "5", "kv_port, such as 36200"),
         (PREFILL + serve(1, "kv_consumer", port=8100), "fail", "address", "4", "--port, such as 8101"),
-        ((PREFILL + DECODE).replace("ASCEND_RT", "NO"), "fail", "address", "4", "devices of its own"),
+        ((PREFILL + DECODE).replace("ASCEND_RT", "NO"), "fail", "address", "2", "devices of its own"),
         (serve(0, "kv_producer", kv_port=20012) + DECODE, "pass", "reserved-port", "3", "such as 36000"),
         (serve(0, None), "refused", "start", "3", "kv_role"),
         (PREFILL.replace("}}}'", "}},}'"), "refused", "start", "3:219", "Remove this comma"),
@@ -66,7 +66,7 @@ def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdic
     for finding in report.findings[:1]:
         assert (finding.script.partition("s0.sh:")[2], words in finding.message) == (line, True), finding
     assert ("only a prefill side" in " ".join(report.unchecked)) == (
-        script.count("vllm") == 1 and "kv_producer" in script
+        script.count("vllm") == 1 and "kv_producer" in script and verdict == "pass"
     )
 
 
