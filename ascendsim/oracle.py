@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 Hashes = NDArray[np.uint64]
 Entries = NDArray[np.uint32]
 _U64 = np.uint64
+_VALUE_WEIGHT = _U64(0xD6E8FEB86659FD93)
+_HALVING = _U64(pow(2**32 + 1, -1, 2**64))  # turns a word with an entry in each half into that entry
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
 
 
@@ -59,8 +61,14 @@ def keys_and_values(hidden: Hashes) -> tuple[Entries, Entries]:
 def attend(keys: Entries, values: Entries, queries: int) -> Hashes:
     """The hidden state of a sequence's last `queries` tokens. The odd weights make it depend on the order."""
     weights = np.arange(1, 2 * len(keys), 2, dtype=_U64)[:, None]
-    entries = keys.astype(_U64) | (values.astype(_U64) << _U64(32))
+    entries = keys.astype(_U64) + values.astype(_U64) * _VALUE_WEIGHT
     return _mix(np.cumsum(entries * weights, axis=0, dtype=_U64)[-queries:])
+
+
+def attend_doubled(keys: Hashes, values: Hashes) -> Hashes:
+    """`attend` for one query, of words that hold their entry in each half. The sum is linear, so they can stay so."""
+    weights = np.arange(1, 2 * len(keys), 2, dtype=_U64)
+    return _mix((weights.dot(keys) + weights.dot(values) * _VALUE_WEIGHT) * _HALVING)
 
 
 def next_tokens(summed_heads: Hashes, vocab_size: int) -> list[int]:

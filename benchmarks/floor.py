@@ -8,10 +8,11 @@ import ctypes
 import functools
 import mmap
 import os
-import time
+import sys
 
 from ascendsim import mocks
 
+_cpu_s = sys.modules["time"].thread_time  # importing it would give the virtual one
 _HOOKS = "bind_connector_metadata start_load_kv wait_for_layer_load save_kv_layer wait_for_save get_finished"
 
 
@@ -29,10 +30,10 @@ class Meter(mocks.Roofline):
         def metered(method):
             @functools.wraps(method)
             def call(*args, **kwargs):
-                switches, start = kernel.switches, time.perf_counter()
+                switches, start = kernel.switches, _cpu_s()
                 result = method(*args, **kwargs)
                 if switches == kernel.switches:  # or else other threads and processes ran meanwhile
-                    total.value += time.perf_counter() - start
+                    total.value += _cpu_s() - start
                 return result
 
             return call

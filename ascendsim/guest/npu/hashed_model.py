@@ -85,10 +85,10 @@ class HashedModel:
         rows = np.flatnonzero(slots >= 0)
         if not len(rows):
             return
-        for cache, entries in zip((key_cache, value_cache), oracle.keys_and_values(self.hidden[rows]), strict=True):
-            cells = self._heads_of(cache)
-            blocks, offsets = np.divmod(slots[rows], cells.shape[1])
-            check_blocks(blocks, cells)
+        caches = self._heads_of(key_cache), self._heads_of(value_cache)
+        blocks, offsets = np.divmod(slots[rows], caches[0].shape[1])
+        check_blocks(blocks, caches[0])
+        for cells, entries in zip(caches, oracle.keys_and_values(self.hidden[rows]), strict=True):
             cells[blocks, offsets] = encode(entries, cells.shape[-1])
 
     def attend(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
@@ -111,7 +111,12 @@ class HashedModel:
             else:
                 blocks = batch.block_table[row][: -(-length // caches[0].shape[1])]
                 check_blocks(blocks, caches[0])
-                keys, values = (decode(cells[blocks].reshape(-1, *cells.shape[2:])[:length]) for cells in caches)
+                read = [cells[blocks].reshape(-1, *cells.shape[2:])[:length] for cells in caches]
+                if end - start == 1 <= length and all(cells.shape[-1] == 2 * _ENTRY_CELLS for cells in read):
+                    words = (np.ascontiguousarray(cells).view(np.uint64)[..., 0] for cells in read)
+                    self.hidden[start] = oracle.attend_doubled(*words)  # the usual decode step, and much quicker
+                    continue
+                keys, values = map(decode, read)
             if 0 < end - start <= len(keys):  # other rows are a graph's padding
                 self.hidden[start:end] = oracle.attend(keys, values, end - start)
 
