@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -111,6 +112,7 @@ class ServerPool:
         self.scratch = self.scratch.resolve()
         self._servers: list[ForkServer] = []
         self._starting, self.ended = threading.Lock(), False
+        self._parent = ThreadPoolExecutor(1)  # a server dies with the thread that started it, which has to last
         for name in ("home", "tmp"):
             (self.scratch / name).mkdir()
 
@@ -119,6 +121,8 @@ class ServerPool:
 
     def __exit__(self, *error: object) -> None:
         self.end()
+        self._parent.shutdown()
+        self.end()  # one that was being started
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def end(self) -> None:
@@ -145,9 +149,12 @@ class ServerPool:
                     return server
             if self.ended:
                 raise EOFError
-            self._servers.append(server := ForkServer(key, env, self.scratch))
-            load(server)
+            load(server := self._parent.submit(self._start, key, env).result())
             return server
+
+    def _start(self, key: ServerKey, env: dict[str, str]) -> ForkServer:
+        self._servers.append(server := ForkServer(key, env, self.scratch))
+        return server
 
 
 def write_metadata(target: Target, folder: Path) -> Path:

@@ -53,8 +53,9 @@ def test_nor_do_they_with_a_connector(fuzz):
 @pytest.mark.releases
 @pytest.mark.target(OLD)
 def test_aborts_during_a_load_are_found_shrunk_and_confirmed_and_are_gone_later(fuzz, play):
-    failures = [each for each in fuzz("kv-pool", *ASYNC, seeds=40).failures if set(each.faults) == {"abort"}]
-    assert {each.check for each in failures} >= {"leak", "crash"}
+    report = fuzz("kv-pool", *ASYNC, seeds=70)
+    failures = [each for each in report.failures if set(each.faults) == {"abort"}]
+    assert {each.check for each in failures} >= {"leak", "crash"}, (report.failures, report.unsupported)
     for failure in failures:
         assert (failure.requests <= 3, failure.confirmed) == (True, True)
         assert failure.check in errors(play(failure.scenario))
