@@ -39,6 +39,7 @@ class Process(Party):
     server: ForkServer
     inbox: list[tuple[Any, ...]] = field(default_factory=list)
     due_ns: int | None = None
+    alarms_ns: set[int] = field(default_factory=set)
     exit_code: int | None = None
 
 
@@ -190,10 +191,13 @@ class Coordinator:
     def _wake(self, process: Process, time_ns: int | None) -> None:
         if time_ns is not None and (process.due_ns is None or time_ns < process.due_ns):
             process.due_ns = time_ns
-            self.world.after(time_ns - self.world.now_ns, lambda: self._turn(process))
+            if time_ns not in process.alarms_ns:  # a second one would be the horizon of the first one's turn
+                process.alarms_ns.add(time_ns)
+                self.world.after(time_ns - self.world.now_ns, lambda: self._turn(process))
 
     def _turn(self, process: Process) -> None:
         now_ns = self.world.now_ns
+        process.alarms_ns.remove(now_ns)
         if process.due_ns != now_ns:
             return
         inbox, process.inbox, process.due_ns = process.inbox, [], None
