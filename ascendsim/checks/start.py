@@ -10,6 +10,7 @@ class StartCheck:
     def __init__(self) -> None:
         self._starting: dict[str, list[events.Crashed]] = {}
         self._blocked: dict[str, str] = {}
+        self._down: set[str] = set()
         self._cut_short = False
         self._now_ns = 0
 
@@ -18,21 +19,25 @@ class StartCheck:
         match event:
             case events.InstanceLaunched(instance=instance):
                 self._starting[instance] = []
+                self._down.discard(instance)
             case events.InstanceReady(instance=instance):
                 del self._starting[instance]
             case events.Crashed(instance=instance) if instance in self._starting:
                 self._starting[instance].append(event)
+            case events.InstanceDown(instance=instance):
+                self._down.add(instance)
             case events.ThreadBlocked(instance=instance, where=where):
                 self._blocked.setdefault(instance, where)
             case events.GapHit() | events.ThreadSpun():
                 self._cut_short = True
 
     def findings(self) -> Iterator[Finding]:
+        crashed = any(self._starting.values())  # which takes its data-parallel partners down too
         for instance, crashes in self._starting.items():
             if crashes:
                 cause, last = crashes[0], crashes[-1]
                 message = cause.message if cause is last else f"{cause.message}\nThen: {last.message}"
                 refusal = cause.fatal and cause.deliberate
                 yield Finding.at(cause.time_ns, "start", instance, message, cause.where, cause.stack, refusal=refusal)
-            elif not self._cut_short:
+            elif not self._cut_short and not (crashed and instance in self._down):
                 yield Finding.at(self._now_ns, "start", instance, "it never became ready", self._blocked.get(instance))

@@ -3,8 +3,10 @@
 import dis
 import functools
 import gc
+import itertools
 import os
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType, TracebackType
@@ -20,6 +22,7 @@ _RAISE = dis.opmap["RAISE_VARARGS"]
 _PASSING_THROUGH = ("guest/imports.py", "guest/coverage.py", "guest/environ.py", "probe/import_hooks.py")
 _OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
 _transparent: set[CodeType] = set()
+_misled: set[CodeType] = set()  # functions that were given a made-up value
 configuring = False  # the target is parsing its arguments or checking its config
 
 
@@ -31,6 +34,12 @@ def transparent(function: Callable[..., Any]) -> Callable[..., Any]:
     """Marks a function of ours that only passes a call on: what fails in it is its caller's doing."""
     _transparent.add(function.__code__)
     return function
+
+
+def mislead_caller() -> None:
+    """If it then raises an exception of its own, that value may be why."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    _misled.update(itertools.islice((code for code in codes if places.place(code.co_filename, 0)), 1))
 
 
 def fatal_on_error(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -155,6 +164,8 @@ def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
         return str(error.args[-1])
     if isinstance(error, NotImplementedError) and entries and not _was_raised(entries[-1]):  # from torch's dispatcher
         return f"an op on this device: {str(error).partition('. ')[0][:200]}"
+    if entries and entries[-1].tb_frame.f_code in _misled and _was_raised(entries[-1]):
+        return f"a check of the values of weights or activations: {_describe(error)[:200]}"
     if isinstance(error, MemoryError):
         return "a machine with more memory than this one has free"
     if isinstance(error, ImportError) and error.name and not _is_targets(error.name):

@@ -55,7 +55,9 @@ def _follow(script: Script, launches: Launches, number: int | None) -> None:
         launches.follow(script, launches.shell(script), script.name)
     elif found := pages.deployments(script):
         if number and number > len(found):
-            raise ScenarioError(f"it has only {len(found)} deployments", "Name one of them.", script.name)
+            raise ScenarioError(
+                f"it has only {len(found)} deployments", f"Give --deployment 1 to {len(found)}.", script.name
+            )
         chosen = found[number - 1] if number else next((each for each in found if each.transfers), found[0])
         if len(found) > 1:
             titles = [f"{index} ({each.title})" for index, each in enumerate(found, 1) if each is not chosen]

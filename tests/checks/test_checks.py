@@ -57,6 +57,12 @@ def test_an_instance_that_never_gets_ready_fails_unless_a_gap_stopped_the_run():
     assert names(up("a")[0], e.GapHit(0, "a", None, "an op")) == []
 
 
+def test_a_rank_that_only_went_down_with_its_partner_is_not_news():
+    starting = up("a")[0], up("b")[0], crash("a")
+    assert [finding.instance for finding in judge(*starting, e.InstanceDown(0, "b"))] == ["a"]
+    assert [finding.instance for finding in judge(*starting)] == ["a", "b"]
+
+
 def test_a_thread_that_dies_is_a_crash():
     assert names(*up("a"), crash("a", fatal=False)) == ["crash"]
 

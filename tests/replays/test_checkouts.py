@@ -7,6 +7,7 @@ from outcomes import assert_passes, edit, errors, finding
 
 pytestmark = pytest.mark.target("0.26.0rc1", group="copies")
 WORKER = "vllm_ascend/worker/worker.py"
+WEIGHTS = "w = torch.ones(999, 999, device='npu')"
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,19 @@ def test_what_is_not_modelled_is_unsupported_by_name(plant, code, name):
     assert (report.verdict, report.findings) == ("unsupported", [])
     assert name in report.unsupported[0].what
     assert report.unsupported[0].where.startswith(WORKER)
+
+
+def test_arithmetic_is_not_held_against_the_target(plant):
+    assert_passes(plant(f"{WEIGHTS}; assert torch.allclose(w * 2, w + w)"))
+    assert errors(plant("w = torch.ones(2, device='npu'); assert torch.allclose(w * 3, w + w)")) == ["crash"]
+
+
+@pytest.mark.releases
+def test_nor_is_a_value_that_was_made_up(play, copy_of):
+    copy, line = copy_of("0.26.0rc1"), "        self.log_memory_stats()\n"
+    edit(copy / WORKER, line, f"{line}        {WEIGHTS}; assert w.sum().item()\n")
+    report = play("single", "instances.server.args.enforce-eager=true", on=copy)
+    assert (report.findings, "values of weights" in report.unsupported[0].what) == ([], True)
 
 
 def test_an_error_of_the_targets_own_is_a_crash_at_its_line(plant):

@@ -210,7 +210,18 @@ def _item(tensor: torch.Tensor) -> Any:
     if memory.holds_kv(tensor):
         gap("reading a value of KV")
     streams.read_back("item")
+    if memory.is_phantom(tensor):
+        blame.mislead_caller()
     return memory.host(tensor).item()
+
+
+@blame.transparent
+def _allclose(one: torch.Tensor, other: torch.Tensor, *args: Any, **kwargs: Any) -> bool:
+    """A target's check of its own arithmetic passes, since that is not simulated."""
+    if memory.holds_kv(one) or memory.holds_kv(other):
+        gap("reading a value of KV")
+    streams.read_back("allclose")
+    return any(map(memory.is_phantom, (one, other))) or memory.host(one).allclose(memory.host(other), *args, **kwargs)
 
 
 def _resize(tensor: torch.Tensor, size: Any, memory_format: Any = None) -> torch.Tensor:
@@ -251,6 +262,7 @@ def install(own: dict[str, Callable[..., Any]]) -> None:
         "copy_": _copy,
         "_to_copy": _to_copy,
         "_local_scalar_dense": _item,
+        "allclose": _allclose,
         "resize_": _resize,
         "convolution_overrideable": functools.partial(_dispatch, "convolution"),
         **{name: functools.partial(_overload(name)._handle.redispatch_boxed, _CPU_KEYS) for name in _VIEWS},

@@ -62,7 +62,9 @@ def run_sections(report: Report, recording: Recording | None) -> Iterator[Elemen
     yield section("A request", messages(recording, report.findings))
     yield section("The cluster", [cluster_picture(report, recording.hosts if recording else {})])
     if recording and (steps := recording.steps):
-        about = f"{steps[0].process} of {steps[0].instance}, decoding {steps[0].requests} requests. Red is the bubble."
+        about = (
+            f"{steps[0].process} of {steps[0].instance}, decoding a batch of {steps[0].requests}. Red is the bubble."
+        )
         yield section("Host and device", [tag("p.dim", about), step_lanes(steps)])
     if (metrics := report.metrics).get("completed"):
         figures = ("mean", "median", "p99")
