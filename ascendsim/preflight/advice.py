@@ -132,6 +132,9 @@ def _for_a_start(message: str, served: Served) -> Iterator[tuple[str, str]]:
     config = served.args.get(_CONFIG)
     names = re.findall(r"\w+_\w+", message) + ["_".join(pair).lower() for pair in pairwise(words)]  # "TP size"
     keys = [name for name in names if config and (name in str(config) or (name.startswith("kv_") and name in message))]
+    if "KV cache" in message and "memory" in message:
+        remedy = "Lower --max-model-len, or raise --gpu-memory-utilization. The free memory is ascendsim's estimate"
+        yield served.where("max-model-len"), f"{remedy}, and may be off by some GiB."
     if flag := next(
         (word for word in words if word in served.offsets and ("-" in word or f"--{word}" in message)), None
     ):

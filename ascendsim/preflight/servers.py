@@ -151,11 +151,7 @@ def _environment(server: Server, reading: Reading) -> dict[str, str]:
             reading.set_aside[name] = None
         elif name in ADDRESS_VARIABLES:
             env[name] = value
-        elif (
-            unknown
-            and _DECISIVE_VARIABLES.fullmatch(name)
-            and (is_unknown(value) or (name == DEVICES and not plain(value)))
-        ):
+        elif unknown and _DECISIVE_VARIABLES.fullmatch(name) and (is_unknown(value) or not plain(value)):
             raise unknown.error(name)
         else:
             env[name] = reading.unknowns.spelt(plain(value))

@@ -50,6 +50,13 @@ def plan(write):
         (PREFILL + serve(1, "kv_consumer", port=8100), "fail", "address", "4", "--port, such as 8101"),
         ((PREFILL + DECODE).replace("ASCEND_RT", "NO"), "fail", "address", "2", "devices of its own"),
         (serve(0, "kv_producer", kv_port=20012) + DECODE, "pass", "reserved-port", "3", "such as 36000"),
+        (
+            "vllm serve Qwen3-8B \\\n --gpu-memory-utilization 0.3 \\\n --max-model-len 40000",
+            "refused",
+            "start",
+            "4",
+            "estimate",
+        ),
         (serve(0, None), "refused", "start", "3", "kv_role"),
         (PREFILL.replace("}}}'", "}},}'"), "refused", "start", "3:219", "Remove this comma"),
         (pool(0) + pool(1), "fail", "no-reuse", "4", "PYTHONHASHSEED"),
@@ -94,6 +101,14 @@ def test_a_stand_in_is_stated_and_a_value_that_matters_is_asked_for(plan):
     assert made.scenario.instances["server"].args == {"port": "81", "quantization": "ascend"}
     assert (made.scenario.model, list(made.reading.set_aside)) == ("qwen3-8b", ["--tool-call-parser"])
     assert "$(hostname -I) cannot be known" in " ".join(made.reading.notes)
+
+
+def test_a_variable_of_vllm_that_the_caller_was_to_give_is_asked_for(plan):
+    script = "export VLLM_DP_SIZE=$1 LD_PRELOAD=$LD_PRELOAD\nvllm serve Qwen3-8B"
+    with pytest.raises(AscendsimError, match=r"s0.sh:1: \$1 cannot be known(.|\n)*--var 1=VALUE"):
+        plan(script)
+    for value in ("1", ""):
+        assert plan(script, given={"1": value}).scenario.instances["server"].env["VLLM_DP_SIZE"] == value
 
 
 @pytest.mark.parametrize("name", ["Qwen3.8-27B", "DeepSeek-V3.2", "DeepSeek-R1-Distill-Llama-8B"])
