@@ -11,7 +11,7 @@ from ascendsim.errors import ScenarioError
 from ascendsim.shell.commands import new_shell
 from ascendsim.shell.state import Command, Reading, Script, Shell
 from ascendsim.shell.statements import Interpreter
-from ascendsim.shell.unknowns import MARKS, as_bash_has_them, plain
+from ascendsim.shell.unknowns import MARKS, Unknown, as_bash_has_them, plain
 
 MAX_SERVERS = 1000
 _PYTHON = re.compile(r"python[\d.]*")
@@ -50,7 +50,9 @@ class Launches:
         shell.variables = {name: {0: value} for name, value in names.items()}
         shell.exported = {name for name in names if f"<{name}>" not in script.text}
         count = max((int(name) for name in given if name.isdecimal() and len(name) < 3), default=0)
-        shell.arguments = [given.get(str(place), "") for place in range(1, count + 1)]
+        for place in map(str, range(1, count + 1)):
+            left_out = self.reading.unknowns.mark(Unknown(f"${place}", shell.where, place), unset=True)
+            shell.arguments.append(given.get(place, left_out))
         return shell
 
     def follow(self, script: Script, shell: Shell, origin: str, launched_at: str = "") -> None:

@@ -45,11 +45,13 @@ def deployments(page: Script) -> list[Deployment]:
             found.append(Deployment([block]))
     starts = [blocks.index(each.servers[0]) for each in found]
     for each, start, end in zip(found, starts, [*starts[1:], len(blocks)], strict=False):
-        if any(_TEMPLATE.search(block.script.text) for block in each.servers):
-            each.launchers = _serving(blocks[start:end], blocks[end:], _LAUNCHES)
-        if len({_side(block) for block in each.servers} - {None}) > 1:
-            each.proxies = _serving(blocks[start:end], blocks[end:], _PROXIES)
         headings = {block.heading for block in each.servers}
+        of_others = {block.heading for other in found for block in other.servers} - headings
+        later = [block for block in blocks[end:] if block.heading not in of_others]
+        if any(_TEMPLATE.search(block.script.text) for block in each.servers):
+            each.launchers = _serving(blocks[start:end], later, _LAUNCHES)
+        if len({_side(block) for block in each.servers} - {None}) > 1:
+            each.proxies = _serving(blocks[start:end], later, _PROXIES)
         each.preludes = [
             block
             for block in blocks[: blocks.index(each.servers[-1])]

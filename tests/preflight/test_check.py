@@ -107,6 +107,8 @@ def test_a_variable_of_vllm_that_the_caller_was_to_give_is_asked_for(plan):
     script = "export VLLM_DP_SIZE=$1 LD_PRELOAD=$LD_PRELOAD\nvllm serve Qwen3-8B"
     with pytest.raises(AscendsimError, match=r"s0.sh:1: \$1 cannot be known(.|\n)*--var 1=VALUE"):
         plan(script)
+    with pytest.raises(AscendsimError, match="--var 1=VALUE"):
+        plan(script, given={"2": "8000"})
     for value in ("1", ""):
         assert plan(script, given={"1": value}).scenario.instances["server"].env["VLLM_DP_SIZE"] == value
 
@@ -151,6 +153,17 @@ def test_a_page_is_checked_one_deployment_at_a_time(plan):
     first, second = (plan(page, suffix="md", deployment=number) for number in (None, 2))
     assert [list(each.servers) for each in (first, second)] == [["prefill", "decode"], ["server"]]
     assert first.servers["decode"].where("kv-transfer-config").endswith("s0.md:12")
+
+
+def test_a_page_lends_a_deployment_no_proxy_from_the_section_of_another(plan):
+    def section(title, *texts):
+        return f"# {title}\n" + "".join(f"```sh\n{text}\n```\n" for text in texts)
+
+    shared = section("Proxies", PROXY, PROXY.replace("proxy_", "proxy_layerwise_"))
+    page = section("One", LAYERWISE) + section("Two", PREFILL, DECODE, PROXY) + shared
+    page = page.replace("&\nASCEND", "&\n```\n```sh\nASCEND")
+    orders = [plan(page, suffix="md", deployment=number).proxy.order for number in (1, 2)]
+    assert orders == ["decode-first", "prefill-first"]
 
 
 def test_the_saved_scenario_is_the_one_that_ran(plan, write):
