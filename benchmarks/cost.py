@@ -26,9 +26,10 @@ for entry in path:
 spec = importlib.util.spec_from_file_location("ascendsim", ours)
 sys.modules["ascendsim"] = importlib.util.module_from_spec(spec)
 from ascendsim.guest import adapters, containment
-from ascendsim.guest.npu import libraries
+from ascendsim.guest.npu import collectives, libraries
 containment.install()
 libraries.install("A2", libraries.Kernels({}, {}, {}))
+collectives.install()
 sys.modules["vllm_ascend._build_info"] = info = type(sys)("_build_info")
 vars(info).update(adapters._build_info(folder, "A2"))
 import vllm_ascend
