@@ -1,5 +1,6 @@
 """A checkout whose worker runs, in each step, whatever the environment variable PLANTED says."""
 
+import json
 import socket
 
 import pytest
@@ -21,7 +22,7 @@ def checkout(copy_of):
 @pytest.fixture
 def plant(play, checkout):
     def plant(code):
-        settings = f"instances.server.env.PLANTED={code!r}", "instances.server.args.enforce-eager=true"
+        settings = f"instances.server.env.PLANTED={json.dumps(code)}", "instances.server.args.enforce-eager=true"
         return play("single", *settings, "workload.requests=2", on=checkout)
 
     return plant
@@ -54,12 +55,19 @@ def test_arithmetic_is_not_held_against_the_target(plant):
     assert errors(plant("w = torch.ones(2, device='npu'); assert torch.allclose(w * 3, w + w)")) == ["crash"]
 
 
-@pytest.mark.releases
-def test_nor_is_a_value_that_was_made_up(play, copy_of):
-    copy, line = copy_of("0.26.0rc1"), "        self.log_memory_stats()\n"
-    edit(copy / WORKER, line, f"{line}        {WEIGHTS}; assert w.sum().item()\n")
-    report = play("single", "instances.server.args.enforce-eager=true", on=copy)
-    assert (report.findings, "values of weights" in report.unsupported[0].what) == ([], True)
+def as_the_targets_own(code):
+    return f"exec(compile({code!r}, __file__, 'exec'))"
+
+
+@pytest.mark.parametrize("value", ["w[0, 0].item()", "w.sum().item()", "(w.sum() > 0).all()"])
+def test_nor_is_a_value_that_was_made_up(plant, value):
+    report = plant(as_the_targets_own(f"{WEIGHTS}; assert {value}"))
+    assert (report.verdict, report.findings) == ("unsupported", [])
+    assert "values of weights" in report.unsupported[0].what
+
+
+def test_a_true_value_is(plant):
+    assert errors(plant(as_the_targets_own("assert torch.ones(2, device='npu').sum() > 2"))) == ["crash"]
 
 
 def test_an_error_of_the_targets_own_is_a_crash_at_its_line(plant):

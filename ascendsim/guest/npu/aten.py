@@ -119,7 +119,8 @@ class _Kernel:
         if self.name in _DATA_DEPENDENT:
             streams.read_back(self.name)
         if not outputs:
-            result = _map(memory.adopt, self._run(args, kwargs, CPU))
+            made_up = any(map(memory.is_made_up, _tensors_in(args)))
+            result = _map(functools.partial(memory.adopt, made_up=made_up), self._run(args, kwargs, CPU))
             if streams.recording():
                 streams.launch(lambda: _refill(result, self._run(args, kwargs, CPU)))
             return result
@@ -210,7 +211,7 @@ def _item(tensor: torch.Tensor) -> Any:
     if memory.holds_kv(tensor):
         gap("reading a value of KV")
     streams.read_back("item")
-    if memory.is_phantom(tensor):
+    if memory.is_made_up(tensor):
         blame.mislead_caller()
     return memory.host(tensor).item()
 
@@ -221,7 +222,7 @@ def _allclose(one: torch.Tensor, other: torch.Tensor, *args: Any, **kwargs: Any)
     if memory.holds_kv(one) or memory.holds_kv(other):
         gap("reading a value of KV")
     streams.read_back("allclose")
-    return any(map(memory.is_phantom, (one, other))) or memory.host(one).allclose(memory.host(other), *args, **kwargs)
+    return any(map(memory.is_made_up, (one, other))) or memory.host(one).allclose(memory.host(other), *args, **kwargs)
 
 
 def _resize(tensor: torch.Tensor, size: Any, memory_format: Any = None) -> torch.Tensor:

@@ -45,11 +45,12 @@ _phantoms: "weakref.WeakValueDictionary[int, Backing]" = weakref.WeakValueDictio
 
 
 class Backing:
-    __slots__ = ("__weakref__", "address", "cells", "host", "nbytes", "untouched")
+    __slots__ = ("__weakref__", "address", "cells", "host", "made_up", "nbytes", "untouched")
 
     def __init__(self, nbytes: int, host: Any) -> None:
         global _next_address, allocated_bytes, peak_bytes
         self.nbytes, self.host, self.untouched = nbytes, host, False
+        self.made_up = host is None  # its values are not what a real device would hold
         self.cells: NDArray[np.uint8] | None = None
         if host is None:
             self.address = _next_address
@@ -92,6 +93,11 @@ def backing(tensor: torch.Tensor) -> Backing | None:
 def is_phantom(tensor: torch.Tensor) -> bool:
     found = backing(tensor)
     return found is not None and found.host is None
+
+
+def is_made_up(tensor: torch.Tensor) -> bool:
+    found = backing(tensor)
+    return found is not None and found.made_up
 
 
 def holds_kv(tensor: torch.Tensor) -> bool:
@@ -154,7 +160,7 @@ def allocate(layout: Layout, *, computed: bool = False) -> torch.Tensor:
     if phantom and phantoms:
         return _tensor(Backing(nbytes, None), layout)
     store = Backing(nbytes, torch.from_numpy(lazy_zeros(max(nbytes, 1))).untyped_storage())
-    store.untouched = True
+    store.untouched, store.made_up = True, computed
     return _tensor(store, layout)
 
 
@@ -162,10 +168,12 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return allocate(Layout.contiguous(shape, dtype))
 
 
-def adopt(tensor: torch.Tensor) -> torch.Tensor:
+def adopt(tensor: torch.Tensor, *, made_up: bool = False) -> torch.Tensor:
     """A device tensor over a host tensor's memory."""
     storage = tensor.untyped_storage()
-    return _tensor(Backing(storage.nbytes(), storage), Layout.of(tensor))
+    store = Backing(storage.nbytes(), storage)
+    store.made_up = made_up
+    return _tensor(store, Layout.of(tensor))
 
 
 def assign(tensor: torch.Tensor, source: torch.Tensor) -> None:

@@ -87,6 +87,8 @@ class _Hooks:
     def fill(self, sampled: torch.Tensor) -> None:
         if self._tokens is not None and sampled.numel() == len(self._tokens):
             memory.host(sampled).view(-1).copy_(torch.tensor(self._tokens))
+            if store := memory.backing(sampled):
+                store.made_up = False
             self._tokens = None
 
     def sample_in_one_kernel(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
