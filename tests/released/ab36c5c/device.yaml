@@ -1,0 +1,25 @@
+version: 1
+base: 910b2
+fitted_to:
+- benchmark
+- profile
+hbm_bytes: 68719476736
+reserved_bytes: 5240000000
+hbm_bytes_per_s: 1600000000000.0
+compute_efficiency: 0.7
+memory_efficiency: 0.58
+link_bytes_per_s: 196000000000.0
+link_peers: 7
+link_efficiency: 0.7
+kernel_us: 2.0
+collective_us: 10.0
+launch_us: 25.0
+host_op_us: 5.0
+sync_us: 25.0
+prepare_us: 300.0
+context_us: 50.0
+schedule_us: 70.0
+request_us: 20.0
+host_scale: 1.25
+api_ms: 3.5
+bf16_flops: 353900000000000.0

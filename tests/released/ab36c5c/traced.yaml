@@ -1,0 +1,2 @@
+instances: {server: {}}
+workload: {trace: trace.csv}
