@@ -1,11 +1,11 @@
-"""Errors for input that we cannot use. What a target does wrong is a finding, never an exception."""
+"""These errors report input that ascendsim cannot use. What a target does wrong is a finding, never an exception."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class AscendsimError(Exception):
-    """Says what happened, where, and what to do about it."""
+    """The error says what happened, where it happened, and what to do about it."""
 
     def __init__(self, problem: str, remedy: str = "", where: str = "") -> None:
         super().__init__(problem, remedy, where)
@@ -25,7 +25,7 @@ class TargetError(AscendsimError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A remedy for a name that is not among the known ones."""
+    """Return a remedy for a name that is not among the known ones."""
     names = sorted(known)
     if nearest := difflib.get_close_matches(word, names, n=1) or difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"

@@ -1,4 +1,4 @@
-"""The event log's vocabulary. Backends and the driver emit these; checks and metrics read nothing else.
+"""These are the events of the event log. Backends and the driver emit these; checks and metrics read nothing else.
 
 A run's digest is a hash of the events' `repr`. A field with `repr=False` holds text of the target's that may
 contain a memory address or a process id, and so stays out of it.
@@ -56,9 +56,12 @@ class InstanceReady(Event):
 
 
 class InstanceDown(Event):
-    """All its processes are gone."""
+    """All the processes of the instance are gone."""
 
     instance: str
+
+
+Topic = Literal["connector", "kv-cache-memory"]  # The target was checking or building this when it raised.
 
 
 class Crashed(Event):
@@ -72,6 +75,8 @@ class Crashed(Event):
     where: str | None
     message: str = field(repr=False)
     stack: tuple[str, ...] = field(default=(), repr=False)
+    errno: int | None = field(default=None, repr=False)
+    topic: Topic | None = field(default=None, repr=False)
 
 
 class ErrorLogged(Event):
@@ -81,7 +86,7 @@ class ErrorLogged(Event):
 
 
 class ThreadSpun(Event):
-    """A thread burns CPU in a loop that waits for nothing."""
+    """A thread uses the CPU in a loop, and never waits."""
 
     instance: str
     process: str
@@ -90,7 +95,7 @@ class ThreadSpun(Event):
 
 
 class ThreadBlocked(Event):
-    """Asked for after a hang: a thread that drives an instance waits somewhere other than for its next job."""
+    """A thread that drives an instance waits for something other than its next job. This is asked for after a hang."""
 
     instance: str
     process: str
@@ -106,13 +111,13 @@ class GapHit(Event):
 
 
 class Noted(Event):
-    """Something that a reader of the report should know about how the run was made."""
+    """A note tells the reader of the report how the run was made."""
 
     text: str
 
 
 class RealRunBegan(Event):
-    """Times are the wall clock's, and threads are scheduled by the operating system."""
+    """The run is real: times come from the wall clock, and the operating system schedules the threads."""
 
     logs: str = field(repr=False)  # the folder
 
@@ -142,22 +147,22 @@ class Site(NamedTuple):
 class Hint(NamedTuple):
     kind: str  # repeated, pageable-copy or early-sync
     site: Site
-    first: Site | None = None  # of the work that is repeated
+    first: Site | None = None  # where the repeated work was first done
 
 
 class Observation(Event):
-    """Only recorded on request. It changes nothing, so it is no part of the digest."""
+    """An observation is recorded only on request. It changes nothing, so it is no part of the digest."""
 
 
 class StepTimed(Observation):
-    """One step of one worker, until its next begins."""
+    """A worker finished one step. A step lasts until the next one begins."""
 
     instance: str
     process: str
     end_ns: int
     requests: int
     tokens: int
-    decoding: bool  # and no request joined or left
+    decoding: bool  # the step only decodes, and no request joined or left
     idle_ns: tuple[tuple[str, int], ...]  # of the device, by the host's phase
     counts: tuple[tuple[str, int], ...]
     sites: tuple[tuple[Site, int], ...] = ()
@@ -172,11 +177,11 @@ class ModelCalled(Observation):
     input_ids: tuple[int, ...]
     positions: tuple[int, ...]
     fields: tuple[tuple[str, str], ...]  # the forward context's plain ones
-    where: str | None  # it was made
+    where: str | None  # the line that made the forward context
 
 
 class ProfileRecorded(Observation):
-    """Of some steady decode steps, by a real device's profiler."""
+    """A real device's profiler recorded some steady decode steps."""
 
     instance: str
     folder: str
@@ -184,7 +189,7 @@ class ProfileRecorded(Observation):
 
 
 class BlocksCounted(Event):
-    """KV blocks in use after the last request ended."""
+    """The instance has this many KV blocks in use, after the last request ended."""
 
     instance: str
     blocks: int
@@ -204,7 +209,7 @@ class EndpointOpened(Event):
 
 
 class EndpointLinked(Event):
-    """A dialled address has a listener."""
+    """An address that a socket connects to now has a listener."""
 
     endpoint: int
 
@@ -289,7 +294,7 @@ class LegSubmitted(Event):
 
 
 class PromptExpanded(Event):
-    """The prompt as the oracle sees it: with a token for each row of an image's embedding."""
+    """This is the prompt as the oracle sees it. It has a token for each row of an image's embedding."""
 
     request: int
     tokens: tuple[int, ...]
@@ -311,7 +316,7 @@ class LegScheduled(Event):
 
 
 class LegAnswered(Event):
-    """New tokens from an instance. `finish` is vLLM's finish reason, or "rejected" if the engine never saw it."""
+    """An instance returned new tokens. `finish` is vLLM's finish reason, or "rejected" if the engine never saw it."""
 
     request: int
     instance: str
@@ -319,11 +324,14 @@ class LegAnswered(Event):
     finish: str | None
     kv_transfer_params: Any = field(default=None, repr=False)
     error: str | None = field(default=None, repr=False)
-    logprobs: tuple[dict[int, float], ...] = field(default=(), repr=False)  # with real numerics: of each token's rivals
+    logprobs: tuple[dict[int, float], ...] = field(
+        default=(), repr=False
+    )  # with real numerics: of each token's likeliest rivals
     gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # before each of several answers that were held back
 
 
 Outcome = Literal["completed", "error", "rejected", "aborted", "stuck"]
+ErrorReason = Literal["engine", "instance-down", "token-count"]
 
 
 class RequestEnded(Event):
@@ -334,6 +342,7 @@ class RequestEnded(Event):
     first_token_ns: int | None
     error: str | None = field(default=None, repr=False)
     gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # between the answers that had tokens
+    reason: ErrorReason = field(default="engine", repr=False)
 
 
 class TokensCompared(Event):
@@ -348,17 +357,17 @@ class TokensCompared(Event):
 class FaultInjected(Event):
     kind: str
     instance: str
-    seconds: float = 0.0  # that it lasts
+    seconds: float = 0.0  # how long the fault lasts
 
 
 class RequestTouched(Event):
-    """A fault may excuse what becomes of this request."""
+    """A fault may have affected this request, so an error of the request is no finding."""
 
     request: int
 
 
 class HandoffCut(Event):
-    """A fault removed the party that would have told this instance to free a request's blocks."""
+    """A fault removed the peer that would have told this instance to free a request's blocks."""
 
     instance: str
 

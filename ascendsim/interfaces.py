@@ -1,4 +1,4 @@
-"""The seams of ascendsim: `Backend`, which the driver plays against, and the parts beneath it.
+"""These are the interfaces of ascendsim: `Backend`, which the driver uses, and the parts beneath it.
 
 A scenario's `mocks` puts a class of your own behind any of the parts. `ascendsim.mocks` has the default ones.
 """
@@ -12,7 +12,7 @@ from ascendsim.events import Event
 
 @dataclass(frozen=True)
 class Launch:
-    """One `vllm serve` command, and where it runs."""
+    """A launch is one `vllm serve` command, and the place where it runs."""
 
     name: str
     host: str
@@ -23,7 +23,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Leg:
-    """One request's visit to one instance. Negative numbers are the driver's own settling requests."""
+    """A leg is one request's visit to one instance.
+
+    Requests with negative numbers are the driver's settling requests.
+    """
 
     request: int
     prompt: Sequence[int]
@@ -37,7 +40,7 @@ class Leg:
 
 @dataclass(frozen=True)
 class Fault:
-    """One that the backend itself carries out. The fields are those of the scenario's fault of this kind."""
+    """The backend itself carries out this fault. The fields are those of the scenario's fault of the same kind."""
 
     kind: str
     nth: int = 0  # 0: it begins now
@@ -50,7 +53,7 @@ class Fault:
 
 
 class Backend(Protocol):
-    """A cluster that the driver can start, load and disturb. Only `wait` lets time pass."""
+    """A backend is a cluster that the driver can start, load and disturb. Only `wait` lets time pass."""
 
     start_patience_ns: int  # after which an instance counts as never ready
 
@@ -59,14 +62,14 @@ class Backend(Protocol):
 
     @property
     def metaserver_url(self) -> str:
-        """Where an instance can call the proxy. Each call is a `ProxyCalled` event."""
+        """Return the URL at which an instance can call the proxy. Each call is a `ProxyCalled` event."""
 
     def answer_call(self, call: int, status: int) -> None: ...
 
     def start(self, launches: Sequence[Launch]) -> None: ...
 
     def begin(self) -> None:
-        """Every instance is ready. Up to here, nothing has depended on the seed."""
+        """Begin the workload. Every instance is ready, and nothing has depended on the seed so far."""
 
     def submit(self, instance: str, leg: Leg) -> None: ...
 
@@ -77,51 +80,54 @@ class Backend(Protocol):
     def kill(self, instance: str) -> None: ...
 
     def restart(self, instance: str) -> None:
-        """One that is down."""
+        """Restart an instance that is down."""
 
     def wait(self, until_ns: int) -> Event | None:
-        """The next event, or None once `until_ns` is reached."""
+        """Return the next event, or None once `until_ns` is reached."""
 
     def count_blocks(self, instance: str) -> int:
-        """KV blocks in use, other than by settling requests."""
+        """Count the KV blocks in use, leaving out the driver's settling requests."""
 
     def blocked_threads(self) -> Sequence[Event]:
-        """Where engines and workers are stuck, as far as that can be told."""
+        """Report where engines and workers are stuck, as far as the backend can tell."""
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
-        """Holds a request's output against the oracle. The `TokensCompared` comes from here, or else from `finish`."""
+        """Compare a request's output with the oracle's.
+
+        The `TokensCompared` event comes from here, or else from `finish`.
+        """
 
     def finish(self) -> Iterable[Event]:
-        """What can be told only once the cluster's work is done. It may end the cluster."""
+        """Yield the events that are known only when the cluster's work is done. This may end the cluster."""
 
     def stop(self) -> None: ...
 
 
 class Step(Protocol):
-    """One batch, as the light worker hands it to a runner."""
+    """A step is one batch, as the light worker hands it to a runner."""
 
     @property
     def tokens(self) -> Mapping[str, int]:
-        """How many tokens each request computes in this step."""
+        """Return how many tokens each request computes in this step."""
 
     @property
     def layers(self) -> Sequence[str]: ...
 
     def wait_for_load(self, layer: str) -> None:
-        """The connector's `wait_for_layer_load`."""
+        """Call the connector's `wait_for_layer_load`."""
 
     def attend(self, layer: str) -> None:
         """Write the batch's KV into the layer's cache, and attend to all that the cache holds for it."""
 
     def save(self, layer: str) -> None:
-        """The connector's `save_kv_layer`."""
+        """Call the connector's `save_kv_layer`."""
 
     def sample(self) -> dict[str, int]:
-        """The next token of each request that has reached the end of its prompt."""
+        """Return the next token of each request that has reached the end of its prompt."""
 
 
 class ModelRunner(Protocol):
-    """`mocks.runner`: runs in each worker, in the place of the model's forward pass and the sampler."""
+    """`mocks.runner` replaces the model's forward pass and the sampler. It runs in each worker."""
 
     def execute(self, step: Step) -> Mapping[str, int]: ...
 
@@ -135,10 +141,10 @@ class Message:
 
 
 class Transport(Protocol):
-    """`mocks.transport`: the wire beneath the ZeroMQ sockets of connectors. It cannot reorder a connection."""
+    """`mocks.transport` carries the ZeroMQ messages of connectors. It cannot reorder the messages of one connection."""
 
     def carry(self, message: Message) -> float | None:
-        """Seconds until the message arrives, or None to lose it."""
+        """Return the seconds until the message arrives, or None to lose the message."""
 
 
 class Segment(Protocol):
@@ -146,7 +152,7 @@ class Segment(Protocol):
     def size_bytes(self) -> int: ...
 
     def copy(self) -> bool:
-        """Move the bytes. False if the remote range is not registered memory."""
+        """Copy the bytes. Return False if the remote range is not registered memory."""
 
 
 @dataclass(frozen=True)
@@ -157,16 +163,16 @@ class Transfer:
 
 
 class KVTransfer(Protocol):
-    """`mocks.transfer`: what Mooncake's transfer engine does with a batch."""
+    """`mocks.transfer` decides what Mooncake's transfer engine does with a batch."""
 
     def seconds(self, transfer: Transfer) -> float: ...
 
     def complete(self, transfer: Transfer) -> int:
-        """Called when that time is up. Copies the segments and returns Mooncake's code: 0 or -1."""
+        """Copy the segments, and return Mooncake's code: 0 or -1. This is called when the transfer's time is up."""
 
 
 class KVStore(Protocol):
-    """`mocks.store`: holds a pool's values, like a dict. Capacity, leases and eviction are decided above it."""
+    """`mocks.store` holds a pool's values, like a dict. Capacity, leases and eviction are decided above it."""
 
     def __contains__(self, key: str, /) -> bool: ...
 
@@ -179,7 +185,7 @@ class KVStore(Protocol):
 
 @dataclass(frozen=True)
 class Work:
-    """What one forward pass asks of one device."""
+    """This is the work that one forward pass gives one device."""
 
     flops: float  # of the layers with weights
     memory_bytes: float
@@ -193,7 +199,7 @@ class Work:
 
 @dataclass(frozen=True)
 class DeviceProfile:
-    """docs/timing.md explains the figures."""
+    """A device profile holds the figures of the cost model. docs/timing.md explains them."""
 
     name: str
     generation: str  # "A2" or "A3"
@@ -227,12 +233,15 @@ class DeviceProfile:
 
 
 class Device(Protocol):
-    """`mocks.device`: how long a device takes. Runs in each worker."""
+    """`mocks.device` decides how long a forward pass takes. It runs in each worker."""
 
     def seconds(self, work: Work, profile: DeviceProfile) -> float: ...
 
 
 class Clock(Protocol):
-    """`mocks.clock`: the wall clock that an instance reads. Runs in each process. Monotonic time is not affected."""
+    """`mocks.clock` is the wall clock that an instance reads.
+
+    It runs in each process, and does not affect monotonic time.
+    """
 
     def time(self, instance: str, elapsed_s: float) -> float: ...

@@ -1,4 +1,4 @@
-"""The default part behind each interface. Subclass one to change a little of it.
+"""These are the default mocks behind the interfaces. Subclass one to change a part of it.
 
 Each is built with no arguments. All timings are estimates.
 """
@@ -11,7 +11,7 @@ __all__ = ["Fabric", "LightRunner", "Roofline", "SharedClock", "Wire"]
 
 
 class LightRunner:
-    """Calls the connector around each layer, as vLLM's attention layers do."""
+    """The light runner calls the connector around each layer, as vLLM's attention layers do."""
 
     def execute(self, step: Step) -> Mapping[str, int]:
         for layer in step.layers:
@@ -22,7 +22,7 @@ class LightRunner:
 
 
 class Wire:
-    """A healthy network: it loses nothing."""
+    """The wire is a healthy network, which loses nothing."""
 
     latency_s = 100e-6
 
@@ -31,7 +31,7 @@ class Wire:
 
 
 class Fabric:
-    """Like Mooncake, copies a batch in order and stops at the first bad segment."""
+    """The fabric copies a batch in order, and stops at the first bad segment, as Mooncake does."""
 
     latency_s = 200e-6
     bytes_per_s = 20e9  # RoCE between hosts, as measured on 1 GB in hicann/cann-learning-hub

@@ -1,4 +1,4 @@
-"""The hash transformer: a model whose every token depends on every KV entry that was really read.
+"""The oracle is a hash transformer: a model whose every token depends on every KV entry that was really read.
 
 Workers compute it from the KV cache, through the target's own slot mappings and block tables. The client computes
 it from the prompt alone. If a key is missing, stale, misplaced or another request's, the two disagree.
@@ -33,7 +33,10 @@ class ModelShape:
 
 @dataclass(frozen=True)
 class Sample:
-    """The requests whose tokens are computed and checked. Hashing costs far more than the rest of a long run."""
+    """The sample is the requests whose tokens are computed and checked.
+
+    Hashing costs far more than the rest of a long run.
+    """
 
     share: float = 1.0
     seed: int = 0
@@ -59,14 +62,17 @@ def keys_and_values(hidden: Hashes) -> tuple[Entries, Entries]:
 
 
 def attend(keys: Entries, values: Entries, queries: int) -> Hashes:
-    """The hidden state of a sequence's last `queries` tokens. The odd weights make it depend on the order."""
+    """Return the hidden state of a sequence's last `queries` tokens. The odd weights make it depend on the order."""
     weights = np.arange(1, 2 * len(keys), 2, dtype=_U64)[:, None]
     entries = keys.astype(_U64) + values.astype(_U64) * _VALUE_WEIGHT
     return _mix(np.cumsum(entries * weights, axis=0, dtype=_U64)[-queries:])
 
 
 def attend_doubled(keys: Hashes, values: Hashes) -> Hashes:
-    """`attend` for one query, of words that hold their entry in each half. The sum is linear, so they can stay so."""
+    """Compute `attend` for one query, from words that hold their entry in each half.
+
+    The sum is linear, so that works.
+    """
     weights = np.arange(1, 2 * len(keys), 2, dtype=_U64)
     return _mix((weights.dot(keys) + weights.dot(values) * _VALUE_WEIGHT) * _HALVING)
 
@@ -77,11 +83,12 @@ def next_tokens(summed_heads: Hashes, vocab_size: int) -> list[int]:
 
 
 def expected_tokens(shape: ModelShape, prompt: Sequence[int], output: Sequence[int]) -> list[int]:
-    """The right token in each place of `output`, given the prompt and the output before it."""
+    """Return the right token in each place of `output`, given the prompt and the output before it."""
     if not output:
         return []
     tokens = [*prompt, *output[:-1]]
-    hidden = embed(tokens, np.arange(len(tokens)) * shape.positional, np.arange(shape.kv_heads))
+    positions = np.arange(len(tokens)) if shape.positional else [0]
+    hidden = embed(tokens, positions, np.arange(shape.kv_heads))
     for _ in range(shape.layers):
         hidden = attend(*keys_and_values(hidden), len(tokens))
     return next_tokens(hidden[len(prompt) - 1 :].sum(axis=1, dtype=_U64), shape.vocab_size)

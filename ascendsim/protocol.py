@@ -1,6 +1,6 @@
-"""What the coordinator and the simulated processes say to each other: pickles on a private Unix socket pair.
+"""The coordinator and the simulated processes exchange these messages, as pickles on a private Unix socket.
 
-The coordinator asks and the process answers, so only one message is ever in flight. The two sides have different
+The coordinator asks and the process answers, so only one message is ever in active_. The two sides have different
 packages installed, so messages hold only built-in values and classes of ours.
 """
 
@@ -15,12 +15,14 @@ from ascendsim.events import Event
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.oracle import ModelShape, Sample
 
+FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
+
 Span = tuple[int, int]  # address, length
 
 
 @dataclass(frozen=True)
 class ServerSpec:
-    """What a fork server imports."""
+    """This spec says what a fork server imports."""
 
     packages: Mapping[str, str]  # top-level name -> folder
     vllm_version: str
@@ -31,7 +33,7 @@ class ServerSpec:
 
 @dataclass(frozen=True)
 class Watch:
-    """Which observations workers record."""
+    """A watch says which observations the workers record."""
 
     sites: bool = False
     spans: bool = False
@@ -43,7 +45,7 @@ class Watch:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What all the processes of one run have in common."""
+    """This spec holds what all the processes of one run have in common."""
 
     seed: int
     runner: str
@@ -63,7 +65,7 @@ class RunSpec:
 
     @property
     def granule_bytes(self) -> int:
-        """How many bytes of KV memory one simulated byte stands for. A 16-bit head must span at least four."""
+        """Return how many bytes of KV memory one simulated byte stands for. A 16-bit head must span at least four."""
         head_bytes = 2 * self.shape.head_size
         return next((size for size in (32, 16, 8, 4, 2) if head_bytes % size == 0 and head_bytes >= 4 * size), 1)
 
@@ -79,7 +81,7 @@ class ProcessSpec:
 
 
 class Turn(NamedTuple):
-    """A process's answer to "run"."""
+    """A turn is a process's answer to the command "run"."""
 
     reached_ns: int
     next_ns: int | None
@@ -96,16 +98,16 @@ class MockFailed(Event):
 
 
 class Errno(NamedTuple):
-    """The answer to a request that failed."""
+    """This is the answer to a request that failed."""
 
     code: int
 
 
 class Channel:
-    def __init__(self, connection: socket.socket, patience_s: int = 0) -> None:
+    def __init__(self, connection: socket.socket, timeout_s: int = 0) -> None:
         self.socket = connection
         # Python's own time-outs would cost a further system call for each message.
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", patience_s, 0))
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", timeout_s, 0))
 
     def send(self, message: Any) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)

@@ -1,4 +1,4 @@
-"""Collects scenario files as tests, one for each cell of their matrix.
+"""This module collects scenario files as tests, one for each cell of their matrix.
 
 pytest loads this wherever ascendsim is installed, so it imports the rest only once it has met a scenario.
 """

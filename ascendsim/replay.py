@@ -1,4 +1,4 @@
-"""Replays one scenario: scenario -> driver -> backend -> event log -> checks -> report."""
+"""This module replays one scenario: scenario -> driver -> backend -> event log -> checks -> report."""
 
 import os
 import shlex
@@ -14,11 +14,15 @@ from ascendsim.checks.budget import BudgetCheck
 from ascendsim.driver.driver import Driver
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
+from ascendsim.findings import Gap, verdict_of
 from ascendsim.interfaces import Backend, DeviceProfile
+from ascendsim.launch.capacity import check_capacity
+from ascendsim.launch.setup import Setup
+from ascendsim.launch.user_mocks import find_mocks
 from ascendsim.protocol import Watch
 from ascendsim.report.files import ReportFiles
 from ascendsim.report.metrics import Metrics
-from ascendsim.report.report import Gap, Report, verdict_of
+from ascendsim.report.report import Report
 from ascendsim.report.tally import Tally
 from ascendsim.scenario.cluster import plan_cluster
 from ascendsim.scenario.devices import find_device
@@ -28,10 +32,7 @@ from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
 from ascendsim.scenario.workload import Traffic, plan_traffic
 from ascendsim.sim.backend import SimBackend
-from ascendsim.sim.capacity import check_capacity
-from ascendsim.sim.parts import find_parts
 from ascendsim.sim.servers import ServerPool
-from ascendsim.sim.setup import Setup
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import INSTALLED, Target, resolve
@@ -43,7 +44,7 @@ _UNEXPANDED = "The scenario ran as written. `ascendsim matrix` runs the cells of
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line, or `run`'s caller, puts over the scenario."""
+    """Options from the command line, or from the caller of `run`, override the scenario."""
 
     target: str | None = None
     vllm: str | None = None
@@ -84,11 +85,14 @@ def run(
 def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
     scenario = with_options(scenario, options)
     report = blank_report(scenario, options)
-    return report if report.unsupported else play(report, *prepare(scenario, options), options, servers)
+    if report.unsupported:
+        return report
+    setup, traffic = prepare(scenario, options)
+    return run_prepared(report, setup, traffic, options, open_backend(setup, servers))
 
 
-def play(report: Report, setup: Setup, traffic: Traffic, options: Options, servers: ServerPool) -> Report:
-    """Fills the blank report in."""
+def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Options, backend: Backend) -> Report:
+    """Run a prepared scenario on the backend, and fill in its blank report."""
     scenario, target, device, simulated = setup.scenario, setup.target, setup.device, setup.backend == "sim"
     tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
     budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
@@ -98,11 +102,13 @@ def play(report: Report, setup: Setup, traffic: Traffic, options: Options, serve
         for reader in readers:
             reader(event)
 
-    Driver(scenario, traffic, open_backend(setup, servers), read, options.progress).run(plan_cluster(scenario))
+    Driver(scenario, traffic, backend, read, options.progress).run(plan_cluster(scenario))
 
     checks.append(budget)
     if scenario.budget and not budget.steady.usual() and not tally.gaps:
         tally.gaps.append(Gap("a `budget` for a run with no steady decode step. Ask for more output tokens"))
+    if scenario.matrix and not source_of(scenario).overridden:
+        tally.notes.append(_UNEXPANDED)
     findings = [finding for check in checks for finding in check.findings()]
     findings.sort(key=lambda finding: (finding.severity, finding.time_s))
     return replace(
@@ -118,7 +124,7 @@ def play(report: Report, setup: Setup, traffic: Traffic, options: Options, serve
         kv_blocks=tally.kv_blocks,
         logs=tally.logs,
         timing="measured" if not simulated else "calibrated" if "benchmark" in device.fitted_to else "estimated",
-        notes=tally.notes + [_UNEXPANDED] * bool(scenario.matrix and not source_of(scenario).overridden),
+        notes=tally.notes,
         replay=_command(scenario, target.name, options),
     )
 
@@ -132,7 +138,7 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")
     watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
     reporting = options.progress, options.log, options.timeout_s
-    setup = Setup(scenario, target, model, device, find_parts(scenario), *reporting, watch, traffic.sample)
+    setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
     return replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs), traffic
 
 
@@ -141,12 +147,12 @@ def open_backend(setup: Setup, servers: ServerPool) -> Backend:
         return SimBackend(setup, servers)
     from ascendsim_backend.backend import RealBackend
 
-    return RealBackend(setup, servers)
+    return RealBackend(setup, servers.scratch, lambda: servers.ended)
 
 
 def blank_report(scenario: Scenario, options: Options) -> Report:
-    """What is known without a run. Raises for input that cannot be used."""
-    for check in (find_device, find_parts, find_model, check_capacity):
+    """Return a report with what is known without a run. Raise for input that cannot be used."""
+    for check in (find_device, find_mocks, find_model, check_capacity):
         check(scenario)
     plan_traffic(scenario, range(1))
     name = INSTALLED if options.backend == "npu" else options.target or _own_target(scenario)
@@ -177,7 +183,7 @@ def find_target(scenario: Scenario, options: Options) -> Target:
 
 
 def _installed(options: Options) -> Target:
-    """Only what was built for this machine's CANN can run on it, whichever target the scenario names."""
+    """Return the installed target. Only that one was built for this machine's CANN, whichever the scenario names."""
     try:
         target = resolve(INSTALLED, None, Cache(), runtime=False)
     except AscendsimError as error:
@@ -231,9 +237,14 @@ def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
 
 
 def command_options(scenario: Scenario, target: str, options: Options) -> list[str]:
-    vllm = ["--vllm", options.vllm] if options.vllm else []
-    backend = ["--backend", options.backend, *["--host-network"] * options.host_network] * (options.backend != "sim")
-    return ["--target", target, *vllm, *backend, "--runner", scenario.runner, "--seed", str(scenario.seed)]
+    words = ["--target", target]
+    if options.vllm:
+        words += ["--vllm", options.vllm]
+    if options.backend != "sim":
+        words += ["--backend", options.backend]
+        if options.host_network:
+            words.append("--host-network")
+    return [*words, "--runner", scenario.runner, "--seed", str(scenario.seed)]
 
 
 def _command(scenario: Scenario, target: str, options: Options) -> str | None:

@@ -4,7 +4,7 @@ import re
 
 
 def header_id(number: int, attempt: int = 0) -> str:
-    """What a client sends as X-Request-Id."""
+    """Return what a client sends as X-Request-Id."""
     return f"{'r' if number >= 0 else 's'}{abs(number):08d}a{attempt}"
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import ascendsim
-from ascendsim.sim.servers import ServerPool, write_metadata
+from ascendsim.launch.environment import write_metadata
+from ascendsim.sim.servers import ServerPool
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import Target, resolve

@@ -21,7 +21,8 @@ class Meter(mocks.Roofline):
         from vllm.distributed import kv_transfer
         from vllm.v1.serial_utils import MsgpackEncoder
 
-        from ascendsim.guest import kernel, probe
+        from ascendsim.guest.engine import engine_core
+        from ascendsim.guest.eventloop import loop
 
         with open(os.path.join(os.environ["FLOOR_FOLDER"], str(os.getpid())), "w+b") as stream:
             stream.truncate(8)
@@ -30,19 +31,19 @@ class Meter(mocks.Roofline):
         def metered(method):
             @functools.wraps(method)
             def call(*args, **kwargs):
-                switches, start = kernel.switches, _cpu_s()
+                switches, start = loop.switches, _cpu_s()
                 result = method(*args, **kwargs)
-                if switches == kernel.switches:  # or else other threads and processes ran meanwhile
+                if switches == loop.switches:  # or else other threads and processes ran meanwhile
                     total.value += _cpu_s() - start
                 return result
 
             return call
 
         # The simulator's own wrapper of update_from_output sleeps, so the class's method is metered beneath it.
-        scheduler = probe._engine.scheduler
+        scheduler = engine_core._engine.scheduler
         [cell] = (each for each in scheduler.update_from_output.__closure__ if callable(each.cell_contents))
         cell.cell_contents = metered(cell.cell_contents)
-        parts = [(scheduler, "schedule add_request"), (probe._engine, "preprocess_add_request")]
+        parts = [(scheduler, "schedule add_request"), (engine_core._engine, "preprocess_add_request")]
         parts += [(MsgpackEncoder, "encode_into")]
         parts += [(kv_transfer.get_kv_transfer_group(), _HOOKS)] if kv_transfer.has_kv_transfer_group() else []
         for owner, names in parts:

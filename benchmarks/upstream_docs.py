@@ -16,12 +16,12 @@ from ascendsim.preflight.advice import advised
 from ascendsim.preflight.building import Plan, build
 from ascendsim.preflight.launches import Launches
 from ascendsim.preflight.servers import read_server
+from ascendsim.preflight.shell.files import read_script
+from ascendsim.preflight.shell.markdown import Block
+from ascendsim.preflight.shell.state import Reading
 from ascendsim.replay import Options, replay
 from ascendsim.report.junit import summary
 from ascendsim.scenario.cluster import workers_of
-from ascendsim.shell.files import read_script
-from ascendsim.shell.markdown import Block
-from ascendsim.shell.state import Reading
 from ascendsim.sim.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
@@ -104,7 +104,7 @@ def main() -> None:
     found = [
         deployment
         for page in sorted(documentation(options.target).iterdir())
-        for deployment in pages.deployments(read_script(page, Reading({})))
+        for deployment in pages.deployments(read_script(page, {}))
         if deployment.transfers
     ]
     read = [is_read(block, each) for each in found for block in each.servers if pages.Deployment([block]).transfers]

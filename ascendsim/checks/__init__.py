@@ -1,4 +1,4 @@
-"""One check a file. Each reads events as they come, and none knows a release, a connector or a bug."""
+"""Each check has its own file. Each reads events as they come, and none knows a release, a connector or a bug."""
 
 from ascendsim.checks.address import AddressCheck
 from ascendsim.checks.check import Check

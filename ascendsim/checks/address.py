@@ -1,11 +1,53 @@
-"""`address`: each address has one owner, each one that is dialled gets a listener, and shared devices fit."""
+"""The check `address` holds when each address has one owner and a listener, and shared devices have room."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class AddressClash(
+    Details, check="address", code="address-clash", cause=("process", "address", "owner", "owner_process")
+):
+    instance: str
+    process: str
+    address: str
+    owner: str
+    owner_process: str
+    taken_over: bool
+
+    def describe(self) -> str:
+        owner = f"{self.owner} ({self.owner_process})"
+        text = f"{self.instance} ({self.process}) binds {self.address}, which {owner} already has"
+        if self.taken_over:
+            text += ". The later bind silently takes the path over, so it also gets the first owner's messages"
+        return text
+
+
+class NoListener(Details, check="address", code="no-listener", cause=("process", "address", "socket_type")):
+    process: str
+    address: str
+    socket_type: str
+
+    def describe(self) -> str:
+        return f"{self.process} connects a {self.socket_type} socket to {self.address}, but nothing listens there"
+
+
+class DeviceFull(Details, check="address", code="device-full", cause=("host",)):
+    instances: tuple[str, ...]
+    host: str
+    device: int
+    used_bytes: int
+    hbm_bytes: int
+
+    def describe(self) -> str:
+        return (
+            f"{' and '.join(self.instances)} need {self.used_bytes / 2**30:.0f} GiB of device {self.device} "
+            f"on {self.host}, which has {self.hbm_bytes / 2**30:.0f} GiB. "
+            "Use other devices, or a lower gpu-memory-utilization"
+        )
 
 
 class AddressCheck:
@@ -42,23 +84,17 @@ class AddressCheck:
         yield from self._clashes.values()
         unanswered = FirstOfEach()
         for dial in () if self._starting else self._unanswered.values():
-            message = f"{dial.process} dials {dial.address} with a {dial.type} socket, and nothing there answers it"
-            unanswered.add(Finding.at(dial.time_ns, "address", dial.instance, message, dial.where))
+            details = NoListener(dial.process, dial.address, dial.type)
+            unanswered.add(Finding.at(dial.time_ns, dial.instance, details, dial.where))
         yield from unanswered
         for (host, device), claims in self._claims.items():
             used, last = sum(claim.used_bytes for claim in claims), claims[-1]
             if len(claims) > 1 and used > last.hbm_bytes:
-                names = " and ".join(dict.fromkeys(claim.instance for claim in claims))
-                message = (
-                    f"{names} need {used / 2**30:.0f} GiB of device {device} on {host}, which has "
-                    f"{last.hbm_bytes / 2**30:.0f} GiB. Use other devices, or a lower gpu-memory-utilization"
-                )
-                yield Finding.at(last.time_ns, "address", last.instance, message)
+                names = tuple(dict.fromkeys(claim.instance for claim in claims))
+                yield Finding.at(last.time_ns, last.instance, DeviceFull(names, host, device, used, last.hbm_bytes))
 
 
 def _clash(event: events.AddressClashed) -> Finding:
-    owner = f"{event.owner_instance} ({event.owner_process})"
-    message = f"{event.instance} ({event.process}) binds {event.address}, which {owner} already has"
-    if event.taken_over:
-        message += ". The later bind takes the path over silently, and answers those who dial the first"
-    return Finding.at(event.time_ns, "address", event.instance, message, event.where)
+    owner = event.owner_instance, event.owner_process
+    details = AddressClash(event.instance, event.process, event.address, *owner, event.taken_over)
+    return Finding.at(event.time_ns, event.instance, details, event.where)

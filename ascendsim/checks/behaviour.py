@@ -1,14 +1,63 @@
-"""`behaviour`: two targets hand the model the same inputs, and the same values in the context fields that both have."""
+"""The check `behaviour` holds when two targets give the model the same inputs and the same forward context."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ascendsim import events
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class BatchesDiffer(Details, check="behaviour", code="batches-differ"):
+    base: str  # This is the target to compare with.
+    order: str
+    step: int
+
+    def describe(self) -> str:
+        return (
+            f"from step {self.step} on, the scheduler makes other batches than on {self.base}, "
+            f"so these steps are not compared ({self.order})"
+        )
+
+
+class InputsDiffer(Details, check="behaviour", code="inputs-differ", cause=("name",)):
+    base: str
+    order: str
+    step: int
+    name: str
+
+    def describe(self) -> str:
+        return f"step {self.step} gives the model other {self.name} than {self.base} does ({self.order})"
+
+
+class ContextDiffers(Details, check="behaviour", code="context-differs", cause=("name",)):
+    base: str
+    order: str
+    steps: str
+    name: str
+    values: tuple[str, ...]
+    base_values: tuple[str, ...]
+
+    def describe(self) -> str:
+        here, there = " or ".join(self.values), " or ".join(self.base_values)
+        ours = f"in {self.steps}, the forward context's {self.name} is {here}"
+        return f"{ours}, and on {self.base} it is {there} ({self.order})"
+
+
+class OnlyBasePasses(Details, check="behaviour", code="only-base-passes", cause=("where",)):
+    base: str
+    order: str
+    where: str | None
+    first_error: Details
+
+    def describe(self) -> str:
+        return f"{self.base} passes, and this target does not ({self.order}): {self.first_error.describe()}"
 
 
 class ModelCalls:
-    """Of one run. How often an engine polls or warms up is no behaviour, so such steps count once for each value."""
+    """This class records the model calls of one run.
+
+    How often an engine polls or warms up is no behaviour, so such steps count once for each value.
+    """
 
     def __init__(self) -> None:
         self.ordinary: dict[tuple[str, str], list[events.ModelCalled]] = defaultdict(list)
@@ -23,48 +72,31 @@ class ModelCalls:
                 self.others[event.instance, rank, event.step].setdefault(field, event)
 
 
-def differences(ours: ModelCalls, theirs: ModelCalls, other: str) -> Iterator[tuple[str, Finding]]:
-    """Each with the name of what differs."""
+def differences(ours: ModelCalls, theirs: ModelCalls, base: str, order: str) -> Iterator[Finding]:
+    """Compare two runs of one order of steps. `base` is the name of the target that made `theirs`."""
 
-    def finding(call: events.ModelCalled, what: str, text: str, *values: str) -> tuple[str, Finding]:
-        is_mode = any(value.startswith("<") for value in values)  # an enum: an optimisation may well choose another
-        return what, Finding.at(
-            call.time_ns, "behaviour", call.instance, text, call.where, severity="warning" if is_mode else "error"
-        )
+    def context(call: events.ModelCalled, steps: str, name: str, here: list[str], there: list[str]) -> Finding:
+        is_enum = any(value.startswith("<") for value in (*here, *there))  # An optimisation may choose another mode.
+        details = ContextDiffers(base, order, steps, name, tuple(here), tuple(there))
+        return Finding.at(call.time_ns, call.instance, details, call.where, severity="warning" if is_enum else "error")
 
     for worker, calls in ours.ordinary.items():
-        for index, (mine, base) in enumerate(zip(calls, theirs.ordinary.get(worker, ()), strict=False)):
-            if len(mine.input_ids) != len(base.input_ids):
-                text = (
-                    f"from step {index} on, the scheduler makes other batches than {other}'s, so they are not compared"
-                )
-                yield "batches", Finding.at(mine.time_ns, "behaviour", mine.instance, text, severity="warning")
+        for index, (mine, other) in enumerate(zip(calls, theirs.ordinary.get(worker, ()), strict=False)):
+            if len(mine.input_ids) != len(other.input_ids):
+                yield Finding.at(mine.time_ns, mine.instance, BatchesDiffer(base, order, index), severity="warning")
                 break
-            if what := next(
-                (name for name in ("input_ids", "positions") if getattr(mine, name) != getattr(base, name)), None
-            ):
-                yield finding(mine, what, f"step {index} gives the model other {what} than {other} does")
-                break  # all later steps follow from it
-            expected = dict(base.fields)
+            if names := [name for name in ("input_ids", "positions") if getattr(mine, name) != getattr(other, name)]:
+                yield Finding.at(mine.time_ns, mine.instance, InputsDiffer(base, order, index, names[0]), mine.where)
+                break  # All later steps follow from this one.
+            expected = dict(other.fields)
             for name, value in mine.fields:
                 if expected.get(name, value) != value:
-                    text = _contrast(f"step {index}", name, [value], other, [expected[name]])
-                    yield finding(mine, name, text, value, expected[name])
+                    yield context(mine, f"step {index}", name, [value], [expected[name]])
     for key, seen in ours.others.items():
         for name in dict.fromkeys(name for name, _ in seen):
             here, there = (
                 sorted(value for field, value in each if field == name) for each in (seen, theirs.others.get(key, {}))
             )
             if there and here != there:
-                text = _contrast(f"{key[2]} steps", name, here, other, there)
-                yield finding(
-                    seen[name, next((value for value in here if value not in there), here[0])],
-                    name,
-                    text,
-                    *here,
-                    *there,
-                )
-
-
-def _contrast(when: str, name: str, here: list[str], other: str, there: list[str]) -> str:
-    return f"in {when}, the forward context's {name} is {' or '.join(here)}, and on {other} it is {' or '.join(there)}"
+                call = seen[name, next((value for value in here if value not in there), here[0])]
+                yield context(call, f"{key[2]} steps", name, here, there)

@@ -1,12 +1,24 @@
-"""`budget`: the usual steady decode step stays within the scenario's limits."""
+"""The check `budget` holds when the usual steady decode step stays within the scenario's limits."""
 
 from collections.abc import Iterator, Mapping
 
 from ascendsim import events
 from ascendsim.checks.steady import SteadySteps
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
 
 _LINES_SHOWN = 12
+
+
+class OverBudget(Details, check="budget", code="over-budget", cause=("kind",)):
+    kind: str
+    count: int
+    limit: int
+    sites: tuple[str, ...]  # The likeliest line comes first.
+
+    def describe(self) -> str:
+        return "\n".join(
+            [f"a steady decode step has {self.count} {self.kind}, and the budget is {self.limit}", *self.sites]
+        )
 
 
 class BudgetCheck:
@@ -27,5 +39,5 @@ class BudgetCheck:
                 sites = [(site, times) for site, times in reversed(step.sites) if site.kind == kind]
                 sites.sort(key=lambda entry: ("ynchronize" in entry[0].op, entry[0] not in hinted))
                 lines = [f"{times} x {site.op} at {site.where}: {site.source}" for site, times in sites[:_LINES_SHOWN]]
-                message = "\n".join([f"a steady decode step has {count} {kind}, and the budget is {limit}", *lines])
-                yield Finding.at(step.time_ns, "budget", instance, message, sites[0][0].where if sites else None)
+                details = OverBudget(kind, count, limit, tuple(lines))
+                yield Finding.at(step.time_ns, instance, details, sites[0][0].where if sites else None)

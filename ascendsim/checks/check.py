@@ -1,22 +1,22 @@
-"""What a check is, and how it folds the requests that failed alike into one finding."""
+"""This module defines what a check is, and how a check merges similar findings."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
 from ascendsim.events import Event
-from ascendsim.report.report import Finding
+from ascendsim.findings import Finding
 
 
 class Check(Protocol):
     def on(self, event: Event) -> None: ...
 
     def findings(self) -> Iterable[Finding]:
-        """Called once, after the last event."""
+        """Return the findings. This is called once, after the last event."""
 
 
 class FirstOfEach:
-    """Keeps the first finding of each instance and place, and counts the rest."""
+    """This class keeps the first finding of each instance and place, and counts the rest."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str | None, str | None], tuple[Finding, int]] = {}

@@ -1,10 +1,25 @@
-"""`crash`: no process or thread dies of an exception. What keeps an instance from starting is `start`'s."""
+"""The check `crash` holds when no process or thread dies of an exception.
+
+What keeps an instance from starting is `start`'s.
+"""
 
 from collections.abc import Iterator
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach
-from ascendsim.report.report import Finding
+from ascendsim.findings import Finding, Raised
+
+
+class InstanceCrashed(Raised, check="crash", code="instance-crashed", cause=("error",)):
+    def describe(self) -> str:
+        return self.error
+
+
+class ThreadDied(Raised, check="crash", code="thread-died", cause=("error",)):
+    thread: str = ""
+
+    def describe(self) -> str:
+        return f"{self.error} (thread {self.thread} died)"
 
 
 class CrashCheck:
@@ -19,8 +34,9 @@ class CrashCheck:
             case events.InstanceLaunched(instance=instance):
                 self._ready.discard(instance)
             case events.Crashed():
-                message = event.message if event.fatal else f"{event.message} (thread {event.thread} died)"
-                self._crashes.add(Finding.at(event.time_ns, "crash", event.instance, message, event.where, event.stack))
+                raised = event.message, event.errno
+                details = InstanceCrashed(*raised) if event.fatal else ThreadDied(*raised, event.thread)
+                self._crashes.add(Finding.at(event.time_ns, event.instance, details, event.where, event.stack))
 
     def findings(self) -> Iterator[Finding]:
         return (finding for finding in self._crashes if finding.instance in self._ready)

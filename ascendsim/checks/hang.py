@@ -1,10 +1,27 @@
-"""`hang`: every request ends, with tokens or with an error."""
+"""The check `hang` holds when every request ends, with tokens or with an error."""
 
 from collections.abc import Iterable
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class RequestStuck(Details, check="hang", code="request-stuck", cause=("blocked_process",)):
+    request: int
+    blocked_process: str | None
+
+    def describe(self) -> str:
+        text = f"{name_of(self.request)} never ended"
+        return f"{text}: {self.blocked_process} waits here" if self.blocked_process else text
+
+
+class BusyLoop(Details, check="hang", code="busy-loop", cause=("process", "thread")):
+    process: str
+    thread: str
+
+    def describe(self) -> str:
+        return f"thread {self.thread} of {self.process} loops without ever waiting"
 
 
 class HangCheck:
@@ -17,13 +34,12 @@ class HangCheck:
             case events.ThreadBlocked(instance=instance):
                 self._blocked.setdefault(instance, event)
             case events.RequestEnded(outcome="stuck", instance=instance):
-                message, where = f"{name_of(event.request)} never ended", None
-                if blocked := self._blocked.get(instance):
-                    message, where = f"{message}: {blocked.process} waits here", blocked.where
-                self._hangs.add(Finding.at(event.time_ns, "hang", instance, message, where))
+                blocked = self._blocked.get(instance)
+                process, where = (blocked.process, blocked.where) if blocked else (None, None)
+                self._hangs.add(Finding.at(event.time_ns, instance, RequestStuck(event.request, process), where))
             case events.ThreadSpun():
-                message = f"thread {event.thread} of {event.process} loops without ever waiting"
-                self._hangs.add(Finding.at(event.time_ns, "hang", event.instance, message, event.where))
+                details = BusyLoop(event.process, event.thread)
+                self._hangs.add(Finding.at(event.time_ns, event.instance, details, event.where))
 
     def findings(self) -> Iterable[Finding]:
         return self._hangs

@@ -1,4 +1,4 @@
-"""`leak`: at rest every KV block is free again.
+"""The check `leak` holds when at rest every KV block is free again.
 
 Blocks that only a long time-out frees are a finding too, unless the party that would have freed them was cut off.
 """
@@ -7,9 +7,25 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ascendsim import events
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
 
 _LONG_NS = 10 * events.SECOND
+
+
+class BlocksHeld(Details, check="leak", code="blocks-held"):
+    blocks: int
+    seconds: int
+
+    def describe(self) -> str:
+        return f"{self.blocks} KV blocks are still held {self.seconds} s after the last request ended"
+
+
+class BlocksTimedOut(Details, check="leak", code="blocks-timed-out"):
+    blocks: int
+    seconds: int
+
+    def describe(self) -> str:
+        return f"{self.blocks} KV blocks were freed only by a time-out, over {self.seconds} s after the last request"
 
 
 class LeakCheck:
@@ -41,11 +57,6 @@ class LeakCheck:
                 continue
             held_s = (late[-1].time_ns - self._rest_ns) // events.SECOND
             if counts[-1].blocks:
-                message = f"{late[-1].blocks} KV blocks are still held {held_s} s after the last request ended"
-            elif instance in self._cut_off or self._crashed:
-                continue
-            else:
-                message = (
-                    f"{late[0].blocks} KV blocks were freed only by a time-out, over {held_s} s after the last request"
-                )
-            yield Finding.at(self._rest_ns, "leak", instance, message)
+                yield Finding.at(self._rest_ns, instance, BlocksHeld(late[-1].blocks, held_s))
+            elif instance not in self._cut_off and not self._crashed:
+                yield Finding.at(self._rest_ns, instance, BlocksTimedOut(late[0].blocks, held_s))

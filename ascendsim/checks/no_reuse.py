@@ -1,4 +1,4 @@
-"""`no-reuse`: an instance that is meant to load does load the whole blocks that were handed to it or stored for it.
+"""The check `no-reuse` holds when an instance loads the blocks that were handed over or stored for it.
 
 Pool keys are opaque, so "stored" is inferred: an instance that is meant to save has computed the prefix, and has
 since left the pool alone for a while. Once a pool has lost or refused anything, nothing more is expected of it.
@@ -10,12 +10,33 @@ from collections.abc import Iterable
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
 
 # A save is queued in the step that computes the prefix, or in the next. One that has stepped on needs less time.
 _QUIET_NS, _QUIET_AFTER_STEPS_NS, _STEPS = 20_000_000, 2_000_000, 4
 _REAL_SLACK = 100  # an operating system may keep the saving thread waiting
 _STORES = {"pool", "offload"}
+
+
+class KVNotLoaded(Details, check="no-reuse", code="kv-not-loaded", cause=("medium", "source")):
+    request: int
+    reused_tokens: int
+    expected_tokens: int
+    medium: str  # This is "handoff" or "pool".
+    source: str
+
+    def describe(self) -> str:
+        how = "stored" if self.medium == "pool" else "handed over"
+        reused = f"{self.reused_tokens} of the {self.expected_tokens} tokens"
+        return f"{name_of(self.request)} reused {reused} that {self.source} had {how}"
+
+
+class ImageEncodedAgain(Details, check="no-reuse", code="image-encoded-again", cause=("encoder",)):
+    request: int
+    encoder: str
+
+    def describe(self) -> str:
+        return f"an image of {name_of(self.request)} was encoded again, although {self.encoder} had encoded it"
 
 
 class NoReuseCheck:
@@ -80,8 +101,7 @@ class NoReuseCheck:
                 self._judge(event, *self._expected.pop((request, instance)))
             case events.ImageEncoded(request=request, instance=instance) if (request, instance) in self._encoded_by:
                 encoder = self._encoded_by.pop((request, instance))
-                message = f"{name_of(request)} had an image encoded again, which {encoder} had encoded for it"
-                self._misses.add(Finding.at(event.time_ns, "no-reuse", instance, message))
+                self._misses.add(Finding.at(event.time_ns, instance, ImageEncodedAgain(request, encoder)))
 
     def findings(self) -> Iterable[Finding]:
         return self._misses
@@ -115,8 +135,5 @@ class NoReuseCheck:
 
     def _judge(self, leg: events.LegScheduled, expected: int, medium: str, source: str) -> None:
         if leg.reused_tokens < expected and not (medium == "pool" and self._pools_spoiled):
-            how = "stored" if medium == "pool" else "handed over"
-            message = (
-                f"{name_of(leg.request)} reused {leg.reused_tokens} of the {expected} tokens that {source} had {how}"
-            )
-            self._misses.add(Finding.at(leg.time_ns, "no-reuse", leg.instance, message))
+            details = KVNotLoaded(leg.request, leg.reused_tokens, expected, medium, source)
+            self._misses.add(Finding.at(leg.time_ns, leg.instance, details))

@@ -1,4 +1,4 @@
-"""`request-error`: only requests that a fault touched end with an error.
+"""The check `request-error` holds when only requests that a fault touched end with an error.
 
 A request that the server rejects on arrival is counted, and is a finding only if none is served.
 """
@@ -7,7 +7,25 @@ from collections.abc import Iterator
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class RequestFailed(Details, check="request-error", code="request-failed", cause=("reason", "logged")):
+    request: int
+    reason: events.ErrorReason
+    error: str | None
+    logged: str | None  # The instance logged this error meanwhile. It is only the likeliest cause.
+
+    def describe(self) -> str:
+        text = f"{name_of(self.request)} ended with an error: {self.error}"
+        return f"{text}. The instance logged: {self.logged}" if self.logged else text
+
+
+class AllRejected(Details, check="request-error", code="all-rejected"):
+    error: str | None
+
+    def describe(self) -> str:
+        return f"every request was rejected on arrival: {self.error}"
 
 
 class RequestErrorCheck:
@@ -24,7 +42,7 @@ class RequestErrorCheck:
                 self._arrivals_ns[request] = event.time_ns
             case events.RequestTouched(request=request):
                 self._arrivals_ns.pop(request, None)
-            case events.Crashed(fatal=True):  # what follows from it is not news
+            case events.Crashed(fatal=True):  # the errors that follow are part of that crash
                 self._crashed = True
             case events.ErrorLogged(instance=instance):
                 # The first error since the oldest request in flight arrived is the likeliest cause.
@@ -36,16 +54,14 @@ class RequestErrorCheck:
 
     def _judge(self, ended: events.RequestEnded, arrival_ns: int | None) -> None:
         if ended.outcome == "rejected":
-            message = f"every request was rejected on arrival: {ended.error}"
-            self._rejection = self._rejection or Finding.at(ended.time_ns, "request-error", ended.instance, message)
+            self._rejection = self._rejection or Finding.at(ended.time_ns, ended.instance, AllRejected(ended.error))
             return
         self._accepted |= ended.request >= 0
         if ended.outcome == "error" and arrival_ns is not None and not self._crashed:
-            message, where = f"{name_of(ended.request)} ended with an error: {ended.error}", None
             logged = self._logged.get(ended.instance)
-            if logged and logged.time_ns >= arrival_ns:
-                message, where = f"{message}. The instance logged: {logged.message}", logged.where
-            self._errors.add(Finding.at(ended.time_ns, "request-error", ended.instance, message, where))
+            text, where = (logged.message, logged.where) if logged and logged.time_ns >= arrival_ns else (None, None)
+            details = RequestFailed(ended.request, ended.reason, ended.error, text)
+            self._errors.add(Finding.at(ended.time_ns, ended.instance, details, where))
 
     def findings(self) -> Iterator[Finding]:
         yield from self._errors

@@ -1,10 +1,25 @@
-"""`reserved-port` (a warning): a port lies in a range from which a transport on its host draws at random."""
+"""The check `reserved-port` warns if a port lies in a range from which a transport on its host draws at random."""
 
 from collections.abc import Iterable
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class ReservedPort(Details, check="reserved-port", code="reserved-port", cause=("process", "user")):
+    process: str
+    address: str
+    host: str
+    user: str  # This library picks ports from `first` to `last`.
+    first: int
+    last: int
+
+    def describe(self) -> str:
+        return (
+            f"{self.process} binds port {self.address.rpartition(':')[2]}, but {self.user} picks random ports from "
+            f"{self.first}-{self.last} on {self.host}. So a start can fail by chance. Choose a port outside that range"
+        )
 
 
 class ReservedPortCheck:
@@ -28,10 +43,6 @@ class ReservedPortCheck:
             port, host = int(bound.address.rpartition(":")[2]), self._hosts[bound.instance]
             near = (r for r in self._ranges if self._hosts[r.instance] == host and r.first <= port <= r.last)
             if reserved := next(near, None):
-                message = (
-                    f"{bound.process} binds port {port}, and {reserved.user} draws its own from {reserved.first}-"
-                    f"{reserved.last} on {host}. A start can then fail at random. Choose a port outside that range"
-                )
-                fields = "reserved-port", bound.instance, message, bound.where
-                warnings.add(Finding.at(bound.time_ns, *fields, severity="warning"))
+                details = ReservedPort(bound.process, bound.address, host, reserved.user, reserved.first, reserved.last)
+                warnings.add(Finding.at(bound.time_ns, bound.instance, details, bound.where, severity="warning"))
         return warnings

@@ -1,9 +1,26 @@
-"""`start`: every instance becomes ready."""
+"""The check `start` holds when every instance becomes ready."""
 
 from collections.abc import Iterator
 
 from ascendsim import events
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding, Raised
+
+
+class StartFailed(Raised, check="start", code="start-failed", cause=("error",)):
+    topic: events.Topic | None = None
+    last_error: str | None = None
+
+    def describe(self) -> str:
+        return f"{self.error}\nThen: {self.last_error}" if self.last_error else self.error
+
+
+class StartRefused(StartFailed, check="start", code="start-refused", cause=("error",)):
+    pass
+
+
+class NeverReady(Details, check="start", code="never-ready"):
+    def describe(self) -> str:
+        return "the instance never became ready"
 
 
 class StartCheck:
@@ -32,12 +49,13 @@ class StartCheck:
                 self._cut_short = True
 
     def findings(self) -> Iterator[Finding]:
-        crashed = any(self._starting.values())  # which takes its data-parallel partners down too
+        crashed = any(self._starting.values())  # a crash takes the instance's data-parallel partners down too
         for instance, crashes in self._starting.items():
             if crashes:
                 cause, last = crashes[0], crashes[-1]
-                message = cause.message if cause is last else f"{cause.message}\nThen: {last.message}"
                 refusal = cause.fatal and cause.deliberate
-                yield Finding.at(cause.time_ns, "start", instance, message, cause.where, cause.stack, refusal=refusal)
+                kind = StartRefused if refusal else StartFailed
+                details = kind(cause.message, cause.errno, cause.topic, None if cause is last else last.message)
+                yield Finding.at(cause.time_ns, instance, details, cause.where, cause.stack, refusal=refusal)
             elif not self._cut_short and not (crashed and instance in self._down):
-                yield Finding.at(self._now_ns, "start", instance, "it never became ready", self._blocked.get(instance))
+                yield Finding.at(self._now_ns, instance, NeverReady(), self._blocked.get(instance))

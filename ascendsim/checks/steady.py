@@ -1,4 +1,4 @@
-"""Picks the steady decode steps out of a run. Both `budget` and `ascendsim bubble` go by them."""
+"""This module picks the steady decode steps out of a run. Both `budget` and `ascendsim bubble` go by them."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ KINDS = ("h2d_copies", "d2h_copies", "syncs", "device_ops", "host_ops")
 
 @dataclass
 class Steady:
-    """Steps of one worker that had the same batch size and did the same work."""
+    """This class sums up the steps of one worker that had the same batch size and did the same work."""
 
     first: events.StepTimed
     steps: int = 0
@@ -40,7 +40,10 @@ class SteadySteps:
             group.hints.update(step.hints)
 
     def usual(self) -> dict[str, Steady]:
-        """Each instance's commonest kind of step, the commonest first. One that takes a new KV block does more."""
+        """Return the most common kind of step of each instance, the most common first.
+
+        It is the usual step, because a step that takes a new KV block does more work.
+        """
         found: dict[str, Steady] = {}
         for group in sorted(self._groups.values(), key=lambda group: (-group.steps, group.first.process)):
             found.setdefault(group.first.instance, group)

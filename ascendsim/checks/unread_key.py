@@ -1,11 +1,21 @@
-"""`unread-key` (a warning): an instance served requests, and nothing read a key of its connector's extra config."""
+"""The check `unread-key` warns if an instance served requests, and nothing read a key of its extra config."""
 
 import difflib
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ascendsim import events
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class UnreadKey(Details, check="unread-key", code="unread-key", cause=("key", "scope")):
+    key: str
+    scope: str
+    nearest: str | None
+
+    def describe(self) -> str:
+        text = f"nothing reads '{self.key}' in the extra config of {self.scope}"
+        return f"{text}. The nearest key that the target reads is '{self.nearest}'" if self.nearest else text
 
 
 class UnreadKeyCheck:
@@ -36,7 +46,7 @@ class UnreadKeyCheck:
             # One side's config is often pasted to the other, which has no use for some of it.
             if any(given.key in keys for (_, scope), keys in self._read.items() if scope == given.scope):
                 continue
-            message = f"nothing reads '{given.key}' in the extra config of {given.scope}"
-            if nearest := difflib.get_close_matches(given.key, sorted(read), n=1):
-                message += f". The nearest key that the target reads is '{nearest[0]}'"
-            yield Finding.at(given.time_ns, "unread-key", given.instance, message, severity="warning")
+            nearest = next(iter(difflib.get_close_matches(given.key, sorted(read), n=1)), None)
+            yield Finding.at(
+                given.time_ns, given.instance, UnreadKey(given.key, given.scope, nearest), severity="warning"
+            )

@@ -1,10 +1,21 @@
-"""`unused-socket` (a warning): an instance served requests, and a socket that it opened carried nothing."""
+"""The check `unused-socket` warns if an instance served requests, and a socket that it opened carried nothing."""
 
 from collections.abc import Iterable
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach
-from ascendsim.report.report import Finding
+from ascendsim.findings import Details, Finding
+
+
+class UnusedSocket(Details, check="unused-socket", code="unused-socket", cause=("process", "socket_type", "address")):
+    process: str
+    socket_type: str
+    mode: str
+    address: str
+
+    def describe(self) -> str:
+        verb = "binds" if self.mode == "bind" else "connects"
+        return f"{self.process} {verb} a {self.socket_type} socket to {self.address} and never uses it"
 
 
 class UnusedSocketCheck:
@@ -30,11 +41,6 @@ class UnusedSocketCheck:
         unused = FirstOfEach()
         for opened in self._silent.values() if self._at_rest and not self._disturbed else ():
             if opened.instance in self._served:
-                verb = "binds" if opened.mode == "bind" else "dials"
-                message = f"{opened.process} {verb} a {opened.type} socket at {opened.address} and never uses it"
-                unused.add(
-                    Finding.at(
-                        opened.time_ns, "unused-socket", opened.instance, message, opened.where, severity="warning"
-                    )
-                )
+                details = UnusedSocket(opened.process, opened.type, opened.mode, opened.address)
+                unused.add(Finding.at(opened.time_ns, opened.instance, details, opened.where, severity="warning"))
         return unused

@@ -1,4 +1,7 @@
-"""The `ascendsim` command. Its modules import the rest only once they need it, so that `--help` answers at once."""
+"""This package is the `ascendsim` command.
+
+Its modules import the rest only once they need it, so that `--help` answers at once.
+"""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""Standard error: progress, the target's logs and complaints. Standard output holds only results."""
+"""Progress, the target's logs and error messages go to standard error. Standard output holds only results."""
 
 import re
 import sys
@@ -21,7 +21,10 @@ def complain(text: str) -> None:
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal. Elsewhere, a line for each phase, and one every few seconds within it."""
+    """Show a spinner on a terminal.
+
+    Elsewhere, print a line for each phase, and one every few seconds within a phase.
+    """
     console = Console(stderr=True)
     if console.is_terminal:
         with console.status("") as status:

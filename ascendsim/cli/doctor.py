@@ -1,6 +1,5 @@
-"""`ascendsim doctor`."""
+"""This module is the command `ascendsim doctor`."""
 
-import json as json_module
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
@@ -10,7 +9,7 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.cli.console import showing_progress
-from ascendsim.report.files import check_writable, write_atomically
+from ascendsim.report.files import check_writable, write_json
 from ascendsim.report.terminal import STYLES, Printer
 
 
@@ -31,7 +30,7 @@ def doctor(
     with showing_progress() as progress:
         found = diagnose(backend.value, progress)
     if json:
-        write_atomically(json, json_module.dumps({"version": 1, "checks": list(map(asdict, found))}, indent=2) + "\n")
+        write_json({"version": 1, "checks": list(map(asdict, found))}, json)
     out, width = Printer(Console(highlight=False)), max(len(each.name) for each in found)
     for each in found:
         out.line((f"{each.status:9}", STYLES.get(each.status, "green")), f"{each.name:{width}}  {each.found}")

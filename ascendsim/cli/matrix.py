@@ -1,4 +1,4 @@
-"""`ascendsim matrix`."""
+"""This module is the command `ascendsim matrix`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,22 +7,17 @@ import typer
 from rich.console import Console
 
 from ascendsim.cli import options
-from ascendsim.cli.console import complain, showing_progress
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import ReportFiles, save_scenarios
+from ascendsim.report.files import save_scenarios
 from ascendsim.report.grid import print_matrix
 from ascendsim.report.matrix import combine
 from ascendsim.report.terminal import plain, print_report
 
 
+@options.with_common_options(without=("trace",))
 def matrix(
+    common: options.Common,
     scenario: Annotated[str | None, typer.Argument(help="By default, every connector and role of the target.")] = None,
-    target: options.Target = None,
-    vllm: options.Vllm = None,
-    backend: options.Backend = "sim",
-    runner: options.Runner = None,
-    seed: options.Seed = None,
-    overrides: options.Overrides = None,
     patterns: Annotated[
         list[str] | None, typer.Option("--cell", metavar="PATTERN", help="Only the cells of this name, with * and ?.")
     ] = None,
@@ -37,12 +32,6 @@ def matrix(
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write each cell there as a scenario, and run none.")
     ] = None,
-    host_network: options.HostNetwork = False,
-    logs: options.Logs = None,
-    json: options.Json = None,
-    junit: options.Junit = None,
-    html: options.Html = None,
-    verbose: options.Verbose = False,
 ) -> None:
     """Run every cell of a scenario's matrix, or every connector that the target registers in every role.
 
@@ -50,15 +39,14 @@ def matrix(
     """
     from ascendsim.matrix.cells import matches, own_cells, select, short_labels
     from ascendsim.report.baseline import read_baseline
-    from ascendsim.scenario.loading import load
 
     if scenario and recipes:
         raise AscendsimError("--recipes is for the built-in matrix", "In a scenario, put them under the key 'recipes'.")
-    cells = own_cells(load(scenario, overrides=overrides or ())) if scenario else []
+    cells = own_cells(common.load(scenario)) if scenario else []
     labels = short_labels(list(cells[0].values)) if cells else {}
     old, files = (
         baseline and read_baseline(baseline),
-        ReportFiles(json, junit, html=html, inputs=[Path(scenario or ".")]),
+        common.files([Path(scenario or ".")]),
     )
 
     patterns = patterns or []
@@ -67,24 +55,9 @@ def matrix(
         cells = [cell for cell in cells if cell.name in names]
 
     from ascendsim.matrix.running import builtin_cells, run_cells
-    from ascendsim.replay import Options
-    from ascendsim.sim.servers import ServerPool
 
-    with showing_progress() as progress, ServerPool() as servers:
-        log = complain if verbose else None
-        chosen = Options(
-            target,
-            vllm,
-            backend,
-            runner and runner.value,
-            seed,
-            progress,
-            log,
-            timeout,
-            host_network=host_network,
-            logs=logs,
-        )
-        cells = cells or builtin_cells(recipes, overrides or (), patterns, chosen, servers)
+    with common.session() as (chosen, servers):
+        cells = cells or builtin_cells(recipes, common.overrides or (), patterns, chosen, servers)
         if save:
             saved = save_scenarios({cell.name: cell.text(chosen.target, chosen.runner) for cell in cells}, save)
             print(plain("\n".join(map(str, saved))))

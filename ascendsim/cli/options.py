@@ -1,12 +1,24 @@
-"""The options that commands share."""
+"""This module declares, once, the options that commands share."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ascendsim.cli.console import complain, showing_progress
+from ascendsim.report.files import ReportFiles
 from ascendsim.targets.catalog import DEFAULT_TARGET
+
+if TYPE_CHECKING:
+    from ascendsim.replay import Options
+    from ascendsim.scenario.schema import Scenario
+    from ascendsim.sim.servers import ServerPool
 
 EXIT_CODES = {"pass": 0, "fail": 1, "refused": 1, "unsupported": 3}
 
@@ -17,30 +29,89 @@ class RunnerName(StrEnum):
 
 
 _TARGET = f"A vllm-ascend release, a checkout's path, or 'installed'. By default the scenario's, or {DEFAULT_TARGET}."
-Target = Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_TARGET)]
-Vllm = Annotated[
-    str | None, typer.Option(metavar="VERSION|PATH", help="The vLLM for a checkout whose pairing cannot be told.")
+_VLLM = "The vLLM to use with a checkout that does not name one."
+_BACKEND = "Simulate, or start real servers on the CPU or on NPUs."
+_HOST_NETWORK = "Give real servers no network namespace. Mooncake then listens on every address."
+_LOGS = "Keep the logs of real servers in this folder, not in the cache."
+_SET = "Change a dotted key of the scenario."
+
+Vllm = Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_VLLM)]
+Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report to this file, as JSON.")]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="How many runs to make at a time. By default, one for each core.")
 ]
-Backend = Annotated[
-    str, typer.Option(metavar="sim|cpu|npu", help="Simulate, or start real servers on the CPU or on NPUs.")
-]
-HostNetwork = Annotated[
-    bool,
-    typer.Option(
-        "--host-network", help="Real servers get no network namespace, and Mooncake listens on every address."
-    ),
-]
-Logs = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep real servers' logs there, not in the cache.")]
-Timeout = Annotated[float | None, typer.Option(min=0.001, help="Give up after so many wall-clock seconds.")]
-Runner = Annotated[RunnerName | None, typer.Option(help="The target's own model runner, or the fast mock.")]
-Seed = Annotated[int | None, typer.Option(help="The same seed gives the same run.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the scenario.")
-]
-Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time. By default, one for each core.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")]
-Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report there too.")]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it there as JUnit XML.")]
-Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it there as a page.")]
-TraceFile = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace there.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the target's own logs.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Common:
+    """Each field is an option of every command that runs a scenario, unless the command leaves it out."""
+
+    target: Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_TARGET)] = None
+    vllm: Vllm = None
+    backend: Annotated[str, typer.Option(metavar="sim|cpu|npu", help=_BACKEND)] = "sim"
+    runner: Annotated[RunnerName | None, typer.Option(help="The target's own model runner, or the fast mock.")] = None
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same run.")] = None
+    overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=_SET)] = None
+    host_network: Annotated[bool, typer.Option("--host-network", help=_HOST_NETWORK)] = False
+    logs: Annotated[Path | None, typer.Option(metavar="FOLDER", help=_LOGS)] = None
+    timeout: Annotated[float | None, typer.Option(min=0.001, help="Give up after so many wall-clock seconds.")] = None
+    json: Json = None
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as JUnit XML.")] = None
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as a web page.")] = None
+    trace: Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a trace for Perfetto.")] = None
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the target's own logs.")] = False
+
+    def load(self, scenario: str) -> "Scenario":
+        from ascendsim.scenario.loading import load
+
+        return load(scenario, overrides=self.overrides or ())
+
+    def files(self, inputs: Sequence[Path], others: Sequence[Path | None] = ()) -> ReportFiles:
+        return ReportFiles(self.json, self.junit, self.trace, self.html, others, inputs)
+
+    def options(self) -> "Options":
+        from ascendsim.replay import Options
+
+        return Options(
+            target=self.target,
+            vllm=self.vllm,
+            backend=self.backend,
+            runner=self.runner and self.runner.value,
+            seed=self.seed,
+            log=complain if self.verbose else None,
+            timeout_s=self.timeout,
+            host_network=self.host_network,
+            logs=self.logs,
+        )
+
+    @contextmanager
+    def session(self) -> Iterator[tuple["Options", "ServerPool"]]:
+        """Show progress, and keep fork servers, until the block ends."""
+        from ascendsim.sim.servers import ServerPool
+
+        with showing_progress() as progress, ServerPool(progress) as servers:
+            yield dataclasses.replace(self.options(), progress=progress), servers
+
+
+def with_common_options(*, without: Sequence[str] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replace a command's first parameter, a `Common`, with one option for each of its fields.
+
+    A command can declare one of these options again, to give it another default or another help text.
+    """
+    shared = inspect.signature(Common).parameters
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = dict(list(inspect.signature(command).parameters.items())[1:])
+        added = {name: each for name, each in shared.items() if name not in own and name not in without}
+
+        @functools.wraps(command)
+        def call(**values: Any) -> None:
+            common = Common(**{name: value for name, value in values.items() if name in shared})
+            command(common, **{name: values[name] for name in own})
+
+        call.__signature__ = inspect.Signature([*own.values(), *added.values()])  # type: ignore[attr-defined]
+        call.__annotations__ = {name: each.annotation for name, each in (own | added).items()}
+        return call
+
+    return decorate

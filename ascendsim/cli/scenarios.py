@@ -1,4 +1,4 @@
-"""`ascendsim scenarios` and `ascendsim schema`."""
+"""This module has the commands `ascendsim scenarios` and `ascendsim schema`."""
 
 import json
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`ascendsim targets`."""
+"""This module is the command `ascendsim targets`."""
 
 import shutil
 from typing import Annotated

@@ -3,6 +3,7 @@
 
 MooncakeConnectorV1: &pull
   medium: handoff
+  addresses: &kv-port {kv_port: {default: 14579}}
   config: {kv_port: $port}
   extra: &sizes
     prefill: {dp_size: 1, tp_size: $prefill_tp}
@@ -18,6 +19,7 @@ MooncakeHybridConnector:
 
 MooncakeD2RHConnectorV1:
   <<: *pull
+  addresses: {<<: *kv-port, d2rh_zmq_port: {default: 38100}, d2rh_scheduler_ready_port: {default: 38200}}
   separate_hosts: true
   switches: {}
 
@@ -29,6 +31,7 @@ MooncakeLayerwiseConnector:
 MooncakeConnectorV2:
   aliases: [MooncakePullConnector, MooncakeSFACompatibleConnector]
   medium: handoff
+  addresses: *kv-port
   config: {kv_port: $port}
   decode_first_if: use_layerwise
   switches:
@@ -40,6 +43,7 @@ MooncakeConnectorV2:
 MooncakePushConnector:
   medium: handoff
   proxy: decode-first
+  addresses: *kv-port
   config: {kv_port: $port}
   prefill: *eager
 
@@ -52,6 +56,7 @@ LayerwisePoolConnector:
 AscendStoreConnector:
   aliases: [MooncakeConnectorStoreV1]
   medium: pool
+  addresses: {lookup_rpc_port: {scheme: ipc}}
   load_switches: [{key: enable_lookup}, {key: consumer_is_to_load, roles: [kv_consumer]}]
   separate_hosts: true
   switches:

@@ -1,1 +1,1 @@
-"""Plays the client and the proxy, against any backend."""
+"""The driver plays the client and the proxy, against any backend."""

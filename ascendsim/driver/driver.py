@@ -1,4 +1,4 @@
-"""Takes a cluster through a scenario: start it, serve the workload, let it come to rest, and count its blocks."""
+"""The driver starts a cluster, sends the workload, waits until the cluster is at rest, and counts its blocks."""
 
 import contextlib
 import itertools
@@ -14,9 +14,13 @@ from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import Request, Traffic
 
 # Longer than upstream's longest time-out, the 480 s for which prefill holds blocks that nobody fetches.
-PATIENCE_NS = 600 * SECOND
+TIMEOUT_NS = 600 * SECOND
 _REST_NS = SECOND
 _RECOUNTS_S = (0, 1, 10, 30, 60, 120, 240, 500, 600)
+ONE_SIDE_NOTES = {
+    side: f"There is only a {side} side. It got plain requests, and no hand-off was tried."
+    for side in ("prefill", "decode")
+}
 
 
 class _EndedEarly(Exception):
@@ -47,7 +51,7 @@ class Driver:
         self._proxy = Proxy(backend, self._stages, decode_first, traffic.sample, self._emit)
         self._faults = Faults(scenario, backend, self._proxy, self._emit, self._restart)
         self._starting: set[str] = set()
-        self._failed: set[str] = set()  # to start
+        self._failed: set[str] = set()  # the instances that failed to start
         self._moves = 0
         self._progressed_ns = 0
         self._settling = itertools.count(-1, -1)
@@ -82,7 +86,7 @@ class Driver:
         self._emit(events.InstanceLaunched(self._backend.now_ns, name, role.loads, role.saves, host))
 
     def _restart(self, killed: str) -> None:
-        """Its data-parallel partners went down with it, and it cannot start without them."""
+        """Restart a killed instance. Its data-parallel partners went down with it, so they are restarted too."""
         partners = [name for name in self._roles if name == killed or _meets(self._scenario, name, killed)]
         for name in filter(self._proxy.down.__contains__, partners):
             if name not in self._starting:
@@ -96,22 +100,22 @@ class Driver:
             raise _EndedEarly
 
     def _serve(self) -> None:
-        workload, flights = self._scenario.workload, self._proxy.flights
+        workload, active_requests = self._scenario.workload, self._proxy.active_requests
         stages = set(self._stages.values()) - {"encode"}
         if not stages:
             self._note("No instance serves text, so no request was sent.")
             return
         if stages in ({"prefill"}, {"decode"}):
-            self._note(f"There is only a {stages.pop()} side. It got plain requests, and no hand-off was tried.")
+            self._note(ONE_SIDE_NOTES[stages.pop()])
         if (share := self._traffic.sample.share) < 1:
             self._note(f"`wrong-kv` checked a seeded {share:.0%} of the requests. `workload.verify` sets the share.")
         self._faults.arm()
         ready_ns = self._backend.now_ns
         for request in self._traffic.requests:
             self._until(lambda: False, ready_ns + request.arrival_ns - self._backend.now_ns)
-            self._while_serving(lambda: len(flights) >= (workload.concurrency or self._traffic.count))
+            self._while_serving(lambda: len(active_requests) >= (workload.concurrency or self._traffic.count))
             self._proxy.admit(request, request.via)
-        self._while_serving(lambda: bool(flights))
+        self._while_serving(lambda: bool(active_requests))
         while self._faults.next_ns is not None:
             self._until(lambda: False, self._faults.next_ns - self._backend.now_ns)
         self._await_ready()
@@ -121,7 +125,7 @@ class Driver:
     def _rest(self) -> None:
         self._progress("Waiting for the cluster to come to rest")
         self._until(lambda: False, _REST_NS)
-        self._until(lambda: not self._moves and not self._proxy.calls, PATIENCE_NS)
+        self._until(lambda: not self._moves and not self._proxy.calls, TIMEOUT_NS)
         holders = [name for name, role in self._roles.items() if role.stage != "encode"]
         rest_ns = self._backend.now_ns
         self._emit(events.RestReached(rest_ns))
@@ -130,7 +134,7 @@ class Driver:
             holders = [name for name in holders if name not in self._proxy.down]
             for name in filter(self._stages.__contains__, holders):  # old engines free blocks only when they step
                 self._proxy.admit(Request(next(self._settling), 0, [1, 2, 3], 1, "", 0), (name,))
-            self._while_serving(lambda: bool(self._proxy.flights))
+            self._while_serving(lambda: bool(self._proxy.active_requests))
             self._until(lambda: False, _REST_NS // 10)
             counts = {name: self._backend.count_blocks(name) for name in holders if name not in self._proxy.down}
             for name, blocks in counts.items():
@@ -141,16 +145,16 @@ class Driver:
 
     def _while_serving(self, busy: Callable[[], bool]) -> None:
         self._progressed_ns = self._backend.now_ns
-        while not self._until(lambda: not busy(), self._progressed_ns + PATIENCE_NS - self._backend.now_ns):
-            if self._backend.now_ns >= self._progressed_ns + PATIENCE_NS:
+        while not self._until(lambda: not busy(), self._progressed_ns + TIMEOUT_NS - self._backend.now_ns):
+            if self._backend.now_ns >= self._progressed_ns + TIMEOUT_NS:
                 self._show_blocked()
-                for flight in list(self._proxy.flights.values()):
-                    self._proxy.end(flight, "stuck")
+                for active in list(self._proxy.active_requests.values()):
+                    self._proxy.end(active, "stuck")
                 raise _EndedEarly
 
-    def _until(self, done: Callable[[], bool], patience_ns: int) -> bool:
+    def _until(self, done: Callable[[], bool], timeout_ns: int) -> bool:
         """Handle events until `done()`, or return False once that much time has passed."""
-        deadline_ns = self._backend.now_ns + patience_ns
+        deadline_ns = self._backend.now_ns + timeout_ns
         while not done():
             if self._backend.now_ns >= deadline_ns:
                 return False

@@ -1,4 +1,4 @@
-"""Fires a scenario's faults, each at its moment."""
+"""This module fires a scenario's faults, each at its moment."""
 
 import heapq
 import itertools
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ascendsim import events
-from ascendsim.driver.excuses import Excuses
+from ascendsim.driver.fault_impact import FaultImpact
 from ascendsim.driver.proxy import Proxy
 from ascendsim.interfaces import Backend, Fault
 from ascendsim.scenario.faults import Abort, FullPool, Kill, Partition, SlowWorker, ThreadSwitches
@@ -24,7 +24,7 @@ class Faults:
         restart: Callable[[str], None],
     ) -> None:
         self._faults, self._backend, self._proxy, self._emit = scenario.faults, backend, proxy, emit
-        self._restart, self._excuses = restart, Excuses(scenario.instances, proxy, emit)
+        self._restart, self._impact = restart, FaultImpact(scenario.instances, proxy, emit)
         self._aborts = [fault for fault in scenario.faults if isinstance(fault, Abort)]
         self._timers: list[tuple[int, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -32,7 +32,7 @@ class Faults:
         self._fired: Counter[str] = Counter()
 
     def arm(self) -> None:
-        """The cluster is ready."""
+        """Schedule the faults. Call this when the cluster is ready."""
         for fault in self._faults:
             if isinstance(fault, Kill):
                 self._after(fault.at, partial(self._kill, fault))
@@ -54,8 +54,8 @@ class Faults:
     def on(self, event: events.Event) -> None:
         if not self._faults:
             return
-        self._excuses.on(event)
-        flights = self._proxy.flights
+        self._impact.on(event)
+        active_requests = self._proxy.active_requests
         match event:
             case events.FaultInjected(kind=kind):
                 self._fired[kind] += 1
@@ -69,16 +69,16 @@ class Faults:
                 self._reached("prefill", request)
             case events.MoveStarted(kind="transfer" | "pool-read"):
                 loading = event.instance, event.peer  # a transfer may be pulled or pushed
-                for flight in [f for f in flights.values() if f.instance in loading and not f.answered]:
-                    if flight.on_last_leg or event.kind == "pool-read":
-                        self._reached("kv-load", flight.request.number)
-            case events.LegAnswered(request=request) if request in flights and flights[request].tokens:
+                for active in [f for f in active_requests.values() if f.instance in loading and not f.answered]:
+                    if active.on_last_leg or event.kind == "pool-read":
+                        self._reached("kv-load", active.request.number)
+            case events.LegAnswered(request=request) if request in active_requests and active_requests[request].tokens:
                 self._reached("decode", request)
 
     def missed(self) -> list[str]:
         planned: Counter[str] = Counter(fault.kind for fault in self._faults)
         return [
-            f"{count} planned '{kind}' fault(s) found no moment to fire."
+            f"{count} planned '{kind}' fault(s) did not fire, because the run never reached that point."
             for kind, count in (planned - self._fired).items()
         ]
 
@@ -107,7 +107,7 @@ class Faults:
                 self._abort(request)
 
     def _abort(self, request: int) -> None:
-        if flight := self._proxy.flights.get(request):
-            self._emit(events.FaultInjected(self._backend.now_ns, "abort", flight.instance))
-            self._excuses.aborted(self._backend.now_ns, flight)
-            self._proxy.abort(flight)
+        if active := self._proxy.active_requests.get(request):
+            self._emit(events.FaultInjected(self._backend.now_ns, "abort", active.instance))
+            self._impact.aborted(self._backend.now_ns, active)
+            self._proxy.abort(active)

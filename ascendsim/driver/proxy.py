@@ -1,4 +1,4 @@
-"""The proxy, in the two orders that upstream's example proxies have.
+"""This module stands in for upstream's example proxies, which send a request in one of two orders.
 
 Prefill first: prefill computes one token, and decode gets whatever prefill says about the KV.
 Decode first: decode allocates blocks and calls the proxy's metaserver, and prefill gets whatever decode says.
@@ -31,8 +31,8 @@ _MAX_ATTEMPTS = 100
 
 
 @dataclass
-class Flight:
-    """A request on its way."""
+class ActiveRequest:
+    """An active request has arrived at the proxy, and has not ended yet."""
 
     request: Request
     route: tuple[str, ...]  # one instance, or prefill and decode
@@ -52,7 +52,10 @@ class Flight:
 
 
 def plan_routes(stages: Mapping[str, Stage]) -> Iterator[tuple[str, ...]]:
-    """An instance of stage `all` serves alone, unless one side of a prefill-decode pair is missing."""
+    """Yield the instances that each next request visits.
+
+    An instance of stage `all` serves alone, unless one side of a prefill-decode pair is missing.
+    """
     prefill, decode, whole = (
         [name for name in stages if stages[name] == kind] for kind in ("prefill", "decode", "all")
     )
@@ -79,112 +82,120 @@ class Proxy:
         self._routes = plan_routes(stages)
         self._encoders = itertools.cycle([name for name, stage in stages.items() if stage == "encode"] or [""])
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
-        self.flights: dict[int, Flight] = {}
+        self.active_requests: dict[int, ActiveRequest] = {}
         self.down: set[str] = set()
         self.ended = 0
 
     def admit(self, request: Request, route: tuple[str, ...] = ()) -> None:
         encoder = next(self._encoders) or None if request.images else None
-        flight = self.flights[request.number] = Flight(request, route or next(self._routes), encoder)
+        active = self.active_requests[request.number] = ActiveRequest(request, route or next(self._routes), encoder)
         fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens
         self._emit(events.RequestArrived(self._backend.now_ns, *fields))
         if encoder:
-            self._submit(flight, encoder, None)
+            self._submit(active, encoder, None)
         else:
-            self._begin(flight)
+            self._begin(active)
 
     def on_expanded(self, event: events.PromptExpanded) -> None:
-        if (flight := self.flights.get(event.request)) and flight.expanded is None:
-            flight.expanded = event.tokens
+        if (active := self.active_requests.get(event.request)) and active.expanded is None:
+            active.expanded = event.tokens
 
     def on_call(self, call: events.ProxyCalled) -> None:
         name = str(call.body.get("request_id")) if isinstance(call.body, dict) else ""
         number = request_number(name)
-        flight = None if number is None else self.flights.get(number)
-        if flight is None or header_id(flight.request.number, flight.attempt) not in name.split("-"):
+        active = None if number is None else self.active_requests.get(number)
+        if active is None or header_id(active.request.number, active.attempt) not in name.split("-"):
             self._backend.answer_call(call.call, HTTPStatus.NOT_FOUND)
-        elif flight.route[0] in self.down:
+        elif active.route[0] in self.down:
             self._backend.answer_call(call.call, HTTPStatus.BAD_GATEWAY)
         else:
-            waiting = self.calls.setdefault((flight.request.number, flight.route[0]), [])
+            waiting = self.calls.setdefault((active.request.number, active.route[0]), [])
             waiting.append(call.call)
             if len(waiting) == 1:
-                self._send(flight, flight.route[0], call.body)
+                self._send(active, active.route[0], call.body)
 
     def on_answer(self, answer: events.LegAnswered) -> None:
         if answer.finish:
             self._answer_calls((answer.request, answer.instance), ok=answer.finish in ("length", "stop"))
-        flight = self.flights.get(answer.request)
-        if flight is None or flight.instance != answer.instance:  # it crossed with an abort, or decode came first
+        active = self.active_requests.get(answer.request)
+        if active is None or active.instance != answer.instance:  # it crossed with an abort, or decode came first
             return
-        flight.answered = True
-        if flight.on_last_leg and answer.tokens:
-            flight.tokens += answer.tokens
-            if flight.first_token_ns:
-                flight.gaps_ns += answer.gaps_ns or [answer.time_ns - flight.last_token_ns]
-            flight.first_token_ns, flight.last_token_ns = flight.first_token_ns or answer.time_ns, answer.time_ns
+        active.answered = True
+        if active.on_last_leg and answer.tokens:
+            active.tokens += answer.tokens
+            if active.first_token_ns:
+                active.gaps_ns += answer.gaps_ns or [answer.time_ns - active.last_token_ns]
+            active.first_token_ns, active.last_token_ns = active.first_token_ns or answer.time_ns, answer.time_ns
         if answer.finish is None:
             return
         if answer.finish == "rejected":
-            self.end(flight, "rejected", answer.error)
-        elif answer.finish == "recomputed" and flight.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
-            flight.attempt += 1
-            self._begin(flight)
+            self.end(active, "rejected", answer.error)
+        elif answer.finish == "recomputed" and active.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
+            active.attempt += 1
+            self._begin(active)
         elif answer.finish not in ("length", "stop"):
-            self.end(flight, "error", answer.error or f"finish reason '{answer.finish}'")
-        elif answer.instance == flight.encoder:
-            self._begin(flight)
-        elif not flight.on_last_leg:
-            self._submit(flight, flight.route[-1], answer.kv_transfer_params or None)
-        elif len(flight.tokens) != flight.request.max_tokens:  # requests ignore the end-of-sequence token
-            self.end(flight, "error", f"{len(flight.tokens)} tokens instead of {flight.request.max_tokens}")
+            self.end(active, "error", answer.error or f"finish reason '{answer.finish}'")
+        elif answer.instance == active.encoder:
+            self._begin(active)
+        elif not active.on_last_leg:
+            self._submit(active, active.route[-1], answer.kv_transfer_params or None)
+        elif len(active.tokens) != active.request.max_tokens:  # requests ignore the end-of-sequence token
+            self.end(
+                active, "error", f"{len(active.tokens)} tokens instead of {active.request.max_tokens}", "token-count"
+            )
         else:
-            self.end(flight, "completed")
+            self.end(active, "completed")
 
     def on_down(self, instance: str) -> None:
         self.down.add(instance)
         for leg in [leg for leg in self.calls if leg[1] == instance]:
             self._answer_calls(leg, ok=False)
-        for flight in [flight for flight in self.flights.values() if flight.instance == instance]:
-            self.end(flight, "error", "the instance is down")
+        for active in [active for active in self.active_requests.values() if active.instance == instance]:
+            self.end(active, "error", "the instance is down", "instance-down")
 
-    def abort(self, flight: Flight) -> None:
-        self._backend.abort(flight.instance, flight.request.number)
-        self.end(flight, "aborted")
+    def abort(self, active: ActiveRequest) -> None:
+        self._backend.abort(active.instance, active.request.number)
+        self.end(active, "aborted")
 
-    def end(self, flight: Flight, outcome: events.Outcome, error: str | None = None) -> None:
-        request, tokens = flight.request, tuple(flight.tokens)
-        del self.flights[request.number]
+    def end(
+        self,
+        active: ActiveRequest,
+        outcome: events.Outcome,
+        error: str | None = None,
+        reason: events.ErrorReason = "engine",
+    ) -> None:
+        request, tokens = active.request, tuple(active.tokens)
+        del self.active_requests[request.number]
         self.ended += 1
-        fields = request.number, flight.instance, outcome, tokens, flight.first_token_ns, error, tuple(flight.gaps_ns)
-        self._emit(events.RequestEnded(self._backend.now_ns, *fields))
+        fields = request.number, active.instance, outcome, tokens, active.first_token_ns, error, tuple(active.gaps_ns)
+        self._emit(events.RequestEnded(self._backend.now_ns, *fields, reason))
         if tokens and request.number in self._sample:
-            whole = Leg(request.number, flight.expanded or request.prompt, len(tokens), images=request.images)
-            for event in self._backend.verify(flight.route[-1], whole, tokens):
+            whole = Leg(request.number, active.expanded or request.prompt, len(tokens), images=request.images)
+            for event in self._backend.verify(active.route[-1], whole, tokens):
                 self._emit(event)
 
-    def _begin(self, flight: Flight) -> None:
-        if len(flight.route) == 1:
-            self._submit(flight, flight.route[0], None)
-        elif flight.route[-1] in self._decode_first:
-            self._submit(flight, flight.route[-1], _TO_DECODE_FIRST | {"metaserver": self._backend.metaserver_url})
+    def _begin(self, active: ActiveRequest) -> None:
+        if len(active.route) == 1:
+            self._submit(active, active.route[0], None)
+        elif active.route[-1] in self._decode_first:
+            self._submit(active, active.route[-1], _TO_DECODE_FIRST | {"metaserver": self._backend.metaserver_url})
         else:
-            self._submit(flight, flight.route[0], _TO_PREFILL)
+            self._submit(active, active.route[0], _TO_PREFILL)
 
-    def _submit(self, flight: Flight, instance: str, kv_transfer_params: Any) -> None:
-        flight.instance, flight.answered = instance, False
+    def _submit(self, active: ActiveRequest, instance: str, kv_transfer_params: Any) -> None:
+        active.instance, active.answered = instance, False
         if instance in self.down:
-            self.end(flight, "error", "the instance is down")
+            self.end(active, "error", "the instance is down", "instance-down")
         else:
-            self._send(flight, instance, kv_transfer_params)
+            self._send(active, instance, kv_transfer_params)
 
-    def _send(self, flight: Flight, instance: str, kv_transfer_params: Any) -> None:
-        request, last = flight.request, instance == flight.route[-1]
-        max_tokens = request.max_tokens - len(flight.tokens) if last else 1
-        fields = kv_transfer_params, request.images, tuple(flight.tokens), flight.attempt, last
+    def _send(self, active: ActiveRequest, instance: str, kv_transfer_params: Any) -> None:
+        request, last = active.request, instance == active.route[-1]
+        max_tokens = request.max_tokens - len(active.tokens) if last else 1
+        fields = kv_transfer_params, request.images, tuple(active.tokens), active.attempt, last
         self._backend.submit(instance, Leg(request.number, request.prompt, max_tokens, *fields))
-        prefill = flight.route[0] if last and len(flight.route) > 1 else None
-        encoder = flight.encoder if instance == flight.route[0] else None
+        prefill = active.route[0] if last and len(active.route) > 1 else None
+        encoder = active.encoder if instance == active.route[0] else None
         self._emit(events.LegSubmitted(self._backend.now_ns, request.number, instance, prefill, encoder))
 
     def _answer_calls(self, leg: tuple[int, str], *, ok: bool) -> None:

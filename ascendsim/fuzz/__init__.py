@@ -1,1 +1,1 @@
-"""Explores workloads, faults and interleavings by seed, and makes each distinct failure a small scenario."""
+"""This package explores workloads, faults and interleavings by seed, and shrinks each distinct failure."""

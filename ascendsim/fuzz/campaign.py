@@ -1,4 +1,4 @@
-"""One `ascendsim fuzz`: survey the cluster, run the seeds, and examine what failed."""
+"""A campaign is one `ascendsim fuzz`. It surveys the cluster, runs the seeds, and examines the failures."""
 
 import hashlib
 import itertools
@@ -11,25 +11,26 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-from ascendsim.crew.crew import Bench, Crew
+from ascendsim.findings import Gap
 from ascendsim.fuzz.cases import Case, Size
 from ascendsim.fuzz.causes import Cause, distinct, examine
-from ascendsim.fuzz.drawing import Terrain, draw, survey
-from ascendsim.fuzz.playing import Outcome, Subject, Symptom
+from ascendsim.fuzz.execute import FuzzTarget, Outcome, Symptom
+from ascendsim.fuzz.generate import ClusterProfile, draw, survey
+from ascendsim.parallel.executor import Executor, JobContext
 from ascendsim.replay import find_target
 from ascendsim.report.fuzz import FileCoverage, FuzzReport
 from ascendsim.report.recording import Recording
-from ascendsim.report.report import Gap, Report, SocketRow
+from ascendsim.report.report import Report, SocketRow
 
 _EXPLORING_SHARE = 0.7  # of the time, once there is something to shrink
 _SMALLER: tuple[Size, ...] = ("few-blocks", "one-at-a-time")
 
 
 class Campaign:
-    """It can report at any moment, so that an interruption loses nothing."""
+    """A campaign can give its report at any moment, so that an interruption loses nothing."""
 
-    def __init__(self, subject: Subject, blank: Report, progress: Callable[[str], None]) -> None:
-        self.subject, self._base, self._progress = subject, blank, progress
+    def __init__(self, fuzz_target: FuzzTarget, blank: Report, progress: Callable[[str], None]) -> None:
+        self.fuzz_target, self._base, self._progress = fuzz_target, blank, progress
         self._digests: dict[int, str] = {}
         self._failures: dict[Symptom, dict[int, Outcome]] = defaultdict(dict)  # that no cause explains yet
         self._causes: list[Cause] = []
@@ -38,49 +39,54 @@ class Campaign:
         self._coverage: list[FileCoverage] = []
         self._notes: list[str] = []
 
-    def run(self, crew: Crew, seeds: int | None, seconds: float | None) -> None:
-        terrain = self._survey(crew)
+    def run(self, executor: Executor, seeds: int | None, seconds: float | None) -> None:
+        cluster = self._survey(executor)
         began_s, seconds = time.time(), seconds or math.inf
-        if terrain:
-            self._explore(crew, terrain, seeds, began_s, seconds)
+        if cluster:
+            self._explore(executor, cluster, seeds, began_s, seconds)
         while self._failures:
             self._progress(f"Shrinking: {len(self._causes)} causes done, {len(self._failures)} symptoms to go")
             groups = [[group[seed] for seed in sorted(group)] for group in self._failures.values()]
-            for cause in crew.map(partial(examine, self.subject, began_s + seconds), groups):
+            for cause in executor.map(partial(examine, self.fuzz_target, began_s + seconds), groups):
                 self._explain(cause)
 
-    def _explore(self, crew: Crew, terrain: Terrain, seeds: int | None, began_s: float, seconds: float) -> None:
-        scenario, first = self.subject.scenario, self.subject.scenario.seed
+    def _explore(
+        self, executor: Executor, cluster: ClusterProfile, seeds: int | None, began_s: float, seconds: float
+    ) -> None:
+        scenario, first = self.fuzz_target.scenario, self.fuzz_target.scenario.seed
 
         def in_time(_: object) -> bool:
             return time.time() - began_s < seconds * (_EXPLORING_SHARE if self._failures else 1)
 
         numbers = itertools.takewhile(in_time, range(first, first + seeds) if seeds else itertools.count(first))
-        for outcome in crew.map(self.subject.play, (draw(scenario, scenario.runner, terrain, n) for n in numbers)):
+        for outcome in executor.map(
+            self.fuzz_target.run_case, (draw(scenario, scenario.runner, cluster, n) for n in numbers)
+        ):
             self._note(outcome)
             failed = sum(map(len, self._failures.values()))
-            self._progress(f"Fuzzing: {len(self._digests)}{f' of {seeds}' * bool(seeds)} seeds, {failed} failed")
-        self._coverage = _merged(crew.everywhere(partial(_lines, self.subject)))
+            done = f"{len(self._digests)} of {seeds}" if seeds else len(self._digests)
+            self._progress(f"Fuzzing: {done} seeds, {failed} failed")
+        self._coverage = _merged(executor.everywhere(partial(_lines, self.fuzz_target)))
 
     def causes(self) -> list[Cause]:
         rest = (Cause(group[min(group)], tuple(sorted(group))) for group in self._failures.values())
         return sorted([*distinct(self._causes), *rest], key=lambda cause: cause.seeds[0])
 
-    def recordings(self, crew: Crew) -> list[Recording]:
-        """Of each cause, from one more run."""
+    def recordings(self, executor: Executor) -> list[Recording]:
+        """Run each cause once more, and return the recordings for the page."""
         cases = [cause.outcome.case for cause in self.causes()]
-        recorded = dict(crew.map(partial(_record, self.subject), cases))
+        recorded = dict(executor.map(partial(_record, self.fuzz_target), cases))
         return [recorded[case] for case in cases]
 
     def report(self) -> FuzzReport:
-        """Its `failures` are for the caller to fill in, once they have files."""
+        """Return the report so far. The caller fills in `failures`, after it has saved their files."""
         findings = [cause.outcome.finding for cause in self.causes() if cause.outcome.finding]
         gaps = [
             replace(gap, what=f"{gap.what} ({len(seeds)} seeds, the first {min(seeds)})")
             for gap, seeds in sorted(self._gaps.items(), key=lambda entry: min(entry[1]))
         ]
         report = FuzzReport(**vars(self._base), seeds=len(self._digests), coverage=self._coverage)
-        if not self._digests:  # the survey was all
+        if not self._digests:  # no seed ran after the survey
             return replace(report, findings=findings or report.findings)
         return replace(
             report,
@@ -93,24 +99,24 @@ class Campaign:
             notes=self._notes,
         )
 
-    def _survey(self, crew: Crew) -> Terrain | None:
-        scenario, runner = self.subject.scenario, self.subject.scenario.runner
+    def _survey(self, executor: Executor) -> ClusterProfile | None:
+        scenario, runner = self.fuzz_target.scenario, self.fuzz_target.scenario.runner
         self._progress("Surveying the cluster")
-        [plain] = crew.map(self.subject.play, [survey(scenario, runner, "as-given")])
+        [plain] = executor.map(self.fuzz_target.run_case, [survey(scenario, runner, "as-given")])
         self._base = replace(plain.report, seed=scenario.seed, replay=None)
         if plain.report.unsupported or not plain.report.metrics["completed"]:  # faults would add nothing to that
             if plain.report.verdict == "fail" and plain.symptom:
                 self._failures[plain.symptom][plain.case.seed] = plain
             return None
-        self.subject = replace(self.subject, block_size=plain.seen.block_size)
-        others = crew.map(self.subject.play, [survey(scenario, runner, size) for size in _SMALLER])
+        self.fuzz_target = replace(self.fuzz_target, block_size=plain.seen.block_size)
+        others = executor.map(self.fuzz_target.run_case, [survey(scenario, runner, size) for size in _SMALLER])
         starting = {each.case.size for each in others if each.report.kv_blocks.keys() == plain.report.kv_blocks.keys()}
         for size in (size for size in _SMALLER if size not in starting):
             self._notes.append(f"The cluster does not start with '{size}', so no seed has that size.")
         counts = plain.seen.moves + Counter(
             message=sum(row.messages for row in plain.report.sockets if row.mode == "bind" and _is_zmq_tcp(row))
         )
-        return Terrain(
+        return ClusterProfile(
             pace_s=max(plain.report.metrics["mean_e2el_ms"], 1) / 1000,
             per_request={kind: count / len(plain.case.arrivals) for kind, count in counts.items()},
             sizes=("as-given", *(size for size in _SMALLER if size in starting)),
@@ -138,19 +144,19 @@ def _is_zmq_tcp(row: SocketRow) -> bool:
     return row.type != "HTTP" and row.address.startswith("tcp://")
 
 
-def _record(subject: Subject, bench: Bench, case: Case) -> tuple[Case, Recording]:
+def _record(fuzz_target: FuzzTarget, job_context: JobContext, case: Case) -> tuple[Case, Recording]:
     recording = Recording()
-    replace(subject, options=replace(subject.options, observers=(recording.on,))).play(bench, case)
+    replace(fuzz_target, options=replace(fuzz_target.options, observers=(recording.on,))).run_case(job_context, case)
     return case, recording
 
 
-def _lines(subject: Subject, bench: Bench) -> list[tuple[str, bytes]]:
-    files: list[Path] = bench.servers.coverage(find_target(subject.scenario, subject.options))
+def _lines(fuzz_target: FuzzTarget, job_context: JobContext) -> list[tuple[str, bytes]]:
+    files: list[Path] = job_context.servers.coverage(find_target(fuzz_target.scenario, fuzz_target.options))
     return [(unquote(file.name), file.read_bytes()) for file in files]
 
 
 def _merged(records: list[list[tuple[str, bytes]]]) -> list[FileCoverage]:
-    """A file in which nothing ran is another connector's."""
+    """Merge the coverage of all servers. A file in which no line ran belongs to another connector, and is left out."""
     files: dict[str, bytes] = {}
     for name, lines in itertools.chain(*records):
         files[name] = bytes(map(max, lines, files.get(name, lines)))

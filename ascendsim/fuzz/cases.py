@@ -1,4 +1,4 @@
-"""A case is what one seed comes to: a size of cluster, some requests and some faults."""
+"""A case is what one seed generates: a size of cluster, some requests and some faults."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -29,7 +29,10 @@ class Case:
 
 
 def _sized(instance: Instance, size: Size, block_size: int) -> Instance:
-    """A cache that holds little more than one request forces preemption, and eviction of prefixes."""
+    """Resize an instance.
+
+    A cache that holds little more than one request forces preemption, and eviction of prefixes.
+    """
     blocks = -(-LONGEST_TOKENS // block_size) + _SPARE_BLOCKS
     changes: dict[Size, dict[str, Any]] = {
         "few-blocks": {"max-model-len": LONGEST_TOKENS, "num-gpu-blocks-override": blocks},

@@ -1,13 +1,13 @@
-"""Sorts failing seeds by cause. A cause is a symptom, and the kinds of fault that it takes."""
+"""This module sorts failing seeds by cause. A cause is a symptom, and the kinds of fault that it takes."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ascendsim.crew.crew import Bench
 from ascendsim.fuzz.cases import Case
-from ascendsim.fuzz.playing import Outcome, Subject
-from ascendsim.fuzz.shrinking import Play, confirm, shrink
+from ascendsim.fuzz.execute import FuzzTarget, Outcome
+from ascendsim.fuzz.shrinking import RunCase, confirm, shrink
+from ascendsim.parallel.executor import JobContext
 
 _SMALL_ENOUGH, _SEEDS_TRIED = 3, 3
 
@@ -23,23 +23,23 @@ class Cause:
         return other.symptom == self.outcome.symptom and self.outcome.seen.fired.keys() <= other.seen.fired.keys()
 
 
-def examine(subject: Subject, deadline_s: float, bench: Bench, failures: Sequence[Outcome]) -> Cause:
-    """The cause of the first of these failures, with the seeds of all that it explains."""
+def examine(fuzz_target: FuzzTarget, deadline_s: float, job_context: JobContext, failures: Sequence[Outcome]) -> Cause:
+    """Shrink the first of these failures. Return its cause, with the seeds of all the failures that it explains."""
 
-    def play(case: Case) -> Outcome | None:
-        return subject.play(bench, case) if time.time() < deadline_s else None
+    def run_case(case: Case) -> Outcome | None:
+        return fuzz_target.run_case(job_context, case) if time.time() < deadline_s else None
 
-    cause = Cause(shrink(failures[0], play), (), shrunk=time.time() < deadline_s)
+    cause = Cause(shrink(failures[0], run_case), (), shrunk=time.time() < deadline_s)
     explained = [failures[0], *filter(cause.explains, failures[1:])]
-    best = cause = _confirmed(cause, play)
+    best = cause = _confirmed(cause, run_case)
     for other in explained[1:_SEEDS_TRIED]:
-        if _rank(best) > (False, _SMALL_ENOUGH) and cause.explains(smaller := shrink(other, play)):
-            best = min(best, _confirmed(replace(cause, outcome=smaller), play), key=_rank)
+        if _rank(best) > (False, _SMALL_ENOUGH) and cause.explains(smaller := shrink(other, run_case)):
+            best = min(best, _confirmed(replace(cause, outcome=smaller), run_case), key=_rank)
     return replace(best, seeds=tuple(each.case.seed for each in explained))
 
 
 def distinct(causes: Sequence[Cause]) -> list[Cause]:
-    """One that another explains with fewer kinds of fault was only shrunk less far."""
+    """Merge causes. If another cause explains a cause with fewer kinds of fault, the two are the same."""
     kept: list[Cause] = []
     for cause in sorted(causes, key=lambda each: (len(each.outcome.seen.fired), each.seeds)):
         index = next((index for index, other in enumerate(kept) if other.explains(cause.outcome)), None)
@@ -50,8 +50,8 @@ def distinct(causes: Sequence[Cause]) -> list[Cause]:
     return kept
 
 
-def _confirmed(cause: Cause, play: Play) -> Cause:
-    real = cause.outcome if cause.outcome.case.runner == "real" else confirm(cause.outcome, play)
+def _confirmed(cause: Cause, run_case: RunCase) -> Cause:
+    real = cause.outcome if cause.outcome.case.runner == "real" else confirm(cause.outcome, run_case)
     if real and real.symptom == cause.outcome.symptom:
         return replace(cause, outcome=real, confirmed=True)
     return replace(cause, confirmed=None if real is None or real.report.unsupported else False)

@@ -1,4 +1,4 @@
-"""Saves each cause as a scenario that `ascendsim run` replays from a fresh boot."""
+"""This module saves each cause as a scenario that `ascendsim run` replays from a fresh boot."""
 
 import shlex
 from dataclasses import replace
@@ -12,14 +12,14 @@ from ascendsim.targets.tree import parse_version
 
 
 def saved_report(campaign: Campaign, folder: Path) -> FuzzReport:
-    report, subject, failures = campaign.report(), campaign.subject, []
-    vllm = ["--vllm", subject.options.vllm] if subject.options.vllm else []
+    report, fuzz_target, failures = campaign.report(), campaign.fuzz_target, []
+    vllm = ["--vllm", fuzz_target.options.vllm] if fuzz_target.options.vllm else []
     for cause in campaign.causes():
         case, finding = cause.outcome.case, cause.outcome.finding
         assert finding
         checks = sorted({each.check for each in cause.outcome.report.findings if each.severity == "error"})
         text = scenario_text(
-            case.scenario(subject.scenario, subject.block_size),
+            case.scenario(fuzz_target.scenario, fuzz_target.block_size),
             description=f"{finding.check} on {finding.instance}: {finding.message.splitlines()[0]}",
             target=report.target,
             expect={report.target: checks, "default": []} if parse_version(report.target) else None,

@@ -1,4 +1,4 @@
-"""Makes a failing case as small as it can be while it fails alike, and then has the real runner confirm it."""
+"""This module shrinks a failing case while it keeps its symptom. The real runner then tries to confirm it."""
 
 import itertools
 import random
@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from ascendsim.fuzz.cases import Case
-from ascendsim.fuzz.playing import Outcome
+from ascendsim.fuzz.execute import Outcome
 from ascendsim.scenario.faults import Abort, AnyFault, Delay, Failure, Kill, PartialTransfer, Timed
 
-Play = Callable[[Case], Outcome | None]  # None once the time is up
+RunCase = Callable[[Case], Outcome | None]  # None once the time is up
 
 _MOST_RUNS = 80
 _REAL_RUNS = 12
 
 
-def shrink(failed: Outcome, play: Play) -> Outcome:
+def shrink(failed: Outcome, run_case: RunCase) -> Outcome:
     tried = {failed.case}
     while True:
         before = failed
@@ -23,7 +23,7 @@ def shrink(failed: Outcome, play: Play) -> Outcome:
             candidates = smaller(failed.case)
             while case := next((each for each in candidates if each not in tried), None):
                 tried.add(case)
-                if len(tried) > _MOST_RUNS or (outcome := play(case)) is None:
+                if len(tried) > _MOST_RUNS or (outcome := run_case(case)) is None:
                     return failed
                 if outcome.symptom == failed.symptom:
                     failed, candidates = outcome, smaller(case)
@@ -31,11 +31,14 @@ def shrink(failed: Outcome, play: Play) -> Outcome:
             return failed
 
 
-def confirm(failed: Outcome, play: Play) -> Outcome | None:
-    """The run in which the real runner fails alike, or else its last. Its steps take other times, so moments vary."""
+def confirm(failed: Outcome, run_case: RunCase) -> Outcome | None:
+    """Return the run in which the real runner has the same symptom, or else its last run.
+
+    The real runner's steps take other times, so nearby timings are tried too.
+    """
     outcome = None
     for case in itertools.islice(_nearby(replace(failed.case, runner="real")), _REAL_RUNS):
-        outcome = play(case)
+        outcome = run_case(case)
         if outcome is None or outcome.symptom == failed.symptom or outcome.report.unsupported:
             break
     return outcome
@@ -63,7 +66,7 @@ def _fewer_requests(case: Case) -> Iterator[Case]:
 
 
 def _cuts(count: int) -> Iterator[range]:
-    """Halves, then quarters and so on, the last first."""
+    """Yield the ranges to remove: halves, then quarters and so on, each starting from the end."""
     for size in dict.fromkeys(max(1, count >> halvings) for halvings in range(1, 5)):
         yield from (range(max(0, end - size), end) for end in range(count, 0, -size))
 

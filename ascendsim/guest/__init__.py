@@ -1,1 +1,1 @@
-"""Runs inside the target's processes, in the target's runtime. Nothing outside this package imports it."""
+"""The guest runs inside the target's processes, with the target's packages. Nothing here is public."""

@@ -1,1 +1,1 @@
-"""Makes the cells of a matrix, and runs them."""
+"""This package makes the cells of a matrix, and runs them."""

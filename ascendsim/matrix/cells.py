@@ -1,4 +1,4 @@
-"""A cell, and the cells of a scenario's own `matrix`."""
+"""A cell is one scenario of a matrix. This module also makes the cells of a scenario's own `matrix`."""
 
 import itertools
 import json
@@ -24,7 +24,7 @@ class Cell:
     arguments: tuple[str, ...] = ()  # those of `ascendsim` that replay it, if its scenario has no file
 
     def text(self, target: str | None, runner: str | None) -> str:
-        """As a scenario file."""
+        """Return the cell as the text of a scenario file."""
         return scenario_text(self.scenario, description=self.name, target=target, runner=runner)
 
 
@@ -33,7 +33,7 @@ def spelt(value: Any) -> str:
 
 
 def own_cells(scenario: Scenario) -> list[Cell]:
-    """A scenario without a matrix is one cell."""
+    """Return the cells of a scenario. A scenario without a matrix is one cell."""
     source, matrix = source_of(scenario), scenario.matrix
     if (count := math.prod(map(len, matrix.values()))) > MAX_CELLS:
         raise source.error(("matrix",), f"it has {count} cells, and the limit is {MAX_CELLS}", "Split it.")
@@ -52,13 +52,17 @@ def own_cells(scenario: Scenario) -> list[Cell]:
             culprit = settings.get(error.where.removeprefix("--set "))
             raise source.error(("matrix", culprit), error.problem, error.remedy) if culprit else error from None
         name = ",".join(f"{labels[key]}={spelt(value)}" for key, value in chosen.items()) or "scenario"
-        name += f"#{len(cells)}" * (name in cells)  # 1 and "1"
+        if name in cells:  # The values 1 and "1" are spelt alike.
+            name += f"#{len(cells)}"
         cells[name] = Cell(name, chosen, made.model_copy(update={"matrix": {}}))
     return list(cells.values())
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
-    """A connector's name stands for all its cells, and no pattern for every cell."""
+    """Return whether a cell is selected.
+
+    A connector's name selects all its cells, and no pattern selects every cell.
+    """
     return not patterns or any(
         name == each or name.startswith(f"{each}/") or fnmatchcase(name, each) for each in patterns
     )
@@ -73,7 +77,7 @@ def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:
 
 
 def short_labels(keys: list[str]) -> dict[str, str]:
-    """The last part of each dotted key, with the instance's name if it takes that to tell them apart."""
+    """Label each dotted key with its last part. Add the instance's name if the labels would not be unique."""
     paths = [key.split(".") for key in keys]
     for labels in ([path[-1] for path in paths], [".".join([*path[1:-1][:1], path[-1]]) for path in paths]):
         if len(set(labels)) == len(keys):

@@ -1,4 +1,4 @@
-"""Asks a target which connectors it registers, and which options their source knows."""
+"""This module asks a target which connectors it registers, and which options their source knows."""
 
 import functools
 import re
@@ -22,7 +22,7 @@ class Sources:
         self._roots = {tree.package: tree.root for tree in (target.vllm, target.ascend)}
 
     def has(self, connector: Registered, word: str) -> bool:
-        """Whether the word is a connector or a module of the target's, or a string in the files beside this one's."""
+        """Return whether the word is a connector or a module of the target, or a string in this connector's folder."""
         file = self._file(connector.module or "")
         return word in self._names or bool(self._file(word)) or (file is not None and word in _strings_in(file.parent))
 

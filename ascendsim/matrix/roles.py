@@ -1,4 +1,4 @@
-"""The built-in matrix: each connector, in each role, with each position of its switches.
+"""The built-in matrix has each connector, in each role, with each position of its switches.
 
 A cell's *subject* is the instance that has the role. Its peers and its workload make that role do real work.
 """
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ascendsim.matrix.registry import Registered, Sources
-from ascendsim.scenario.recipes import Layer, Option, Recipe, Setting, cookbook
+from ascendsim.scenario.recipes import Layer, Option, Recipe, Setting, all_recipes
 
 ROLES = ("producer", "consumer", "both")
 # Small engines start quickly.
@@ -26,7 +26,7 @@ _ONE_REQUEST_OF_BLOCKS = {"max-model-len": 768, "num-gpu-blocks-override": 8}
 
 
 @dataclass(frozen=True)
-class _Seat:
+class InstanceRole:
     name: str
     stage: str
     role: str | None  # its role in the cell's connector
@@ -36,8 +36,8 @@ class _Seat:
 def role_cells(
     registered: Sequence[Registered], own: Mapping[str, Recipe], sources: Sources
 ) -> Iterator[tuple[str, dict[str, str], dict[str, Any]]]:
-    """Each cell's name, values and scenario."""
-    recipes = cookbook(own)
+    """Yield each cell's name, values and scenario."""
+    recipes = all_recipes(own)
     for connector in _subjects(registered, own, recipes):
         recipe = recipes.get(connector.name, Recipe(separate_hosts=True))  # we cannot know how to set its ports
         has = partial(sources.has, connector) if sources.knows(connector) else lambda word: True
@@ -109,14 +109,18 @@ class _Cell:
         return next((layer.beside for layer in (*self.options, self.recipe) if layer.beside), None)
 
     def scenario(self) -> dict[str, Any]:
-        seats = self._seats()
-        instances = {seat.name: self._instance(seat) for seat in seats}
-        sizes = {f"${seat.stage}_tp": instances[seat.name]["args"].get("tensor-parallel-size", 1) for seat in seats}
-        for index, seat in enumerate(seats):
+        members = self._members()
+        instances = {member.name: self._instance(member) for member in members}
+        sizes = {
+            f"${member.stage}_tp": instances[member.name]["args"].get("tensor-parallel-size", 1) for member in members
+        }
+        for index, member in enumerate(members):
             if self.recipe.separate_hosts:
-                instances[seat.name]["host"] = f"node{index}"
-            values = {"$index": str(index + 1), "$port": 36000 + 100 * index, "$role": seat.role}
-            instances[seat.name] = _filled(instances[seat.name], {"$prefill_tp": 1, "$decode_tp": 1} | sizes | values)
+                instances[member.name]["host"] = f"node{index}"
+            values = {"$index": str(index + 1), "$port": 36000 + 100 * index, "$role": member.role}
+            instances[member.name] = _filled(
+                instances[member.name], {"$prefill_tp": 1, "$decode_tp": 1} | sizes | values
+            )
         return {
             "version": 1,
             "model": "qwen3-vl-tiny" if self.medium == "encoder" else "qwen3-tiny",
@@ -124,37 +128,37 @@ class _Cell:
             "workload": _WORKLOAD | _WORKLOADS.get(self.medium, {}) | self.recipe.workload,
         }
 
-    def _seats(self) -> list[_Seat]:
+    def _members(self) -> list[InstanceRole]:
         role, both = self.role, self.role.endswith("both")
         if self.medium == "offload":
-            return [_Seat("server", "all", role)]
+            return [InstanceRole("server", "all", role)]
         if self.medium == "pool" or role == "ec_both":
-            return [_Seat("peer", "all", f"{self.connector.kind}_both"), _Seat("subject", "all", role)]
+            return [InstanceRole("peer", "all", f"{self.connector.kind}_both"), InstanceRole("subject", "all", role)]
         prefill, decode = (
-            _Seat("prefill", "prefill", None, "kv_producer"),
-            _Seat("decode", "decode", None, "kv_consumer"),
+            InstanceRole("prefill", "prefill", None, "kv_producer"),
+            InstanceRole("decode", "decode", None, "kv_consumer"),
         )
         if self.medium == "encoder":
             rest = (
                 [replace(prefill, role="ec_consumer"), decode]
                 if self.beside
-                else [_Seat("server", "all", "ec_consumer")]
+                else [InstanceRole("server", "all", "ec_consumer")]
             )
-            return [_Seat("encode", "encode", "ec_producer"), *rest]
+            return [InstanceRole("encode", "encode", "ec_producer"), *rest]
         if self.beside:
             return (
                 [replace(prefill, role=role), decode]
                 if role == "kv_producer"
                 else [prefill, replace(decode, role=role)]
             )
-        seats = [
-            _Seat("prefill", "prefill", role if both else "kv_producer"),
-            _Seat("decode", "decode", role if both else "kv_consumer"),
+        members = [
+            InstanceRole("prefill", "prefill", role if both else "kv_producer"),
+            InstanceRole("decode", "decode", role if both else "kv_consumer"),
         ]
         # A producer serves two consumers, or its cell would be the consumer's over again.
-        return [*seats, replace(seats[1], name="decode2")] if role == "kv_producer" else seats
+        return [*members, replace(members[1], name="decode2")] if role == "kv_producer" else members
 
-    def _instance(self, seat: _Seat) -> dict[str, Any]:
+    def _instance(self, member: InstanceRole) -> dict[str, Any]:
         args: dict[str, Any] = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {})
         env: dict[str, str | None] = {}
         configs: dict[str, list[dict[str, Any]]] = {"kv": [], "ec": []}
@@ -162,24 +166,24 @@ class _Cell:
         def add(kind: str, name: str, role: str, layers: Sequence[Layer]) -> None:
             config: dict[str, Any] = {f"{kind}_connector": name, f"{kind}_role": role}
             extra: dict[str, Any] = {}
-            for setting in _settings(layers, seat.stage):
+            for setting in _settings(layers, member.stage):
                 config |= setting.config
                 extra |= {self._spelling(key): value for key, value in setting.extra.items()}
                 args.update(setting.args)
                 env.update(setting.env)
             configs[kind].append(config | ({f"{kind}_connector_extra_config": extra} if extra else {}))
 
-        if self.beside and seat.beside:
-            add("kv", self.beside, seat.beside, [self.recipes.get(self.beside, Recipe())])
-        if seat.role:
-            options = [option for option in self.options if seat.role == self.role or not option.subject_only]
-            add(self.connector.kind, self.connector.name, seat.role, [self.recipe, *options])
+        if self.beside and member.beside:
+            add("kv", self.beside, member.beside, [self.recipes.get(self.beside, Recipe())])
+        if member.role:
+            options = [option for option in self.options if member.role == self.role or not option.subject_only]
+            add(self.connector.kind, self.connector.name, member.role, [self.recipe, *options])
         for kind, listed in configs.items():
             if len(listed) > 1:
                 nested = {"kv_connector_extra_config": {"connectors": listed}}
-                listed = [{"kv_connector": "MultiConnector", "kv_role": seat.beside} | nested]
+                listed = [{"kv_connector": "MultiConnector", "kv_role": member.beside} | nested]
             args.update({f"{kind}-transfer-config": config for config in listed})
-        return {"stage": seat.stage, "args": args} | ({"env": env} if env else {})
+        return {"stage": member.stage, "args": args} | ({"env": env} if env else {})
 
     def _spelling(self, key: str) -> str:
         names = key.split("|")

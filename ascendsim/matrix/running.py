@@ -1,4 +1,4 @@
-"""Runs cells side by side, on shared fork servers."""
+"""This module runs cells side by side, on shared fork servers."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ascendsim.crew.crew import Bench
-from ascendsim.crew.hiring import hire
 from ascendsim.errors import AscendsimError, ScenarioError
+from ascendsim.findings import Gap
 from ascendsim.matrix.cells import Cell, select
 from ascendsim.matrix.registry import Registered, Sources
 from ascendsim.matrix.roles import role_cells
+from ascendsim.parallel.executor import JobContext
+from ascendsim.parallel.factory import make_executor
 from ascendsim.replay import Options, blank_report, command_options, find_target, replay, with_options
 from ascendsim.report.matrix import CellReport
-from ascendsim.report.report import Gap, Report
+from ascendsim.report.report import Report
 from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document, load_recipes
 from ascendsim.scenario.schema import Scenario
@@ -31,7 +32,7 @@ def builtin_cells(
     # The simulator lists the connectors, whichever backend runs them.
     listing = replace(options, backend="sim", target=INSTALLED if options.backend == "npu" else options.target)
     target = find_target(plain, listing)
-    registered = [Registered(*entry) for entry in registered_connectors(target, servers, options.progress)]
+    registered = [Registered(*entry) for entry in registered_connectors(target, servers)]
     names = {each.name for each in registered}
     for name, recipe in own.items():
         if name not in names and not any(key.endswith("_connector_module_path") for key in recipe.config):
@@ -60,18 +61,18 @@ def run_cells(
         raise AscendsimError("--ray spreads only simulations", "Leave --backend or --ray out.")
     jobs = jobs if options.backend == "sim" else 1  # real servers take every device, port and core
     scenarios, reports = [with_options(cell.scenario, options) for cell in cells], {}
-    with hire(scenarios, jobs, ray, servers, options.progress) as crew:
-        for report in crew.map(partial(_run_cell, replace(options, progress=Options.progress)), cells):
+    with make_executor(scenarios, jobs, ray, servers, options.progress) as executor:
+        for report in executor.map(partial(_run_cell, replace(options, progress=Options.progress)), cells):
             reports[report.name] = report
             options.progress(f"Running cells: {len(reports)} of {len(cells)} done, the last {report.name}")
     return [reports[cell.name] for cell in cells]
 
 
-def _run_cell(options: Options, bench: Bench, cell: Cell) -> CellReport:
+def _run_cell(options: Options, job_context: JobContext, cell: Cell) -> CellReport:
     scenario = with_options(cell.scenario, options)
     report: Report
     try:
-        report = replay(scenario, replace(options, progress=bench.progress), bench.servers)
+        report = replay(scenario, replace(options, progress=job_context.progress), job_context.servers)
     except AscendsimError:
         raise
     except Exception as error:  # a fault of ours costs one cell

@@ -1,1 +1,1 @@
-"""`ascendsim check`: makes a scenario of launch scripts, and ties what a run finds back to their lines."""
+"""`ascendsim check` makes a scenario from launch scripts, and ties the run's findings back to their lines."""

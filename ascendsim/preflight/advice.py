@@ -1,17 +1,25 @@
-"""Says of each finding which line of the script it comes from, and what to change there."""
+"""This module gives each finding the script's line that it comes from, and says what to change there."""
 
+import errno
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 
+from ascendsim.checks.address import AddressClash, DeviceFull, NoListener
+from ascendsim.checks.no_reuse import KVNotLoaded
+from ascendsim.checks.reserved_port import ReservedPort
+from ascendsim.checks.start import NeverReady, StartFailed
+from ascendsim.checks.unread_key import UnreadKey
+from ascendsim.driver.driver import ONE_SIDE_NOTES
+from ascendsim.findings import Details, Finding, Raised, verdict_of
+from ascendsim.preflight.addresses import AddressSetting, address_settings, setting_for
 from ascendsim.preflight.building import Plan
-from ascendsim.preflight.hosts import is_address
-from ascendsim.preflight.proxies import addresses, serving
+from ascendsim.preflight.proxies import proxy_problems
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
-from ascendsim.report.report import Finding, Report, verdict_of
-from ascendsim.scenario.cluster import DEVICES, size_of
+from ascendsim.report.report import Report
+from ascendsim.scenario.cluster import DEVICES
 from ascendsim.scenario.roles import connectors_of, roles_of
 
 _CONFIG = "kv-transfer-config"
@@ -30,25 +38,33 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     for index, finding in enumerate(report.findings):
         if finding.check == "start" and not finding.refusal and (clash := clashes.get(finding.instance)):
             findings[index] = _tied(finding, clash.script, clash.remedy)
-    findings = sorted([*_of_the_proxy(plan), *findings], key=lambda finding: finding.severity)
+    of_the_proxy = []
+    if plan.proxy:
+        present = {role.stage for role in roles_of(plan.scenario).values()}
+        for details, remedy in proxy_problems(plan.proxy, plan.servers, present).items():
+            of_the_proxy.append(_tied(Finding.at(0, None, details), plan.proxy.command.where, remedy))
+    findings = sorted([*of_the_proxy, *findings], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
     if stages in ({"prefill"}, {"decode"}):  # its sockets are for the side that is missing
         findings = [finding for finding in findings if finding.check != "unused-socket"]
     unchecked = [
         *(f"the hand-off, as there is only a {side} side" for side in ("prefill", "decode") if stages == {side}),
         *reading.unchecked,
-        *([f"what was set aside: {', '.join(reading.set_aside)}"] if reading.set_aside else []),
-        *["the target's own model runner, as the light one stood in"] * (report.runner == "light"),
-        *_NEVER_CHECKED,
+        *([f"the flags and variables that were left out: {', '.join(reading.set_aside)}"] if reading.set_aside else []),
     ]
-    notes = [*reading.notes, *(note for note in report.notes if not note.startswith("There is only a"))]
+    if report.runner == "light":
+        unchecked.append("the target's own model runner, because the light runner was used")
+    unchecked += _NEVER_CHECKED
+    notes = [*reading.notes, *(note for note in report.notes if note not in ONE_SIDE_NOTES.values())]
     if reading.stand_ins:
-        notes.append(f"These cannot be known, and kept the script's own text: {', '.join(reading.stand_ins)}.")
+        notes.append(
+            f"These variables are unknown, so they keep the script's own text: {', '.join(reading.stand_ins)}."
+        )
     return replace(
         CheckReport(**vars(report), unchecked=unchecked, scripts={n: s.where() for n, s in plan.servers.items()}),
         verdict=verdict_of([*findings], report.unsupported),
         findings=[*findings],
-        notes=[*notes, f"The device was taken to be {plan.scenario.device}. `--set device=NAME` changes that."],
+        notes=[*notes, f"The device is assumed to be {plan.scenario.device}. `--set device=NAME` changes that."],
     )
 
 
@@ -64,56 +80,75 @@ def _tied(finding: Finding, where: str, remedy: str) -> ScriptFinding:
 
 
 def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[str, str]]:
-    """The most specific first."""
-    check, message = finding.check, finding.message
+    """List each line and remedy that may apply, the most specific first."""
+    check, details = finding.check, finding.details
     if check == "start" and (broken := served.broken_json()):
         yield broken
-    if check in ("address", "reserved-port") or "Address already in use" in message:
-        yield from _for_an_address(finding, served, plan)
-    if check == "unread-key":
-        key, *nearest = re.findall(r"'([^']+)'", message)
-        yield served.where(_CONFIG, key), f"Write {nearest[0]} instead." if nearest else f"Remove {key}."
+    yield from _for_an_address(details, served, plan)
+    if isinstance(details, UnreadKey):
+        remedy = f"Write {details.nearest} instead." if details.nearest else f"Remove {details.key}."
+        yield served.where(_CONFIG, details.key), remedy
     if check not in ("start", "unused-socket") and plan.proxy and plan.proxy.order != "auto":
         yield from _for_the_proxy(plan)
     seeds = {each.env.get("PYTHONHASHSEED") for each in plan.servers.values()}
-    if check == "no-reuse" and "stored" in message and (len(seeds) > 1 or seeds & {None, "random"}):
+    if isinstance(details, KVNotLoaded) and details.medium == "pool" and (len(seeds) > 1 or seeds & {None, "random"}):
         remedy = "Export the same PYTHONHASHSEED, such as 0, for every instance. The pool's keys depend on it."
         yield served.where("", "PYTHONHASHSEED"), remedy
-    if check == "start":
-        yield from _for_a_start(message, served)
+    connectors = [each.name for each in connectors_of(served.args, plan.scenario)]
+    if isinstance(details, StartFailed):
+        yield from _for_a_start(details, served, connectors)
+    if isinstance(details, NeverReady):
+        remedy = "Check that each rank is started once, with rank 0's address and port."
+        yield served.where("data-parallel-address"), remedy
     if check == "unused-socket":
         yield served.where(_CONFIG), "This does no harm, but nothing else can have that address."
-    connectors = connectors_of(served.args, plan.scenario)
-    others = (
-        f"`ascendsim matrix --cell {connectors[0].name}` shows which roles and options work. " if connectors else ""
-    )
+    others = f"`ascendsim matrix --cell {connectors[0]}` shows which roles and options work. " if connectors else ""
     yield served.where(_CONFIG), f"The target fails with these flags. {others}Try another release with --target."
 
 
-def _for_an_address(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[str, str]]:
-    message, taken = finding.message, {port // 100 for each in plan.servers.values() for port in _ports(each, plan)}
-    free = next((port for port in _SAFE_PORTS if port // 100 not in taken), _SAFE_PORTS[0])
-    if " of device " in message:
-        yield served.where("", DEVICES), f"Give each instance devices of its own, in {DEVICES}."
-    if "ipc://" in message:
-        yield served.where(_CONFIG, "lookup_rpc_port"), "Give each instance on a host a lookup_rpc_port of its own."
-    if " dials " in message:
-        yield (
-            served.where(_CONFIG, "kv_port"),
-            "Check its peer's kv_role, kv_port and sizes, and both hosts' addresses.",
+def _for_an_address(details: Details, served: Served, plan: Plan) -> Iterator[tuple[str, str]]:
+    settings = list(address_settings(served.args, plan.scenario))
+    match details:
+        case DeviceFull():
+            yield served.where("", DEVICES), f"Give each instance devices of its own, in {DEVICES}."
+        case NoListener():
+            keys = [each.key for each in settings if each.of_connector and each.key and each.ports][:1]
+            wanted = ", ".join(["kv_role", *keys])
+            yield served.where(_CONFIG, *keys), f"Check its peer's {wanted} and sizes, and both hosts' addresses."
+        case AddressClash(address=address) | ReservedPort(address=address):
+            if setting := setting_for(address, settings):
+                yield (
+                    _where(setting, served),
+                    _another_address(setting, plan, reserved=isinstance(details, ReservedPort)),
+                )
+            yield served.where(), f"Change the flag or key that sets {address}, or move this server to another host."
+        case Raised(errno=errno.EADDRINUSE):  # No clash is reported for the sockets between vLLM's own processes.
+            for setting in settings:
+                if setting.flag == "data-parallel-rpc-port":
+                    yield _where(setting, served), _another_address(setting, plan)
+            yield served.where(), "A port of this server is taken. Give each server on a host ports of its own."
+
+
+def _where(setting: AddressSetting, served: Served) -> str:
+    return served.where(setting.flag, setting.key) if setting.key else served.where(setting.flag)
+
+
+def _another_address(setting: AddressSetting, plan: Plan, *, reserved: bool = False) -> str:
+    if not setting.ports:
+        return f"Give each instance on a host its own {setting.name}."
+    everyone = [each for served in plan.servers.values() for each in address_settings(served.args, plan.scenario)]
+    taken = {port for each in everyone for port in each.ports}
+    if reserved or setting.of_connector:
+        hundreds = {port // 100 for port in taken}
+        free = next((port for port in _SAFE_PORTS if port // 100 not in hundreds), _SAFE_PORTS[0])
+    else:
+        free = next(
+            port for port in count(setting.ports.start) if taken.isdisjoint(range(port, port + len(setting.ports)))
         )
-    if "frontend" in message:
-        used = [size_of(each.args.get("port", 8000)) for each in plan.servers.values()]
-        port = free if finding.check == "reserved-port" else max(used) + 1
-        yield served.where("port"), f"Give this server another --port, such as {port}."
-    yield (
-        served.where(_CONFIG, "kv_port"),
-        f"Use another kv_port, such as {free}. Each worker takes one port from there on.",
-    )
-
-
-def _ports(served: Served, plan: Plan) -> list[int]:
-    return [size_of(each.config.get("kv_port")) for each in connectors_of(served.args, plan.scenario)]
+    if setting.of_connector:
+        return f"Use another {setting.name}, such as {free}. Each worker takes one port from there on."
+    example = f"tcp://*:{free}" if setting.key else free
+    return f"Give this server another {setting.name}, such as {example}."
 
 
 def _for_the_proxy(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -126,48 +161,21 @@ def _for_the_proxy(plan: Plan) -> Iterator[tuple[str, str]]:
         yield where, "It lists a kv_consumer as a prefiller. Swap its prefiller and decoder lists."
 
 
-def _for_a_start(message: str, served: Served) -> Iterator[tuple[str, str]]:
-    """The flags that the target's message names, however it spells them."""
-    words = [word.replace("_", "-") for word in re.findall(r"[A-Za-z][\w-]+", message)]
+def _for_a_start(details: StartFailed, served: Served, connectors: list[str]) -> Iterator[tuple[str, str]]:
+    """Look for the names of the server's own flags and keys in the target's exception, in any spelling."""
+    error = f"{details.error} {details.last_error or ''}"
+    words = [word.replace("_", "-") for word in re.findall(r"[A-Za-z][\w-]+", error)]
     config = served.args.get(_CONFIG)
-    names = re.findall(r"\w+_\w+", message) + ["_".join(pair).lower() for pair in pairwise(words)]  # "TP size"
-    keys = [name for name in names if config and (name in str(config) or (name.startswith("kv_") and name in message))]
-    if "KV cache" in message and "memory" in message:
+    names = re.findall(r"\w+_\w+", error) + [
+        "_".join(pair).lower() for pair in pairwise(words)
+    ]  # "TP size" is tp_size.
+    keys = [name for name in names if config and (name in str(config) or (name.startswith("kv_") and name in error))]
+    if details.topic == "kv-cache-memory":
         remedy = "Lower --max-model-len, or raise --gpu-memory-utilization. The free memory is ascendsim's estimate"
         yield served.where("max-model-len"), f"{remedy}, and may be off by some GiB."
-    if flag := next(
-        (word for word in words if word in served.offsets and ("-" in word or f"--{word}" in message)), None
-    ):
+    if flag := next((word for word in words if word in served.offsets and ("-" in word or f"--{word}" in error)), None):
         yield served.where(flag, *keys if flag == _CONFIG else ()), f"Change --{flag} as the message says."
-    if keys or (config and re.search("KV transfer|[Cc]onnector", message)):
+    if keys or (config and (details.topic == "connector" or any(name in error for name in connectors))):
         what = f"{keys[0]} in --{_CONFIG}" if keys else f"--{_CONFIG}, or the flag that it contradicts,"
         yield served.where(_CONFIG, *keys), f"Set {what} as the message says."
-    if "never became ready" in message:
-        yield (
-            served.where("data-parallel-address"),
-            "Check that each rank is started once, with rank 0's address and port.",
-        )
     yield served.where(), "Change this command as the message says."
-
-
-def _of_the_proxy(plan: Plan) -> Iterator[ScriptFinding]:
-    """The real proxy does not run, so its addresses are held against the servers' here."""
-    if plan.proxy is None:
-        return
-    where, servers, problems = plan.proxy.command.where, plan.servers, dict[str, str]()
-    known = {address for served in servers.values() for address in addresses(served)} - {"0.0.0.0"}
-    present = {role.stage for role in roles_of(plan.scenario).values()}
-    for stage, host, port in plan.proxy.peers():
-        if not (host and port):
-            problems[f"the proxy's lists of {stage} hosts and ports differ in length"] = "Give each port its host."
-        elif port.isdecimal() and host in known and stage in present and not serving(host, port, servers):
-            problems[f"the proxy dials {host}:{port} for {stage}, and no server has that port"] = (
-                "Use a server's --port."
-            )
-    host, port = plan.proxy.port
-    local = [name for name, each in servers.items() if each.server.command.script is plan.proxy.command.script]
-    for name in serving(host, port, servers):
-        if name in local or (is_address(host) and host in known):
-            problems[f"the proxy binds port {port}, which {name} already has"] = "Give the proxy another --port."
-    for problem, remedy in problems.items():
-        yield _tied(Finding("address", "error", None, 0, problem), where, remedy)

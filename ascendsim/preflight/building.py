@@ -1,4 +1,4 @@
-"""Makes one scenario of the servers and the proxy that the scripts start."""
+"""This module makes one scenario of the servers and the proxy that the scripts start."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -12,13 +12,13 @@ from ascendsim.preflight.launches import Launches
 from ascendsim.preflight.models import choose_model
 from ascendsim.preflight.proxies import Proxy, serving
 from ascendsim.preflight.servers import Served, read_server
+from ascendsim.preflight.shell.state import Reading
 from ascendsim.scenario.cluster import DEVICES, replicas_of, size_of, workers_of
 from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Scenario
-from ascendsim.shell.state import Reading
 
 _MOST_REAL_WORKERS = 8
 _DEVICES_OF_AN_A2 = 8
@@ -82,7 +82,7 @@ def _device(servers: Sequence[Served]) -> str:
 
 
 def _without_peers(servers: Mapping[str, Served], reading: Reading) -> list[str]:
-    """Those that would wait for ever for ranks that the scripts do not start."""
+    """Return the servers that would wait for ever, because the scripts do not start their other ranks."""
     groups: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for name, served in servers.items():
         meeting = [
@@ -97,7 +97,8 @@ def _without_peers(servers: Mapping[str, Served], reading: Reading) -> list[str]
         if have < (need := int(str(nodes if nodes != 1 else size))):
             ranks = ", ".join(str(first_rank(servers[name])) for name in names)
             reading.unchecked[
-                f"all but the arguments of {', '.join(names)}: the scripts start {have} of {need} ranks, from {ranks}"
+                f"everything but the arguments of {', '.join(names)}: "
+                f"the scripts start {have} of {need} ranks, from {ranks}"
             ] = None
             lonely += names
     return lonely
@@ -112,7 +113,10 @@ def _runner(scenario: Scenario) -> str:
 
 
 def _arrivals(scenario: Scenario) -> list[dict[str, Any]]:
-    """One request warms the caches, one at a time then probes each instance, and a burst follows."""
+    """Return the requests of a check.
+
+    One warms the caches, single ones then probe each instance, and a burst follows.
+    """
     stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
     probes = max(2, *Counter(stages.values()).values(), 0) + 1 if next(plan_routes(stages), None) else 1
     instances = scenario.instances.values()

@@ -1,4 +1,4 @@
-"""Which servers share a host, and what address stands in where a script's cannot be known."""
+"""This module decides which servers share a host. It gives a host a stand-in address if the script's is unknown."""
 
 import ipaddress
 import itertools
@@ -6,25 +6,26 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ascendsim.preflight.servers import ADDRESS_FLAGS, ADDRESS_VARIABLES, Served
-from ascendsim.shell.state import PLACEHOLDER, Reading
-from ascendsim.shell.unknowns import MARKS
+from ascendsim.preflight.shell.state import PLACEHOLDER, Reading
+from ascendsim.preflight.shell.unknowns import MARKS
 
 _FIRST_STAND_IN = ipaddress.ip_address("198.18.0.1")
 
 
 def is_address(text: str) -> bool:
-    """Or else it only stands for one."""
+    """Return whether the text is an address, and not a placeholder or an unknown value."""
     return bool(text) and not MARKS.search(text) and not PLACEHOLDER.fullmatch(text)
 
 
 def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> list[str]:
-    """Each server's host. It also leaves each with a VLLM_HOST_IP, which is where vLLM would find itself."""
+    """Return each server's host. This also gives each server the VLLM_HOST_IP that vLLM would find."""
     stated = [next(filter(None, map(each.env.get, ADDRESS_VARIABLES)), "") for each in servers]
     hosts = [_host(each, text, reading) for each, text in zip(servers, stated, strict=True)]
     hosts = ["host"] * len(servers) if same_host else hosts
     addresses = {host: text for host, text in zip(hosts, stated, strict=True) if is_address(text)}
     for served, host in zip(servers, hosts, strict=True):  # a script that names no address may still bind one
-        for text in (str(served.args.get(flag, "")) for flag in ("host", *ADDRESS_FLAGS * (not first_rank(served)))):
+        flags = ("host",) if first_rank(served) else ("host", *ADDRESS_FLAGS)
+        for text in (str(served.args.get(flag, "")) for flag in flags):
             if (
                 is_address(text)
                 and not text.startswith(("0.", "127.", "::", "localhost"))
@@ -37,7 +38,7 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
             addresses[host] = next(free)
         if text and not is_address(text):
             spelt = reading.unknowns.spelt(text)
-            reading.notes[f"The address {spelt} cannot be known. {addresses[host]} stands in."] = None
+            reading.notes[f"The address {spelt} cannot be known. {addresses[host]} is used instead."] = None
         for name in ADDRESS_VARIABLES:
             if not is_address(served.env.get(name, "")) and (name in served.env or name == "VLLM_HOST_IP"):
                 served.env[name] = text if is_address(text) else addresses[host]
@@ -55,13 +56,13 @@ def _host(served: Served, stated: str, reading: Reading) -> str:
 
 
 def first_rank(served: Served) -> int:
-    """Of its data-parallel group, or of the nodes of one engine."""
+    """Return the server's first rank in its data-parallel group, or among the nodes of one engine."""
     texts = (str(served.args.get(flag, 0)) for flag in ("data-parallel-rank", "data-parallel-start-rank", "node-rank"))
     return max(int(text[:9]) if text.isdecimal() else 0 for text in texts)
 
 
 def _lead_groups(servers: Sequence[Served], reading: Reading) -> None:
-    """An address of rank 0 that cannot be known is that of the last rank 0 of the same role and size."""
+    """Replace an unknown address of rank 0 with the address of the last rank 0 that has the same role and size."""
     groups: dict[str, list[Served]] = defaultdict(list)
     for served in servers:
         config = served.args.get("kv-transfer-config")
@@ -74,4 +75,4 @@ def _lead_groups(servers: Sequence[Served], reading: Reading) -> None:
             for flag in ADDRESS_FLAGS:
                 if flag in served.args and not is_address(text := str(served.args[flag])):
                     served.args[flag] = leader.env["VLLM_HOST_IP"]
-                    reading.notes[f"--{flag} {reading.unknowns.spelt(text)} was taken to be rank 0's address."] = None
+                    reading.notes[f"--{flag} {reading.unknowns.spelt(text)} is assumed to be rank 0's address."] = None

@@ -1,4 +1,4 @@
-"""Picks the servers and the proxies out of the commands that scripts would run."""
+"""This module picks the servers and the proxies out of the commands that scripts would run."""
 
 import contextlib
 import os
@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ascendsim.errors import ScenarioError
-from ascendsim.shell.commands import new_shell
-from ascendsim.shell.state import Command, Reading, Script, Shell
-from ascendsim.shell.statements import Interpreter
-from ascendsim.shell.unknowns import MARKS, Unknown, as_bash_has_them, plain
+from ascendsim.preflight.shell.commands import new_shell
+from ascendsim.preflight.shell.files import Script
+from ascendsim.preflight.shell.state import Command, Reading, Shell
+from ascendsim.preflight.shell.statements import Interpreter
+from ascendsim.preflight.shell.unknowns import MARKS, Unknown, as_bash_has_them, plain
 
 MAX_SERVERS = 1000
 _PYTHON = re.compile(r"python[\d.]*")
@@ -80,7 +81,9 @@ class Launches:
 
     def _add(self, server: Server) -> None:
         if len(self.servers) >= MAX_SERVERS:
-            raise ScenarioError(f"it starts over {MAX_SERVERS} servers", "Give its loop an end.", server.command.where)
+            raise ScenarioError(
+                f"it starts over {MAX_SERVERS} servers", "Make sure that its loop ends.", server.command.where
+            )
         for earlier in self.servers[-1:]:
             waiting = not earlier.command.background and earlier.command.script is server.command.script
             if waiting and not server.launched_at:
@@ -89,7 +92,7 @@ class Launches:
         self.servers.append(server)
 
     def launch(self, command: Command, origin: str, template: Script | None = None) -> None:
-        """As upstream's launch_online_dp.py calls its template, once for each local rank."""
+        """Call the template once for each local rank, as upstream's launch_online_dp.py does."""
         options = options_of(command)
         name = (options.get("template") or options.get("script") or ["./run_dp_template.sh"])[0]
         template = template or self.reading.read(plain(name), command.folder) or self.find_template(command, name)
@@ -121,13 +124,13 @@ class Launches:
 
 
 def options_of(command: Command) -> dict[str, list[str]]:
-    """Of a helper script, by their long names."""
+    """Return the options of a helper script, by their long names."""
     options: dict[str, list[str]] = {}
     values: list[str] = []
     for word in command.words:
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
-            values = options[name.replace("_", "-")] = [value] * bool(equals)
+            values = options[name.replace("_", "-")] = [value] if equals else []
         elif as_bash_has_them([word]) or not values:
             values.append(word)
     return options

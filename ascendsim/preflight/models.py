@@ -1,4 +1,4 @@
-"""Finds what stands in for the model that a script serves."""
+"""This module finds what stands in for the model that a script serves."""
 
 import os
 import re
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight.servers import Served
+from ascendsim.preflight.shell.state import Reading
+from ascendsim.preflight.shell.unknowns import plain
 from ascendsim.scenario.models import PRESETS
-from ascendsim.shell.state import Reading
-from ascendsim.shell.unknowns import plain
 
 _QUANTISED = re.compile(r"w[48]a(4|8|16)")
 
@@ -24,7 +24,7 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
             remedy = f"Add --model with a folder that has its config.json, its hub id, or one of: {', '.join(PRESETS)}."
             raise ScenarioError(f"the model {spelt} is not here, and no preset has its name", remedy, served.where())
         chosen[model] = served
-        reading.notes[f"{model} stands in for the model {spelt}."] = None
+        reading.notes[f"{model} is used instead of the model {spelt}."] = None
         if _QUANTISED.search(spelt.lower()) and model in PRESETS and not {"quantization", "-q"} & served.args.keys():
             served.args["quantization"] = "ascend"
             reading.notes["The model's name says that it is quantised, so --quantization ascend was added."] = None
@@ -35,7 +35,10 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
 
 
 def preset_for(path: str) -> str | None:
-    """Whose name, or that of a model with the same dimensions, is in the path, and is not the start of another's."""
+    """Return the preset whose name or alias is in the path.
+
+    A name does not count if it only starts another model's name.
+    """
     text = path.lower().replace("_", "-")
     names = {alias: name for name, preset in PRESETS.items() for alias in (name, *preset.get("also", ()))}
     fitting = [

@@ -1,4 +1,4 @@
-"""Finds the deployments of a Markdown page. A tutorial shows several, each spread over some blocks."""
+"""This module finds the deployments of a Markdown page. A tutorial shows several, each spread over some blocks."""
 
 import contextlib
 import itertools
@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight.launches import Launches, options_of
-from ascendsim.shell.markdown import Block, shell_blocks
-from ascendsim.shell.state import Command, Script
+from ascendsim.preflight.shell.files import Script
+from ascendsim.preflight.shell.markdown import Block, shell_blocks
+from ascendsim.preflight.shell.state import Command
 
 _SERVES = re.compile(r"^[^#\n]*(?:\bvllm[\"']?\s+serve\b|-m\s+vllm\.entrypoints)", re.M)
 _LAUNCHES = re.compile(r"^[^#\n]*python\S*\s+\S*launch_(online_)?dp\w*\.py", re.M)
@@ -62,7 +63,7 @@ def deployments(page: Script) -> list[Deployment]:
 
 
 def _side(block: Block) -> int | None:
-    """None if it has none, or several."""
+    """Return the index of the block's side, or None if the block has no side or several."""
     sides = [index for index, role in enumerate(_SIDES) if re.search(rf"^[^#\n]*{role}", block.script.text, re.M)]
     return sides[0] if len(sides) == 1 else None
 
@@ -78,7 +79,10 @@ def _continues(blocks: Sequence[Block], block: Block) -> bool:
 
 
 def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[str]) -> list[Block]:
-    """Its own such blocks, or else the next section's, which several deployments then share."""
+    """Return a deployment's own matching blocks.
+
+    Without any, return those of a later section, which deployments share.
+    """
     for blocks in (own, later):
         if matching := [block for block in blocks if pattern.search(block.script.text)]:
             return [block for block in matching if blocks is own or block.heading == matching[0].heading]
@@ -108,13 +112,17 @@ def follow(deployment: Deployment, launches: Launches) -> None:
 
 
 def _exported_by(preludes: Sequence[Block], servers: Sequence[Block]) -> set[str]:
-    """Only the servers' own section sets their environment."""
+    """Return the variables that the servers' own section exports. Other sections do not set their environment."""
     texts = (block.script.text for block in preludes if block.heading in {each.heading for each in servers})
     return {name for text in texts for name in re.findall(r"\bexport\s+(\w+)", text)}
 
 
 def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[tuple[Command, Block]]:
-    """By the file's name if the page gives it, or else in order: one for one, or one side for one size of cluster."""
+    """Pair each launch command with its template.
+
+    Use the file's name if the page gives it. Otherwise pair them in order: one to one, or one side to one size of
+    cluster.
+    """
     named = [_named(command, templates) for command in commands]
     if all(named):
         yield from ((command, block) for command, block in zip(commands, named, strict=True) if block)

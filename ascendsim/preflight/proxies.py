@@ -1,15 +1,16 @@
-"""What a proxy's command says: its order, and which servers it takes for prefill and for decode."""
+"""This module reads a proxy's command: its order, and which servers it uses for prefill and for decode."""
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from ascendsim.findings import Details
 from ascendsim.preflight.hosts import is_address
 from ascendsim.preflight.launches import options_of
 from ascendsim.preflight.servers import Served
-from ascendsim.shell.state import Command
-from ascendsim.shell.unknowns import plain
+from ascendsim.preflight.shell.state import Command
+from ascendsim.preflight.shell.unknowns import plain
 
 _LOCAL = ("localhost", "127.0.0.1", "0.0.0.0")
 
@@ -29,16 +30,17 @@ class Proxy:
         return (options.get("host") or ["localhost"])[0], plain((options.get("port") or [""])[0])
 
     def peers(self) -> Iterator[tuple[str, str, str]]:
-        """The stage, the host and the port of each."""
+        """Yield the stage, the host and the port of each server that the proxy lists."""
         options = options_of(self.command)
         for stage, word in (("prefill", "prefiller"), ("decode", "decoder")):
             hosts, ports = (options.get(f"{word}-{key}s") or options.get(f"{word}-{key}") for key in ("host", "port"))
             for host, port in itertools.zip_longest(hosts or ["localhost"], ports or (), fillvalue=""):
-                yield from [(stage, host, plain(port))] * bool(ports)
+                if ports:
+                    yield stage, host, plain(port)
 
 
 def serving(host: str, port: str, servers: Mapping[str, Served]) -> list[str]:
-    """The servers that may be at that address."""
+    """Return the servers that may be at that address."""
     return [
         name
         for name, served in servers.items()
@@ -49,3 +51,43 @@ def serving(host: str, port: str, servers: Mapping[str, Served]) -> list[str]:
 
 def addresses(served: Served) -> set[str]:
     return {served.env["VLLM_HOST_IP"], served.env.get("HCCL_IF_IP", ""), str(served.args.get("host"))}
+
+
+class ProxyListsDiffer(Details, check="address", code="proxy-lists-differ", cause=("stage",)):
+    stage: str
+
+    def describe(self) -> str:
+        return f"the proxy's lists of {self.stage} hosts and ports differ in length"
+
+
+class ProxyNoServer(Details, check="address", code="proxy-no-server", cause=("stage",)):
+    stage: str
+    host: str
+    port: str
+
+    def describe(self) -> str:
+        return f"the proxy connects to {self.host}:{self.port} for {self.stage}, but no server has that port"
+
+
+class ProxyPortClash(Details, check="address", code="proxy-port-clash", cause=("owner",)):
+    port: str
+    owner: str
+
+    def describe(self) -> str:
+        return f"the proxy binds port {self.port}, which {self.owner} already has"
+
+
+def proxy_problems(proxy: Proxy, servers: Mapping[str, Served], stages: Collection[str]) -> dict[Details, str]:
+    """Compare the proxy's addresses with the servers', since the proxy does not run. Each problem has its remedy."""
+    problems: dict[Details, str] = {}
+    known = {address for served in servers.values() for address in addresses(served)} - {"0.0.0.0"}
+    for stage, host, port in proxy.peers():
+        if not (host and port):
+            problems[ProxyListsDiffer(stage)] = "Give each port its host."
+        elif port.isdecimal() and host in known and stage in stages and not serving(host, port, servers):
+            problems[ProxyNoServer(stage, host, port)] = "Use a server's --port."
+    host, port = proxy.port
+    for name in serving(host, port, servers):
+        if servers[name].server.command.script is proxy.command.script or (is_address(host) and host in known):
+            problems[ProxyPortClash(port, name)] = "Give the proxy another --port."
+    return problems

@@ -1,4 +1,4 @@
-"""Reads one `vllm serve` command: its model, its flags and its environment, and where the script has each."""
+"""This module reads one `vllm serve` command: its model, flags and environment, and the line of each."""
 
 import itertools
 import json
@@ -9,11 +9,11 @@ from typing import Any
 
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight.launches import Server
+from ascendsim.preflight.shell.state import PLACEHOLDER, Reading
+from ascendsim.preflight.shell.unknowns import MARKS, VANISHES, is_unknown, plain
 from ascendsim.scenario import flags
 from ascendsim.scenario.cluster import DEVICES
 from ascendsim.scenario.document import Document, parse
-from ascendsim.shell.state import PLACEHOLDER, Reading
-from ascendsim.shell.unknowns import MARKS, VANISHES, is_unknown, plain
 
 ADDRESS_FLAGS = ("data-parallel-address", "master-addr")
 ADDRESS_VARIABLES = ("VLLM_HOST_IP", "HCCL_IF_IP")
@@ -43,7 +43,10 @@ class Served:
     name: str = ""  # that it serves the model under
 
     def where(self, flag: str = "", *words: str) -> str:
-        """The first of these words from the flag on, or else anywhere in the script, or else the flag."""
+        """Return the line of the first word that is found after the flag, or else before it.
+
+        Otherwise return the flag's line.
+        """
         command = self.server.command
         start, text = self.offsets.get(flag, command.start), command.script.text
         for word in words:
@@ -54,7 +57,7 @@ class Served:
         return command.script.where(start)
 
     def broken_json(self) -> tuple[str, str] | None:
-        """The line and column of the first mistake in a flag's JSON, and what to do."""
+        """Return the line and column of the first mistake in a flag's JSON, and a remedy."""
         for flag, value in self.args.items():
             if isinstance(value, str) and value.lstrip().startswith("{"):
                 try:
@@ -71,7 +74,10 @@ class Served:
         return None
 
     def _column(self, flag: str, value: str, position: int) -> str:
-        """Quotes and variables lie between the script and the value, so the longest context that both have decides."""
+        """Find a position of a value in the script.
+
+        Quotes and variables differ between them, so the longest match decides.
+        """
         script, start = self.server.command.script, self.offsets.get(flag, 0)
         for reach in (200, 40, 12, 4, 1):
             before, after = value[max(0, position - reach) : position], value[position : position + reach + 1]
@@ -92,7 +98,7 @@ def read_server(server: Server, reading: Reading) -> Served:
     for word, offset, following in zip(command.words, command.offsets, [*command.words[1:], "--"], strict=False):
         wanted = _TAKES_A_VALUE.match(words[-1]) if words else following.startswith("-")
         if word.startswith(VANISHES) and not wanted:
-            reading.notes[f"{unknowns.spelt(word)} is not set, and was taken to be empty."] = None
+            reading.notes[f"{unknowns.spelt(word)} is not set, and is assumed to be empty."] = None
             continue
         words.append(word)
         if word.startswith("-"):
@@ -137,7 +143,7 @@ def _settle_flags(served: Served, reading: Reading) -> None:
             reading.set_aside[f"--{flag}"] = None
             del args[flag]
         elif flag == "host" and (MARKS.search(text) or PLACEHOLDER.fullmatch(text)):
-            reading.notes[f"--host {unknowns.spelt(text)} cannot be known. 0.0.0.0 stands in."] = None
+            reading.notes[f"--host {unknowns.spelt(text)} cannot be known. 0.0.0.0 is used instead."] = None
             args[flag] = "0.0.0.0"
         elif flag not in ADDRESS_FLAGS and (unknown := unknowns.first(text)):
             raise unknown.error(f"--{flag}")
@@ -155,5 +161,6 @@ def _environment(server: Server, reading: Reading) -> dict[str, str]:
             raise unknown.error(name)
         else:
             env[name] = reading.unknowns.spelt(plain(value))
-            reading.stand_ins.update(dict.fromkeys([name] * is_unknown(value)))
+            if is_unknown(value):
+                reading.stand_ins[name] = None
     return env

@@ -1,4 +1,4 @@
-"""Follows the scripts and pages that the user names."""
+"""This module follows the scripts and pages that the user names."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,9 @@ from pathlib import Path
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight import pages
 from ascendsim.preflight.launches import Launches
-from ascendsim.shell.files import read_script
-from ascendsim.shell.markdown import is_markdown
-from ascendsim.shell.state import Reading, Script
+from ascendsim.preflight.shell.files import Script, read_script
+from ascendsim.preflight.shell.markdown import is_markdown
+from ascendsim.preflight.shell.state import Reading
 
 _LISTED = 12
 
@@ -26,7 +26,7 @@ def read_variables(settings: Sequence[str]) -> dict[str, str]:
 
 def read_launches(paths: Sequence[Path], given: Mapping[str, str], deployment: int | None = None) -> Launches:
     reading = Reading(given)
-    scripts = [read_script(path, reading) for path in dict.fromkeys(paths)]
+    scripts = [read_script(path, reading.notes) for path in dict.fromkeys(paths)]
     if deployment and not any(map(is_markdown, scripts)):
         raise ScenarioError("--deployment picks from a Markdown page, and none is named", "Leave it out.")
     results: dict[Script, Launches | ScenarioError] = {}
@@ -61,7 +61,9 @@ def _follow(script: Script, launches: Launches, number: int | None) -> None:
         chosen = found[number - 1] if number else next((each for each in found if each.transfers), found[0])
         if len(found) > 1:
             titles = [f"{index} ({each.title})" for index, each in enumerate(found, 1) if each is not chosen]
-            others = ", ".join(titles[:_LISTED]) + " and more" * (len(titles) > _LISTED)
+            others = ", ".join(titles[:_LISTED])
+            if len(titles) > _LISTED:
+                others += " and more"
             text = f"Of {script.name}, only the deployment at {chosen.title} was checked. --deployment picks {others}."
             launches.reading.notes[text] = None
         pages.follow(chosen, launches)

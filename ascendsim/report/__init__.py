@@ -1,1 +1,1 @@
-"""The report, the tables that fill it, and the ways to write it out."""
+"""This package defines the reports, fills them from events, and writes them out."""

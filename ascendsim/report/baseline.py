@@ -1,14 +1,16 @@
-"""Compares a matrix with an earlier report of it, and lists only what got worse."""
+"""This module compares a matrix with an earlier report of it, and lists only what got worse."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from ascendsim.errors import AscendsimError
-from ascendsim.report.matrix import CellReport, Regression, gist
-from ascendsim.report.report import Finding, Verdict
+from ascendsim.findings import Finding, Verdict
+from ascendsim.report.matrix import CellReport, Regression
+from ascendsim.report.old_messages import read_old_message
 
 _MAX_BYTES = 256 << 20
 _REMEDY = "Name a file that `ascendsim matrix --json` wrote."
@@ -19,6 +21,22 @@ class _OldFinding(BaseModel):
     instance: str | None = None
     message: str
     where: str | None = None
+    refusal: bool = False
+    code: str = ""
+    details: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if not self.code:
+            self.code, self.details = read_old_message(self.check, self.message, self.refusal)
+        return self
+
+    def is_same(self, new: Finding) -> bool:
+        """Return whether the two have one cause. Lines move with every edit, so only their files are compared."""
+        old_place, new_place = (
+            (each.code, each.instance, (each.where or "").partition(":")[0]) for each in (self, new)
+        )
+        return old_place == new_place and new.details.cause_in(self.details) == new.details.cause()
 
 
 class _OldCell(BaseModel):
@@ -56,18 +74,13 @@ def read_baseline(path: Path) -> Baseline:
     return baseline
 
 
-def _identity(finding: Finding | _OldFinding) -> tuple[object, ...]:
-    """Lines move with every edit, so a place is its file."""
-    return finding.check, finding.instance, (finding.where or "").partition(":")[0], gist(finding.message)
-
-
 def _worse(old: _OldCell | None, new: CellReport) -> Iterator[str]:
     passed = old is not None and old.verdict == "pass"
     if passed and new.verdict != "pass":
         yield f"it passed, and is now {new.verdict}"
-    known = set(map(_identity, old.findings)) if old else set()
+    known = old.findings if old else []
     for finding in new.findings:
         # A refusal that replaces a crash is a fix. So is a cell that now gets far enough to earn a warning.
         counts = not finding.refusal if finding.severity == "error" else passed
-        if counts and _identity(finding) not in known:
+        if counts and not any(each.is_same(finding) for each in known):
             yield f"a new {finding.check} {finding.severity}: {finding.message.splitlines()[0]}"

@@ -1,4 +1,4 @@
-"""The report of `ascendsim bubble`, and how it is printed."""
+"""This module defines and prints the report of `ascendsim bubble`."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,16 +1,17 @@
-"""The report of `ascendsim check`."""
+"""This module defines and prints the report of `ascendsim check`."""
 
 from dataclasses import dataclass
 
 from rich.console import Console
 
-from ascendsim.report.report import Finding, Report
+from ascendsim.findings import Finding
+from ascendsim.report.report import Report
 from ascendsim.report.terminal import Printer, print_report
 
 
 @dataclass(frozen=True)
 class ScriptFinding(Finding):
-    """Its message ends with both."""
+    """A script finding adds the script's line and a remedy. Its message ends with both."""
 
     script: str = ""  # file and line
     remedy: str = ""

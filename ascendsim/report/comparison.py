@@ -1,4 +1,4 @@
-"""Where a real run and its simulation differ."""
+"""This module lists where a real run and its simulation differ."""
 
 import re
 from dataclasses import dataclass, replace
@@ -57,7 +57,7 @@ def _sockets(report: Report) -> set[str]:
 
 
 def _address(row: SocketRow) -> str:
-    """Less what is drawn or given out anew in each run."""
+    """Return a socket's address, without the parts that change from run to run."""
     if not row.address.startswith("tcp://"):
         return re.sub(r"[\da-f-]{16,}", "*", row.address)
     port = row.address.rpartition(":")[2]

@@ -1,4 +1,4 @@
-"""Writes a report so that the file is either the old one or the whole new one."""
+"""This module writes a report so that the file is either the old one or the whole new one."""
 
 import itertools
 import json
@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
@@ -20,7 +21,7 @@ from ascendsim.report.report import Report
 
 @dataclass(frozen=True)
 class ReportFiles:
-    """The files that a command was asked for, and what a run has to record for them."""
+    """This class holds the files that a command was asked for, and what a run must record for them."""
 
     json: Path | None
     junit: Path | None
@@ -41,13 +42,18 @@ class ReportFiles:
                 raise AscendsimError("this would replace one of the inputs", "Name another file.", str(path))
 
     def observers(self) -> tuple[Callable[[Event], None], ...]:
-        """For one more run."""
-        self.recordings.extend([Recording()] * bool(self.html))
-        return (self.traced.on,) * bool(self.trace) + tuple(each.on for each in self.recordings[-1:])
+        """Return the observers for one more run."""
+        observers: list[Callable[[Event], None]] = []
+        if self.trace:
+            observers.append(self.traced.on)
+        if self.html:
+            self.recordings.append(Recording())
+            observers.append(self.recordings[-1].on)
+        return tuple(observers)
 
     def write(self, report: Report, *, strict: bool = False) -> None:
         if self.json:
-            write_json(report, self.json)
+            write_json(report.to_dict(), self.json)
         if self.junit:
             write_atomically(self.junit, junit_xml(report, strict=strict))
         if self.trace:
@@ -57,11 +63,13 @@ class ReportFiles:
 
 
 def save_scenarios(texts: Mapping[str, str], folder: Path) -> list[Path]:
-    """A file that the user may have edited is never replaced."""
+    """Save scenarios in a folder. Never replace a file, because the user may have edited it."""
     files: dict[Path, str] = {}
     for name, text in texts.items():
         stem = re.sub(r"[^\w.=,-]+", "-", name)[:150]
-        files[folder / f"{stem}{f'-{len(files)}' * (folder / f'{stem}.yaml' in files)}.yaml"] = text
+        if folder / f"{stem}.yaml" in files:
+            stem += f"-{len(files)}"
+        files[folder / f"{stem}.yaml"] = text
     make_folder(folder)
     for file, text in files.items():
         if _differs(file, text):
@@ -72,7 +80,7 @@ def save_scenarios(texts: Mapping[str, str], folder: Path) -> list[Path]:
 
 
 def write_beside(path: Path, text: str) -> Path:
-    """Under a numbered name, if the file holds something else."""
+    """Write a file. If the path already holds other text, write under a numbered name."""
     names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in itertools.count(1))
     write_atomically(free := next(name for name in names if not _differs(name, text)), text)
     return free
@@ -94,7 +102,7 @@ def make_folder(folder: Path) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Called before a run, so that its result is not lost to a typo."""
+    """Refuse a path that cannot be written. Call this before a run, so that a typo does not lose its result."""
     if os.path.isdir(path):
         raise AscendsimError("this is a folder", "Name a file in it.", str(path))
     folder = path.absolute().parent
@@ -102,8 +110,8 @@ def check_writable(path: Path) -> None:
         raise AscendsimError(f"cannot write into {folder}", "Create that folder, or name another.", str(path))
 
 
-def write_json(report: Report, path: Path) -> None:
-    write_atomically(path, json.dumps(report.to_dict(), indent=2) + "\n")
+def write_json(data: Mapping[str, Any], path: Path) -> None:
+    write_atomically(path, json.dumps(data, indent=2) + "\n")
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -1,4 +1,4 @@
-"""The report of `ascendsim fuzz`, and how it is printed."""
+"""This module defines and prints the report of `ascendsim fuzz`."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -31,9 +31,7 @@ class Failure:
     @property
     def summary(self) -> str:
         faults = ", ".join(f"{count} x {kind}" for kind, count in Counter(self.faults).items()) or "no fault"
-        size = (
-            f"{'Shrunk to' if self.shrunk else 'Not fully shrunk:'} {self.requests} request{'s' * (self.requests > 1)}"
-        )
+        size = f"{'Shrunk to' if self.shrunk else 'Not fully shrunk:'} {_counted(self.requests, 'request')}"
         return f"In {len(self.seeds)} of the seeds. {size} and {faults}. {_CONFIRMATIONS[self.confirmed]}."
 
 
@@ -53,11 +51,13 @@ class FuzzReport(Report):
     coverage: list[FileCoverage] = field(default_factory=list)
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def print_fuzz(report: FuzzReport, console: Console) -> None:
     out = Printer(console)
-    out.verdict(
-        report, f": {report.seeds} seeds, {len(report.failures)} distinct failure{'s' * (len(report.failures) != 1)}"
-    )
+    out.verdict(report, f": {report.seeds} seeds, {_counted(len(report.failures), 'distinct failure')}")
     for index, finding in enumerate(report.findings):
         out.finding(finding)
         for failure in report.failures[index : index + 1]:

@@ -1,9 +1,10 @@
-"""Prints a matrix: the verdict, the grid, each cause once, and each cell's sockets."""
+"""This module prints a matrix: the verdict, the grid, each cause once, and each cell's sockets."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from ascendsim.report.matrix import CellReport, MatrixReport, SharedFinding
@@ -13,7 +14,7 @@ _CELLS_SHOWN = 4
 
 
 def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, str]) -> None:
-    """`labels` shortens the keys of the cells' values."""
+    """Print a matrix. `labels` has a short name for each key of the cells' values."""
     out = Printer(console)
     counts = Counter[str](cell.verdict for cell in report.cells)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in STYLES if verdict in counts)
@@ -55,7 +56,10 @@ def _names(names: tuple[str, ...], out: Printer) -> None:
 def grids(
     cells: list[CellReport], labels: Mapping[str, str] | None = None
 ) -> Iterator[tuple[list[str], dict[str, dict[str, CellReport]]]]:
-    """The heads of each one's columns, and its rows. Roles make the columns, or else the last key does."""
+    """Yield the column heads and the rows of each grid.
+
+    The columns are the roles, or else the values of the last key.
+    """
     across, labels = _across(cells), labels or {}
     families: dict[str, dict[str, dict[str, CellReport]]] = defaultdict(lambda: defaultdict(dict))
     for cell in cells:
@@ -76,11 +80,11 @@ def _grid(cells: list[CellReport], labels: Mapping[str, str], out: Printer) -> N
     for heads, rows in grids(cells, labels):
         texts = [[name, *(outcome(row.get(head)) for head in heads)] for name, row in rows.items()]
         table = [[labels.get(_across(cells), ""), *heads], *texts]
-        widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
+        widths = [max(map(cell_len, column)) + 2 for column in zip(*table, strict=True)]
         out.line()
         for number, texts_of_row in enumerate(table):
             padded = [
-                *(text.ljust(width) for text, width in zip(texts_of_row[:-1], widths, strict=False)),
+                *(set_cell_size(text, width) for text, width in zip(texts_of_row[:-1], widths, strict=False)),
                 texts_of_row[-1],
             ]
             out.line(*((text, STYLES.get(text.split(" ")[0].rstrip(":"), "") if number else "bold") for text in padded))
@@ -94,7 +98,7 @@ def outcome(cell: CellReport | None) -> str:
 
 
 def _sockets(cells: list[CellReport], out: Printer) -> None:
-    """Cells with the same sockets share one table."""
+    """Print the sockets of the cells. Cells with the same sockets share one table."""
     tables: dict[tuple[tuple[str, ...], ...], list[str]] = defaultdict(list)
     for cell in cells:
         used = tuple(

@@ -1,4 +1,4 @@
-"""A report as JUnit XML: one test case for a run, and one for each cell of a matrix."""
+"""This module writes a report as JUnit XML, with one test case for a run or for each cell of a matrix."""
 
 from xml.etree import ElementTree
 
@@ -8,7 +8,7 @@ from ascendsim.report.terminal import as_text, plain
 
 
 def junit_xml(report: Report, *, strict: bool = False) -> str:
-    """A case fails exactly if it makes the command fail."""
+    """Return the XML. A test case fails exactly if it makes the command fail."""
     suite = ElementTree.Element("testsuite", name=plain(f"ascendsim on {report.target}"))
 
     def case(name: str, outcome: str | None, message: str, text: str) -> None:

@@ -1,13 +1,13 @@
-"""The report of a matrix: its cells, and their findings by cause."""
+"""The report of a matrix has its cells, and their findings grouped by cause."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ascendsim.report.report import Finding, Report, Verdict
+from ascendsim.findings import Finding, Raised, Verdict
+from ascendsim.report.report import Report
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,20 +33,15 @@ class MatrixReport(Report):
     regressions: list[Regression] | None = field(default=None)  # None without a baseline
 
 
-def gist(message: str) -> str:
-    """A message, less what differs between two occurrences of one fault: numbers, ids and counts."""
-    first = re.sub(r" \(\d+ more like it\)$", "", message).partition("\n")[0]
-    return re.sub(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+", "#", first)
-
-
 def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
-    """A crash is its line. A finding without one is shared only by the cells of one connector."""
+    """Group the findings by cause. A finding without a line is shared only among the cells of one connector."""
     causes: dict[tuple[object, ...], tuple[Finding, dict[str, None]]] = {}
     for cell in cells:
         for finding in cell.findings:
             scope = finding.where or cell.values.get("connector")
-            check = "crash" if finding.check == "start" and not finding.refusal else finding.check
-            causes.setdefault((check, scope, gist(finding.message)), (finding, {}))[1][cell.name] = None
+            # One exception is one cause, whether it came before or after the instance was ready.
+            kind = Raised if isinstance(finding.details, Raised) and not finding.refusal else finding.code
+            causes.setdefault((kind, scope, finding.details.cause()), (finding, {}))[1][cell.name] = None
     shared = [SharedFinding(**vars(first), cells=tuple(names)) for first, names in causes.values()]
     return sorted(shared, key=lambda finding: (finding.severity, finding.refusal))
 

@@ -1,4 +1,4 @@
-"""Serving metrics, by the names and the definitions of `vllm bench serve --save-result`."""
+"""The serving metrics have the names and the definitions of `vllm bench serve --save-result`."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ _BINS_PER_E = 2000
 
 
 class _Latencies:
-    """In bins 0.05% wide, so that memory does not grow with the run."""
+    """Latencies are counted in bins that are 0.05% wide, so that memory does not grow with the run."""
 
     def __init__(self) -> None:
         self._bins: Counter[int] = Counter()

@@ -1,4 +1,4 @@
-"""A run in the trace event format, for https://ui.perfetto.dev."""
+"""This module writes a run in the trace event format, for https://ui.perfetto.dev."""
 
 import json
 from collections import defaultdict, deque

@@ -1,12 +1,11 @@
-"""Keeps what a page draws from the event log. It is bounded, however long the run."""
+"""A recording keeps the events that a page draws. Its size is bounded, however long the run is."""
 
-import re
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ascendsim import events
-from ascendsim.report.report import Finding
+from ascendsim.findings import Finding
 
 CLIENT, POOL = "\0client and proxy", "\0pool"  # no instance has such a name
 _FIRST_KEPT, _TROUBLED_KEPT, _LAST_KEPT, _ARROWS_KEPT, _POINTS_KEPT, _STEPS_KEPT = 200, 100, 100, 36, 2000, 3
@@ -22,7 +21,7 @@ class Arrow(NamedTuple):
 
 @dataclass
 class Story:
-    """One request's messages. A socket's or a transfer's may be those of another request on the same instances."""
+    """A story holds one request's messages. A socket message or a transfer in it may belong to another request."""
 
     request: int
     arrived_ns: int
@@ -62,12 +61,15 @@ class Recording:
         self._stride = 1
 
     def story(self, finding: Finding | None) -> Story | None:
-        """Of the request that the finding names, or else of one that it struck, or else of the first."""
+        """Return the story of the request that the finding names or affected.
+
+        Without a finding, return the first request's.
+        """
         stories = {each.request: each for each in (*self._kept.values(), *self._last, *self._open.values())}
         if finding is None:
             return stories.get(0)
-        if named := re.search(r"\brequest (\d+)", finding.message):
-            return stories.get(int(named[1]))
+        if (named := getattr(finding.details, "request", -1)) >= 0:
+            return stories.get(named)
         time_ns = events.to_ns(finding.time_s)
         there = [each for each in stories.values() if finding.instance in each.instances and each.arrived_ns <= time_ns]
         return max(

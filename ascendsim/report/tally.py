@@ -1,11 +1,12 @@
-"""Reads the event log into the parts of a report that are not findings."""
+"""This module reads the event log into the parts of a report that are not findings."""
 
 import hashlib
 from collections import Counter
 from dataclasses import replace
 
 from ascendsim import events
-from ascendsim.report.report import Gap, SocketRow
+from ascendsim.findings import Gap
+from ascendsim.report.report import SocketRow
 
 
 class Tally:
@@ -49,7 +50,7 @@ class Tally:
         return self._hash.hexdigest()[:16]
 
     def sockets(self) -> list[SocketRow]:
-        """A connector's pooled sockets to one address make one row."""
+        """Return the rows of the socket table. A connector's pooled sockets to one address make one row."""
         rows = [
             replace(row, messages=self._requests[row.instance] if row.type == "HTTP" else count)
             for row, count in self._messages.items()

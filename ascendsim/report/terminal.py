@@ -1,14 +1,16 @@
-"""Prints a report: the verdict, the findings, the sockets, and the command that replays it."""
+"""This module prints a report: the verdict, the findings, the sockets, and the command that replays it."""
 
 import io
 import unicodedata
 from collections.abc import Sequence
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from ascendsim.findings import Finding, Gap
 from ascendsim.report.metrics import LATENCIES
-from ascendsim.report.report import Finding, Gap, Report
+from ascendsim.report.report import Report
 
 STYLES = {
     "pass": "green",
@@ -22,7 +24,7 @@ _CALLERS_SHOWN = 3
 
 
 def plain(text: str) -> str:
-    """Text from a scenario or a target, with whatever could steer a terminal spelt out."""
+    """Escape the characters that could control a terminal, in text from a scenario or a target."""
     return "".join(
         repr(character)[1:-1]
         if character != "\n" and unicodedata.category(character) in ("Cc", "Cf", "Cs", "Cn")
@@ -107,9 +109,10 @@ def print_report(report: Report, console: Console) -> None:
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Aligned like the output of `ss`. Nothing is cut or wrapped, so that an address can be copied."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    """Align the rows like the output of `ss`. Nothing is cut or wrapped, so that an address can be copied."""
+    shown = [list(map(plain, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in shown]
 
 
 def _subject(finding: Finding) -> str:

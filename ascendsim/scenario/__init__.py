@@ -1,1 +1,1 @@
-"""Reads scenarios, and works out the cluster and the workload that one describes."""
+"""This package reads scenarios, and works out the cluster and the workload that one describes."""

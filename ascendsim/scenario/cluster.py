@@ -1,4 +1,4 @@
-"""Gives each instance what its scenario leaves open: an address, an HTTP port and devices."""
+"""This module gives each instance what its scenario leaves open: an address, an HTTP port and devices."""
 
 import copy
 import ipaddress
@@ -45,7 +45,10 @@ def plan_cluster(scenario: Scenario) -> list[Launch]:
 
 
 def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
-    """The folders that connectors write to, moved into the run's own. Every host sees them, as on a shared mount."""
+    """Move the folders that connectors write to into the run's own folder.
+
+    Every host sees them, as on a shared mount.
+    """
     args = copy.deepcopy(dict(args))
     for connector in connectors_of(args, scenario):
         for key, default in connector.recipe.paths.items() if connector.recipe else ():
@@ -55,7 +58,7 @@ def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
 
 
 def workers_of(args: Mapping[str, Any]) -> int:
-    """On this instance's own host."""
+    """Count the workers on the instance's own host."""
     sizes = (size_of(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context"))
     return replicas_of(args) * math.prod(sizes)
 
@@ -66,7 +69,7 @@ def replicas_of(args: Mapping[str, Any]) -> int:
 
 
 def size_of(value: object) -> int:
-    """What is not a size is for the target to refuse."""
+    """Return the value as a size, or 1 if it is none. The target itself refuses a bad size."""
     text = str(value)
     return max(1, int(text)) if text.isdecimal() and len(text) < 10 else 1
 

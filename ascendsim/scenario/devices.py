@@ -1,22 +1,58 @@
-"""Device profiles: the bundled ones, and format 1 of the files that change one."""
+"""This module reads device profiles: the bundled ones, and files of format 1 that change one."""
 
 import dataclasses
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
 
 from ascendsim.errors import ScenarioError, suggest
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.scenario.document import dump, read_document
+from ascendsim.scenario.explanations import first_error, problem_and_remedy
 from ascendsim.scenario.schema import Scenario, source_of
+from ascendsim.scenario.sections import Number, Section
 
 _PROFILES = tomllib.loads((Path(__file__).parent.parent / "data" / "devices.toml").read_text())
 _DEFAULTS = _PROFILES.pop("default")
-_WHOLE = ("hbm_bytes", "reserved_bytes", "link_peers")
-_FIGURES = (*_DEFAULTS, "bf16_flops")
-_MAY_BE_ZERO = ("_us", "_ms", "host_scale", "reserved_bytes")
-_FITTED_TO = ("benchmark", "profile")
+
+_Bytes = Annotated[float, Field(ge=0, le=1e18), Number, AfterValidator(int)]  # YAML reads 6.4e10 as a float.
+_Rate = Annotated[float, Field(ge=1, le=1e18), Number]
+_Efficiency = Annotated[float, Field(ge=1e-6, le=1e6), Number]
+_Cost = Annotated[float, Field(ge=0, le=1e6), Number]
+
+
+class _Figures(Section):
+    """A file may change any of these figures of its base device."""
+
+    hbm_bytes: _Bytes | None = None
+    reserved_bytes: _Bytes | None = None
+    hbm_bytes_per_s: _Rate | None = None
+    compute_efficiency: _Efficiency | None = None
+    memory_efficiency: _Efficiency | None = None
+    link_bytes_per_s: _Rate | None = None
+    link_peers: Annotated[float, Field(ge=1, le=1e6), Number, AfterValidator(int)] | None = None
+    link_efficiency: _Efficiency | None = None
+    kernel_us: _Cost | None = None
+    collective_us: _Cost | None = None
+    launch_us: _Cost | None = None
+    host_op_us: _Cost | None = None
+    sync_us: _Cost | None = None
+    prepare_us: _Cost | None = None
+    context_us: _Cost | None = None
+    schedule_us: _Cost | None = None
+    request_us: _Cost | None = None
+    host_scale: _Cost | None = None
+    api_ms: _Cost | None = None
+    bf16_flops: _Rate | None = None
+
+
+class _ProfileFile(_Figures):
+    version: int = 1
+    base: str
+    fitted_to: tuple[Literal["benchmark", "profile"], ...] = ()
 
 
 def find_device(scenario: Scenario) -> DeviceProfile:
@@ -30,9 +66,12 @@ def find_device(scenario: Scenario) -> DeviceProfile:
 
 
 def profile_text(profile: DeviceProfile) -> str:
-    """Every figure is written, so that the file means the same when the bundled ones change."""
-    figures = {key: getattr(profile, key) for key in _FIGURES}
-    rounded = {key: value if key in _WHOLE else float(f"{value:.5g}") for key, value in figures.items()}
+    """Return the text of a profile's file.
+
+    It has every figure, so it keeps its meaning when a bundled profile changes.
+    """
+    figures = {key: getattr(profile, key) for key in _Figures.model_fields}
+    rounded = {key: value if isinstance(value, int) else float(f"{value:.5g}") for key, value in figures.items()}
     return dump({"version": 1, "base": profile.name, "fitted_to": list(profile.fitted_to), **rounded}, block=True)
 
 
@@ -48,27 +87,18 @@ def _read(path: Path) -> DeviceProfile:
 
     if not isinstance(document.data, dict):
         raise refuse("", "a device profile is a mapping of keys", "Start with 'base: 910b3'.")
-    data: dict[str, Any] = dict(document.data)
-    if str(version := data.pop("version", 1)) != "1":
+    if str(version := document.data.get("version", 1)) != "1":
         raise refuse("version", f"this is device profile format {version}", "Upgrade ascendsim.")
-    base, fitted = str(data.pop("base", "")).lower(), data.pop("fitted_to", None) or []
-    if base not in _PROFILES:
+    try:
+        file = _ProfileFile.model_validate(document.data)
+    except ValidationError as invalid:
+        error = first_error(invalid)
+        raise refuse(str(error["loc"][0]), *problem_and_remedy(error, error["loc"], _ProfileFile)) from None
+    if (base := file.base.lower()) not in _PROFILES:
         raise refuse("base", "'base' names no bundled device", suggest(base, _PROFILES))
-    if not isinstance(fitted, list) or any(each not in _FITTED_TO for each in fitted):
-        raise refuse("fitted_to", f"fitted_to cannot be {fitted}", f"List any of: {', '.join(_FITTED_TO)}.")
-    for key, given in data.items():
-        if key not in _FIGURES:
-            raise refuse(key, f"unknown key '{key}'", suggest(key, _FIGURES))
-        try:
-            value = float(str(given))
-        except ValueError:
-            value = -1
-        low = 0 if key.endswith(_MAY_BE_ZERO) else 1 if key in _WHOLE or key.endswith(("_s", "flops")) else 1e-6
-        high = 1e18 if "bytes" in key or "flops" in key else 1e6
-        if not low <= value <= high:
-            raise refuse(key, f"{key} cannot be {given}", f"It should be a number from {low:g} to {high:g}.")
-        data[key] = int(value) if key in _WHOLE else value
-    profile = dataclasses.replace(_bundled(base), **data, fitted_to=tuple(fitted))
+    profile = dataclasses.replace(
+        _bundled(base), **{key: value for key, value in file if value is not None and key not in ("version", "base")}
+    )
     if profile.reserved_bytes >= profile.hbm_bytes:
         raise refuse("hbm_bytes", "reserved_bytes leaves nothing of hbm_bytes", "Lower reserved_bytes.")
     return profile

@@ -1,10 +1,8 @@
-"""Reads YAML into plain values, within limits, and remembers where each one came from."""
+"""This module reads YAML into plain values, within limits, and remembers where each one came from."""
 
-import codecs
 import io
 import json
 import os
-import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from ascendsim.errors import ScenarioError
+from ascendsim.text_files import open_text
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 32
@@ -33,7 +32,7 @@ class Document:
     places: dict[KeyPath, str] = field(default_factory=dict)
 
     def where(self, path: KeyPath) -> str:
-        """The place of the value at `path`, or else of the nearest one that holds it."""
+        """Return the place of the value at `path`, or else the place of the nearest value that holds it."""
         while path and path not in self.places:
             path = path[:-1]
         return self.places.get(path, self.name)
@@ -41,7 +40,7 @@ class Document:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a scenario came from."""
+    """A source says where a scenario came from."""
 
     document: Document = field(default_factory=lambda: Document("scenario"))
     folder: Path = field(default_factory=Path.cwd)
@@ -52,21 +51,21 @@ class Source:
         return ScenarioError(problem, remedy, self.document.where(path))
 
     def path(self, key: str, value: str) -> Path:
-        """A path in a file starts from that file's folder, and one on the command line from the working folder."""
+        """Resolve a path. A path in a file starts from that file's folder, and one in --set from the working folder."""
         return (Path.cwd() if {key, key.partition(".")[0]} & self.overridden else self.folder) / os.path.expanduser(
             value
         )
 
 
 def read_document(file: Path, path: KeyPath = ()) -> Document:
-    """`path` is where in a scenario the file's content would stand."""
+    """Read a YAML file. `path` is where its content would stand in a scenario."""
     document = Document(str(file))
     document.data = parse(_read_text(file), document, path)
     return document
 
 
 def parse(text: str, document: Document, path: KeyPath = (), *, numbered: bool = True) -> Any:
-    """The value of `text`, which stands at `path` in `document`."""
+    """Return the value of `text`, which stands at `path` in `document`."""
     reader = _Reader(document, numbered)
     try:
         reader.check_nesting(text)
@@ -90,24 +89,18 @@ def dump(data: Any, *, block: bool = False) -> str:
 
 
 def _read_text(file: Path) -> str:
-    try:
-        if stat.S_ISDIR(os.stat(file).st_mode):
-            raise ScenarioError("this is a folder", "Name a scenario file in it.", str(file))
-        with file.open("rb") as stream:
-            raw = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ScenarioError(f"cannot read it: {error.strerror}", "Check the path.", str(file)) from None
-    if len(raw) > MAX_BYTES:
+    if os.path.isdir(file):
+        raise ScenarioError("this is a folder", "Name a scenario file in it.", str(file))
+    with open_text(file) as stream:
+        text = stream.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
         remedy = "A scenario describes its workload; it does not list it. Is this the right file?"
         raise ScenarioError(f"the file is larger than the limit of {MAX_BYTES >> 10} KiB", remedy, str(file))
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Bytes of some other encoding do no harm in a comment. In a value they are refused when it is read.
-    text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return text.rstrip("\x1a")
 
 
 def _keeps_its_spelling(path: KeyPath) -> bool:
-    """Names and environment values are text, even where they look like numbers: 0.10 is not 0.1."""
+    """Return whether a value stays text even if it looks like a number. For names and variables, 0.10 is not 0.1."""
     match path:
         case ("target" | "description" | "model" | "device" | "folder",) | ("faults", _, "instance"):
             return True
@@ -135,7 +128,7 @@ class _Reader:
         return ScenarioError(problem, remedy, self.place(node.start_mark.line))
 
     def check_nesting(self, text: str) -> None:
-        """The composer recurses, so depth is checked on the parser's flat stream first."""
+        """Check the depth on the parser's flat stream of events. This comes first, because the composer recurses."""
         depth = 0
         for event in YAML(typ="safe", pure=True).parse(text):
             depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)

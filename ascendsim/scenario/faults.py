@@ -1,4 +1,4 @@
-"""The faults of scenario format 1. Each is something that the real world can do."""
+"""These are the faults of scenario format 1. Each can happen in the real world."""
 
 from typing import Annotated, Literal
 

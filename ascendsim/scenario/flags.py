@@ -1,4 +1,4 @@
-"""Brings both spellings of an instance's `args` to one: a mapping from long flag names to values.
+"""This module turns both spellings of an instance's `args` into a mapping from long flag names to values.
 
 Values are not judged here. That is for the target's own parser.
 """
@@ -23,7 +23,7 @@ def long_name(flag: str) -> str:
 
 
 def normalise(args: Mapping[str, Any] | list[tuple[str, Any]] | str | None) -> dict[str, Any]:
-    """Raises ValueError for what cannot be read as flags."""
+    """Return the flags as a mapping. Raise ValueError if they cannot be read."""
     result: dict[str, Any] = {}
     for key, value in (
         _split(args) if isinstance(args, str) else args if isinstance(args, list) else (args or {}).items()

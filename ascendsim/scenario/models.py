@@ -32,14 +32,14 @@ class Model:
 
     @property
     def text_tokens(self) -> range:
-        """The longest run of ids in which none marks an image."""
+        """Return the longest range of token ids in which no id marks an image."""
         marks = [mark for key, mark in self.config.items() if re.fullmatch("(vision|image|video).*token_id", key)]
         edges = sorted({-1, self.shape.vocab_size, *(mark for mark in marks if isinstance(mark, int))})
         return max((range(low + 1, high) for low, high in itertools.pairwise(edges)), key=len)
 
     @property
     def weight_bits(self) -> int:
-        """If the weights are quantised."""
+        """Return the bits of each weight, for a model that is quantised."""
         described = self.files.get(_QUANTISATION, "") + json.dumps(self.config.get("quantization_config"))
         return 4 if re.search(r'"W4A|bits": 4', described) else 8
 
@@ -108,7 +108,7 @@ def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
 
 
 def _byte_tokenizer(special: list[str]) -> str:
-    """A processor cannot be built without one. It has a token for each byte, and then the special ones."""
+    """Return a tokenizer with a token for each byte, and then the special tokens. An image processor needs one."""
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     alphabet = map(chr, [*visible, *range(256, 512 - len(visible))])
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}

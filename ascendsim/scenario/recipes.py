@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from ascendsim.scenario.document import read_document
-from ascendsim.scenario.sections import Environment, Flags, Section
+from ascendsim.scenario.sections import Environment, Flags, Positive, Section
 
 Medium = Literal["handoff", "pool", "offload", "encoder"]
 RoleName = Literal["kv_producer", "kv_consumer", "kv_both", "ec_producer", "ec_consumer", "ec_both"]
@@ -23,7 +23,7 @@ _SAVERS = _LOADERS | {"handoff": ["kv_producer"], "encoder": ["ec_producer", "ec
 
 
 class Setting(Section):
-    """What a cell gives an instance."""
+    """A setting is what a cell gives to an instance."""
 
     config: dict[str, Any] = Field(default={}, description="Fields of the transfer config.")
     extra: dict[str, Any] = Field(default={}, description="Its extra config. For a|b, the first that the target has.")
@@ -39,7 +39,7 @@ class Layer(Setting):
 
 
 class Option(Layer):
-    """One position of a switch."""
+    """An option is one position of a switch."""
 
     roles: list[RoleName] = Field(default=[], description="Only these roles' cells get it.")
     subject_only: bool = Field(default=False, description="The cell's peers do not get it.")
@@ -49,6 +49,13 @@ class Option(Layer):
 class LoadSwitch(Section):
     key: str
     roles: list[RoleName] = []
+
+
+class AddressKey(Section):
+    """A key of the transfer config, or of its extra config, decides an address of the connector."""
+
+    scheme: Literal["tcp", "ipc"] = "tcp"
+    default: Positive | None = Field(default=None, description="The first TCP port, if the key is not set.")
 
 
 class Recipe(Layer):
@@ -62,6 +69,7 @@ class Recipe(Layer):
     proxy: Literal["prefill-first", "decode-first"] = "prefill-first"
     decode_first_if: str | None = Field(default=None, description="An extra-config key that turns the order around.")
     paths: dict[str, str] = Field(default={}, description="Extra-config keys that name a folder, and their defaults.")
+    addresses: dict[str, AddressKey] = Field(default={}, description="The keys that decide its ports and ipc paths.")
     unsupported: str | None = Field(default=None, description="What it needs that ascendsim does not model.")
     switches: dict[str, dict[str, Option]] = {}
     separate_hosts: bool = Field(default=False, description="Each instance of a cell gets a host of its own.")
@@ -82,7 +90,7 @@ def _bundled() -> dict[str, Recipe]:
     return {name: Recipe.model_validate(recipe) for name, recipe in data.items()}
 
 
-def cookbook(own: Mapping[str, Recipe]) -> dict[str, Recipe]:
-    """Every recipe under each of its names. The user's replace ours."""
+def all_recipes(own: Mapping[str, Recipe]) -> dict[str, Recipe]:
+    """Return every recipe under each of its names. The user's recipes replace the bundled ones."""
     recipes = (*_bundled().items(), *own.items())
     return {alias: recipe for name, recipe in recipes for alias in (name, *recipe.aliases)}

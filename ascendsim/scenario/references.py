@@ -1,4 +1,4 @@
-"""What the schema cannot say: that the parts of a scenario agree with each other."""
+"""This module checks that the parts of a scenario agree with each other, which the schema cannot express."""
 
 import itertools
 

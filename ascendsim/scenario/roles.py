@@ -1,10 +1,10 @@
-"""What an instance is meant to do, going by its connectors' roles and their recipes."""
+"""This module works out what an instance is meant to do, from its connectors' roles and their recipes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ascendsim.scenario.recipes import Recipe, cookbook
+from ascendsim.scenario.recipes import Recipe, all_recipes
 from ascendsim.scenario.schema import Instance, Scenario, Stage
 
 _STAGES: dict[str, Stage] = {"kv_producer": "prefill", "kv_consumer": "decode"}
@@ -12,7 +12,7 @@ _STAGES: dict[str, Stage] = {"kv_producer": "prefill", "kv_consumer": "decode"}
 
 @dataclass(frozen=True)
 class Connector:
-    """One transfer config of an instance's, nested or not."""
+    """A connector is one transfer config of an instance. It may be nested in another."""
 
     kind: str  # "kv" or "ec"
     name: str
@@ -45,7 +45,7 @@ def roles_of(scenario: Scenario) -> dict[str, Role]:
 
 
 def connectors_of(args: Mapping[str, Any], scenario: Scenario) -> list[Connector]:
-    recipes = cookbook(scenario.recipes)
+    recipes = all_recipes(scenario.recipes)
 
     def walk(kind: str, config: dict[str, Any]) -> Iterator[Connector]:
         if name := config.get(f"{kind}_connector"):
@@ -58,7 +58,10 @@ def connectors_of(args: Mapping[str, Any], scenario: Scenario) -> list[Connector
 
 
 def extra_keys(connectors: list[Connector]) -> Iterator[tuple[str, str]]:
-    """Each key of their extra configs, after the connector's name and the keys that hold it."""
+    """Yield the scope and the name of each extra-config key.
+
+    A scope is the connector's name, and the keys around the key.
+    """
 
     def walk(scope: str, mapping: dict[str, Any]) -> Iterator[tuple[str, str]]:
         for key, value in mapping.items():
@@ -96,5 +99,5 @@ def _role(instance: Instance, connectors: list[Connector]) -> Role:
 
 
 def _mapping(value: object) -> dict[str, Any]:
-    """Anything else is for the target to refuse."""
+    """Return the value if it is a mapping, or else an empty one. The target itself refuses a bad value."""
     return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""Writes a scenario as a file that means the same in any folder."""
+"""This module writes a scenario as a file that means the same in any folder."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,10 @@ _CONFIG_FILES = ("MOONCAKE_CONFIG_PATH", "MMC_LOCAL_CONFIG_PATH")
 
 
 def scenario_text(scenario: Scenario, **changes: Any) -> str:
-    """A change of None leaves the key as it is. A path in one starts from the working folder."""
+    """Return a scenario as YAML.
+
+    A change to None leaves its key alone. A changed path starts from the working folder.
+    """
     source, data = source_of(scenario), scenario.model_dump(mode="json", exclude_unset=True)
     data = {key: value for key, value in data.items() if value or (value == 0 and key != "seed")}
     data.pop("folder", None)

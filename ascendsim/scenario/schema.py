@@ -1,4 +1,4 @@
-"""Scenario format 1. The JSON Schema for editors is made from these classes."""
+"""This module defines scenario format 1. The JSON Schema for editors is made from these classes."""
 
 from typing import Annotated, Any, Literal
 
@@ -43,7 +43,7 @@ ClassPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 
 
 class Instance(Section):
-    """One `vllm serve` command."""
+    """An instance is one `vllm serve` command."""
 
     host: Name = Field(default="node0", description="Instances on one host share its ports, ipc paths and devices.")
     container: Name | None = Field(default=None, description="Instances in different containers share no ipc paths.")
@@ -56,7 +56,7 @@ class Instance(Section):
 
 
 class Arrival(Section):
-    """One request."""
+    """An arrival is one request."""
 
     at: Seconds = Field(default=0, description="Seconds after the cluster is ready.")
     input_tokens: _Tokens
@@ -69,7 +69,7 @@ class Arrival(Section):
 
 
 class Workload(Section):
-    """Instances of one stage take requests in turn."""
+    """A workload describes the requests. Instances of one stage take requests in turn."""
 
     requests: Annotated[Positive, Field(le=10_000_000)] = 8
     input_tokens: TokenSpan = (512, 512)
@@ -80,7 +80,7 @@ class Workload(Section):
     rate: Annotated[float, Field(ge=1e-3), Number] | None = Field(
         default=None, description="Poisson arrivals per second. By default, all at once."
     )
-    concurrency: Positive | None = Field(default=None, description="At most this many requests in flight.")
+    concurrency: Positive | None = Field(default=None, description="At most this many requests in active_.")
     verify: Share | None = Field(
         default=None, description="The share of requests whose tokens the light runner computes and the oracle checks."
     )
@@ -89,12 +89,12 @@ class Workload(Section):
 
     @property
     def count(self) -> int:
-        """Unless there is a trace."""
+        """Return the number of requests of a workload that has no trace."""
         return len(self.arrivals) if self.arrivals and "requests" not in self.model_fields_set else self.requests
 
 
 class Budget(Section):
-    """Limits per steady decode step."""
+    """A budget limits the work of each steady decode step."""
 
     h2d_copies: Count | None = None
     d2h_copies: Count | None = None
@@ -104,7 +104,7 @@ class Budget(Section):
 
 
 class Mocks(Section):
-    """Classes of your own, each as module:Class, behind the interfaces of `ascendsim.interfaces`."""
+    """Each key names a class of your own, as module:Class, for an interface of `ascendsim.interfaces`."""
 
     runner: ClassPath | None = None
     transport: ClassPath | None = None
@@ -115,7 +115,7 @@ class Mocks(Section):
 
 
 class Scenario(Section):
-    """A cluster of vLLM instances, a workload, and the faults that befall them."""
+    """A scenario has a cluster of vLLM instances, a workload, and faults."""
 
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     description: Text = ""

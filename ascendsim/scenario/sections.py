@@ -1,4 +1,4 @@
-"""What the sections of our YAML formats have in common."""
+"""This module holds what the sections of our YAML formats have in common."""
 
 from typing import Annotated, Any
 
@@ -36,7 +36,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_default(cls, data: Any) -> Any:
-        """A key whose lines are all commented out reads as null."""
+        """Treat null as the default. A key whose lines are all commented out reads as null."""
         if not isinstance(data, dict):
             return {} if data is None else data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}

@@ -1,4 +1,4 @@
-"""Reads recorded workloads: Mooncake's JSONL, and Azure's and BurstGPT's CSV."""
+"""This module reads recorded workloads: Mooncake's JSONL, and Azure's and BurstGPT's CSV."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from typing import Any
 
 from ascendsim.errors import ScenarioError
 from ascendsim.scenario.schema import MAX_TOKENS
-from ascendsim.tables import number, read_rows, text_lines
+from ascendsim.text_files import number, read_rows, text_lines
 
 BLOCK_TOKENS = 512  # that one of Mooncake's hash ids stands for
 _COLUMNS = {
@@ -30,7 +30,10 @@ class Row:
 
 
 def read_trace(path: Path, limit: int | None) -> list[Row]:
-    """Its first rows, by arrival. A row without input or output is a request that failed, and is left out."""
+    """Return a trace's first rows, sorted by arrival.
+
+    A row without input or output is a failed request, and is left out.
+    """
     first = next((line for line in text_lines(path) if not _is_blank(line)), "")
     rows = []
     for line, row in _json_rows(path) if first.lstrip().startswith("{") else _csv_rows(path):

@@ -1,4 +1,4 @@
-"""A workload's requests, one at a time: drawn from the seed, or replayed from a trace."""
+"""This module yields a workload's requests. They are drawn from the seed, or replayed from a trace."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""The `sim` backend."""
+"""This module is the `sim` backend."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import pickle
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,15 +15,16 @@ from ascendsim import oracle
 from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event, GapHit, TokensCompared
 from ascendsim.interfaces import Fault, Launch, Leg
-from ascendsim.protocol import MockFailed
+from ascendsim.launch.setup import Setup
+from ascendsim.launch.user_mocks import mock_error
+from ascendsim.protocol import FRONTEND, MockFailed
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.http import METASERVER
-from ascendsim.sim.parts import mock_error
 from ascendsim.sim.servers import ForkServer, ServerKey, ServerPool
-from ascendsim.sim.setup import Setup
-from ascendsim.sim.world import Party
+from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.world import SimProcess
 from ascendsim.targets.target import Target
 
 _POOL_CONFIG = {
@@ -37,13 +38,10 @@ _ANY_HASH_SEED = "1"  # where Python would draw one
 _MEMCACHE_CONFIG = "ock.mmc.local_service.protocol = device_rdma\nock.mmc.local_service.dram.size = 0GB\n"
 
 
-def registered_connectors(
-    target: Target, servers: ServerPool, progress: Callable[[str], None]
-) -> list[tuple[str, str, str | None]]:
-    """The kind, the name and the module of each."""
+def registered_connectors(target: Target, servers: ServerPool) -> list[tuple[str, str, str | None]]:
+    """Return the kind, the name and the module of each connector that the target registers."""
 
     def load(server: ForkServer) -> None:
-        progress(f"Importing vllm-ascend {target.name}")
         server.load(["Qwen3ForCausalLM"])
 
     env = servers.environment({"PYTHONHASHSEED": "0", "ASCEND_RT_VISIBLE_DEVICES": "0", "VLLM_HOST_IP": "127.0.0.1"})
@@ -58,9 +56,9 @@ def registered_connectors(
 class SimBackend:
     start_patience_ns = 600 * SECOND
 
-    def __init__(self, setup: Setup, servers: ServerPool) -> None:
-        self._setup, self._servers = setup, servers
-        self._folder = setup.snapshot.folder if setup.snapshot else Path(tempfile.mkdtemp(dir=servers.scratch))
+    def __init__(self, setup: Setup, servers: ServerPool, snapshot: Snapshot | None = None) -> None:
+        self._setup, self._servers, self._snapshot = setup, servers, snapshot
+        self._folder = self._snapshot.folder if self._snapshot else Path(tempfile.mkdtemp(dir=servers.scratch))
         self._launches: dict[str, Launch] = {}
         self._frontends: dict[str, Process] = {}
         self._deadline_s = math.inf
@@ -79,23 +77,23 @@ class SimBackend:
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
         self._run = setup.run_spec(self._folder, "model")
         booting = replace(self._run, seed=0, sample=oracle.Sample())
-        self._coordinator = Coordinator(booting, launches, setup.parts, setup.log or (lambda line: None))
-        if setup.snapshot:
-            self._coordinator.fork = setup.snapshot.forker()
+        self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None))
+        if self._snapshot:
+            self._coordinator.fork = self._snapshot.forker()
         for launch in launches:
             self.restart(launch.name)
         self._deadline_s = time.monotonic() + (setup.timeout_s or math.inf)
 
     def begin(self) -> None:
-        if self._setup.snapshot:
-            self._setup.snapshot.branch([each for each in self._coordinator.processes if each.exit_code is None])
+        if self._snapshot:
+            self._snapshot.branch([each for each in self._coordinator.processes if each.exit_code is None])
         self._coordinator.begin(self._run)
 
     def restart(self, instance: str) -> None:
         launch = self._launches[instance]
-        env, place = self._environment(launch), Party(instance, "", launch.host, launch.container)
+        env, place = self._environment(launch), SimProcess(instance, "", launch.host, launch.container)
         main = "configure" if self._setup.scenario.instances[instance].configure_only else "serve"
-        entry = pickle.dumps((f"ascendsim.guest.frontend:{main}", (contained(launch.args, self._setup.scenario),)))
+        entry = pickle.dumps((f"{FRONTEND}:{main}", (contained(launch.args, self._setup.scenario),)))
         self._frontends[instance] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
 
     @property
@@ -160,14 +158,14 @@ class SimBackend:
     def stop(self) -> None:
         for process in self._coordinator.processes if self._frontends else ():
             self._coordinator.end(process, 0)
-        if self._setup.snapshot:
-            self._setup.snapshot.tidy()
+        if self._snapshot:
+            self._snapshot.tidy()
         else:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _tell(self, instance: str, *message: object) -> None:
         self._coordinator.deliver(self._frontends[instance], *message)
-        self._coordinator.world.stir(instance)
+        self._coordinator.world.notify_activity(instance)
 
     def _environment(self, launch: Launch) -> dict[str, str]:
         env = dict(launch.env)
@@ -183,7 +181,6 @@ class SimBackend:
             hash_seed = _ANY_HASH_SEED
 
         def load(server: ForkServer) -> None:
-            setup.progress(f"Importing vllm-ascend {setup.target.name}")
             for line in server.load(setup.model.architectures):
                 if setup.log:
                     setup.log(f"[import] {line}")
@@ -191,6 +188,6 @@ class SimBackend:
         server = self._servers.server(
             ServerKey(setup.target, setup.device.generation, hash_seed, setup.watch.coverage), env, load
         )
-        if "tokenizer.json" in setup.model.files and not (setup.snapshot and setup.snapshot.taken):
+        if "tokenizer.json" in setup.model.files and not (self._snapshot and self._snapshot.taken):
             server.ask("warm", str(self._folder / "model"))
         return server

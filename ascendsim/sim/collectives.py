@@ -1,4 +1,4 @@
-"""Lets the ranks of a group wait for each other and exchange values. A group may span instances."""
+"""This module lets the ranks of a group wait for each other and exchange values. A group may span instances."""
 
 from collections import defaultdict, deque
 from collections.abc import Generator, Hashable, Iterable
@@ -6,7 +6,7 @@ from typing import Any
 
 import simpy
 
-from ascendsim.sim.world import NOT_YET, Party, Wait, World
+from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
 
 
 class Collectives:
@@ -14,18 +14,20 @@ class Collectives:
         self._world = world
         self._open: dict[Hashable, tuple[dict[int, Any], simpy.Event]] = {}
         self._mail: dict[Hashable, deque[Any]] = defaultdict(deque)
-        self._readers: dict[Hashable, Party] = {}
+        self._readers: dict[Hashable, SimProcess] = {}
         self._values: dict[Hashable, bytes] = {}
-        self._getters: dict[Party, None] = {}
+        self._getters: dict[SimProcess, None] = {}
         self._members: dict[Hashable, dict[str, None]] = defaultdict(dict)
 
-    def join(self, party: Party, rendezvous: Hashable) -> None:
-        self._members[rendezvous][party.instance] = None
+    def join(self, process: SimProcess, rendezvous: Hashable) -> None:
+        self._members[rendezvous][process.instance] = None
 
     def partners(self, instance: str) -> list[str]:
         return [other for members in self._members.values() if instance in members for other in members]
 
-    def all_gather(self, party: Party, call: Hashable, rank: int, size: int, value: Any) -> Generator[Any, Any, Any]:
+    def all_gather(
+        self, process: SimProcess, call: Hashable, rank: int, size: int, value: Any
+    ) -> Generator[Any, Any, Any]:
         values, complete = self._open.setdefault(call, ({}, self._world.env.event()))
         values[rank] = value
         if len(values) == size:
@@ -34,21 +36,21 @@ class Collectives:
         yield complete
         return [values[rank] for rank in sorted(values)]
 
-    def send(self, party: Party, boxes: Iterable[Hashable], value: Any) -> None:
+    def send(self, process: SimProcess, boxes: Iterable[Hashable], value: Any) -> None:
         for box in boxes:
             self._mail[box].append(value)
             if box in self._readers:
                 self._readers[box].retry()
 
-    def receive(self, party: Party, box: Hashable) -> Wait:
-        self._readers[box] = party
+    def receive(self, process: SimProcess, box: Hashable) -> Wait:
+        self._readers[box] = process
         return Wait(lambda: self._mail[box].popleft() if self._mail[box] else NOT_YET)
 
-    def put(self, party: Party, key: Hashable, value: bytes) -> None:
+    def put(self, process: SimProcess, key: Hashable, value: bytes) -> None:
         self._values[key] = value
         for getter in self._getters:
             getter.retry()
 
-    def get(self, party: Party, key: Hashable, timeout_ns: int | None) -> Wait:
-        self._getters[party] = None
+    def get(self, process: SimProcess, key: Hashable, timeout_ns: int | None) -> Wait:
+        self._getters[process] = None
         return Wait(lambda: self._values.get(key, NOT_YET), timeout_ns)

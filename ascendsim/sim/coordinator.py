@@ -1,4 +1,4 @@
-"""Lets one simulated process run at a time, and serves what each asks of the world.
+"""The coordinator lets one simulated process run at a time, and serves the requests of each.
 
 A turn runs a process from now up to the horizon: the next event of anyone else. The process stops early when it
 asks for something, since the answer may come before that.
@@ -11,19 +11,19 @@ from typing import Any
 
 from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
+from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
 from ascendsim.sim.faults import Faults
-from ascendsim.sim.guests import Answerer, StalledError
+from ascendsim.sim.guests import GuestConnection, StalledError
 from ascendsim.sim.http import Http
 from ascendsim.sim.memcache import MemCache
 from ascendsim.sim.mooncake_engine import TransferEngines
 from ascendsim.sim.mooncake_store import Stores
-from ascendsim.sim.parts import Parts
 from ascendsim.sim.pipes import Pipes
 from ascendsim.sim.servers import ForkServer
-from ascendsim.sim.world import NOT_YET, Party, Wait, World
+from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
 from ascendsim.sim.zmq_network import Network
 
 # An engine that waits for KV polls with empty steps, a thousand a second, and some waits last minutes. While
@@ -34,8 +34,8 @@ _LONGEST_IDLE_NS = 2 * SECOND
 
 
 @dataclass(eq=False, kw_only=True)
-class Process(Party):
-    guest: Answerer
+class Process(SimProcess):
+    guest: GuestConnection
     server: ForkServer
     inbox: list[tuple[Any, ...]] = field(default_factory=list)
     due_ns: int | None = None
@@ -44,18 +44,18 @@ class Process(Party):
 
 
 class Coordinator:
-    def __init__(self, run: RunSpec, launches: Sequence[Launch], parts: Parts, log: Callable[[str], None]) -> None:
+    def __init__(self, run: RunSpec, launches: Sequence[Launch], mocks: UserMocks, log: Callable[[str], None]) -> None:
         self.world = world = World(run.seed)
         self.granule_bytes = run.granule_bytes
         self.until_ns = 0  # no turn goes past the time at which the driver next acts
         self.processes: list[Process] = []
         self.faults = Faults(world)
-        self.fork: Callable[[ForkServer], Answerer] = lambda server: server.fork()
+        self.fork: Callable[[ForkServer], GuestConnection] = lambda server: server.fork()
         self._run, self._log = run, log
         hosts = {a.host: [b.env["VLLM_HOST_IP"] for b in launches if b.host == a.host] for a in launches}
-        self._network = Network(world, Addresses(world, hosts), parts.transport, self.faults)
+        self._network = Network(world, Addresses(world, hosts), mocks.transport, self.faults)
         self._pipes = Pipes()
-        self._stores = Stores(world, self, self.faults, parts.new_store)
+        self._stores = Stores(world, self, self.faults, mocks.new_store)
         self._groups = Collectives(world)
         self.http = Http(world)
         self._services: dict[str, object] = {
@@ -64,13 +64,13 @@ class Coordinator:
             "pipe": self._pipes,
             "group": self._groups,
             "http": self.http,
-            "memcache": MemCache(world, self, self.faults, parts.new_store),
-            "engine": TransferEngines(world, self, self.faults, parts.transfer),
+            "memcache": MemCache(world, self, self.faults, mocks.new_store),
+            "engine": TransferEngines(world, self, self.faults, mocks.transfer),
             "store": self._stores,
         }
-        world.on_activity = self._stir
+        world.on_activity = self._retry_waits
 
-    def launch(self, server: ForkServer, place: Party, name: str, env: dict[str, str], entry: bytes) -> Process:
+    def launch(self, server: ForkServer, place: SimProcess, name: str, env: dict[str, str], entry: bytes) -> Process:
         process = Process(place.instance, name, place.host, place.container, guest=self.fork(server), server=server)
         self.processes.append(process)
         spec = ProcessSpec(self._run, place.instance, name, len(self.processes), place.host, env)
@@ -78,7 +78,7 @@ class Coordinator:
         return process
 
     def begin(self, run: RunSpec) -> None:
-        """The run's own seed takes the place of the one that it booted with."""
+        """Replace the seed of the boot with the run's own seed."""
         self._run, self.fork = run, lambda server: server.fork()
         self.world.reseed(run.seed)
         for process in self.processes:
@@ -89,7 +89,7 @@ class Coordinator:
         self._wake(process, self.world.now_ns)
 
     def ask(self, process: Process, *message: Any) -> Any:
-        """None if the process is dead, or dies of it."""
+        """Send a command to a process, and return its answer. Return None if the process is dead, or dies meanwhile."""
         if process.exit_code is not None:
             return None
         try:
@@ -145,7 +145,7 @@ class Coordinator:
         return self.processes[number - 1].exit_code
 
     def poll(self, process: Process, items: list[tuple[str, int, int]], timeout_ns: int | None) -> Wait:
-        """Waits on sockets and pipes alike. Gives each item's events."""
+        """Wait for sockets and pipes, and return the events of each item."""
 
         def attempt() -> Any:
             events = [
@@ -164,27 +164,27 @@ class Coordinator:
 
     # Memory, as Mooncake reaches it
 
-    def alive(self, party: Party) -> bool:
-        return isinstance(party, Process) and party.exit_code is None
+    def alive(self, process: SimProcess) -> bool:
+        return isinstance(process, Process) and process.exit_code is None
 
-    def read(self, party: Party, spans: Sequence[Span]) -> list[bytes | None]:
-        contents: list[bytes | None] | None = self._reach(party, "read_memory", spans) if spans else None
+    def read(self, process: SimProcess, spans: Sequence[Span]) -> list[bytes | None]:
+        contents: list[bytes | None] | None = self._reach(process, "read_memory", spans) if spans else None
         return contents or [None] * len(spans)
 
-    def write(self, party: Party, pieces: Sequence[tuple[int, bytes]]) -> bool:
-        return bool(self._reach(party, "write_memory", pieces))
+    def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]]) -> bool:
+        return bool(self._reach(process, "write_memory", pieces))
 
-    def _reach(self, party: Party, *message: Any) -> Any:
-        assert isinstance(party, Process)
-        answer = self.ask(party, *message)
+    def _reach(self, process: SimProcess, *message: Any) -> Any:
+        assert isinstance(process, Process)
+        answer = self.ask(process, *message)
         if isinstance(answer, str):
-            self.world.emit(GapHit, party.instance, None, answer)
+            self.world.emit(GapHit, process.instance, None, answer)
             return None
         return answer
 
     # Turns
 
-    def _stir(self, instance: str) -> None:
+    def _retry_waits(self, instance: str) -> None:
         for process in self.living(instance):
             process.retry()
 

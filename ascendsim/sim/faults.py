@@ -1,4 +1,4 @@
-"""The faults that befall the network, the transfer engine and the pools."""
+"""This module plans the faults of the network, the transfer engine and the pools."""
 
 from collections import Counter, defaultdict
 
@@ -34,7 +34,7 @@ class Faults:
             self._planned[counted, self._seen[counted] + fault.nth][fault.kind] = fault
 
     def draw(self, counted: str, instance: str) -> dict[str, Fault]:
-        """The faults for the next of these, by kind."""
+        """Count one more operation of this sort, and return the faults that are due for it, by kind."""
         self._seen[counted] += 1
         due = self._planned.pop((counted, self._seen[counted]), {})
         for fault in due.values():
@@ -46,7 +46,7 @@ class Faults:
         return self._world.now_ns < self._full_until_ns
 
     def outage_ns(self, host: str, other: str = "") -> int:
-        """How long until the host reaches the other one again. TCP keeps what is sent meanwhile."""
+        """Return how long the host cannot reach the other one. TCP keeps what is sent meanwhile."""
         if host == other or not self._cut_until_ns:
             return 0
         return max(0, self._cut_until_ns[host] - self._world.now_ns, self._cut_until_ns[other] - self._world.now_ns)

@@ -1,4 +1,4 @@
-"""The OS processes that hold the target, as the coordinator talks to them."""
+"""The coordinator talks to the OS processes that hold the target through these classes."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ STALL_S = 120.0  # wall time without using the CPU
 TURN_CPU_S = 1200.0  # CPU time in one turn. The guest's own watchdog catches Python loops much sooner
 
 
-class Answerer(Protocol):
+class GuestConnection(Protocol):
     def ask(self, *message: Any) -> Any: ...
 
     def end(self) -> None: ...
@@ -26,14 +26,14 @@ class StalledError(Exception):
 
 
 class Guest:
-    """An OS process at the other end of a channel."""
+    """A guest is an OS process at the other end of a channel."""
 
     def __init__(self, connection: socket.socket, pid: int, parent: "Guest | None" = None) -> None:
         self.channel, self.pid, self._parent = Channel(connection, _POLL_S), pid, parent
         self._lock = threading.RLock()  # runs that go side by side share a server
 
     def ask(self, *message: Any) -> Any:
-        """Raises EOFError or ConnectionError if the process has died."""
+        """Send a command and return the answer. Raise EOFError or ConnectionError if the process has died."""
         with self._lock:
             self.channel.send(message)
             return self.channel.receive(self._watch())
@@ -46,7 +46,7 @@ class Guest:
             return Guest(ours, self.channel.receive(), self)
 
     def end(self) -> None:
-        """Its parent does it, since only a parent can know that an id has not been reused."""
+        """End the process through its parent. Only a parent can know that a process id has not been reused."""
         with self._lock:
             self.channel.socket.close()
         if self._parent:

@@ -1,10 +1,10 @@
-"""HTTP calls from an instance to the proxy. The driver plays the proxy, and answers them."""
+"""This module carries HTTP calls from an instance to the proxy. The driver plays the proxy, and answers them."""
 
 import itertools
 from typing import Any
 
 from ascendsim.events import ProxyCalled
-from ascendsim.sim.world import NOT_YET, Party, Wait, World
+from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
 
 METASERVER = "http://proxy:9000/v1/metaserver"
 
@@ -13,19 +13,19 @@ class Http:
     def __init__(self, world: World) -> None:
         self._world = world
         self._numbers = itertools.count()
-        self._callers: dict[int, Party] = {}
+        self._callers: dict[int, SimProcess] = {}
         self._statuses: dict[int, int] = {}
 
-    def post(self, party: Party, url: str, body: Any, timeout_ns: int | None) -> Wait | str:
-        """Gives the status, None on a time-out, or the name of a gap."""
+    def post(self, process: SimProcess, url: str, body: Any, timeout_ns: int | None) -> Wait | str:
+        """Return the HTTP status, None on a time-out, or the name of a gap."""
         if url != METASERVER:
             return f"an HTTP request to {url}"
         call = next(self._numbers)
-        self._callers[call] = party
-        self._world.emit(ProxyCalled, party.instance, call, body)
+        self._callers[call] = process
+        self._world.emit(ProxyCalled, process.instance, call, body)
         return Wait(lambda: self._statuses.pop(call, NOT_YET), timeout_ns)
 
     def answer(self, call: int, status: int) -> None:
         self._statuses[call], caller = int(status), self._callers.pop(call)
         caller.retry()
-        self._world.stir(caller.instance)
+        self._world.notify_activity(caller.instance)

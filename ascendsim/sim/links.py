@@ -1,4 +1,4 @@
-"""A device's link, whose bandwidth the transfers on it share equally."""
+"""The transfers on a device's link share its bandwidth equally."""
 
 import math
 from collections.abc import Generator
@@ -14,7 +14,7 @@ class Link:
         self._changed = world.env.event()
 
     def carry(self, alone_ns: int) -> Generator[Any, Any, None]:
-        """`alone_ns` is how long it would take with the link to itself."""
+        """Wait until a transfer is through. `alone_ns` is how long it would take with the link to itself."""
         left_ns = float(alone_ns)
         self._change(1)
         while left_ns >= 1:

@@ -1,6 +1,6 @@
-"""The virtual MemCache: one pool, in which every object also has an address (a GVA) to copy to and from.
+"""The virtual MemCache is one pool, in which every object also has an address (a GVA) to copy to and from.
 
-MemCache needs an NPU to start, so this follows how vllm-ascend calls it, and has not been held against the real one.
+MemCache needs an NPU to start, so this follows how vllm-ascend calls it, and has not been compared with the real one.
 Allocating a key twice gives the same address, as in its newer releases. Every failure is -1.
 """
 
@@ -11,9 +11,9 @@ from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.mooncake_store import Codes, Stores
-from ascendsim.sim.moves import Memory
 from ascendsim.sim.pool import LEASE_NS, Object, Segment
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.remote_memory import Memory
+from ascendsim.sim.world import SimProcess, World
 
 NAME = "memcache"
 _CAPACITY_BYTES = 1 << 40
@@ -27,48 +27,50 @@ class MemCache(Stores):
         self._numbers: dict[Object, int] = {}
         self._objects: dict[int, Object] = {}
 
-    def init(self, party: Party) -> None:
-        self.join(party, NAME, 0)
+    def init(self, process: SimProcess) -> None:
+        self.join(process, NAME, 0)
         if not self._pools[NAME].segments:
             self._pools[NAME].segments.append(Segment(None, _CAPACITY_BYTES))
 
-    def key_info(self, party: Party, keys: Sequence[str]) -> Generator[Any, Any, list[tuple[int, int] | None]]:
-        """The size and the address of each."""
+    def key_info(self, process: SimProcess, keys: Sequence[str]) -> Generator[Any, Any, list[tuple[int, int] | None]]:
+        """Return the size and the address of each key's object."""
         pool = self._pools[NAME]
-        yield pool.begin(party, "pool-lookup", 0)
-        pool.end(party, "pool-lookup", [])
+        yield pool.begin(process, "pool-lookup", 0)
+        pool.end(process, "pool-lookup", [])
         return [(stored.size_bytes, self._address(stored)) if (stored := pool.find(key, 0)) else None for key in keys]
 
-    def allocate(self, party: Party, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
+    def allocate(self, process: SimProcess, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
         pool = self._pools[NAME]
-        yield pool.begin(party, "pool-lookup", 0)
+        yield pool.begin(process, "pool-lookup", 0)
         found = (
-            pool.objects.get(key) or pool.writing.get(key) or pool.reserve(party, key, size)
+            pool.objects.get(key) or pool.writing.get(key) or pool.reserve(process, key, size)
             for key, size in zip(keys, sizes, strict=True)
         )
-        return pool.end(party, "pool-lookup", [self._address(stored) if stored else 0 for stored in found])
+        return pool.end(process, "pool-lookup", [self._address(stored) if stored else 0 for stored in found])
 
-    def lease(self, party: Party, keys: Sequence[str], lease_ns: int) -> Codes:
+    def lease(self, process: SimProcess, keys: Sequence[str], lease_ns: int) -> Codes:
         pool = self._pools[NAME]
-        yield pool.begin(party, "pool-lookup", 0)
-        return pool.end(party, "pool-lookup", [0 if pool.find(key, lease_ns or LEASE_NS) else _FAILED for key in keys])
+        yield pool.begin(process, "pool-lookup", 0)
+        return pool.end(
+            process, "pool-lookup", [0 if pool.find(key, lease_ns or LEASE_NS) else _FAILED for key in keys]
+        )
 
-    def finish(self, party: Party, keys: Sequence[str], results: Sequence[int]) -> Codes:
+    def finish(self, process: SimProcess, keys: Sequence[str], results: Sequence[int]) -> Codes:
         pool = self._pools[NAME]
-        yield pool.begin(party, "pool-write", 0)
+        yield pool.begin(process, "pool-write", 0)
         codes = [0 if key in pool.writing or key in pool.objects else _FAILED for key in keys]
         for key, result in zip(keys, results, strict=True):
             if key in pool.writing:
                 (pool.revoke if result else pool.commit)(key)
-        return pool.end(party, "pool-write", codes)
+        return pool.end(process, "pool-write", codes)
 
     def copy(
-        self, party: Party, addresses: Sequence[int], spans: Sequence[Span], write: bool
+        self, process: SimProcess, addresses: Sequence[int], spans: Sequence[Span], write: bool
     ) -> Generator[Any, Any, int]:
         pool, kind = self._pools[NAME], "pool-write" if write else "pool-read"
-        arrival = pool.begin(party, "pool-write" if write else "pool-read", sum(size for _, size in spans))
+        arrival = pool.begin(process, "pool-write" if write else "pool-read", sum(size for _, size in spans))
         reached = (self._objects.get(address >> _OBJECT_BITS) for address in addresses)
-        ok = write or (yield from pool.disturb_read(party, [stored.key for stored in reached if stored]))
+        ok = write or (yield from pool.disturb_read(process, [stored.key for stored in reached if stored]))
         yield arrival
         pieces: dict[Object, list[tuple[int, Span]]] = {}
         for address, span in zip(addresses, spans, strict=True):
@@ -79,10 +81,10 @@ class MemCache(Stores):
             else:
                 ok = False
         if ok and write:
-            ok = all(pool.write(party, [(stored, *piece) for stored, own in pieces.items() for piece in own]))
+            ok = all(pool.write(process, [(stored, *piece) for stored, own in pieces.items() for piece in own]))
         elif ok:
-            ok = all(pool.read(party, stored, own) for stored, own in pieces.items())
-        return pool.end(party, kind, [0 if ok else _FAILED])[0]  # type: ignore[arg-type]
+            ok = all(pool.read(process, stored, own) for stored, own in pieces.items())
+        return pool.end(process, kind, [0 if ok else _FAILED])[0]  # type: ignore[arg-type]
 
     def _address(self, stored: Object) -> int:
         number = self._numbers.setdefault(stored, len(self._numbers) + 1)

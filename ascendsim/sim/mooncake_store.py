@@ -1,4 +1,4 @@
-"""The virtual Mooncake store. Its codes are those of Mooncake 0.3.13.post1."""
+"""This is the virtual Mooncake store. Its codes are those of Mooncake 0.3.13.post1."""
 
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -7,9 +7,9 @@ from ascendsim.events import SECOND, PoolJoined
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.faults import Faults
-from ascendsim.sim.moves import Memory
 from ascendsim.sim.pool import LEASE_NS, Object, Pool, Segment, laid_out, size_of
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.remote_memory import Memory
+from ascendsim.sim.world import SimProcess, World
 
 NO_SPACE, INVALID, ILLEGAL_CLIENT, NOT_READY, NOT_FOUND, EXISTS = -200, -600, -601, -703, -704, -705
 LEASED, LEASE_EXPIRED, TRANSFER_FAILED = -706, -707, -800
@@ -20,50 +20,50 @@ Ranges = Sequence[Sequence[tuple[int, Span]]]  # for each key: offsets in the ob
 
 
 class Stores:
-    """One pool for each master's address. The master itself is always there."""
+    """This class keeps one pool for each master's address. The master itself never fails."""
 
     def __init__(self, world: World, memory: Memory, faults: Faults, new_values: Callable[[], KVStore]) -> None:
         self._world, self._memory, self._faults, self._new_values = world, memory, faults, new_values
         self._pools: dict[str, Pool] = {}
-        self._puts: dict[tuple[Party, str], Object] = {}  # open sessions
-        self._gets: dict[tuple[Party, str], tuple[Object, int]] = {}
+        self._puts: dict[tuple[SimProcess, str], Object] = {}  # open sessions
+        self._gets: dict[tuple[SimProcess, str], tuple[Object, int]] = {}
 
-    def join(self, party: Party, master: str, segment_bytes: int) -> None:
+    def join(self, process: SimProcess, master: str, segment_bytes: int) -> None:
         if master not in self._pools:
             self._pools[master] = Pool(master, self._new_values(), self._world, self._memory, self._faults)
         if segment_bytes:
-            self._pools[master].segments.append(Segment(party, segment_bytes))
-        self._world.emit(PoolJoined, party.instance, master)
+            self._pools[master].segments.append(Segment(process, segment_bytes))
+        self._world.emit(PoolJoined, process.instance, master)
 
-    def exists(self, party: Party, master: str, keys: Sequence[str]) -> Codes:
+    def exists(self, process: SimProcess, master: str, keys: Sequence[str]) -> Codes:
         pool = self._pools[master]
-        yield pool.begin(party, "pool-lookup", 0)
-        return pool.end(party, "pool-lookup", [int(pool.find(key) is not None) for key in keys])
+        yield pool.begin(process, "pool-lookup", 0)
+        return pool.end(process, "pool-lookup", [int(pool.find(key) is not None) for key in keys])
 
-    def put(self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
+    def put(self, process: SimProcess, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
         pool, codes = self._pools[master], [0] * len(keys)
         placed: dict[int, Object] = {}
         for index, (key, size) in enumerate(zip(keys, map(size_of, spans), strict=True)):
             if not key or not size:
                 codes[index] = INVALID
             elif key not in pool.objects and key not in pool.writing:  # or else the first value stays
-                if draft := pool.reserve(party, key, size):
+                if draft := pool.reserve(process, key, size):
                     placed[index] = draft
                 else:
                     codes[index] = NO_SPACE
-        yield pool.begin(party, "pool-write", sum(draft.size_bytes for draft in placed.values()))
+        yield pool.begin(process, "pool-write", sum(draft.size_bytes for draft in placed.values()))
         pieces = [(draft, *piece) for index, draft in placed.items() for piece in laid_out(spans[index])]
-        failed = {piece[0] for piece, ok in zip(pieces, pool.write(party, pieces), strict=True) if not ok}
+        failed = {piece[0] for piece, ok in zip(pieces, pool.write(process, pieces), strict=True) if not ok}
         for index, draft in placed.items():
             if pool.writing.get(draft.key) is draft:
                 (pool.revoke if draft in failed else pool.commit)(draft.key)
             codes[index] = TRANSFER_FAILED if draft in failed else 0
-        return pool.end(party, "pool-write", codes)
+        return pool.end(process, "pool-write", codes)
 
-    def get(self, party: Party, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
+    def get(self, process: SimProcess, master: str, keys: Sequence[str], spans: Sequence[Sequence[Span]]) -> Codes:
         pool = self._pools[master]
-        arrival = pool.begin(party, "pool-read", sum(map(size_of, spans)))
-        faulted = not (yield from pool.disturb_read(party, keys))
+        arrival = pool.begin(process, "pool-read", sum(map(size_of, spans)))
+        faulted = not (yield from pool.disturb_read(process, keys))
         found, deadline_ns = [pool.find(key) for key in keys], self._world.now_ns + LEASE_NS
         yield arrival
         codes = []
@@ -72,13 +72,13 @@ class Stores:
                 codes.append(NOT_READY if key in pool.writing else NOT_FOUND)
             elif size_of(buffers) < stored.size_bytes:
                 codes.append(INVALID)
-            elif faulted or size_of(buffers) > stored.size_bytes or not pool.read(party, stored, laid_out(buffers)):
+            elif faulted or size_of(buffers) > stored.size_bytes or not pool.read(process, stored, laid_out(buffers)):
                 codes.append(TRANSFER_FAILED)
             else:
                 codes.append(stored.size_bytes if self._world.now_ns <= deadline_ns else LEASE_EXPIRED)
-        return pool.end(party, "pool-read", codes)
+        return pool.end(process, "pool-read", codes)
 
-    def remove(self, party: Party, master: str, key: str, force: bool) -> int:
+    def remove(self, process: SimProcess, master: str, key: str, force: bool) -> int:
         pool = self._pools[master]
         if key not in pool.objects:
             return NOT_FOUND
@@ -87,90 +87,90 @@ class Stores:
         pool.lose([key])
         return 0
 
-    def remove_all(self, party: Party, master: str, force: bool) -> int:
-        return [self.remove(party, master, key, force) for key in list(self._pools[master].objects)].count(0)
+    def remove_all(self, process: SimProcess, master: str, force: bool) -> int:
+        return [self.remove(process, master, key, force) for key in list(self._pools[master].objects)].count(0)
 
-    def forget(self, party: Party) -> None:
+    def forget(self, process: SimProcess) -> None:
         for pool in self._pools.values():
-            pool.forget(party)
+            pool.forget(process)
 
     # Sessions, in which an object is written or read a range at a time
 
-    def start_put(self, party: Party, master: str, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
+    def start_put(self, process: SimProcess, master: str, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
         pool = self._pools[master]
 
         def start(key: str, size: int) -> int:
-            if (party, key) in self._puts or not key or size <= 0:
+            if (process, key) in self._puts or not key or size <= 0:
                 return INVALID
             if key in pool.writing and self._world.now_ns - pool.writing[key].started_ns > _SESSION_NS:
                 pool.revoke(key)
             if key in pool.objects or key in pool.writing:
                 return EXISTS
-            if draft := pool.reserve(party, key, size):
-                self._puts[party, key] = draft
+            if draft := pool.reserve(process, key, size):
+                self._puts[process, key] = draft
             return 0 if draft else NO_SPACE
 
-        yield pool.begin(party, "pool-lookup", 0)
+        yield pool.begin(process, "pool-lookup", 0)
         codes = list(map(start, keys, sizes))
-        return pool.end(party, "pool-lookup", codes)
+        return pool.end(process, "pool-lookup", codes)
 
-    def put_ranges(self, party: Party, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
+    def put_ranges(self, process: SimProcess, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
         pool = self._pools[master]
-        yield pool.begin(party, "pool-write", sum(map(_bytes_in, ranges)))
-        drafts = [_within(self._puts.get((party, key)), own) for key, own in zip(keys, ranges, strict=True)]
+        yield pool.begin(process, "pool-write", sum(map(_bytes_in, ranges)))
+        drafts = [_within(self._puts.get((process, key)), own) for key, own in zip(keys, ranges, strict=True)]
         pieces = [(draft, *piece) for draft, own in zip(drafts, ranges, strict=True) if draft for piece in own]
-        failed = {piece[0] for piece, ok in zip(pieces, pool.write(party, pieces), strict=True) if not ok}
+        failed = {piece[0] for piece, ok in zip(pieces, pool.write(process, pieces), strict=True) if not ok}
         codes = [
             INVALID if draft is None else TRANSFER_FAILED if draft in failed else _bytes_in(own)
             for draft, own in zip(drafts, ranges, strict=True)
         ]
-        return pool.end(party, "pool-write", codes)
+        return pool.end(process, "pool-write", codes)
 
-    def end_put(self, party: Party, master: str, keys: Sequence[str], keep: bool) -> Codes:
-        """Whatever was not written is kept too."""
+    def end_put(self, process: SimProcess, master: str, keys: Sequence[str], keep: bool) -> Codes:
+        """End the sessions of these keys. An object is kept even if parts of it were never written."""
         pool = self._pools[master]
 
         def end(key: str) -> int:
-            draft = self._puts.pop((party, key), None)
+            draft = self._puts.pop((process, key), None)
             if draft is None or pool.writing.get(key) is not draft:
                 return INVALID if draft is None else ILLEGAL_CLIENT
             (pool.commit if keep else pool.revoke)(key)
             return 0
 
-        yield pool.begin(party, "pool-write", 0)
-        return pool.end(party, "pool-write", list(map(end, keys)))
+        yield pool.begin(process, "pool-write", 0)
+        return pool.end(process, "pool-write", list(map(end, keys)))
 
-    def start_get(self, party: Party, master: str, keys: Sequence[str]) -> Codes:
+    def start_get(self, process: SimProcess, master: str, keys: Sequence[str]) -> Codes:
         pool = self._pools[master]
 
         def start(key: str) -> int:
             if stored := pool.find(key):
-                self._gets[party, key] = stored, self._world.now_ns + LEASE_NS
+                self._gets[process, key] = stored, self._world.now_ns + LEASE_NS
             return 0 if stored else NOT_READY if key in pool.writing else NOT_FOUND
 
-        yield pool.begin(party, "pool-lookup", 0)
-        return pool.end(party, "pool-lookup", list(map(start, keys)))
+        yield pool.begin(process, "pool-lookup", 0)
+        return pool.end(process, "pool-lookup", list(map(start, keys)))
 
-    def get_ranges(self, party: Party, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
+    def get_ranges(self, process: SimProcess, master: str, keys: Sequence[str], ranges: Ranges) -> Codes:
         pool = self._pools[master]
-        arrival = pool.begin(party, "pool-read", sum(map(_bytes_in, ranges)))
-        faulted = not (yield from pool.disturb_read(party, keys))
+        arrival = pool.begin(process, "pool-read", sum(map(_bytes_in, ranges)))
+        faulted = not (yield from pool.disturb_read(process, keys))
 
         def read(key: str, own: Sequence[tuple[int, Span]]) -> int:
-            stored, deadline_ns = self._gets.get((party, key), (None, 0))
+            stored, deadline_ns = self._gets.get((process, key), (None, 0))
             if stored is None or not _within(stored, own):
                 return INVALID
             if self._world.now_ns > deadline_ns:  # a read does not renew the lease
-                del self._gets[party, key]
+                del self._gets[process, key]
                 return LEASE_EXPIRED
-            return TRANSFER_FAILED if faulted or not pool.read(party, stored, own) else _bytes_in(own)
+            return TRANSFER_FAILED if faulted or not pool.read(process, stored, own) else _bytes_in(own)
 
         yield arrival
-        return pool.end(party, "pool-read", list(map(read, keys, ranges)))
+        return pool.end(process, "pool-read", list(map(read, keys, ranges)))
 
-    def end_get(self, party: Party, master: str, keys: Sequence[str]) -> int:
+    def end_get(self, process: SimProcess, master: str, keys: Sequence[str]) -> int:
         for key in keys:
-            self._gets.pop((party, key), None)
+            self._gets.pop((process, key), None)
         return 0
 
 

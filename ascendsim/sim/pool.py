@@ -1,4 +1,4 @@
-"""A pool of KV objects, with its capacity, leases and eviction. The figures are those of Mooncake 0.3.13.post1."""
+"""A pool holds KV objects, and has a capacity, leases and eviction. The figures are those of Mooncake 0.3.13.post1."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ from ascendsim.events import SECOND, MoveEnded, MoveKind, MoveStarted, PoolEvict
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.faults import Faults
-from ascendsim.sim.moves import Memory
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.remote_memory import Memory
+from ascendsim.sim.world import SimProcess, World
 
 LEASE_NS = _CLIENT_TTL_NS = 10 * SECOND
 _HIGH_WATERMARK, _EVICTION_RATIO, _EVICTION_PERIOD_NS = 0.90, 0.05, 10_000_000
@@ -19,9 +19,9 @@ _BYTES_PER_NS = 20
 
 @dataclass(eq=False)
 class Segment:
-    """The memory that one client lends to the pool. That of a standalone service has no party."""
+    """A segment is the memory that one client lends to the pool. The segment of a standalone service has no process."""
 
-    party: Party | None
+    process: SimProcess | None
     free_bytes: int
 
 
@@ -31,7 +31,7 @@ class Object:
     segment: Segment
     size_bytes: int
     content: bytearray  # while it is being written
-    writer: Party
+    writer: SimProcess
     started_ns: int
     leased_until_ns: int = 0
 
@@ -48,8 +48,8 @@ class Pool:
     writing: dict[str, Object] = field(default_factory=dict)
     _evicting: bool = False
 
-    def reserve(self, party: Party, key: str, size_bytes: int) -> Object | None:
-        """None if there is no room. A write does not wait for eviction."""
+    def reserve(self, process: SimProcess, key: str, size_bytes: int) -> Object | None:
+        """Reserve room for an object. Return None if there is none, because a write does not wait for eviction."""
         if self.faults.pools_are_full:
             return None
         segment = max(self.segments, key=lambda segment: segment.free_bytes, default=None)
@@ -58,7 +58,7 @@ class Pool:
             return None
         segment.free_bytes -= size_bytes
         content = bytearray(size_bytes // self.memory.granule_bytes)
-        self.writing[key] = Object(key, segment, size_bytes, content, party, self.world.now_ns)
+        self.writing[key] = Object(key, segment, size_bytes, content, process, self.world.now_ns)
         return self.writing[key]
 
     def commit(self, key: str) -> None:
@@ -78,12 +78,12 @@ class Pool:
         stored.leased_until_ns = max(stored.leased_until_ns, self.world.now_ns + lease_ns)
         return stored
 
-    def write(self, party: Party, pieces: Sequence[tuple[Object, int, Span]]) -> list[bool]:
-        """Copies each span of the party's memory into its object, at an offset."""
-        if pieces and self.faults.draw("pool-write", party.instance):
+    def write(self, process: SimProcess, pieces: Sequence[tuple[Object, int, Span]]) -> list[bool]:
+        """Copy each span of the process's memory into its object, at an offset."""
+        if pieces and self.faults.draw("pool-write", process.instance):
             return [False] * len(pieces)
         results, granule = [], self.memory.granule_bytes
-        contents = self.memory.read(party, [span for _, _, span in pieces])
+        contents = self.memory.read(process, [span for _, _, span in pieces])
         for (stored, offset, _), data in zip(pieces, contents, strict=True):
             results.append(data is not None and self.reachable(stored))
             if data and self.objects.get(stored.key) is stored:
@@ -93,8 +93,8 @@ class Pool:
                 stored.content[offset // granule : offset // granule + len(data)] = data
         return results
 
-    def read(self, party: Party, stored: Object, pieces: Sequence[tuple[int, Span]]) -> bool:
-        """Copies from each offset in the object into a span of the party's memory."""
+    def read(self, process: SimProcess, stored: Object, pieces: Sequence[tuple[int, Span]]) -> bool:
+        """Copy from each offset in the object into a span of the process's memory."""
         whole = self.objects.get(stored.key) is stored and stored.key in self.values
         value, granule = self.values[stored.key] if whole else bytes(stored.content), self.memory.granule_bytes
         cut = [
@@ -102,18 +102,20 @@ class Pool:
             for offset, (address, size) in pieces
             if size
         ]
-        return bool(value) and self.reachable(stored) and self.memory.write(party, cut)
+        return bool(value) and self.reachable(stored) and self.memory.write(process, cut)
 
     def reachable(self, stored: Object) -> bool:
-        return stored.segment.party is None or self.memory.alive(stored.segment.party)
+        return stored.segment.process is None or self.memory.alive(stored.segment.process)
 
-    def begin(self, party: Party, kind: MoveKind, size_bytes: int) -> Any:
-        self.world.emit(MoveStarted, party.instance, kind, None, size_bytes)
-        return self.world.env.timeout(self.faults.outage_ns(party.host) + _MASTER_RPC_NS + size_bytes // _BYTES_PER_NS)
+    def begin(self, process: SimProcess, kind: MoveKind, size_bytes: int) -> Any:
+        self.world.emit(MoveStarted, process.instance, kind, None, size_bytes)
+        return self.world.env.timeout(
+            self.faults.outage_ns(process.host) + _MASTER_RPC_NS + size_bytes // _BYTES_PER_NS
+        )
 
-    def disturb_read(self, party: Party, keys: Sequence[str]) -> Generator[Any, Any, bool]:
-        """Lets the faults of a read take their course. False if it is to fail."""
-        faults = self.faults.draw("pool-read", party.instance)
+    def disturb_read(self, process: SimProcess, keys: Sequence[str]) -> Generator[Any, Any, bool]:
+        """Apply the faults that are due for a read. Return False if the read must fail."""
+        faults = self.faults.draw("pool-read", process.instance)
         if delay := faults.get("store-delay"):
             yield self.world.env.timeout(to_ns(delay.seconds))
         if "store-evict" in faults:  # the lookup leased the keys, so this takes a read that is held up for that long
@@ -122,9 +124,9 @@ class Pool:
             self.lose([stored.key for stored in held if stored and stored.leased_until_ns < self.world.now_ns])
         return "store-error" not in faults
 
-    def end(self, party: Party, kind: MoveKind, codes: list[int]) -> list[int]:
-        self.world.emit(MoveEnded, party.instance, kind, min(codes, default=0) >= 0)
-        self.world.stir(party.instance)
+    def end(self, process: SimProcess, kind: MoveKind, codes: list[int]) -> list[int]:
+        self.world.emit(MoveEnded, process.instance, kind, min(codes, default=0) >= 0)
+        self.world.notify_activity(process.instance)
         return codes
 
     def lose(self, keys: list[str]) -> None:
@@ -136,12 +138,15 @@ class Pool:
         if keys:
             self.world.emit(PoolEvicted, self.name, len(keys))
 
-    def forget(self, party: Party) -> None:
-        """The master learns of a dead client only when its heartbeat is overdue. Until then its keys still hit."""
+    def forget(self, process: SimProcess) -> None:
+        """Drop a dead client's keys when its heartbeat is overdue.
+
+        Until then the master does not know, and its keys still hit.
+        """
 
         def expire() -> None:
-            self.lose([key for key, stored in self.objects.items() if stored.segment.party is party])
-            self.segments = [segment for segment in self.segments if segment.party is not party]
+            self.lose([key for key, stored in self.objects.items() if stored.segment.process is process])
+            self.segments = [segment for segment in self.segments if segment.process is not process]
 
         self.world.after(_CLIENT_TTL_NS, expire)
 
@@ -166,7 +171,7 @@ def size_of(spans: Sequence[Span]) -> int:
 
 
 def laid_out(spans: Sequence[Span]) -> list[tuple[int, Span]]:
-    """Each span with its offset, one after the other."""
+    """Return each span with its offset, when the spans lie one after the other."""
     offset, pieces = 0, []
     for span in spans:
         pieces.append((offset, span))

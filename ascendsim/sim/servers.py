@@ -1,4 +1,4 @@
-"""Fork servers. Each imports a target once; every simulated process is then a fork of one."""
+"""A fork server imports a target once. Every simulated process is then a fork of such a server."""
 
 import os
 import shutil
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from ascendsim.errors import TargetError
+from ascendsim.launch.environment import QUIET_ENV, VIRTUAL_DEVICE_ENV, write_metadata
 from ascendsim.protocol import ServerSpec
 from ascendsim.sim.guests import Guest, StalledError
 from ascendsim.targets.target import Target
@@ -22,24 +23,6 @@ from ascendsim.targets.target import Target
 _PACKAGE = Path(__file__).parent.parent
 _LONGEST_TMPDIR = 30  # the target's ipc paths lie in it, and may have only 107 characters
 
-# On every backend, the target tells nobody that it ran.
-QUIET_ENV = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_DO_NOT_TRACK": "1",
-    "DO_NOT_TRACK": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
-# The target loads no device of its own, and starts no threads in native libraries.
-VIRTUAL_DEVICE_ENV = {
-    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
-    "TORCHDYNAMO_DISABLE": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-}
 _FORCED_ENV = QUIET_ENV | VIRTUAL_DEVICE_ENV | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # as `vllm serve` sets it
 
 
@@ -61,7 +44,7 @@ class ForkServer(Guest):
         if "LD_LIBRARY_PATH" in os.environ:  # some builds of Python do not start without it
             interpreter["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
         # -S and -P keep every package of ours and of the user's off the target's path.
-        command = [sys.executable, "-S", "-P", _PACKAGE / "guest" / "boot.py", str(theirs.fileno()), metadata]
+        command = [sys.executable, "-S", "-P", _PACKAGE / "guest/forkserver/boot.py", str(theirs.fileno()), metadata]
         with theirs, self.log.open("wb") as log:
             self._popen = subprocess.Popen(
                 [*map(str, command), *map(str, target.runtime)],
@@ -82,7 +65,7 @@ class ForkServer(Guest):
         self._readings: Mapping[str, str | None] = {}
 
     def load(self, architectures: list[str]) -> list[str]:
-        """Import the target. Returns what it logged."""
+        """Import the target, and return the lines that it logged."""
         try:
             read, lines = self.ask("load", self._spec, self._env, architectures)
         except (EOFError, ConnectionError, StalledError):
@@ -93,7 +76,10 @@ class ForkServer(Guest):
         return list(lines)
 
     def suits(self, env: Mapping[str, str]) -> bool:
-        """Upstream picks patches at import, so a server serves only environments that it would have read alike."""
+        """Return whether the import would have read the same values in this environment.
+
+        Upstream picks patches by them.
+        """
         return self._popen.poll() is None and all(env.get(name) == value for name, value in self._readings.items())
 
     def close(self) -> None:
@@ -104,9 +90,10 @@ class ForkServer(Guest):
 
 
 class ServerPool:
-    """Owns the servers and the scratch folder of one or more runs. Leaving it ends them all."""
+    """A pool owns the fork servers and the scratch folder of one or more runs. Leaving it ends all its servers."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Callable[[str], None] = lambda text: None) -> None:
+        self._progress = progress
         parent = os.path.realpath(tempfile.gettempdir())
         self.scratch = Path(tempfile.mkdtemp("", "ascendsim-", parent if len(parent) <= _LONGEST_TMPDIR else "/tmp"))
         self.scratch = self.scratch.resolve()
@@ -131,41 +118,34 @@ class ServerPool:
             self._servers.pop().close()
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
-        """An instance's whole environment. Nothing comes from ours, so that a run depends on its scenario alone."""
+        """Return an instance's whole environment.
+
+        Nothing comes from ours, so that a run depends only on its scenario.
+        """
         private = {"HOME": str(self.scratch / "home"), "TMPDIR": str(self.scratch / "tmp")}
         private["NUMBA_CACHE_DIR"] = str(self.scratch / "numba")  # by default it is beside the target's source
         return {"PATH": os.defpath, "LANG": "C.UTF-8", "USER": "ascendsim", **own, **private, **_FORCED_ENV}
 
     def coverage(self, target: Target) -> list[Path]:
-        """A file for each module that a server has watched. `guest/coverage.py` has the format."""
+        """Return a file for each module that a server has watched.
+
+        `guest/instrument/coverage.py` describes the format.
+        """
         folders = (server.coverage for server in self._servers if server.key.target == target)
         return [file for folder in folders if folder for file in folder.glob("*.py")]
 
     def server(self, key: ServerKey, env: dict[str, str], load: Callable[[ForkServer], None]) -> ForkServer:
-        """One that suits. If it has to be started, `load` is called with it."""
+        """Return a server that suits the key and the environment. If a new one is started, call `load` with it."""
         with self._starting:
             for server in self._servers:
                 if server.key == key and server.suits(env):
                     return server
             if self.ended:
                 raise EOFError
+            self._progress(f"Importing vllm-ascend {key.target.name}")
             load(server := self._parent.submit(self._start, key, env).result())
             return server
 
     def _start(self, key: ServerKey, env: dict[str, str]) -> ForkServer:
         self._servers.append(server := ForkServer(key, env, self.scratch))
         return server
-
-
-def write_metadata(target: Target, folder: Path) -> Path:
-    """vLLM finds its plugins through installed metadata, which a checkout does not have."""
-    for tree, version in ((target.vllm, target.vllm_version), (target.ascend, target.ascend.version() or "0")):
-        info = folder / f"{tree.package}-{version}.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {tree.package}\nVersion: {version}\n")
-        sections = [
-            f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in points.items())
-            for group, points in tree.entry_points().items()
-        ]
-        (info / "entry_points.txt").write_text("".join(sections))
-    return folder

@@ -1,7 +1,7 @@
-"""A booted cluster, from which many runs can begin.
+"""A snapshot is a booted cluster, from which many runs can begin.
 
 Its processes are kept as they were once every instance was ready, and each run gets forks of them. The coordinator
-is not copied. It boots again, against a tape of what the processes answered, and so reaches the same state.
+is not copied. It boots again, with a recording of what the processes answered, and so reaches the same state.
 """
 
 import pickle
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.sim.coordinator import Process
-from ascendsim.sim.guests import Answerer, Guest
+from ascendsim.sim.guests import Guest, GuestConnection
 
 
 @dataclass
@@ -41,7 +41,10 @@ class _Played:
 
 
 class Snapshot:
-    """It serves one run at a time. The first takes it, and all must have the same instances, model and runner."""
+    """A snapshot serves one run at a time.
+
+    The first run takes it. All runs must have the same instances, model and runner.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -53,8 +56,8 @@ class Snapshot:
     def taken(self) -> bool:
         return bool(self._guests)
 
-    def forker(self) -> Callable[[Guest], Answerer]:
-        """How a run gets its processes while it boots."""
+    def forker(self) -> Callable[[Guest], GuestConnection]:
+        """Return the function that gives a run its processes while it boots."""
         if self.taken:
             played = _Played(iter(self._tape))
             return lambda server: played
@@ -62,7 +65,7 @@ class Snapshot:
         return lambda server: _Recorded(server.fork(), self._tape)
 
     def branch(self, processes: Sequence[Process]) -> None:
-        """Gives each of the run's living processes a fork to go on in."""
+        """Give each of the run's living processes a fork to go on in."""
         if not self.taken:
             guests = [process.guest.guest for process in processes if isinstance(process.guest, _Recorded)]
             if any(guest.ask("shares_memory") for guest in guests):  # forks would see each other's writes
@@ -76,7 +79,7 @@ class Snapshot:
             process.guest = guest.fork()
 
     def tidy(self) -> None:
-        """Removes the files that a run has left."""
+        """Remove the files that a run has left."""
         for path in sorted(set(self.folder.rglob("*")) - self._files, reverse=True):
             path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 

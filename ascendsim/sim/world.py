@@ -1,4 +1,4 @@
-"""What every part of the simulation shares: the SimPy clock, the seed and the event log."""
+"""The world holds what every part of the simulation shares: the SimPy clock, the seed and the event log."""
 
 import random
 from collections import defaultdict, deque
@@ -34,15 +34,18 @@ class World:
     def after(self, delay_ns: int, action: Callable[[], object]) -> None:
         self.env.timeout(delay_ns).callbacks.append(lambda _: action())  # type: ignore[arg-type]
 
-    def stir(self, instance: str) -> None:
-        """Something reached the instance that its engine's next poll may see."""
+    def notify_activity(self, instance: str) -> None:
+        """Note that something reached the instance, which its engine's next poll may see."""
         self.last_activity_ns[instance] = self.now_ns
         self.on_activity(instance)
 
 
 @dataclass(frozen=True)
 class Wait:
-    """The answer to a request that blocks. `attempt` is repeated until it gives something other than NOT_YET."""
+    """A wait is the answer to a request that blocks.
+
+    `attempt` is repeated until it gives something other than NOT_YET.
+    """
 
     attempt: Callable[[], Any]
     timeout_ns: int | None = None
@@ -50,8 +53,8 @@ class Wait:
 
 
 @dataclass(eq=False)
-class Party:
-    """A process, as the network sees it."""
+class SimProcess:
+    """This is a simulated process, as the network sees it."""
 
     instance: str
     name: str
@@ -76,7 +79,7 @@ class Party:
             world.after(wait.timeout_ns, expire)
 
     def retry(self) -> None:
-        """Something that this process may be waiting for has changed."""
+        """Try this process's waits again, because something that it may wait for has changed."""
         for entry in list(self.waits):
             if entry in self.waits and (result := entry[0].attempt()) is not NOT_YET:
                 self.waits.remove(entry)

@@ -1,9 +1,8 @@
-"""The virtual ZeroMQ: binds, connections and messages in flight. Its public methods are the guests' requests."""
+"""The virtual ZeroMQ keeps binds, connections and messages in flight. Its public methods are the guests' requests."""
 
 import errno
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import zmq
@@ -11,38 +10,29 @@ import zmq
 from ascendsim.events import EndpointLinked, EndpointOpened, MessageCarried, to_ns
 from ascendsim.interfaces import Message, Transport
 from ascendsim.protocol import Errno
-from ascendsim.sim.addresses import Address, Addresses, Listener
+from ascendsim.sim.addresses import Addresses, Listener
 from ascendsim.sim.faults import Faults
-from ascendsim.sim.world import NOT_YET, Party, Wait, World
-from ascendsim.sim.zmq_patterns import TYPES, Frames, Pipe, Socket, Sub
+from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
+from ascendsim.sim.zmq_patterns import TYPES, Endpoint, Frames, Pipe, Socket, Sub
 
 _CONNECT_NS = 200_000
 _LOCAL_NS = 20_000
 _JITTER_NS = 50_000
 
 
-@dataclass(eq=False)
-class Endpoint:
-    socket: Socket
-    address: Address
-    number: int | None  # None for an engine's own plumbing, which stays out of the event log
-    listener: Listener | None = None  # None if it dials
-    open: bool = True
-
-
 class Network:
     def __init__(self, world: World, addresses: Addresses, transport: Transport, faults: Faults) -> None:
         self._world, self._addresses, self._transport, self._faults = world, addresses, transport, faults
-        self._sockets: dict[tuple[Party, int], Socket] = {}
-        self._ports: dict[tuple[Party, str], Listener] = {}
+        self._sockets: dict[tuple[SimProcess, int], Socket] = {}
+        self._ports: dict[tuple[SimProcess, str], Listener] = {}
         self._dialling: list[Pipe] = []
         self._numbers = itertools.count()
 
-    def open(self, party: Party, handle: int, context: int, kind: int) -> None:
-        self._sockets[party, handle] = TYPES[kind](party, context)
+    def open(self, process: SimProcess, handle: int, context: int, kind: int) -> None:
+        self._sockets[process, handle] = TYPES[kind](process, context)
 
-    def set_option(self, party: Party, handle: int, option: int, value: Any) -> Errno | None:
-        socket = self._sockets[party, handle]
+    def set_option(self, process: SimProcess, handle: int, option: int, value: Any) -> Errno | None:
+        socket = self._sockets[process, handle]
         if option not in (zmq.SUBSCRIBE, zmq.UNSUBSCRIBE):
             socket.options[option] = value
         elif isinstance(socket, Sub):
@@ -51,11 +41,11 @@ class Network:
             return Errno(errno.EINVAL)
         return None
 
-    def bind(self, party: Party, handle: int, text: str, where: str | None, audited: bool) -> str | Errno:
-        socket = self._sockets[party, handle]
+    def bind(self, process: SimProcess, handle: int, text: str, where: str | None, audited: bool) -> str | Errno:
+        socket = self._sockets[process, handle]
         try:
-            endpoint = Endpoint(socket, self._addresses.parse(party, socket.context, text, bind=True), None)
-            endpoint.listener = Listener(endpoint.address, party, endpoint)
+            endpoint = Endpoint(socket, self._addresses.parse(process, socket.context, text, bind=True), None)
+            endpoint.listener = Listener(endpoint.address, process, endpoint)
             self._addresses.listen(endpoint.listener, where, report=audited)
         except OSError as error:
             return _errno(error)
@@ -65,10 +55,10 @@ class Network:
                 self._dial(pipe, retry=True)
         return endpoint.address.text
 
-    def connect(self, party: Party, handle: int, text: str, where: str | None, audited: bool) -> str | Errno:
-        socket = self._sockets[party, handle]
+    def connect(self, process: SimProcess, handle: int, text: str, where: str | None, audited: bool) -> str | Errno:
+        socket = self._sockets[process, handle]
         try:
-            endpoint = Endpoint(socket, self._addresses.parse(party, socket.context, text, bind=False), None)
+            endpoint = Endpoint(socket, self._addresses.parse(process, socket.context, text, bind=False), None)
         except OSError as error:
             return _errno(error)
         repeated = any(other.address == endpoint.address and not other.listener for other in socket.endpoints)
@@ -80,15 +70,15 @@ class Network:
         self._dial(socket.pipes[-1], retry=False)
         return text
 
-    def detach(self, party: Party, handle: int, text: str) -> Errno | None:
-        """Both unbind and disconnect."""
-        socket = self._sockets[party, handle]
+    def detach(self, process: SimProcess, handle: int, text: str) -> Errno | None:
+        """Unbind or disconnect a socket from an address."""
+        socket = self._sockets[process, handle]
         endpoints = [endpoint for endpoint in socket.endpoints if endpoint.address.text == text]
         for endpoint in endpoints:
             self._end(endpoint, 0)
         return None if endpoints else Errno(errno.ENOENT)
 
-    def send(self, party: Party, handle: int, frames: Frames, timeout_ns: int | None) -> Wait:
+    def send(self, process: SimProcess, handle: int, frames: Frames, timeout_ns: int | None) -> Wait:
         def send(socket: Socket) -> Any:
             routes = socket.route(frames)
             for pipe, routed in routes or ():
@@ -97,64 +87,71 @@ class Network:
                 self._flush(pipe)
             return NOT_YET if routes is None else None
 
-        return self._blocking(party, handle, send, timeout_ns)
+        return self._blocking(process, handle, send, timeout_ns)
 
-    def receive(self, party: Party, handle: int, timeout_ns: int | None) -> Wait:
-        return self._blocking(party, handle, lambda socket: socket.take() or NOT_YET, timeout_ns)
+    def receive(self, process: SimProcess, handle: int, timeout_ns: int | None) -> Wait:
+        return self._blocking(process, handle, lambda socket: socket.take() or NOT_YET, timeout_ns)
 
-    def ready(self, party: Party, handle: int, wanted: int) -> int | Errno:
-        socket = self._sockets.get((party, handle))
+    def ready(self, process: SimProcess, handle: int, wanted: int) -> int | Errno:
+        socket = self._sockets.get((process, handle))
         if socket is None or socket.terminated:
             return Errno(zmq.ETERM if socket else errno.ENOTSOCK)
         return socket.events() & wanted
 
-    def close(self, party: Party, handle: int) -> None:
-        socket = self._sockets.pop((party, handle))
+    def close(self, process: SimProcess, handle: int) -> None:
+        socket = self._sockets.pop((process, handle))
         for endpoint in list(socket.endpoints):
             self._end(endpoint, socket.options[zmq.LINGER])
-        party.retry()
+        process.retry()
 
-    def terminate(self, party: Party, context: int) -> Wait:
-        """Like the real one, waits for the context's sockets to be closed and for what they still have to send."""
+    def terminate(self, process: SimProcess, context: int) -> Wait:
+        """Wait until the context's sockets are closed and have sent their messages, as the real ZeroMQ does."""
 
         def finished() -> Any:
             lingering = (pipe.endpoint.socket for pipe in self._dialling)
-            busy = any(s.party is party and s.context == context for s in (*self._sockets.values(), *lingering))
+            busy = any(s.process is process and s.context == context for s in (*self._sockets.values(), *lingering))
             return NOT_YET if busy else None
 
         for socket in self._sockets.values():
-            if socket.party is party and socket.context == context:
+            if socket.process is process and socket.context == context:
                 socket.terminated = True
-        party.retry()
+        process.retry()
         return Wait(finished)
 
-    def claim_port(self, party: Party, text: str, kind: str | None, where: str | None) -> str | Errno:
-        """A plain TCP listener. Only one with a `kind` is audited: the others are probes for a free port."""
+    def claim_port(self, process: SimProcess, text: str, kind: str | None, where: str | None) -> str | Errno:
+        """Open a plain TCP listener.
+
+        It is reported only if it has a `kind`, since the others only probe for a free port.
+        """
         try:
-            listener = Listener(self._addresses.parse(party, 0, text, bind=True), party, None)
+            listener = Listener(self._addresses.parse(process, 0, text, bind=True), process, None)
             self._addresses.listen(listener, where, report=kind is not None)
         except OSError as error:
             return _errno(error)
         text = listener.address.text
-        self._ports[party, text] = listener
+        self._ports[process, text] = listener
         if kind:
-            self._world.emit(EndpointOpened, next(self._numbers), party.instance, party.name, kind, "bind", text, where)
+            self._world.emit(
+                EndpointOpened, next(self._numbers), process.instance, process.name, kind, "bind", text, where
+            )
         return text
 
-    def release_port(self, party: Party, text: str) -> None:
-        self._addresses.release(self._ports.pop((party, text)))
+    def release_port(self, process: SimProcess, text: str) -> None:
+        self._addresses.release(self._ports.pop((process, text)))
 
-    def forget(self, party: Party) -> None:
-        """The process is dead, so nothing of it lingers."""
-        for owner, handle in [key for key in self._sockets if key[0] is party]:
+    def forget(self, process: SimProcess) -> None:
+        """Close all that a dead process had open. Its unsent messages are lost."""
+        for owner, handle in [key for key in self._sockets if key[0] is process]:
             self.close(owner, handle)
-        for owner, text in [key for key in self._ports if key[0] is party]:
+        for owner, text in [key for key in self._ports if key[0] is process]:
             self.release_port(owner, text)
-        self._dialling = [pipe for pipe in self._dialling if pipe.endpoint.socket.party is not party]
+        self._dialling = [pipe for pipe in self._dialling if pipe.endpoint.socket.process is not process]
 
-    def _blocking(self, party: Party, handle: int, action: Callable[[Socket], Any], timeout_ns: int | None) -> Wait:
+    def _blocking(
+        self, process: SimProcess, handle: int, action: Callable[[Socket], Any], timeout_ns: int | None
+    ) -> Wait:
         def attempt() -> Any:
-            socket = self._sockets.get((party, handle))
+            socket = self._sockets.get((process, handle))
             if socket is None or socket.terminated:
                 return Errno(zmq.ETERM if socket else errno.ENOTSOCK)
             try:
@@ -165,11 +162,11 @@ class Network:
         return Wait(attempt, timeout_ns, Errno(errno.EAGAIN))
 
     def _register(self, endpoint: Endpoint, mode: Literal["bind", "connect"], where: str | None, audited: bool) -> None:
-        socket, party = endpoint.socket, endpoint.socket.party
+        socket, process = endpoint.socket, endpoint.socket.process
         socket.endpoints.append(endpoint)
         if audited:
             endpoint.number = next(self._numbers)
-            fields = party.instance, party.name, socket.type, mode, endpoint.address.text, where
+            fields = process.instance, process.name, socket.type, mode, endpoint.address.text, where
             self._world.emit(EndpointOpened, endpoint.number, *fields)
 
     def _acceptor(self, pipe: Pipe) -> Endpoint | None:
@@ -204,8 +201,8 @@ class Network:
         self._flush(pipe)
         if not pipe.endpoint.open:  # it only lingered to send what it had
             self._hang_up(pipe)
-        acceptor.socket.party.retry()
-        dialler.party.retry()
+        acceptor.socket.process.retry()
+        dialler.process.retry()
 
     def _end(self, endpoint: Endpoint, linger_ms: int) -> None:
         socket, endpoint.open = endpoint.socket, False
@@ -222,7 +219,7 @@ class Network:
     def _hang_up(self, pipe: Pipe) -> None:
         if pipe in self._dialling:
             self._dialling.remove(pipe)
-            pipe.endpoint.socket.party.retry()
+            pipe.endpoint.socket.process.retry()
         peer, pipe.peer = pipe.peer, None
         if peer:
             peer.peer = None
@@ -233,7 +230,7 @@ class Network:
                 self._dial(peer, retry=True)
 
     def _reset(self, pipe: Pipe) -> None:
-        """The side that dialled connects again."""
+        """Break a connection. The side that connected then connects again."""
         assert pipe.peer
         pipe.resets, pipe.peer.resets = pipe.resets + 1, pipe.peer.resets + 1
         accepted = pipe if pipe.endpoint.listener else pipe.peer
@@ -245,18 +242,18 @@ class Network:
             self._carry(pipe.endpoint, pipe.peer, pipe.unsent.popleft())
 
     def _carry(self, source: Endpoint, pipe: Pipe, frames: Frames) -> None:
-        world, receiver = self._world, pipe.endpoint.socket.party
+        world, receiver = self._world, pipe.endpoint.socket.process
         delay_ns, resets = _LOCAL_NS, pipe.resets
         if source.number is not None and source.address.scheme != "inproc":
-            if source.address.scheme == "tcp" and self._faults.draw("message", source.socket.party.instance):
+            if source.address.scheme == "tcp" and self._faults.draw("message", source.socket.process.instance):
                 self._reset(pipe)
                 return
-            message = Message(source.socket.party.instance, receiver.instance, source.address.text, tuple(frames))
+            message = Message(source.socket.process.instance, receiver.instance, source.address.text, tuple(frames))
             seconds = self._transport.carry(message)
             if seconds is None:
                 return
             delay_ns = to_ns(seconds) + world.rng.randrange(_JITTER_NS)
-        delay_ns += self._faults.outage_ns(source.socket.party.host, receiver.host)
+        delay_ns += self._faults.outage_ns(source.socket.process.host, receiver.host)
 
         def arrive() -> None:
             pipe.in_flight -= 1
@@ -268,8 +265,8 @@ class Network:
                 receiver.retry()
             elif pipe.endpoint.open:
                 pipe.inbound.append(list(frames))
-                if self._count(pipe.endpoint, source.socket.party.instance):
-                    world.stir(receiver.instance)
+                if self._count(pipe.endpoint, source.socket.process.instance):
+                    world.notify_activity(receiver.instance)
                 receiver.retry()
 
         pipe.in_flight += 1

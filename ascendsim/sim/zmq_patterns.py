@@ -1,28 +1,38 @@
-"""ZeroMQ's socket types: which pipe a message goes out on, and which one comes in next.
+"""Each of ZeroMQ's socket types decides which pipe a message leaves on, and which pipe is read next.
 
-`tests/sim/test_zeromq.py` holds this against pyzmq.
+`tests/sim/test_zeromq.py` compares this module with pyzmq.
 """
 
 import errno
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import zmq
 
-from ascendsim.sim.world import Party
-
-if TYPE_CHECKING:
-    from ascendsim.sim.zmq_network import Endpoint
+from ascendsim.sim.addresses import Address, Listener
+from ascendsim.sim.world import SimProcess
 
 Frames = list[bytes]
 
 
 @dataclass(eq=False)
-class Pipe:
-    """One socket's end of a connection. A dialling socket has it from `connect` on, and keeps it across peers."""
+class Endpoint:
+    socket: "Socket"
+    address: Address
+    number: int | None  # None for an engine's own plumbing, which stays out of the event log
+    listener: Listener | None = None  # None if it dials
+    open: bool = True
 
-    endpoint: "Endpoint"
+
+@dataclass(eq=False)
+class Pipe:
+    """A pipe is one socket's end of a connection.
+
+    A connecting socket has it from `connect` on, and keeps it across peers.
+    """
+
+    endpoint: Endpoint
     peer: "Pipe | None" = None
     inbound: deque[Frames] = field(default_factory=deque)
     unsent: deque[Frames] = field(default_factory=deque)
@@ -35,14 +45,14 @@ class Pipe:
 
 
 class Socket:
-    """Sends to its pipes in turn and receives from them in turn. Raises OSError with ZeroMQ's code."""
+    """A socket sends to its pipes in turn, and receives from them in turn. It raises OSError with ZeroMQ's code."""
 
     peers: ClassVar[tuple[str, ...]]
     sends: ClassVar[bool] = True
     receives: ClassVar[bool] = True
 
-    def __init__(self, party: Party, context: int) -> None:
-        self.party, self.context = party, context
+    def __init__(self, process: SimProcess, context: int) -> None:
+        self.process, self.context = process, context
         self.options: dict[int, Any] = {zmq.SNDHWM: 1000, zmq.LINGER: -1, zmq.RECONNECT_IVL: 100}
         self.endpoints: list[Endpoint] = []
         self.pipes: list[Pipe] = []
@@ -54,11 +64,11 @@ class Socket:
         return type(self).__name__.upper()
 
     def greet(self, pipe: Pipe, peer: "Socket") -> bool:
-        """A connection was made. False if this socket will not use it."""
+        """Take a new connection. Return False if this socket will not use it."""
         return True
 
     def route(self, frames: Frames) -> list[tuple[Pipe, Frames]] | None:
-        """Where the message goes, or None if sending would block."""
+        """Return the pipes that the message goes to, or None if sending would block."""
         if not self.sends:
             raise OSError(errno.ENOTSUP, "")
         pipe = self._next_writable()
@@ -76,11 +86,11 @@ class Socket:
         return (zmq.POLLIN if readable else 0) | (zmq.POLLOUT if writable else 0)
 
     def is_violation(self, frames: Frames) -> bool:
-        """Over tcp or ipc, such a message ends the connection for good."""
+        """Return whether the message breaks the protocol. Over tcp or ipc, that ends the connection for ever."""
         return False
 
     def _accepts(self, pipe: Pipe, frames: Frames) -> bool:
-        """Messages that this refuses are dropped unseen."""
+        """Return whether the socket takes this message. Other messages are dropped silently."""
         return True
 
     def _has_room(self, pipe: Pipe) -> bool:
@@ -277,7 +287,7 @@ class Sub(Socket):
 
 
 class XPub(Pub):
-    """It can read the subscriptions."""
+    """An XPUB socket is a PUB socket that can read the subscriptions."""
 
     receives = True
 
@@ -288,14 +298,14 @@ class XPub(Pub):
             wanted and self.options.get(zmq.XPUB_VERBOSE)
         ):
             pipe.inbound.append([bytes([wanted]) + topic])
-            self.party.retry()
+            self.process.retry()
 
     def events(self) -> int:
         return zmq.POLLOUT | (zmq.POLLIN if self._next_readable() else 0)
 
 
 class XSub(Sub):
-    """It subscribes by sending, and its other messages go to every publisher."""
+    """An XSUB socket subscribes by sending. Its other messages go to every publisher."""
 
     def route(self, frames: Frames) -> list[tuple[Pipe, Frames]]:
         if frames[0][:1] not in (b"\0", b"\1"):

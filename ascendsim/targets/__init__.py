@@ -1,1 +1,1 @@
-"""Finds, fetches and caches targets and the runtimes that they run in."""
+"""This package finds, fetches and caches targets and the runtimes that they run in."""

@@ -1,4 +1,4 @@
-"""Unpacks a wheel or a source archive without its binaries. Nothing in it is built or run."""
+"""This module unpacks a wheel or a source archive without its binaries. Nothing in it is built or run."""
 
 import shutil
 import tarfile
@@ -15,7 +15,7 @@ _PROJECT_FILES = {"PKG-INFO", "setup.py", "pyproject.toml", "requirements.txt", 
 
 
 def unpack(archive: Path, package: str, folder: Path) -> None:
-    """Leaves `folder` looking like a small checkout: the package, and what describes it."""
+    """Unpack the package and the files that describe it, so that `folder` looks like a small checkout."""
     try:
         for name, content in _wheel(archive) if archive.suffix == ".whl" else _source(archive):
             if _wanted(name, package):

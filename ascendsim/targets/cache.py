@@ -1,4 +1,4 @@
-"""A folder of entries that are either whole or absent, whoever else is using it and however a run ends."""
+"""Each entry of the cache is either whole or absent, even if several runs share the cache or a run is killed."""
 
 import os
 import shutil
@@ -22,14 +22,14 @@ class Cache:
 
     @property
     def bytecode(self) -> Path:
-        """Compiled modules go here, so that nothing is written into a checkout."""
+        """Return the folder for compiled modules. With it, nothing is written into a checkout."""
         return self.root / "bytecode"
 
     def entries(self, kind: str) -> list[Path]:
         return sorted(path for path in (self.root / kind).glob("[!.]*") if path.is_dir())
 
     def ensure(self, kind: str, name: str, build: Callable[[Path, Path], None]) -> Path:
-        """The entry's folder. If it is missing, `build(folder, scratch)` fills a new one first."""
+        """Return the entry's folder. If it is missing, `build(folder, scratch)` fills a new one first."""
         entry = self.root / kind / name
         if entry.is_dir():
             return entry
@@ -50,7 +50,7 @@ class Cache:
 
     @contextmanager
     def _staging(self, entry: Path) -> Iterator[Path]:
-        """An empty folder beside the entry, ours alone. Whatever a killed run left in it is swept first."""
+        """Lock the entry, and yield an empty folder beside it. Remove first what a killed run left there."""
         staging = entry.with_name(f".{entry.name}.partial")
         lock = filelock.FileLock(entry.with_name(f".{entry.name}.lock"))
         try:

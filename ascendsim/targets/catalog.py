@@ -1,4 +1,4 @@
-"""What data/targets.toml says about releases and their requirements."""
+"""This module reads what data/targets.toml says about releases and their requirements."""
 
 import tomllib
 from pathlib import Path

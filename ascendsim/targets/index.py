@@ -1,4 +1,4 @@
-"""Finds and downloads a release's files, through the user's pip settings."""
+"""This module finds and downloads a release's files, through the user's pip settings."""
 
 import hashlib
 import logging
@@ -24,7 +24,7 @@ logging.getLogger("unearth").addHandler(logging.NullHandler())
 
 
 def download(project: str, version: Version, folder: Path, *, prefer_wheel: bool, progress: Progress) -> Path:
-    """A wheel for any platform will do, since only its Python files are used."""
+    """Download a release. A wheel for any platform works, since only its Python files are used."""
     with _finder() as finder:
         progress(f"Looking up {project} {version}")
         packages = _releases(finder, project)
@@ -94,11 +94,11 @@ def _client(settings: dict[str, str], trusted: list[str]) -> PyPIClient:
     tls = ssl.create_default_context(cafile=bundle) if bundle else httpx2.create_ssl_context()
     if "client-cert" in settings:
         tls.load_cert_chain(settings["client-cert"])
-    patience_s = float(settings.get("timeout") or settings.get("default-timeout") or 60)
+    timeout_s = float(settings.get("timeout") or settings.get("default-timeout") or 60)
     client = PyPIClient(
         trusted_hosts=trusted,
         verify=tls,
-        timeout=httpx2.Timeout(patience_s, connect=min(patience_s, 10)),
+        timeout=httpx2.Timeout(timeout_s, connect=min(timeout_s, 10)),
         proxy=settings.get("proxy") or None,
         follow_redirects=True,
     )

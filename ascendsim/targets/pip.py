@@ -1,4 +1,4 @@
-"""Runs pip, which knows the user's indexes, mirrors, proxies and certificates."""
+"""This module runs pip, which knows the user's indexes, mirrors, proxies and certificates."""
 
 import ast
 import os
@@ -15,7 +15,7 @@ _SECTIONS = ("global", "install", ":env:")  # each overrides the one before it
 
 
 def settings() -> dict[str, str]:
-    """The options that `pip install` would use."""
+    """Return the options that `pip install` would use."""
     listing = subprocess.run([*_PIP, "config", "list"], capture_output=True, text=True, check=False).stdout
     found: dict[str, dict[str, str]] = {section: {} for section in _SECTIONS}
     for line in listing.splitlines():

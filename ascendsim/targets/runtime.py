@@ -1,4 +1,4 @@
-"""Builds the folders of packages that a target imports: a shared base, and a small overlay of its own.
+"""This module builds the folders of packages that a target imports: a shared base, and a small overlay of its own.
 
 They are plain `pip install --target` folders. Unlike a virtual environment, such a folder can be renamed into
 place once it is whole.
@@ -25,7 +25,7 @@ _BASE: dict[str, str] = {canonicalize_name(pin.name): next(iter(pin.specifier)).
 
 
 def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache) -> tuple[Path, ...]:
-    """The folders for `sys.path`, in order."""
+    """Return the folders for `sys.path`, in order."""
     base = cache.ensure("runtimes", entry_name("base", _PINS), partial(_build_base, cache))
     wanted = own_requirements(vllm.requirements(), ascend.requirements())
     if not wanted:
@@ -34,14 +34,17 @@ def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache) -> tuple[Path, ...]:
 
 
 def ensure_serving(vllm: Tree, cache: Cache) -> Path:
-    """What real servers need besides."""
+    """Return the folder of the further packages that real servers need."""
     wanted = [each for each in vllm.requirements() if any(fnmatch(each.name, name) for name in catalog.SERVING)]
     wanted.append(Requirement("ml-dtypes"))
     return cache.ensure("runtimes", entry_name("serving", wanted), partial(_build_overlay, wanted, cache))
 
 
 def own_requirements(of_vllm: list[Requirement], of_ascend: list[Requirement]) -> list[Requirement]:
-    """What the base does not give a target. vllm-ascend is installed after vLLM, so its exact pins win."""
+    """Return the requirements that the base does not meet.
+
+    vllm-ascend is installed after vLLM, so its exact pins win.
+    """
     merged: dict[str, Requirement] = {}
     for requirement in (*of_vllm, *of_ascend):
         name = canonicalize_name(requirement.name)

@@ -1,4 +1,4 @@
-"""Turns what the user names (a release, a path or "installed") into the folders that a run imports."""
+"""This module turns what the user names (a release, a path or "installed") into the folders that a run imports."""
 
 import importlib.util
 import os
@@ -27,7 +27,7 @@ class Target:
 
 
 def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) -> Target:
-    """Fetches whatever is not cached yet."""
+    """Find the target's folders, and fetch whatever is not cached yet."""
     ascend = _tree(name, "vllm_ascend", cache)
     if not ascend.entry_points().get("vllm.platform_plugins"):
         raise TargetError("it declares no vLLM platform plugin", "Name a whole vllm-ascend checkout.", str(ascend.root))
@@ -59,7 +59,7 @@ def cached_releases(cache: Cache) -> dict[Version, Path]:
 
 
 def remove_release(name: str, cache: Cache) -> None:
-    """Its vLLM goes too, unless another cached release pairs with it."""
+    """Remove a release from the cache. Remove its vLLM too, unless another cached release uses that."""
     releases, version = cached_releases(cache), parse_version(name)
     if version not in releases:
         raise TargetError(f"{name} is not a cached release", "`ascendsim targets list` shows those that are.")
@@ -69,7 +69,10 @@ def remove_release(name: str, cache: Cache) -> None:
 
 
 def _paired_version(ascend: Tree) -> Version | None:
-    """vllm-ascend X goes with vLLM X, less any rc or post suffix. A development version promises nothing."""
+    """Return the vLLM version that goes with a vllm-ascend.
+
+    That is its own, without an rc or post suffix. A development version names none.
+    """
     own = ascend.version()
     return ascend.vllm_tag() or (Version(own.base_version) if own and not own.is_devrelease else None)
 

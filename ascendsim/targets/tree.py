@@ -1,4 +1,4 @@
-"""Reads what a folder says about the package in it, be it a git checkout, an unpacked release or site-packages."""
+"""This module reads facts about a package from a git checkout, an unpacked release or site-packages."""
 
 import ast
 import re
@@ -31,7 +31,7 @@ class Tree:
         return parse_version(generated[1] if generated else distribution.version if distribution else "")
 
     def vllm_tag(self) -> Version | None:
-        """The vLLM release that a vllm-ascend checkout builds its own images with."""
+        """Return the vLLM release that a vllm-ascend checkout builds its own images with."""
         in_dockerfile = re.search(r"^ARG VLLM_TAG=(\S+)", self._text("Dockerfile"), re.M)
         pinned = parse_version(self._text(".github/vllm-release-tag.commit"))
         return pinned or parse_version(in_dockerfile[1] if in_dockerfile else "")
@@ -44,7 +44,7 @@ class Tree:
         return applicable([line.partition("#")[0] for line in lines])
 
     def entry_points(self) -> EntryPoints:
-        """Source files come first, so that an edit to them is picked up without a build."""
+        """Return the entry points. Source files are read first, so that an edit to them works without a build."""
         return self._from_setup() or self._from_pyproject() or self._from_metadata() or self._from_package()
 
     def _is_project(self) -> bool:
@@ -88,7 +88,10 @@ class Tree:
         return found
 
     def _from_package(self) -> EntryPoints:
-        """For a copy of the package alone: vllm-ascend's plugins are the `register` functions of its `__init__`."""
+        """Guess the entry points of a bare package.
+
+        vllm-ascend's plugins are the `register` functions of its `__init__`.
+        """
         names = re.findall(r"^def (register\w*)\(\)", self._text(f"{self.package}/__init__.py"), re.M)
         if "register" not in names:
             return {}
@@ -106,7 +109,7 @@ def parse_version(text: str) -> Version | None:
 
 
 def applicable(lines: list[str]) -> list[Requirement]:
-    """The requirements that hold on this machine. Options, such as `-r`, and direct URLs are left out."""
+    """Return the requirements that hold on this machine. Options, such as `-r`, and direct URLs are left out."""
     found = []
     for line in lines:
         try:

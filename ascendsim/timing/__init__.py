@@ -1,1 +1,1 @@
-"""Where the time goes: the bubble of a simulated run or of a real profile, and calibration against a real run."""
+"""This package measures the bubble of a simulated run or a real profile, and calibrates against a real run."""

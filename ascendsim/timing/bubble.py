@@ -1,4 +1,4 @@
-"""Accounts for the device's idle time in a steady decode step, and compares two targets."""
+"""This module accounts for the device's idle time in a steady decode step, and compares two targets."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -8,20 +8,21 @@ from typing import Any
 from ascendsim.checks.steady import KINDS, Steady, SteadySteps
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Hint, Site
+from ascendsim.findings import Gap, verdict_of
 from ascendsim.replay import Options, find_target, replay, with_options
 from ascendsim.report.bubble import Advice, BubbleReport, SiteRow
-from ascendsim.report.report import Gap, Report, verdict_of
+from ascendsim.report.report import Report
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.sim.servers import ServerPool
-from ascendsim.timing.orders import compare_behaviour
+from ascendsim.timing.behaviour_comparison import compare_behaviour
 from ascendsim.timing.recorded import recorded_bubble
 
 PHASES = ("output", "schedule", "engine", "prepare", "forward-context", "forward", "connector", "sample")
 _ADVICE = {
     "repeated": "{what} is done twice a step on unchanged data. The first time is at {first}",
-    "pageable-copy": "a copy from pageable memory holds the host up. Pin its source, and pass non_blocking=True",
-    "early-sync": "this {op} waits for the device to run dry, though the step has more to launch",
+    "pageable-copy": "a copy from pageable memory blocks the host. Pin its source, and pass non_blocking=True",
+    "early-sync": "this {op} waits until the device is idle, although the step has more to launch",
 }
 
 
@@ -74,7 +75,10 @@ def per_step(usual: Steady) -> dict[str, float]:
 
 
 def changes(ours: Steady, theirs: Steady) -> list[SiteRow]:
-    """Lines are matched by their function and their text, so one that only moved is no change."""
+    """Return the sites whose counts differ.
+
+    Sites are matched by function and text, so a line that only moved is no change.
+    """
     totals: Counter[tuple[str, ...]] = Counter()
     places: dict[tuple[tuple[str, ...], int], list[str]] = defaultdict(list)
     for sign, usual in ((1, ours), (-1, theirs)):
@@ -112,7 +116,7 @@ def _compared(
 
 
 def _either(places: list[str]) -> str:
-    """Which of several equal lines was added or removed cannot be told."""
+    """Name all the equal lines, because nobody can tell which of them was added or removed."""
     return " or ".join([places[0], *(each.removeprefix(places[0].rpartition(":")[0]) for each in places[1:])])
 
 

@@ -1,8 +1,8 @@
-"""Fits a few of a device profile's figures to a real run."""
+"""This module fits a few of a device profile's figures to a real run."""
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ascendsim.replay import Options, replay
 from ascendsim.report.junit import summary
 from ascendsim.scenario.schema import Scenario, Workload, source_of
 from ascendsim.sim.servers import ServerPool
-from ascendsim.tables import text_lines
+from ascendsim.text_files import text_lines
 from ascendsim.timing.bubble import measure, per_step
 
 _REMEDY = "Name a file that `vllm bench serve --save-result` wrote."
@@ -63,7 +63,10 @@ def _is_figure(value: object) -> bool:
 
 
 def workload_of(scenario: Scenario, result: Mapping[str, Any]) -> Scenario:
-    """The scenario with the benchmark's workload. If it has one of its own, that must be much the same."""
+    """Return the scenario with the benchmark's workload.
+
+    If the scenario has a workload, the two must be about the same.
+    """
     count, workload = round(result["completed"]), scenario.workload
     means = {f"{side}_tokens": max(1, round(result[f"total_{side}_tokens"] / count)) for side in ("input", "output")}
     if not workload.model_fields_set:
@@ -91,7 +94,10 @@ def workload_of(scenario: Scenario, result: Mapping[str, Any]) -> Scenario:
 def fit_benchmark(
     scenario: Scenario, result: Mapping[str, Any], start: DeviceProfile, options: Options, servers: ServerPool
 ) -> Fit:
-    """Gauss-Newton on relative errors, with one Jacobian. Times are nearly linear in the inverse efficiencies."""
+    """Fit by Gauss-Newton on relative errors.
+
+    One Jacobian is enough, as times are nearly linear in the inverse efficiencies.
+    """
     measured = {key: float(result[key]) for key in _WEIGHTS if _is_figure(result.get(key))}
     weights, goal = np.array([_WEIGHTS[key] for key in measured]), np.array(list(measured.values()))
     steps, lows, highs = np.array(list(_FIGURES.values())).T
@@ -101,12 +107,12 @@ def fit_benchmark(
         profile = replace(
             start, memory_efficiency=1 / float(point[0]), compute_efficiency=1 / float(point[1]), api_ms=float(point[2])
         )
-        label = f"Fitting, run {len(runs) + 1}"
-        report = replay(
-            scenario, replace(options, device=profile, progress=_prefixed(label, options.progress)), servers
-        )
+        options.progress(f"Fitting, run {len(runs) + 1}")
+        report = replay(scenario, replace(options, device=profile, progress=Options.progress), servers)
         if report.verdict != "pass":
-            raise AscendsimError(f"the scenario does not serve. It is {summary(report)}", "`ascendsim run` says more.")
+            raise AscendsimError(
+                f"the scenario does not pass. Its verdict is {summary(report)}", "`ascendsim run` says more."
+            )
         found = weights * (np.array([report.metrics[key] for key in measured]) / goal - 1)
         runs.append((float(found @ found), profile, report.metrics))
         return found
@@ -132,13 +138,18 @@ def fit_benchmark(
 
 
 def fit_host(scenario: Scenario, bubble_ms: float, start: DeviceProfile, options: Options, servers: ServerPool) -> Fit:
-    """Scales the host's costs until a steady step has the recorded bubble. It grows with them, in straight pieces."""
+    """Scale the host's costs until a steady step has the recorded bubble.
+
+    The bubble is piecewise linear in the scale.
+    """
     runs: list[tuple[float, dict[str, float]]] = []
 
     def run(scale: float) -> float:
         report, usual = measure(scenario, replace(options, device=replace(start, host_scale=scale)), servers)
         if usual is None:
-            raise AscendsimError(f"the scenario does not serve. It is {summary(report)}", "`ascendsim run` says more.")
+            raise AscendsimError(
+                f"the scenario does not pass. Its verdict is {summary(report)}", "`ascendsim run` says more."
+            )
         runs.append((scale, per_step(usual)))
         return runs[-1][1]["bubble_ms"]
 
@@ -151,7 +162,3 @@ def fit_host(scenario: Scenario, bubble_ms: float, start: DeviceProfile, options
     scale, after = min(runs, key=lambda each: abs(each[1]["bubble_ms"] - bubble_ms))
     profile = replace(start, host_scale=scale, fitted_to=tuple(dict.fromkeys((*start.fitted_to, "profile"))))
     return Fit(profile, runs[0][1], after, {"bubble_ms": bubble_ms})
-
-
-def _prefixed(label: str, progress: Callable[[str], None]) -> Callable[[str], None]:
-    return lambda text: progress(text.replace("Serving", label)) if text.startswith(("Serving", "Importing")) else None

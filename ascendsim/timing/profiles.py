@@ -1,14 +1,15 @@
-"""Reads the kernels out of what the Ascend profiler writes."""
+"""This module reads the kernels out of what the Ascend profiler writes."""
 
 import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ascendsim.errors import AscendsimError
-from ascendsim.tables import number, read_rows, text_lines
+from ascendsim.report.idle import Kernel
+from ascendsim.text_files import number, read_rows, text_lines
 
 _COLUMNS = {
     "the start time": ("starttimeus", "taskstarttimeus"),
@@ -21,14 +22,8 @@ _REMEDY = "Name the profiler's folder, or its kernel_details.csv, op_summary*.cs
 _KERNEL_TYPES = re.compile(r"AI_?(CORE|CPU|V|C$)|MIX_|DSA|DVPP|FFTS_PLUS")
 
 
-class Kernel(NamedTuple):
-    start_ns: int
-    end_ns: int
-    name: str
-
-
 def read_profile(path: Path) -> list[Kernel]:
-    """Of one device, by start time."""
+    """Return the kernels of one device, sorted by start time."""
     kernels: list[Kernel] = []
     for file in _files(path) if path.is_dir() else [path]:
         first = next((line.lstrip() for line in text_lines(file) if line.strip()), "")
@@ -69,9 +64,10 @@ def _from_table(file: Path) -> Iterator[Kernel]:
 
 def _from_trace(file: Path) -> list[Kernel]:
     text = "".join(text_lines(file)).rstrip(" \t\n,\x1a")
+    if text.lstrip().startswith("[") and not text.endswith("]"):  # The format lets a writer leave this out.
+        text += "]"
     try:
-        # The format lets a writer leave the last bracket out.
-        data = json.loads(text + "]" * (text.lstrip()[0] == "[" and text[-1] != "]"), parse_float=Decimal)
+        data = json.loads(text, parse_float=Decimal)
         records: list[dict[str, Any]] = data["traceEvents"] if isinstance(data, dict) else data
         names = {str(each["pid"]): each["args"]["name"] for each in records if each.get("name") == "process_name"}
         kernels = []

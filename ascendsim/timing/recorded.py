@@ -1,14 +1,14 @@
-"""The bubble of a real backend, from its device's own profiler."""
+"""This module measures the bubble on a real backend, with the device's own profiler."""
 
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from ascendsim.events import Event, ProfileRecorded
+from ascendsim.findings import Gap, verdict_of
 from ascendsim.protocol import Watch
 from ascendsim.replay import Options, replay
 from ascendsim.report.bubble import BubbleReport
-from ascendsim.report.report import Gap, verdict_of
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.sim.servers import ServerPool
 from ascendsim.timing.idle import account
@@ -38,7 +38,7 @@ def recorded_bubble(scenario: Scenario, options: Options, servers: ServerPool) -
     idle = account(recording.folder, read_profile(Path(recording.folder)))
     result = replace(result, instance=recording.instance, recording=idle.to_dict())
     if idle.per_step is None:
-        gaps = [Gap(f"telling steps apart in {recording.folder}, which has no sampling kernel that it knows")]
+        gaps = [Gap(f"finding the steps in {recording.folder}, which has no known sampling kernel")]
         return replace(result, unsupported=gaps, verdict=verdict_of(result.findings, gaps))
     folder = shlex.quote(recording.folder)
     notes = [

@@ -1,1 +1,1 @@
-"""The `cpu` and `npu` backends: real `vllm serve` processes on the wall clock. Nothing here is public."""
+"""The `cpu` and `npu` backends run real `vllm serve` processes on the wall clock. Nothing here is public."""

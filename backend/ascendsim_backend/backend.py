@@ -1,10 +1,10 @@
-"""`Backend`, on real processes."""
+"""This module implements `Backend` on real processes."""
 
 import json
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,20 +12,19 @@ from ascendsim import events
 from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Fault, Launch, Leg
+from ascendsim.launch.setup import Setup
+from ascendsim.launch.user_mocks import mock_error
 from ascendsim.protocol import MockFailed
 from ascendsim.scenario.cluster import DEVICES, workers_of
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Instance
-from ascendsim.sim.parts import mock_error
-from ascendsim.sim.servers import ServerPool
-from ascendsim.sim.setup import Setup
 from ascendsim_backend import cpu_binding, npu_binding, reference
 from ascendsim_backend.cluster import Cluster
 from ascendsim_backend.commands import MASTER, Commands
 from ascendsim_backend.completions import completion
 from ascendsim_backend.logs import Logs
 from ascendsim_backend.reference import Case, Logprobs
-from ascendsim_backend.warden.handle import Warden
+from ascendsim_backend.supervisor.handle import Supervisor
 from ascendsim_backend.weights import find_weights
 
 _MASTER_NS, _ANSWER_NS = 30 * SECOND, 600 * SECOND
@@ -39,9 +38,9 @@ class _NoReferenceError(Exception):
 class RealBackend:
     start_patience_ns = 1800 * SECOND  # weights are loaded, and graphs compiled
 
-    def __init__(self, setup: Setup, servers: ServerPool) -> None:
-        self._setup, self._servers = setup, servers
-        self._folder = Path(tempfile.mkdtemp(dir=servers.scratch))
+    def __init__(self, setup: Setup, scratch: Path, interrupted: Callable[[], bool]) -> None:
+        self._setup, self._interrupted = setup, interrupted
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
         self._launches: dict[str, Launch] = {}
         self._early: list[Event] = []
         self._logprobs: dict[tuple[int, str], list[Logprobs]] = defaultdict(list)
@@ -54,10 +53,10 @@ class RealBackend:
 
     @property
     def metaserver_url(self) -> str:
-        return str(self._warden.ask("metaserver_url"))
+        return str(self._supervisor.ask("metaserver_url"))
 
     def answer_call(self, call: int, status: int) -> None:
-        self._warden.tell("answer_call", call, int(status))
+        self._supervisor.tell("answer_call", call, int(status))
 
     def start(self, launches: Sequence[Launch]) -> None:
         setup, scenario = self._setup, self._setup.scenario
@@ -72,15 +71,16 @@ class RealBackend:
                 setup, mooncake=pooled or any("Mooncake" in each.name for each in connectors)
             )
         self._logs = Logs(setup.logs)
-        self._warden = Warden(self._folder, self._logs.file("ascendsim warden"), isolated=not setup.host_network)
+        self._supervisor = Supervisor(
+            self._folder, self._logs.file("ascendsim supervisor"), isolated=not setup.host_network
+        )
         self._weights = find_weights(setup, self._binding)
-        self._commands = Commands(setup, self._binding, self._weights, self._warden, self._folder, self._logs)
-        self._cluster = Cluster(setup, self._warden, self._logs, lambda: self._servers.ended)
+        self._commands = Commands(setup, self._binding, self._weights, self._supervisor, self._folder, self._logs)
+        self._cluster = Cluster(setup, self._supervisor, self._logs, self._interrupted)
         self._launches = {launch.name: launch for launch in launches}
-        self._early = [
-            events.RealRunBegan(0, str(self._logs.folder)),
-            *[events.Noted(0, _ON_A_CPU)] * (setup.backend == "cpu"),
-        ]
+        self._early = [events.RealRunBegan(0, str(self._logs.folder))]
+        if setup.backend == "cpu":
+            self._early.append(events.Noted(0, _ON_A_CPU))
         setup.progress(f"Logs go to {self._logs.folder}")
         if pooled:
             self._start_master()
@@ -88,13 +88,13 @@ class RealBackend:
             self._cluster.start(command)
 
     def begin(self) -> None:
-        """The seed picks only the requests."""
+        """Do nothing, because on a real backend the seed picks only the requests."""
 
     def submit(self, instance: str, leg: Leg) -> None:
         self._send(self._launches[instance], leg, 1 if leg.request in self._setup.sample else None)
 
     def abort(self, instance: str, request: int) -> None:
-        self._warden.tell("abort", instance, request)
+        self._supervisor.tell("abort", instance, request)
 
     def inject(self, fault: Fault) -> None:
         self._early.append(events.GapHit(self.now_ns, None, None, f"the fault {fault.kind} on a real backend"))
@@ -120,14 +120,17 @@ class RealBackend:
         return event
 
     def count_blocks(self, instance: str) -> int:
-        return sum(self._warden.ask("question", instance, "count_blocks"))
+        return sum(self._supervisor.ask("question", instance, "count_blocks"))
 
     def blocked_threads(self) -> Sequence[Event]:
-        answers = [(name, self._warden.ask("question", name, "blocked")) for name in self._launches]
+        answers = [(name, self._supervisor.ask("question", name, "blocked")) for name in self._launches]
         return [events.ThreadBlocked(self.now_ns, name, *place) for name, places in answers for place in places]
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
-        """The plain instance runs last, so that it needs no device of its own and disturbs no timing."""
+        """Keep the output for `finish`.
+
+        The plain instance runs last, so it needs no device of its own and disturbs no timing.
+        """
         self._cases.append(Case(instance, leg, tokens, self._logprobs.pop((leg.request, instance), [])))
         return ()
 
@@ -148,16 +151,18 @@ class RealBackend:
                 yield events.GapHit(self.now_ns, None, None, f"`wrong-kv` without a plain instance: {error}")
 
     def stop(self) -> None:
-        if hasattr(self, "_warden"):
-            self._warden.close()
+        if hasattr(self, "_supervisor"):
+            self._supervisor.close()
             if self._setup.log:
                 self._logs.follow(self._setup.log)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _send(self, launch: Launch, leg: Leg, rivals: int | None) -> None:
+    def _send(self, launch: Launch, leg: Leg, top_logprobs: int | None) -> None:
         keys = launch.args.get("api-key") or launch.env.get("VLLM_API_KEY") or self._binding.env.get("VLLM_API_KEY")
         key = keys[0] if isinstance(keys, list) else keys
-        self._warden.tell("submit", launch.name, completion(leg, rivals, key, "" if self._weights.random else " "))
+        self._supervisor.tell(
+            "submit", launch.name, completion(leg, top_logprobs, key, "" if self._weights.random else " ")
+        )
 
     def _start_master(self) -> None:
         self._cluster.start(self._commands.master())
@@ -188,13 +193,15 @@ class RealBackend:
             compared = tuple(case.tokens[: len(case.expected)]), tuple(case.expected), tuple(case.deviations)
             yield events.TokensCompared(self.now_ns, case.leg.request, case.instance, *compared, allowed)
         deviations = [deviation for case in cases for deviation in case.deviations]
-        text = f"`wrong-kv` held {len(deviations)} tokens against a plain instance. Log-probabilities differ by at most"
+        text = (
+            f"`wrong-kv` compared {len(deviations)} tokens with a plain instance. Log-probabilities differ by at most"
+        )
         yield events.Noted(self.now_ns, f"{text} {max(deviations):.2g}, and the tolerance is {allowed:g}.")
 
     def _generate(self, plain: Launch, legs: Sequence[Leg]) -> list[tuple[list[int], list[Logprobs]]]:
         outputs: dict[int, tuple[list[int], list[Logprobs]]] = {leg.request: ([], []) for leg in legs}
         for leg in legs:
-            self._send(plain, leg, reference.RIVALS)
+            self._send(plain, leg, reference.TOP_LOGPROBS)
         for _ in legs:
             while True:
                 if isinstance(answer := self._from(plain.name, _ANSWER_NS), events.LegAnswered):
@@ -206,9 +213,9 @@ class RealBackend:
                         raise _NoReferenceError(answer.error or answer.finish)
         return list(outputs.values())
 
-    def _from(self, name: str, patience_ns: int) -> Event:
-        """The instance's next event."""
-        deadline_ns = self.now_ns + patience_ns
+    def _from(self, name: str, timeout_ns: int) -> Event:
+        """Return the instance's next event."""
+        deadline_ns = self.now_ns + timeout_ns
         while event := self._cluster.wait(deadline_ns):
             if isinstance(event, events.GapHit):
                 raise _NoReferenceError(f"it needs {event.what}")

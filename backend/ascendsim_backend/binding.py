@@ -1,4 +1,4 @@
-"""All that differs between `cpu` and `npu`: which Python runs the target, and what its device is."""
+"""A binding holds all that differs between `cpu` and `npu`: which Python runs the target, and on which device."""
 
 import json
 import subprocess
@@ -23,7 +23,7 @@ class Binding:
 
 
 def run_job(python: str, env: Mapping[str, str], name: str, *arguments: object, timeout_s: float | None = None) -> Any:
-    """Runs a module of `jobs`."""
+    """Run a module of `jobs`."""
     command = [python, "-P", "-m", f"ascendsim_backend.jobs.{name}", *map(str, arguments)]
     try:
         done = subprocess.run(

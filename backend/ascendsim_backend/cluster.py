@@ -1,4 +1,4 @@
-"""Real servers, as a stream of events on the run's clock."""
+"""This module turns real servers into a stream of events on the run's clock."""
 
 import math
 import signal
@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ascendsim import events
-from ascendsim.sim.setup import Setup
-from ascendsim_backend.ledger import Ledger
+from ascendsim.launch.setup import Setup
+from ascendsim_backend.derived_events import EventDeriver
 from ascendsim_backend.logs import Logs
 from ascendsim_backend.messages import Command, EngineStarted, Exited, Listening
-from ascendsim_backend.warden.handle import Warden
+from ascendsim_backend.supervisor.handle import Supervisor
 
 _POLL_S = 0.5
 
 
 class Cluster:
-    def __init__(self, setup: Setup, warden: Warden, logs: Logs, interrupted: Callable[[], bool]) -> None:
-        self._setup, self._warden, self._logs, self._interrupted = setup, warden, logs, interrupted
+    def __init__(self, setup: Setup, supervisor: Supervisor, logs: Logs, interrupted: Callable[[], bool]) -> None:
+        self._setup, self._supervisor, self._logs, self._interrupted = setup, supervisor, logs, interrupted
         self._origin_ns = time.monotonic_ns()
         self._deadline_ns = (setup.timeout_s or math.inf) * events.SECOND
-        self._ledger = Ledger()
+        self._deriver = EventDeriver()
         self._events: deque[events.Event] = deque()
         self._headless: set[str] = set()
         self.running: set[str] = set()
@@ -39,12 +39,12 @@ class Cluster:
     def start(self, command: Command) -> None:
         self.running.add(command.name)
         self._headless.update([] if command.port else [command.name])
-        self._warden.tell("start", command)
+        self._supervisor.tell("start", command)
 
     def end(self, name: str) -> None:
-        """From now on, nothing that it says counts. `InstanceDown` follows once it is gone."""
+        """End an instance, and ignore its later events. `InstanceDown` follows when it is gone."""
         self.running.discard(name)
-        self._warden.tell("end", name)
+        self._supervisor.tell("end", name)
 
     def wait(self, until_ns: int) -> events.Event | None:
         while not self._events:
@@ -57,9 +57,9 @@ class Cluster:
                     self.now_ns, None, None, f"a run of over {self._setup.timeout_s:g} s. Raise --timeout"
                 )
             left_s = (until_ns - self.now_ns) / events.SECOND
-            if event := self._warden.next_event(min(max(left_s, 0), _POLL_S)):
+            if event := self._supervisor.next_event(min(max(left_s, 0), _POLL_S)):
                 for known in self._translate(replace(event, time_ns=event.time_ns - self._origin_ns)):
-                    self._events += self._ledger.read(known)
+                    self._events += self._deriver.read(known)
             elif left_s <= 0:
                 return None
         return self._events.popleft()
@@ -90,7 +90,7 @@ class Cluster:
                 yield event
 
     def _death(self, exited: Exited) -> events.Event:
-        """With no exception behind it."""
+        """Return the event for a server that ended without an exception."""
         if exited.code == -signal.SIGKILL:
             return events.GapHit(
                 exited.time_ns, exited.name, None, "a process that was killed from outside, as for lack of memory"

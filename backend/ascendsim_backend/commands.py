@@ -1,4 +1,4 @@
-"""Turns a launch into the command that starts it on this machine."""
+"""This module turns a launch into the command that starts it on this machine."""
 
 import json
 import os
@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.interfaces import Launch
+from ascendsim.launch.environment import QUIET_ENV
+from ascendsim.launch.setup import Setup
 from ascendsim.protocol import ProcessSpec, ServerSpec
 from ascendsim.scenario.cluster import DEVICES, contained
 from ascendsim.scenario.schema import Instance, source_of
-from ascendsim.sim.servers import QUIET_ENV
-from ascendsim.sim.setup import Setup
 from ascendsim.targets.cache import Cache
 from ascendsim_backend.binding import Binding
 from ascendsim_backend.logs import Logs
 from ascendsim_backend.messages import LOOPBACK, SPEC_VARIABLE, Command, ProbeSpec
-from ascendsim_backend.warden.handle import Warden
+from ascendsim_backend.supervisor.handle import Supervisor
 from ascendsim_backend.weights import Weights
 
 MASTER = "mooncake master"
@@ -30,10 +30,10 @@ _ON_LOOPBACK = {"VLLM_HOST_IP": LOOPBACK, "HCCL_IF_IP": LOOPBACK, "NO_PROXY": "*
 
 class Commands:
     def __init__(
-        self, setup: Setup, binding: Binding, weights: Weights, warden: Warden, folder: Path, logs: Logs
+        self, setup: Setup, binding: Binding, weights: Weights, supervisor: Supervisor, folder: Path, logs: Logs
     ) -> None:
         self._setup, self._binding, self._weights = setup, binding, weights
-        self._warden, self._folder, self._logs = warden, folder, logs
+        self._supervisor, self._folder, self._logs = supervisor, folder, logs
         self._master = ""
         self._count = 0
         for name in ("home", "tmp", "site"):
@@ -41,7 +41,7 @@ class Commands:
         shutil.copy(Path(__file__).parent / "probe" / "sitecustomize.py", folder / "site")
 
     def master(self) -> Command:
-        port, metrics = self._warden.ask("free_port", 0), self._warden.ask("free_port", 0)
+        port, metrics = self._supervisor.ask("free_port", 0), self._supervisor.ask("free_port", 0)
         self._master = f"{LOOPBACK}:{port}"
         flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_host": LOOPBACK, "metrics_port": metrics}
         argv = [str(self._binding.master), *(f"--{flag}={value}" for flag, value in flags.items())]
@@ -50,7 +50,10 @@ class Commands:
         )
 
     def server(self, launch: Launch, own: Instance) -> Command:
-        """`own` is what the scenario says, where `launch` also has what was given out."""
+        """Return the command of a server.
+
+        `own` is the scenario's instance. `launch` also has the port and devices that it got.
+        """
         self._count += 1
         env, port = self._environment(launch, own), self._port(launch, own)
         args = contained(launch.args, self._setup.scenario) | {"host": LOOPBACK, "port": port}
@@ -69,17 +72,17 @@ class Commands:
         packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
         server = ServerSpec(packages, str(target.vllm_version), setup.device.generation, str(self._folder))
         process = ProcessSpec(run, launch.name, "frontend", 0, launch.host, {})
-        return ProbeSpec(process, server, self._warden.socket_path, str(self._logs.folder))
+        return ProbeSpec(process, server, self._supervisor.socket_path, str(self._logs.folder))
 
     def _port(self, launch: Launch, own: Instance) -> Any:
         port = str(launch.args["port"])
         if not (port.isdecimal() and 0 < int(port) < 65536):
             raise self._error(launch, "args", f"the port cannot be {port}", "Name one from 1 to 65535.")
-        if free := self._warden.ask("free_port", int(port)):
+        if free := self._supervisor.ask("free_port", int(port)):
             return free
         if "port" in own.args:  # whoever has it would get our requests
             raise self._error(launch, "args", f"port {port} is in use on this machine", "Name another, or none.")
-        return self._warden.ask("free_port", 0)
+        return self._supervisor.ask("free_port", 0)
 
     def _environment(self, launch: Launch, own: Instance) -> dict[str, str]:
         env = {name: value for name, value in self._binding.env.items() if name not in own.env} | dict(launch.env)
@@ -113,7 +116,7 @@ class Commands:
         return devices[index]
 
     def _pool_config(self, launch: Launch) -> str:
-        """The scenario's own file, if it exists, but with the run's own master."""
+        """Write the pool's config: the scenario's own file if it exists, but with the run's own master."""
         config, named = _POOL, launch.env.get("MOONCAKE_CONFIG_PATH")
         if named and (own := source_of(self._setup.scenario).path("instances", named)).is_file():
             try:

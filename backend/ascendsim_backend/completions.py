@@ -1,4 +1,4 @@
-"""A leg as an HTTP request, as upstream's example proxy would pass it on."""
+"""This module turns a leg into the HTTP request that upstream's example proxy would send."""
 
 import base64
 import random
@@ -14,8 +14,8 @@ _SIDE_PIXELS, _TILE_PIXELS = 256, 32
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
-def completion(leg: Leg, rivals: int | None, api_key: str | None = None, gap: str = " ") -> Completion:
-    """`rivals` is how many of the likeliest tokens to ask log-probabilities for. `gap` stands between words."""
+def completion(leg: Leg, top_logprobs: int | None, api_key: str | None = None, gap: str = " ") -> Completion:
+    """`top_logprobs` is how many of the likeliest tokens to ask log-probabilities for. `gap` stands between words."""
     body: dict[str, Any] = {
         "max_tokens": leg.max_tokens,
         "temperature": 0.0,
@@ -29,8 +29,8 @@ def completion(leg: Leg, rivals: int | None, api_key: str | None = None, gap: st
         body["messages"] = [{"role": "user", "content": [{"type": "text", "text": text}, *images]}]
     else:
         body["prompt"] = [*leg.prompt, *leg.generated]
-    if rivals is not None:
-        body |= {"logprobs": True, "top_logprobs": rivals} if leg.images else {"logprobs": rivals}
+    if top_logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": top_logprobs} if leg.images else {"logprobs": top_logprobs}
         body["return_tokens_as_token_ids"] = True
     if not leg.last:
         body["min_tokens"] = 1
@@ -41,7 +41,7 @@ def completion(leg: Leg, rivals: int | None, api_key: str | None = None, gap: st
 
 
 def _image_url(seed: str) -> str:
-    """A PNG of random tiles."""
+    """Return a data URL with a PNG of random tiles."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))

@@ -1,17 +1,16 @@
 """The `cpu` backend runs in the simulator's cached runtime, with the API server's packages and Mooncake added."""
 
+import importlib
 import os
 import venv
 from dataclasses import replace
 from pathlib import Path
 
-import ascendsim
-import ascendsim_backend
+from ascendsim.launch.capacity import free_memory_bytes
+from ascendsim.launch.environment import VIRTUAL_DEVICE_ENV, write_metadata
+from ascendsim.launch.setup import Setup
 from ascendsim.scenario.cluster import workers_of
 from ascendsim.scenario.models import Model
-from ascendsim.sim.capacity import free_memory_bytes
-from ascendsim.sim.servers import VIRTUAL_DEVICE_ENV, write_metadata
-from ascendsim.sim.setup import Setup
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_serving
 from ascendsim_backend.binding import Binding
@@ -27,8 +26,8 @@ def bind(setup: Setup, folder: Path, *, mooncake: bool) -> Binding:
     wheel = ensure_mooncake(cache) if mooncake else None
     venv.create(folder / "python", symlinks=True)  # it is empty, so the target sees no package of the user's
     (ours := folder / "packages").mkdir()
-    for package in (ascendsim, ascendsim_backend):
-        (ours / package.__name__).symlink_to(package.__path__[0])
+    for name in ("ascendsim", "ascendsim_backend"):
+        (ours / name).symlink_to(importlib.import_module(name).__path__[0])
     write_metadata(target, ours)
     paths = [ours, *target.runtime, ensure_serving(target.vllm, cache), *([wheel.folder] if wheel else [])]
     libraries = [str(wheel.libraries) if wheel else "", os.environ.get("LD_LIBRARY_PATH", "")]
@@ -53,7 +52,7 @@ def bind(setup: Setup, folder: Path, *, mooncake: bool) -> Binding:
 
 
 def _needed_bytes(model: Model) -> int:
-    """In float32: the weights, one request of the longest length, and room to work."""
+    """Estimate the float32 memory for the weights, for one request of the longest length, and for room to work."""
     text, shape = model.config.get("text_config") or model.config, model.shape
     width = 3 * text.get("intermediate_size", 0) + 2 * (shape.query_heads + shape.kv_heads) * shape.head_size
     weights = shape.hidden_size * (shape.layers * width + 2 * shape.vocab_size)

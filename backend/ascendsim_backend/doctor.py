@@ -1,4 +1,4 @@
-"""What a real backend needs of this machine, each with its remedy."""
+"""The doctor checks what a real backend needs from this machine, and gives a remedy for each problem."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ from ascendsim.targets.cache import Cache, Progress
 from ascendsim.targets.tree import applicable
 from ascendsim_backend import mooncake_wheel
 from ascendsim_backend.binding import run_job
-from ascendsim_backend.warden.handle import Warden
+from ascendsim_backend.supervisor.handle import Supervisor
 
 _IMPORT_S = 300
 _DRIVER = Path("/usr/local/Ascend/driver/version.info")
@@ -35,7 +35,7 @@ class Diagnosis:
 
 
 class Machine:
-    """Native libraries are tried in a process of their own, since they can crash or hang."""
+    """This class tries native libraries in a process of their own, since they can crash or hang."""
 
     @functools.cached_property
     def torch_npu(self) -> dict[str, Any]:
@@ -71,7 +71,10 @@ def diagnose(backend: str, progress: Progress) -> list[Diagnosis]:
 
 
 def blockers(machine: Machine, *, mooncake: bool) -> Iterator[Diagnosis]:
-    """What a run cannot do without. If torch_npu sees a device, CANN and the driver work, wherever they are."""
+    """Yield the problems that stop a run.
+
+    If torch_npu sees a device, then CANN and the driver work, wherever they are.
+    """
     for each in (*_device(machine), *(_mooncake(machine) if mooncake else ())):
         if each.status == "error":
             yield Diagnosis(each.name, "error", each.found, f"{each.remedy} `ascendsim doctor` says more.")
@@ -161,7 +164,7 @@ def _mooncake_wheel(progress: Progress) -> Diagnosis:
 def _namespace() -> Diagnosis:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            Warden(Path(folder), Path(folder, "log"), isolated=True).close()
+            Supervisor(Path(folder), Path(folder, "log"), isolated=True).close()
         except AscendsimError as error:
             return Diagnosis("network namespace", "warning", error.problem, error.remedy)
     return Diagnosis("network namespace", "ok", "can be made")

@@ -1,4 +1,4 @@
-"""What a scenario can ask for that cannot be done for real, on one machine."""
+"""This module lists what a scenario can ask for that a real backend cannot do on one machine."""
 
 from ascendsim.scenario.faults import Abort, Kill
 from ascendsim.scenario.roles import connectors_of

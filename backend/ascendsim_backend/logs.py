@@ -1,4 +1,4 @@
-"""Each instance's log. It outlives the run, however that ends."""
+"""Each instance has a log file, which stays however the run ends."""
 
 import re
 import shutil
@@ -16,7 +16,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 class Logs:
     def __init__(self, parent: Path | None) -> None:
-        """A new folder in `parent`, or else in the cache, where only the last day's and the newest stay."""
+        """Make a new folder in `parent`, or else in the cache.
+
+        The cache keeps only the newest logs and those of the last day.
+        """
         base = parent or Cache().root / "logs"
         try:
             base.mkdir(parents=True, exist_ok=True)
@@ -34,8 +37,9 @@ class Logs:
     def file(self, name: str) -> Path:
         if name not in self._files:
             stem = re.sub(r"[^\w-]+", "-", name)[:60].strip("-") or "instance"
-            taken = self.folder / f"{stem}.log" in self._files.values()
-            self._files[name] = self.folder / f"{stem}{f'-{len(self._files)}' * taken}.log"
+            if self.folder / f"{stem}.log" in self._files.values():
+                stem += f"-{len(self._files)}"
+            self._files[name] = self.folder / f"{stem}.log"
         return self._files[name]
 
     def last_words(self, name: str) -> str:
@@ -43,7 +47,7 @@ class Logs:
         return "\n".join(lines[-4:])
 
     def follow(self, show: Callable[[str], None]) -> None:
-        """Shows the whole lines that have been added."""
+        """Show the whole lines that have been added."""
         for name, file in self._files.items():
             if file.exists():
                 with file.open("rb") as stream:

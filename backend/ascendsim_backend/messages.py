@@ -1,4 +1,4 @@
-"""What the backend, its warden and the probes say to each other, besides events. Times are `time.monotonic_ns()`."""
+"""The backend, its supervisor and the probes exchange these messages. Times are `time.monotonic_ns()`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ SPEC_VARIABLE = "ASCENDSIM_PROBE"  # names the file with a ProbeSpec
 class ProbeSpec:
     process: ProcessSpec
     target: ServerSpec
-    warden: str  # the path of its socket
+    supervisor: str  # the path of its socket
     logs: str
 
 
@@ -32,7 +32,7 @@ class Command:
 
 @dataclass(frozen=True)
 class Completion:
-    """One HTTP request."""
+    """A completion is one HTTP request."""
 
     number: int
     path: str
@@ -73,6 +73,6 @@ class EndpointClosed(Event):
 
 
 class SegmentLent(Event):
-    """Memory that a client gave its pool."""
+    """A client gave this much memory to its pool."""
 
     size_bytes: int

@@ -1,4 +1,4 @@
-"""Fetches the real Mooncake for the `cpu` backend, and the system libraries that its wheel leaves out."""
+"""This module fetches the real Mooncake for the `cpu` backend, and the system libraries that its wheel leaves out."""
 
 import ctypes.util
 import shutil
@@ -53,7 +53,10 @@ def ensure_mooncake(cache: Cache) -> Wheel:
 
 
 def _unpack(packages: list[str], cache: Cache, folder: Path, scratch: Path) -> None:
-    """Into the cache, from the machine's own apt sources. It needs no root, and changes nothing in the system."""
+    """Unpack Debian packages into the cache, from the machine's apt sources.
+
+    This needs no root, and changes no system file.
+    """
     cache.progress(f"Fetching {', '.join(packages)} for Mooncake (once)")
     (scratch / "lists/partial").mkdir(parents=True)
     settings = f"Dir::State::lists={scratch / 'lists'}", f"Dir::Cache={scratch}", "Debug::NoLocking=1"

@@ -1,4 +1,4 @@
-"""A network namespace with nothing but loopback. Mooncake, gloo and torch's store listen on every address."""
+"""Real servers run in a network namespace with only loopback, because Mooncake and gloo listen on every address."""
 
 import contextlib
 import ctypes
@@ -14,7 +14,7 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 def isolate() -> None:
-    """Moves this process, which must have one thread, into a new one. Raises OSError if that is not allowed."""
+    """Move this process, which must have one thread, into a new namespace. Raise OSError if that is not allowed."""
     libc, user, group = ctypes.CDLL(None, use_errno=True), os.geteuid(), os.getegid()
     if libc.unshare(_CLONE_NEWNET):
         if libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNET):

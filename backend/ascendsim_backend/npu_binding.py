@@ -5,7 +5,7 @@ import site
 import sys
 
 from ascendsim.errors import TargetError
-from ascendsim.sim.setup import Setup
+from ascendsim.launch.setup import Setup
 from ascendsim_backend import doctor
 from ascendsim_backend.binding import Binding
 

@@ -1,4 +1,4 @@
-"""The oracle of a real backend: what one plain instance gives for the same requests."""
+"""The oracle of a real backend is the output of one plain instance, for the same requests."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from ascendsim.interfaces import Leg
 
-RIVALS = 20  # the most that a server gives by default
+TOP_LOGPROBS = 20  # the most that a server gives by default
 # Of a log-probability. Batching alone moves one by up to 5e-6 in float32, and 0.08 in bfloat16.
 _TOLERANCES = {"float32": 1e-4, "float16": 0.05, "bfloat16": 0.25}
 # The flags that decide what the model computes, or that it fits its devices.
@@ -33,7 +33,7 @@ def tolerance(dtype: str, args: Mapping[str, Any]) -> float:
 
 @dataclass
 class Case:
-    """One request's output, and how much of it has been compared."""
+    """A case holds one request's output, and how much of it has been compared."""
 
     instance: str
     leg: Leg
@@ -47,12 +47,15 @@ class Case:
         return replace(self.leg, generated=self.tokens[:done], max_tokens=len(self.tokens) - done)
 
     def take(self, tokens: Sequence[int], logprobs: Sequence[Logprobs], allowed: float) -> bool:
-        """Whether the plain instance must go on from our tokens: after a near tie, its own are another text."""
-        for right, rivals in zip(tokens, logprobs, strict=True):
+        """Compare more tokens.
+
+        Return whether the plain instance must go on from our tokens, as it must after a near tie.
+        """
+        for right, top_logprobs in zip(tokens, logprobs, strict=True):
             ours = self.tokens[index := len(self.expected)]
-            theirs = rivals.get(ours, -math.inf)
+            theirs = top_logprobs.get(ours, -math.inf)
             self.expected.append(right)
-            self.deviations.append(max(abs(self.logprobs[index][ours] - theirs), rivals[right] - theirs))
+            self.deviations.append(max(abs(self.logprobs[index][ours] - theirs), top_logprobs[right] - theirs))
             if not self.deviations[-1] <= allowed:
                 return False
             if ours != right:  # a chat cannot be continued from token ids

@@ -1,13 +1,13 @@
-"""The folder that servers load: the scenario's own, a hub's, or a preset's with seeded random weights."""
+"""Servers load the scenario's own model folder, a model from the hub, or a preset with seeded random weights."""
 
 import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from ascendsim.launch.setup import Setup
 from ascendsim.scenario.models import PRESETS
 from ascendsim.scenario.schema import source_of
-from ascendsim.sim.setup import Setup
 from ascendsim.targets.cache import Cache
 from ascendsim_backend.binding import Binding
 

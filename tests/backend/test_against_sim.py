@@ -31,7 +31,7 @@ def test_an_abort_and_a_kill_cost_only_the_requests_that_they_touch(play):
     faults = "faults=[{kind: abort, request: 0, during: decode}, {kind: kill, instance: prefill, at: 60}]"
     report = play("pd-mooncake", faults, "workload={requests: 3, input_tokens: 200}", backend="cpu")
     assert (errors(report), report.metrics["completed"]) == ([], 2)
-    assert not [note for note in report.notes if "no moment" in note]
+    assert not [note for note in report.notes if "did not fire" in note]
 
 
 @pytest.mark.target("0.26.0rc1", group="cpu-0.26.0rc1")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from command import ascendsim
 
-from ascendsim.sim.servers import VIRTUAL_DEVICE_ENV
+from ascendsim.launch.environment import VIRTUAL_DEVICE_ENV
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_serving
 from ascendsim.targets.target import resolve

@@ -12,7 +12,9 @@ SCENARIOS = ("single", "pd-mooncake", "kv-pool")
 
 def case(release, model, scenario):
     in_ci = (release, model, scenario) == (OLD, "tiny", "pd-mooncake")
-    marks = [pytest.mark.target(release, group=f"cpu-{release}"), *[pytest.mark.cpu] * (not in_ci)]
+    marks = [pytest.mark.target(release, group=f"cpu-{release}")]
+    if not in_ci:
+        marks.append(pytest.mark.cpu)
     return pytest.param(model, scenario, marks=marks, id=f"{release}-{model.rpartition('/')[2]}-{scenario}")
 
 
@@ -56,5 +58,5 @@ def test_it_gives_what_transformers_gives(play, tiny, model, scenario):
 @pytest.mark.cpu
 @pytest.mark.target(OLD, group=f"cpu-{OLD}")
 def test_a_skipped_transfer_gives_wrong_kv(play):
-    skipping = "mocks.transfer=own_parts:SkipsASegment"
+    skipping = "mocks.transfer=own_mocks:SkipsASegment"
     assert errors(play("pd-mooncake", skipping, "workload.requests=2", backend="cpu")) == ["wrong-kv"]

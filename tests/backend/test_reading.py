@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from ascendsim import events, load
+from ascendsim.checks.hang import RequestStuck
+from ascendsim.findings import Finding
 from ascendsim.interfaces import Leg
 from ascendsim.replay import Options, blank_report
 from ascendsim.report.comparison import compared
-from ascendsim.report.report import Finding, SocketRow
+from ascendsim.report.report import SocketRow
 from ascendsim_backend import reference
-from ascendsim_backend.ledger import Ledger
+from ascendsim_backend.derived_events import EventDeriver
 from ascendsim_backend.messages import BindRefused, EndpointClosed
 
 
@@ -19,8 +21,8 @@ def opened(number, mode, address):
 
 
 def derived(*log):
-    ledger = Ledger()
-    return [type(each) for event in log for each in ledger.read(event) if each is not event]
+    deriver = EventDeriver()
+    return [type(each) for event in log for each in deriver.read(event) if each is not event]
 
 
 def test_a_dial_is_linked_only_to_a_listener_on_its_port():
@@ -61,7 +63,7 @@ def test_after_a_near_tie_the_plain_instance_goes_on_from_our_tokens(gap, deviat
 )
 def test_what_cannot_be_done_for_real_is_unsupported(setting, words):
     gaps = blank_report(load("pd-mooncake", overrides=[setting]), Options(backend="cpu")).unsupported
-    assert [words in gap.what for gap in gaps] == [True] * bool(words)
+    assert [words in gap.what for gap in gaps] == ([True] if words else [])
 
 
 def test_a_comparison_lists_what_differs_and_lets_addresses_be():
@@ -71,5 +73,5 @@ def test_a_comparison_lists_what_differs_and_lets_addresses_be():
 
     sim = report("sim", "198.18.0.1")
     assert compared(report("cpu", "127.0.0.1", 9), sim).comparison.agrees
-    other = report("cpu", "127.0.0.1", 0, verdict="fail", findings=[Finding.at(0, "hang", "p", "")])
+    other = report("cpu", "127.0.0.1", 0, verdict="fail", findings=[Finding.at(0, "p", RequestStuck(0, None))])
     assert {each.kind for each in compared(other, sim).comparison.differences} == {"verdict", "finding", "socket"}

@@ -64,10 +64,11 @@ def check(wheel, use):
 def _parameters(args):
     plain = [each.arg for each in (*args.posonlyargs, *args.args)]
     required = len(plain) - len(args.defaults)
-    yield from (name + "=0" * (place >= required) for place, name in enumerate(plain))
+    yield from (f"{name}=0" if place >= required else name for place, name in enumerate(plain))
     yield f"*{args.vararg.arg}" if args.vararg else "*, _=0"
     yield from (
-        each.arg + "=0" * bool(default) for each, default in zip(args.kwonlyargs, args.kw_defaults, strict=True)
+        f"{each.arg}=0" if default else each.arg
+        for each, default in zip(args.kwonlyargs, args.kw_defaults, strict=True)
     )
     yield from [f"**{args.kwarg.arg}"] if args.kwarg else []
 

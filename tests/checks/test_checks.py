@@ -4,7 +4,7 @@ import pytest
 
 from ascendsim import events as e
 from ascendsim.checks import CHECKS
-from ascendsim.report.report import verdict_of
+from ascendsim.findings import verdict_of
 
 S = e.SECOND
 
@@ -93,8 +93,8 @@ def test_no_fault_excuses_a_wrong_token():
     ("token", "deviation", "wrong"), [(2, 0.05, False), (3, 0.05, False), (2, 0.2, True), (2, float("nan"), True)]
 )
 def test_with_real_numerics_the_log_probability_decides(token, deviation, wrong):
-    assert (
-        names(*up("a"), e.TokensCompared(0, 0, "a", (1, token), (1, 2), (0.0, deviation), 0.1)) == ["wrong-kv"] * wrong
+    assert names(*up("a"), e.TokensCompared(0, 0, "a", (1, token), (1, 2), (0.0, deviation), 0.1)) == (
+        ["wrong-kv"] if wrong else []
     )
 
 
@@ -109,7 +109,7 @@ def test_with_real_numerics_the_log_probability_decides(token, deviation, wrong)
 )
 def test_blocks_must_be_freed_soon_or_by_a_time_out_if_the_peer_was_cut_off(counts, cut_off, found):
     counted = [e.BlocksCounted(seconds * S, "a", blocks) for seconds, blocks in counts.items()]
-    assert names(*up("a"), *[e.HandoffCut(0, "a")] * cut_off, e.RestReached(0), *counted) == found
+    assert names(*up("a"), *([e.HandoffCut(0, "a")] if cut_off else []), e.RestReached(0), *counted) == found
 
 
 @pytest.mark.parametrize(("reused", "found"), [(512, []), (384, ["no-reuse"])])
@@ -167,8 +167,10 @@ def test_an_image_is_encoded_once_if_its_embedding_is_meant_to_be_loaded(loads, 
 )
 def test_a_key_that_nothing_reads_is_a_warning_once_the_instance_has_served(read, served, warned):
     keys = e.KeyGiven(0, "a", "Store", "load_asnyc"), e.KeyRead(0, "a", "Store", read)
-    found = judge(*up("a"), *keys, *[e.LegAnswered(0, 0, "a", (1,), "length")] * served)
-    assert [("'load_async'" in each.message, each.severity) for each in found] == [(True, "warning")] * warned
+    found = judge(*up("a"), *keys, *([e.LegAnswered(0, 0, "a", (1,), "length")] if served else []))
+    assert [("'load_async'" in each.message, each.severity) for each in found] == (
+        [(True, "warning")] if warned else []
+    )
 
 
 @pytest.mark.parametrize(("host", "first", "found"), [("", 1, ["reserved-port"]), ("", 2, []), ("other", 1, [])])

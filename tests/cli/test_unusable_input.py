@@ -26,7 +26,7 @@ def offline(tmp_path):
         ("run single --seed -1", "seed cannot be -1"),
         ("run single --backend gpu", "no backend 'gpu'"),
         ("run single --backend npu", "the npu backend cannot run here"),
-        ("run single --compare sim", "holds a real run against sim"),
+        ("run single --compare sim", "compares a real run with sim"),
         ("run single --target no/such/folder", "no such release or folder"),
         ("run single --json no/such/folder/r.json", "cannot write"),
         ("run single", "cannot reach the package index"),

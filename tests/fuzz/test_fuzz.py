@@ -8,10 +8,10 @@ from leftovers import comes_true, working_in
 from outcomes import errors
 
 from ascendsim import load
-from ascendsim.crew.threads import Threads
 from ascendsim.fuzz.campaign import Campaign
-from ascendsim.fuzz.playing import Subject
+from ascendsim.fuzz.execute import FuzzTarget
 from ascendsim.fuzz.saving import saved_report
+from ascendsim.parallel.threads import ThreadExecutor
 from ascendsim.replay import Options, blank_report, with_options
 
 OLD = "0.26.0rc1"
@@ -26,9 +26,11 @@ def fuzz(target, servers_for, tmp_path):
     def fuzz(name, *overrides, seeds, jobs=1, snapshots=True):
         options = Options(target, runner="light")
         scenario = with_options(load(name, overrides=overrides), options)
-        campaign = Campaign(Subject(scenario, options, snapshots), blank_report(scenario, options), lambda text: None)
-        with Threads(jobs, servers_for(target), lambda text: None) as crew:
-            campaign.run(crew, seeds, None)
+        campaign = Campaign(
+            FuzzTarget(scenario, options, snapshots), blank_report(scenario, options), lambda text: None
+        )
+        with ThreadExecutor(jobs, servers_for(target)) as executor:
+            campaign.run(executor, seeds, None)
         return saved_report(campaign, tmp_path)
 
     return fuzz
@@ -64,7 +66,7 @@ def test_aborts_during_a_load_are_found_shrunk_and_confirmed_and_are_gone_later(
 
 @pytest.mark.target(OLD)
 def test_a_fault_of_the_users_own_is_shrunk_to_one_request_and_replays(fuzz, play):
-    [failure] = fuzz("pd-mooncake", "mocks.transfer=own_parts:SkipsASegment", seeds=2).failures
+    [failure] = fuzz("pd-mooncake", "mocks.transfer=own_mocks:SkipsASegment", seeds=2).failures
     assert errors(play(failure.scenario)) == [failure.check] == ["wrong-kv"]
 
 

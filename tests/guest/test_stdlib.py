@@ -4,9 +4,9 @@ import pytest
 from in_process import StuckError
 
 from ascendsim.events import Crashed
-from ascendsim.guest import imports
-from ascendsim.guest.stdlib import futures, threading, time
-from ascendsim.guest.stdlib import queue as virtual_queue
+from ascendsim.guest.instrument import imports
+from ascendsim.guest.shims.stdlib import futures, threading, time
+from ascendsim.guest.shims.stdlib import queue as virtual_queue
 
 
 @pytest.fixture

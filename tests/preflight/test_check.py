@@ -25,6 +25,12 @@ def pool(index, **extra):
     return serve(index, "kv_both", "AscendStoreConnector", {"lookup_rpc_port": str(index)} | extra)
 
 
+def with_events(index):
+    config = {"enable_kv_cache_events": True, "publisher": "zmq"}
+    start = f"ASCEND_RT_VISIBLE_DEVICES={index} vllm serve qwen3-tiny --port {8100 + index}"
+    return f"{start} \\\n --kv-events-config '{json.dumps(config)}' &\n"
+
+
 HOST, PREFILL, DECODE = "export HCCL_IF_IP=192.0.2.1\n", serve(0, "kv_producer"), serve(1, "kv_consumer")
 LAYERWISE = (PREFILL + DECODE).replace("MooncakeConnectorV1", "MooncakeLayerwiseConnector")
 
@@ -57,6 +63,14 @@ def plan(write):
             "4",
             "estimate",
         ),
+        (
+            with_events(0) + with_events(1),
+            "fail",
+            "address",
+            "5",
+            "endpoint in --kv-events-config, such as tcp://*:5558",
+        ),
+        (pool(0) + pool(1).replace('port": "1', 'port": "0'), "fail", "address", "5", "its own lookup_rpc_port"),
         (serve(0, None), "refused", "start", "3", "kv_role"),
         (PREFILL.replace("}}}'", "}},}'"), "refused", "start", "3:219", "Remove this comma"),
         (pool(0) + pool(1), "fail", "no-reuse", "4", "PYTHONHASHSEED"),
@@ -69,7 +83,7 @@ def plan(write):
 def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdict, check, line, words):
     made = plan(HOST + script)
     report = advised(replay(made.scenario, Options(target, runner="light"), servers_for(target)), made)
-    assert (report.verdict, [each.check for each in report.findings[:1]]) == (verdict, [check] * bool(check))
+    assert (report.verdict, [each.check for each in report.findings[:1]]) == (verdict, ([check] if check else []))
     for finding in report.findings[:1]:
         assert (finding.script.partition("s0.sh:")[2], words in finding.message) == (line, True), finding
     assert ("only a prefill side" in " ".join(report.unchecked)) == (

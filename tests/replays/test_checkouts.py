@@ -103,3 +103,8 @@ def test_a_target_cannot_write_outside_the_runs_folder(plant, tmp_path):
     assert "outside the run's folder" in plant(f'open("{tmp_path}/file", "w")').unsupported[0].what
     assert not list(tmp_path.iterdir())
     assert_passes(plant('open("file", "w")'))
+
+
+def test_an_op_with_a_number_works_on_the_device_and_a_wrong_shape_is_still_a_crash(plant):
+    assert_passes(plant(f"assert (torch.arange(127, 130).npu() % 128).tolist() == [127, 0, 1]; {WEIGHTS}; w % 2"))
+    assert errors(plant(f"{WEIGHTS}; w + torch.ones(7, device='npu')")) == ["crash"]

@@ -34,10 +34,10 @@ def test_it_passes(cells, name, runner):
 @pytest.mark.parametrize(
     ("name", "mock"),
     [
-        on(OLD, "MooncakeLayerwiseConnector/kv_consumer/tp=2to1", "transfer=own_parts:CopiesNothing"),
-        on(OLD, STORE.format("memcache", "layerwise"), "store=own_parts:ScramblingStore"),
-        on(NEW, STORE.format("mooncake", "layerwise"), "store=own_parts:ScramblingStore"),
-        on(NEW, "MooncakeConnectorV2/kv_consumer/mode=push,tp=1to1", "transfer=own_parts:CopiesNothing"),
+        on(OLD, "MooncakeLayerwiseConnector/kv_consumer/tp=2to1", "transfer=own_mocks:CopiesNothing"),
+        on(OLD, STORE.format("memcache", "layerwise"), "store=own_mocks:ScramblingStore"),
+        on(NEW, STORE.format("mooncake", "layerwise"), "store=own_mocks:ScramblingStore"),
+        on(NEW, "MooncakeConnectorV2/kv_consumer/mode=push,tp=1to1", "transfer=own_mocks:CopiesNothing"),
     ],
 )
 def test_it_passes_only_because_its_kv_arrives(cells, name, mock):

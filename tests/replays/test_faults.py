@@ -85,7 +85,9 @@ def test_an_abort_during_an_asynchronous_load_is_mishandled_by_this_release(play
 
 def test_a_fault_that_never_fires_is_noted(play):
     report = play("single", "faults=[{kind: transfer-error}]", runner="light")
-    assert report.notes == ["1 planned 'transfer-error' fault(s) found no moment to fire."]
+    assert report.notes == [
+        "1 planned 'transfer-error' fault(s) did not fire, because the run never reached that point."
+    ]
 
 
 def test_a_run_is_a_function_of_its_seed(play):

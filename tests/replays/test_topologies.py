@@ -68,7 +68,7 @@ def test_it_serves(run, name, _):
 @pytest.mark.target("0.26.0rc1")
 @pytest.mark.parametrize("name", ["a pipeline that hands over", "experts, drafts and quantised weights"])
 def test_lost_kv_is_seen_there_too(run, name):
-    assert set(errors(run(CLUSTERS[name], "mocks.transfer=own_parts:SkipsASegment"))) == {"wrong-kv"}
+    assert set(errors(run(CLUSTERS[name], "mocks.transfer=own_mocks:SkipsASegment"))) == {"wrong-kv"}
 
 
 @pytest.mark.target("0.26.0rc1")

@@ -1,22 +1,28 @@
 import io
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from rich.console import Console
 
 from ascendsim import AscendsimError
+from ascendsim.checks.crash import InstanceCrashed
+from ascendsim.checks.hang import RequestStuck
+from ascendsim.checks.start import StartRefused
+from ascendsim.checks.unused_socket import UnusedSocket
+from ascendsim.findings import Finding, Gap, verdict_of
 from ascendsim.report.baseline import read_baseline
 from ascendsim.report.files import write_json
 from ascendsim.report.grid import print_matrix
 from ascendsim.report.junit import junit_xml
 from ascendsim.report.matrix import CellReport, combine
-from ascendsim.report.report import Finding, Gap, verdict_of
 
-CRASH = Finding("crash", "error", "a", 0, "KeyError: 12", "f.py:10")
-MOVED = Finding("crash", "error", "a", 1, "KeyError: 345 (2 more like it)", "f.py:99")
-HANG = Finding("hang", "error", "a", 0, "never")
-REFUSAL = Finding("start", "error", "a", 0, "no", refusal=True)
-WARNING = Finding("unused-socket", "warning", "a", 0, "idle")
+CRASH = Finding.at(0, "a", InstanceCrashed("KeyError: 12"), "f.py:10")
+MOVED = replace(Finding.at(1, "a", InstanceCrashed("KeyError: 345"), "f.py:99"), message="Other words (2 more like it)")
+OTHER_CRASH = replace(Finding.at(0, "a", InstanceCrashed("TypeError"), "f.py:10"), message=CRASH.message)
+HANG = Finding.at(0, "a", RequestStuck(0, None))
+REFUSAL = Finding.at(0, "a", StartRefused("no"), refusal=True)
+WARNING = Finding.at(0, "a", UnusedSocket("engine", "REQ", "bind", "ipc://a"), severity="warning")
 GAP = Gap("an op")
 
 
@@ -56,7 +62,7 @@ def test_one_cause_is_shown_once():
 
 
 def test_markup_and_control_characters_stay_text_in_junit():
-    nasty = Finding("crash", "error", "a", 0, "</failure><b>\x1b[2J\0\uffff")
+    nasty = Finding.at(0, "a", InstanceCrashed("</failure><b>\x1b[2J\0\uffff"))
     failure = ElementTree.fromstring(junit_xml(matrix(cell(nasty)))).find("*/*/failure")
     assert "</failure><b>\\x1b[2J" in failure.text
 
@@ -65,6 +71,7 @@ def test_markup_and_control_characters_stay_text_in_junit():
     ("old", "new", "worse"),
     [
         ([CRASH], [MOVED], False),
+        ([CRASH], [OTHER_CRASH], True),
         ([CRASH], [], False),
         ([CRASH], [REFUSAL], False),
         ([CRASH], [WARNING], False),
@@ -76,16 +83,16 @@ def test_markup_and_control_characters_stay_text_in_junit():
     ],
 )
 def test_a_baseline_fails_only_what_got_worse(tmp_path, old, new, worse):
-    write_json(matrix(cell(*old)), tmp_path / "old.json")
+    write_json(matrix(cell(*old)).to_dict(), tmp_path / "old.json")
     regressions = read_baseline(tmp_path / "old.json").regressions([cell(*new)], lambda name: True)
     assert matrix(cell(*new), regressions=regressions).verdict == ("fail" if worse else "pass")
 
 
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_cell_has_vanished_unless_it_was_left_out(tmp_path, wanted):
-    write_json(matrix(cell(), cell(role="kv_producer")), tmp_path / "old.json")
+    write_json(matrix(cell(), cell(role="kv_producer")).to_dict(), tmp_path / "old.json")
     regressions = read_baseline(tmp_path / "old.json").regressions([cell()], lambda name: wanted or "both" in name)
-    assert [each.cell for each in regressions] == ["C/kv_producer"] * wanted
+    assert [each.cell for each in regressions] == (["C/kv_producer"] if wanted else [])
 
 
 @pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 1}', '{"version": 2, "cells": []}', b"\xff\xfe\0"])

@@ -4,9 +4,11 @@ import pytest
 from rich.console import Console
 
 from ascendsim import AscendsimError, Report
+from ascendsim.checks.crash import InstanceCrashed
+from ascendsim.findings import Finding
 from ascendsim.report.files import check_writable, write_json
-from ascendsim.report.report import Finding, SocketRow
-from ascendsim.report.terminal import print_report
+from ascendsim.report.report import SocketRow
+from ascendsim.report.terminal import columns, print_report
 
 REPORT = Report(
     verdict="fail",
@@ -17,7 +19,7 @@ REPORT = Report(
     runner="real",
     seed=0,
     digest="d",
-    findings=[Finding("crash", "error", "decode", 0.01, "bad \x1b[2J text", "a/b.py:78")],
+    findings=[Finding.at(10**7, "decode", InstanceCrashed("bad \x1b[2J text"), "a/b.py:78")],
     sockets=[SocketRow("prefill", "worker0", "ROUTER", "bind", "tcp://h:1", 4)],
     replay="ascendsim run s",
 )
@@ -33,7 +35,7 @@ def test_the_terminal_shows_verdict_findings_sockets_and_replay_in_that_order_as
 
 
 def test_the_json_has_the_documented_fields(tmp_path):
-    write_json(REPORT, tmp_path / "r.json")
+    write_json(REPORT.to_dict(), tmp_path / "r.json")
     written = json.loads((tmp_path / "r.json").read_text())
     assert {"version", "verdict", "target", "backend", "seed", "digest", "metrics"} <= written.keys()
     assert {"check", "severity", "instance", "time_s", "message", "where"} <= written["findings"][0].keys()
@@ -45,3 +47,7 @@ def test_the_json_has_the_documented_fields(tmp_path):
 def test_a_place_that_cannot_be_written_is_refused_in_advance(tmp_path, name):
     with pytest.raises(AscendsimError):
         check_writable(tmp_path / name)
+
+
+def test_columns_stay_aligned_with_chinese_names():
+    assert columns([("预填充", "a"), ("decode", "b"), ("x", "c")]) == ["预填充  a", "decode  b", "x       c"]

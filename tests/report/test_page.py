@@ -6,10 +6,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from ascendsim import load
+from ascendsim.checks.crash import InstanceCrashed
+from ascendsim.findings import Finding
 from ascendsim.replay import Options, blank_report
 from ascendsim.report.files import ReportFiles
 from ascendsim.report.matrix import combine
-from ascendsim.report.report import Finding, SocketRow
+from ascendsim.report.report import SocketRow
 from ascendsim.report.terminal import as_text
 from ascendsim.timing.bubble import bubble
 
@@ -49,7 +51,7 @@ def test_markup_stays_text(show):
     report = replace(
         blank_report(load("single"), Options()),
         scenario=MARKUP,
-        findings=[Finding.at(0, "crash", MARKUP, MARKUP + "\x1b[2J", MARKUP)],
+        findings=[Finding.at(0, MARKUP, InstanceCrashed(MARKUP + "\x1b[2J"), MARKUP)],
         sockets=[SocketRow(MARKUP, MARKUP, "REQ", "connect", MARKUP, 1)],
     )
     page = show(report)
@@ -61,7 +63,7 @@ def test_markup_stays_text(show):
 @pytest.mark.target("0.26.0rc1")
 def test_a_failed_runs_messages_end_at_the_fault(show, files, play):
     recorded = Options().recorded(files)
-    skipping = "mocks.transfer=own_parts:SkipsASegment"
+    skipping = "mocks.transfer=own_mocks:SkipsASegment"
     page = show(play("pd-mooncake", skipping, runner="light", watch=recorded.watch, observers=recorded.observers))
     labels = page.get_by_role("img", name="The messages of request").locator("text").all_text_contents()
     assert (labels[-1], any(label.startswith("transfer") for label in labels)) == ("wrong-kv", True)

@@ -4,10 +4,10 @@ import pytest
 
 from ascendsim.events import AddressClashed
 from ascendsim.sim.addresses import Addresses, Listener
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.world import SimProcess, World
 
-HERE, THERE = Party("a", "w", "node0", ""), Party("b", "w", "node1", "")
-BESIDE, BOXED = Party("c", "w", "node0", ""), Party("d", "w", "node0", "box")
+HERE, THERE = SimProcess("a", "w", "node0", ""), SimProcess("b", "w", "node1", "")
+BESIDE, BOXED = SimProcess("c", "w", "node0", ""), SimProcess("d", "w", "node0", "box")
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def bind(addresses, party, text):
 
 def dial(addresses, party, text):
     listener = addresses.find(addresses.parse(party, 0, text, bind=False))
-    return listener and listener.party
+    return listener and listener.process
 
 
 def test_each_host_has_its_own_ports(addresses):

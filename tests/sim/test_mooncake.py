@@ -7,9 +7,9 @@ from ascendsim.sim import mooncake_engine as engine
 from ascendsim.sim import mooncake_store as store
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.memcache import MemCache
-from ascendsim.sim.world import Party, World
+from ascendsim.sim.world import SimProcess, World
 
-A, B = Party("a", "w", "node0", ""), Party("b", "w", "node1", "")
+A, B = SimProcess("a", "w", "node0", ""), SimProcess("b", "w", "node1", "")
 
 
 class Cluster:

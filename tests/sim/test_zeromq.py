@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from in_process import Simulation
 
-from ascendsim.guest import pyzmq
+from ascendsim.guest.shims import pyzmq
 from ascendsim.sim import zmq_patterns
 
 PATTERNS = [("REP", "REQ"), ("ROUTER", "REQ"), ("ROUTER", "DEALER"), ("REP", "DEALER"), ("PULL", "PUSH"),

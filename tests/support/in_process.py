@@ -5,13 +5,14 @@ import importlib
 
 from ascendsim import mocks
 from ascendsim.events import SECOND, Crashed, GapHit, to_ns
-from ascendsim.guest import kernel, this
+from ascendsim.guest.eventloop import loop, simulated_process
+from ascendsim.guest.instrument import process_context
 from ascendsim.interfaces import Launch
+from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.oracle import ModelShape
 from ascendsim.protocol import RunSpec
 from ascendsim.sim.coordinator import Coordinator
-from ascendsim.sim.parts import Parts
-from ascendsim.sim.world import Party
+from ascendsim.sim.world import SimProcess
 
 _ENV = {"VLLM_HOST_IP": "198.18.0.1"}
 
@@ -23,14 +24,14 @@ class StuckError(Exception):
 class Simulation:
     def __init__(self):
         gc.collect()  # the finalizers of an earlier simulation's sockets must not reach this one
-        importlib.reload(kernel)
-        kernel.install()
-        kernel.handlers["start"] = lambda spec, entry: setattr(this, "spec", spec)
-        kernel.handlers["job"] = lambda body: kernel.Task(body, "MainThread")
+        importlib.reload(loop)
+        process_context.install(context := importlib.reload(simulated_process).SimulatedProcess())
+        loop.handle(start=lambda spec, entry: setattr(context, "spec", spec))
+        loop.handle(job=lambda body: loop.SimThread(body, "MainThread"))
         run = RunSpec(0, "light", "", ModelShape(1, 1, 128, 10), None, {}, {}, "", False)
-        parts = Parts(mocks.Wire(), mocks.Fabric(), dict, {})
+        parts = UserMocks(mocks.Wire(), mocks.Fabric(), dict, {})
         self._coordinator = Coordinator(run, [Launch("one", "node0", "", _ENV, {})], parts, print)
-        self._process = self._coordinator.launch(self, Party("one", "", "node0", ""), "main", _ENV, b"")
+        self._process = self._coordinator.launch(self, SimProcess("one", "", "node0", ""), "main", _ENV, b"")
         self.world = self._coordinator.world
 
     def fork(self):
@@ -40,7 +41,7 @@ class Simulation:
         pass
 
     def ask(self, command, *arguments):
-        return kernel.run_turn(*arguments)
+        return loop.run_turn(*arguments)
 
     def run(self, function, *arguments):
         """Calls it in a simulated thread, and gives what it returns or raises."""
@@ -51,11 +52,11 @@ class Simulation:
                 results.append(function(*arguments))
             except Exception as error:
                 errors.append(error)
-            kernel.call("pipe.readable", 0)  # brings the coordinator's clock up to this thread's
+            loop.call("pipe.readable", 0)  # brings the coordinator's clock up to this thread's
 
         self._coordinator.deliver(self._process, "job", body)
         self._coordinator.until_ns = deadline_ns = self.world.now_ns + 3600 * SECOND
-        while not (results or errors) or self.world.env.peek() <= kernel.now_ns:
+        while not (results or errors) or self.world.env.peek() <= loop.now_ns:
             if self.world.env.peek() >= deadline_ns:
                 raise StuckError([event for event in self.world.events if isinstance(event, GapHit | Crashed)])
             self.world.env.step()
@@ -64,7 +65,7 @@ class Simulation:
         return results.pop()
 
     def sleep(self, seconds):
-        self.run(kernel.sleep_ns, to_ns(seconds))
+        self.run(loop.sleep_ns, to_ns(seconds))
 
     def close(self):
-        kernel.tasks.clear()
+        loop.threads.clear()

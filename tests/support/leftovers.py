@@ -9,7 +9,8 @@ def working_in(folder):
     found = []
     for link in Path("/proc").glob("[0-9]*/cwd"):
         try:
-            found += [link] * os.readlink(link).startswith(str(folder))
+            if os.readlink(link).startswith(str(folder)):
+                found.append(link)
         except OSError:
             continue
     return found

@@ -64,7 +64,7 @@ class VirtualWorld:
 
     def __init__(self, monkeypatch):
         from ascendsim import mocks
-        from ascendsim.guest import mooncake
+        from ascendsim.guest.shims import mooncake
         from ascendsim.sim.faults import Faults
         from ascendsim.sim.mooncake_engine import TransferEngines
         from ascendsim.sim.mooncake_store import Stores
@@ -80,10 +80,10 @@ class VirtualWorld:
         monkeypatch.setattr(mooncake, "_reserve_ports", lambda: None)
 
     def node(self):
-        from ascendsim.guest import mooncake
-        from ascendsim.sim.world import Party
+        from ascendsim.guest.shims import mooncake
+        from ascendsim.sim.world import SimProcess
 
-        party = Party(f"node{len(self._parties)}", "worker", "host", "")
+        party = SimProcess(f"node{len(self._parties)}", "worker", "host", "")
         parts = {"engine": mooncake.TransferEngine(), "store": mooncake.MooncakeDistributedStore(), "memory": _Memory()}
 
         def call(name, method, *arguments):

@@ -5,7 +5,9 @@ import pytest
 
 def on(release, *values, slow=False):
     """A parameter set that runs on that release."""
-    marks = [pytest.mark.target(release), *[pytest.mark.releases] * slow]
+    marks = [pytest.mark.target(release)]
+    if slow:
+        marks.append(pytest.mark.releases)
     return pytest.param(*values or [None], marks=marks, id="-".join(map(str, (release, *values))))
 
 

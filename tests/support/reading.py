@@ -1,8 +1,9 @@
 from pathlib import Path
 
-from ascendsim.shell.state import Reading, Script, Shell
-from ascendsim.shell.statements import Interpreter
-from ascendsim.shell.unknowns import as_bash_has_them, plain
+from ascendsim.preflight.shell.files import Script
+from ascendsim.preflight.shell.state import Reading, Shell
+from ascendsim.preflight.shell.statements import Interpreter
+from ascendsim.preflight.shell.unknowns import as_bash_has_them, plain
 
 
 def commands_of(text, folder=".", **given):

@@ -12,13 +12,15 @@ def _autoload():
 import torch  # noqa: E402, F401
 
 from ascendsim import Scenario  # noqa: E402
-from ascendsim.guest import this  # noqa: E402
+from ascendsim.guest.instrument.process_context import this_process  # noqa: E402
 from ascendsim.scenario.devices import find_device  # noqa: E402
 from ascendsim_backend.cpu import device  # noqa: E402
+from ascendsim_backend.probe import worker  # noqa: E402
 
-if not hasattr(this, "spec"):  # this process has no probe
+if not hasattr(this_process(), "spec"):  # this process has no probe
     profile = find_device(Scenario.model_validate({"instances": {"any": {}}}))
-    this.spec = SimpleNamespace(run=SimpleNamespace(device=profile))
+    this_process().spec = SimpleNamespace(run=SimpleNamespace(device=profile))
 del sys.modules["torch_npu"]
 device.install("A2")
+worker.tell_device(device.on_worker, device.around_call)
 importlib.import_module("torch_npu")._autoload = _autoload

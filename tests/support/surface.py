@@ -9,12 +9,13 @@ import typer.main
 import ascendsim
 from ascendsim import interfaces, mocks
 from ascendsim.cli import app
+from ascendsim.findings import Details
 from ascendsim.report.bubble import BubbleReport
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.comparison import ComparedReport
 from ascendsim.report.fuzz import FuzzReport
+from ascendsim.report.idle import IdleReport
 from ascendsim.report.matrix import MatrixReport, SharedFinding
-from ascendsim.timing.idle import IdleReport
 from ascendsim_backend.doctor import Diagnosis
 
 
@@ -62,7 +63,7 @@ def scenario_keys():
 
 
 def _fields(kind):
-    if dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(kind) and kind is not Details:
         return {name: _fields(hint) for name, hint in typing.get_type_hints(kind).items()}
     return {name: inner for argument in typing.get_args(kind) for name, inner in _fields(argument).items()}
 

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from command import ascendsim
 from outcomes import assert_passes, errors
 
 from ascendsim import AscendsimError, load
@@ -69,7 +70,7 @@ def test_the_kv_blocks_follow_from_the_memory_settings(play):
 def test_a_sampled_run_passes_and_still_sees_wrong_kv(play):
     assert_passes(play("kv-pool", "workload.verify=0.4", runner="light"))
     assert errors(
-        play("pd-mooncake", "workload.verify=0.4", "mocks.transfer=own_parts:SkipsASegment", runner="light")
+        play("pd-mooncake", "workload.verify=0.4", "mocks.transfer=own_mocks:SkipsASegment", runner="light")
     ) == ["wrong-kv"]
 
 
@@ -78,3 +79,16 @@ def test_a_trace_replays_and_its_long_requests_are_rejected(play, write):
     trace = write("Timestamp,Request tokens,Response tokens\n0,100,5\n1,9000,5\n2,200,5\n", "t.csv")
     metrics = play("single", f"workload={{trace: {trace}}}", runner="light").metrics
     assert (metrics["completed"], metrics["rejected"], round(metrics["duration"])) == (2, 1, 2)
+
+
+@pytest.mark.target("0.26.0rc1", group="cli")
+def test_the_command_saves_the_profile_and_reports_the_fit_as_json(write, target, tmp_path):
+    result = RESULT | {"completed": 2, "total_input_tokens": 200, "total_output_tokens": 8}
+    files = "--measured", write(json.dumps(result), "r.json"), "--save", tmp_path / "d.yaml", "--json", tmp_path / "f"
+    assert ascendsim("calibrate", write("instances: {a: {}}"), "--target", target, *files).returncode == 0
+    report, saved = (
+        json.loads((tmp_path / "f").read_text()),
+        find_device(load(write("instances: {a: {}}\ndevice: d.yaml"))),
+    )
+    assert report["figures"]["api_ms"]["after"] == pytest.approx(saved.api_ms, rel=1e-3)
+    assert (report["fitted_to"], report["metrics"]["mean_ttft_ms"]["measured"]) == (["benchmark"], 9)

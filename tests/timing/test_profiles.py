@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ascendsim import AscendsimError
+from ascendsim.report.idle import Kernel
 from ascendsim.timing.idle import account
-from ascendsim.timing.profiles import Kernel, read_profile
+from ascendsim.timing.profiles import read_profile
 
 PUBLIC = Path(__file__).parents[3] / "shared/data/profiles"
 HEADER = "Name,Start Time(us),Duration(us)\n"

@@ -1,1 +1,1 @@
-"""The virtual NPU: a real PrivateUse1 device of torch's, written in Python, and stand-ins for the Ascend libraries."""
+"""The virtual NPU is a PrivateUse1 device of torch, written in Python, with stand-ins for the Ascend libraries."""

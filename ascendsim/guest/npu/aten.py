@@ -1,17 +1,21 @@
-"""The device's kernels for torch's own ops.
+"""This module has the device's kernels for torch's own ops.
 
 An op on real tensors runs on the CPU. One with a phantom among its operands runs on meta tensors, for its shapes.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 
-from ascendsim.guest import blame, this, watchdog
-from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import host_ops, memory, movement, sites, streams, timeline
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import host_ops, kv_copy_ops, memory
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import CPU, META, Layout
 
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -23,8 +27,6 @@ _COMPOSITES_TO_CATCH = ("arange", "arange.start", "arange.start_step")
 _DATA_DEPENDENT = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "equal", "bincount"}
 _libraries: list[torch.library.Library] = []
 _layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its results' layouts
-
-on_argmax: Callable[[torch.Tensor], None] = lambda result: None  # noqa: E731
 
 
 def _map(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
@@ -60,13 +62,17 @@ class _Kernel:
         self.parameters = [argument.name for argument in op._schema.arguments]
         self.written = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
         self.returns = len(op._schema.returns)
+        self.tensor_positions: list[int] = []
+        if not torch._C._should_allow_numbers_as_tensors(self.name):
+            self.tensor_positions = [index for index, a in enumerate(op._schema.arguments) if str(a.type) == "Tensor"]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        watchdog.work += 1
-        timeline.count("device_ops", self.name)
+        this_process().note_progress()
+        npu.timeline.count("device_ops", self.name)
         for ignored in ("generator", "pin_memory"):
             if kwargs.get(ignored) is not None:
                 kwargs[ignored] = None
+        args = self._numbers_as_tensors(args)
         tensors = _tensors_in((*args, *kwargs.values()))
         stores = [store for store in map(memory.backing, tensors) if store and store.host is None]
         arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
@@ -78,27 +84,45 @@ class _Kernel:
         else:
             result = self._shape(args, kwargs, outputs)
             if any(store.cells is not None for store in stores):
-                streams.launch(movement.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
+                npu.queue.launch(kv_copy_ops.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
             elif self.name == "argmax":
-                on_argmax(outputs[0] if outputs else result)
+                npu.on_argmax(outputs[0] if outputs else result)
         if not outputs:
             return result
         return None if not self.returns else outputs[0] if self.returns == 1 else tuple(outputs)
 
-    @blame.transparent
+    def _numbers_as_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Turn a number back into a tensor where the op needs one.
+
+        For `tensor % 128`, torch wraps 128 in a tensor. It unwraps the number again when it calls a Python kernel.
+        """
+        numbers = [at for at in self.tensor_positions if at < len(args) and isinstance(args[at], int | float | complex)]
+        if not numbers:
+            return args
+        other = next(iter(_tensors_in(args)), args[numbers[0]])
+        return tuple(
+            torch.tensor(value, dtype=torch.result_type(other, value), device=CPU) if at in numbers else value
+            for at, value in enumerate(args)
+        )
+
+    @attribution.transparent
     def _run(self, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
         convert = memory.meta if device is META else memory.host
         placed = {"device": device} if "device" in kwargs else {}
         try:
-            with streams.timing(self.name):
+            with npu.around_kernel(self.name):
                 return self.op(*_map(convert, args), **_map(convert, kwargs) | placed)
         except NotImplementedError:
-            gap(f"the op aten.{self.name} on these operands")
+            unsupported(f"the op aten.{self.name} on these operands")
 
     def _layout(self, args: Any, kwargs: dict[str, Any]) -> Any:
         key = self, _signature(args), _signature(tuple(kwargs.items())), torch.get_default_dtype()
         if key not in _layouts:
-            _layouts[key] = _map(Layout.of, self._run(args, kwargs, META))
+            with contextlib.suppress(Exception):
+                _layouts[key] = _map(Layout.of, self._run(args, kwargs, META))
+        if key not in _layouts:
+            # Some meta kernels reject a valid call, or need its values. The call is wrong only if the CPU agrees.
+            return _map(Layout.of, self._run(_map(memory.scratch_copy, args), _map(memory.scratch_copy, kwargs), CPU))
         return _layouts[key]
 
     def _create(self, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -117,24 +141,24 @@ class _Kernel:
 
     def _compute(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
         if self.name in _DATA_DEPENDENT:
-            streams.read_back(self.name)
+            npu.read_back(self.name)
         if not outputs:
             made_up = any(map(memory.is_made_up, _tensors_in(args)))
             result = _map(functools.partial(memory.adopt, made_up=made_up), self._run(args, kwargs, CPU))
-            if streams.recording():
-                streams.launch(lambda: _refill(result, self._run(args, kwargs, CPU)))
+            if npu.queue.recording:
+                npu.queue.launch(lambda: _refill(result, self._run(args, kwargs, CPU)))
             return result
         if self.name[-1] != "_" and any(isinstance(out, torch.Tensor) and not out.numel() for out in outputs):
             fresh = {
                 name: torch.empty(0, dtype=kwargs[name].dtype, device=CPU) for name in self.written if name in kwargs
             }
             self._resize(outputs, _map(memory.adopt, self._run(args, kwargs | fresh, CPU)))
-        elif streams.recording() or not self._zeroes_fresh_memory(args):
-            streams.launch(lambda: self._run(args, kwargs, CPU))
+        elif npu.queue.recording or not self._zeroes_fresh_memory(args):
+            npu.queue.launch(lambda: self._run(args, kwargs, CPU))
         return None
 
     def _zeroes_fresh_memory(self, args: Any) -> bool:
-        """Doing it would only make the pages resident."""
+        """Return whether the op zeroes untouched memory. Running such an op would only make the pages resident."""
         zeroes = self.name == "zero_" or (
             self.name == "fill_" and not isinstance(args[1], torch.Tensor) and not args[1]
         )
@@ -152,9 +176,9 @@ def _refill(result: Any, values: Any) -> None:
         memory.host(tensor).copy_(value)
 
 
-@blame.transparent
+@attribution.transparent
 def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
-    watchdog.work += 1
+    this_process().note_progress()
     if not isinstance(source, torch.Tensor):
         source = torch.tensor(source, device=CPU)
     if destination.is_meta or source.is_meta:
@@ -164,29 +188,29 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
     _time_copy(destination, source, non_blocking)
     to_phantom = memory.is_phantom(destination)
     if memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
-        streams.launch(movement.copy(destination, source))
+        npu.queue.launch(kv_copy_ops.copy(destination, source))
     elif not to_phantom:
-        streams.launch(lambda: _copy_values(destination, source))
+        npu.queue.launch(lambda: _copy_values(destination, source))
     return destination
 
 
 def _time_copy(destination: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
     if destination.is_cpu and not non_blocking:
-        streams.read_back("copy")
+        npu.read_back("copy")
     elif destination.is_cpu:
-        timeline.unread_copies += timeline.count("d2h_copies", "copy")
+        npu.timeline.unread_copies += npu.timeline.count("d2h_copies", "copy")
     elif not source.is_cpu:
-        timeline.count("device_ops", "copy")
-    elif timeline.count("h2d_copies", "copy") and source.numel():
-        if this.spec.run.watch.sites:
-            sites.did("h2d_copies", "copy", (destination.data_ptr(), host_ops.content(source)))
+        npu.timeline.count("device_ops", "copy")
+    elif npu.timeline.count("h2d_copies", "copy") and source.numel():
+        if run_spec().watch.sites:
+            npu.timeline.call_sites.did("h2d_copies", "copy", (destination.data_ptr(), host_ops.content(source)))
         if not source.is_pinned():
-            sites.flag("pageable-copy", "h2d_copies", "copy")
+            npu.timeline.call_sites.flag("pageable-copy", "h2d_copies", "copy")
         if not non_blocking:
-            streams.synchronize("copy", counted=False)
+            npu.synchronize("copy", counted=False)
 
 
-@blame.transparent
+@attribution.transparent
 def _copy_values(destination: torch.Tensor, source: torch.Tensor) -> None:
     memory.host(destination).copy_(memory.host(source))
 
@@ -197,9 +221,9 @@ def _to_copy(source: torch.Tensor, *, dtype: Any = None, device: Any = None, **o
 
 
 def _empty(size: Sequence[int], *, dtype: torch.dtype | None = None, **options: Any) -> torch.Tensor:
-    watchdog.work += 1
+    this_process().note_progress()
     if min(size, default=0) < 0:
-        raise RuntimeError(f"Trying to create tensor with negative dimension: {list(size)}")
+        raise emulated(RuntimeError(f"Trying to create tensor with negative dimension: {list(size)}"))
     return memory.empty(size, dtype or torch.get_default_dtype())
 
 
@@ -209,19 +233,19 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = N
 
 def _item(tensor: torch.Tensor) -> Any:
     if memory.holds_kv(tensor):
-        gap("reading a value of KV")
-    streams.read_back("item")
+        unsupported("reading a value of KV")
+    npu.read_back("item")
     if memory.is_made_up(tensor):
-        blame.mislead_caller()
+        attribution.mark_caller_read_fake_value()
     return memory.host(tensor).item()
 
 
-@blame.transparent
+@attribution.transparent
 def _allclose(one: torch.Tensor, other: torch.Tensor, *args: Any, **kwargs: Any) -> bool:
-    """A target's check of its own arithmetic passes, since that is not simulated."""
+    """Compare two tensors. Made-up values count as close, because their arithmetic is not simulated."""
     if memory.holds_kv(one) or memory.holds_kv(other):
-        gap("reading a value of KV")
-    streams.read_back("allclose")
+        unsupported("reading a value of KV")
+    npu.read_back("allclose")
     return any(map(memory.is_made_up, (one, other))) or memory.host(one).allclose(memory.host(other), *args, **kwargs)
 
 
@@ -250,9 +274,9 @@ def _dispatch(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For ops that have no CPU kernel. Those of other namespaces are native kernels, which we cannot know."""
+    """Run an op that has no CPU kernel. An op outside `aten` is a native kernel, so it is unsupported."""
     if op.namespace != "aten":
-        gap(f"the op {op.name()}")
+        unsupported(f"the op {op.name()}")
     return _dispatch(op, *args, **kwargs)
 
 

@@ -1,4 +1,4 @@
-"""Puts the virtual NPU where the target looks for torch_npu, Triton, CANN and its own native extension."""
+"""This module puts the virtual NPU where the target looks for torch_npu, Triton, CANN and its own native extension."""
 
 import errno
 import importlib
@@ -12,9 +12,9 @@ import torch._dynamo
 import torch.utils._triton
 from torch._higher_order_ops import effects
 
-from ascendsim.guest.gaps import Bundle, WithheldError
+from ascendsim.guest.instrument.placeholders import Placeholder, StandIn, inert, stand_in
+from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
 from ascendsim.guest.npu import aten, streams, torch_api, triton
-from ascendsim.guest.npu.placeholders import Placeholder, StandIn, inert, stand_in
 
 _TORCH_NPU_VERSION = "2.10.0"
 # They come with CANN or torch_npu, and targets import them whether or not they go on to use them.
@@ -28,7 +28,7 @@ def _namespace(name: str, kernels: dict[str, Any]) -> StandIn:
 
 
 def _ignore_compiler_hints(namespace: str) -> None:
-    """vllm-ascend declares its native ops' shapes and side effects to Dynamo. Here they are not in the dispatcher."""
+    """Ignore what vllm-ascend declares to Dynamo about its native ops. They are not in the dispatcher here."""
     register = torch.library.Library.impl
 
     def impl(library: Any, *args: Any, **kwargs: Any) -> None:
@@ -41,7 +41,10 @@ def _ignore_compiler_hints(namespace: str) -> None:
 
 
 def _do_without_native_libraries() -> None:
-    """torchvision's is built for CUDA. Its Python half works without it, once these two ops exist."""
+    """Refuse native libraries.
+
+    That of torchvision is built for CUDA, and its Python half needs only two ops to exist.
+    """
 
     def refuse(path: str) -> None:
         raise WithheldError(errno.ENOEXEC, f"the native library {os.path.basename(path)}")
@@ -53,7 +56,7 @@ def _do_without_native_libraries() -> None:
 
 @dataclass(frozen=True)
 class Kernels:
-    """By library, and by name."""
+    """This class holds a device's kernels, by library and by name."""
 
     torch_npu: dict[str, Any]
     atb: dict[str, Any]

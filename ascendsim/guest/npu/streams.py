@@ -1,94 +1,18 @@
-"""Streams, events and graphs.
+"""This module has torch_npu's streams, events and graphs.
 
 Values are computed when a kernel is launched; only time is queued. So a race between a kernel and a transfer is
 not seen. A graph records the launches that have a value to compute, and runs them again on replay.
 """
 
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
-from ascendsim.guest import kernel
-from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import memory, sites, timeline
-
-Launch = Callable[[], object]
-
-warming_up = False  # start-up runs dummy batches whose results nobody reads
-timing: Callable[[str], AbstractContextManager[Any]] = nullcontext  # around each kernel that computes, by its name
-_capturing = False
-_queue: deque["Launch | ExternalEvent"] = deque()  # a replay that waits for its parameters, and what came after it
-_drained = kernel.WaitQueue()
-
-
-class _PerThread(threading.local):
-    """Real threads are on streams of their own. Simulated ones share this."""
-
-    def __init__(self) -> None:
-        self.recordings: list[list[Launch | ExternalEvent]] = []
-        self.replays = False
-
-
-_own = _PerThread()
-
-
-@contextmanager
-def warm_up() -> Iterator[None]:
-    global warming_up
-    stepping, timeline.stepping, warming_up = timeline.stepping, False, True
-    yield
-    timeline.stepping, warming_up = stepping, False
-
-
-def recording() -> bool:
-    return bool(_own.recordings)
-
-
-def launch(action: Launch) -> None:
-    if _own.recordings:
-        _own.recordings[-1].append(action)
-    elif _queue and _own.replays:
-        _queue.append(action)
-    else:
-        action()
-
-
-def synchronize(op: str, *, counted: bool = True) -> None:
-    while _queue and _own.replays and not warming_up:  # as on a device, a replay waits for its parameters
-        _drained.wait()
-    timeline.settle(timeline.busy_until_ns)
-    if counted:
-        timeline.count("syncs", op)
-    if kernel.on_main_thread():
-        timeline.unread_copies = 0
-
-
-def read_back(op: str) -> None:
-    """The host needs a value now."""
-    if timeline.count("d2h_copies", op):
-        sites.drains(op)
-    synchronize(op)
-
-
-def wait_for_all() -> None:
-    if timeline.stepping and kernel.on_main_thread() and not timeline.unread_copies:
-        sites.drains("synchronize")
-    synchronize("synchronize")
-
-
-def stalled() -> bool:
-    return bool(_queue)
-
-
-def _drain() -> None:
-    while _queue and not (isinstance(_queue[0], ExternalEvent) and not _queue[0].signalled):
-        entry = _queue.popleft()
-        if not isinstance(entry, ExternalEvent):
-            entry()
-    if not _queue:
-        _drained.notify(None)
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.launch_queue import Gate, Launch
 
 
 class Event:
@@ -98,41 +22,41 @@ class Event:
         self._done_ns = 0
 
     def record(self, stream: Any = None) -> None:
-        self._done_ns = max(timeline.busy_until_ns, timeline.now_ns())
+        self._done_ns = max(npu.timeline.busy_until_ns, npu.timeline.now_ns())
 
     def wait(self, stream: Any = None) -> None:
         pass
 
     def synchronize(self) -> None:
-        timeline.settle(self._done_ns)
-        timeline.count("syncs", "Event.synchronize")
+        npu.timeline.settle(self._done_ns)
+        npu.timeline.count("syncs", "Event.synchronize")
 
     def query(self) -> bool:
-        timeline.settle()
-        if self._done_ns > kernel.now_ns:
-            kernel.sleep(10e-6)  # so that a loop around it ends
-        return self._done_ns <= kernel.now_ns
+        npu.timeline.settle()
+        if self._done_ns > this_process().now_ns():
+            this_process().sleep_ns(10_000)  # so that a loop around it ends
+        return self._done_ns <= this_process().now_ns()
 
     def elapsed_time(self, end: Self) -> float:
         return (end._done_ns - self._done_ns) / 1e6
 
 
 class ExternalEvent:
-    """Holds a replay until the host has updated the next task's parameters."""
+    """An external event holds a replay back until the host has updated the next task's parameters."""
 
-    signalled = False
+    def __init__(self) -> None:
+        self._gate = Gate()
 
     def wait(self, stream: Any = None) -> None:
-        if _own.recordings:
-            _own.recordings[-1].append(self)
+        npu.queue.record_gate(self._gate)
 
     def record(self, stream: Any = None) -> None:
-        if not warming_up:
-            self.signalled = True
-            _drain()
+        if not npu.warming_up:
+            self._gate.open = True
+            npu.queue.drain()
 
     def reset(self, stream: Any = None) -> None:
-        launch(lambda: setattr(self, "signalled", False))
+        npu.queue.launch(lambda: setattr(self._gate, "open", False))
 
 
 class Stream:
@@ -153,7 +77,7 @@ class Stream:
         return event
 
     def synchronize(self) -> None:
-        wait_for_all()
+        npu.wait_for_all()
 
     def query(self) -> bool:
         return self.record_event().query()
@@ -167,24 +91,19 @@ class Stream:
 
 class NPUGraph:
     def __init__(self) -> None:
-        self._launches: list[Launch | ExternalEvent] = []
+        self._launches: list[Launch | Gate] = []
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
-        global _capturing
-        _capturing, self._launches = True, []
-        _own.recordings.append(self._launches)
+        npu.capturing, self._launches = True, npu.queue.begin_recording()
 
     def capture_end(self) -> None:
-        global _capturing
-        _capturing = False
-        _own.recordings.pop()
+        npu.capturing = False
+        npu.queue.end_recording()
 
     def replay(self) -> None:
-        if not warming_up:
-            timeline.count("device_ops", "graph replay")
-            _own.replays = True
-            _queue.extend(self._launches)
-            _drain()
+        if not npu.warming_up:
+            npu.timeline.count("device_ops", "graph replay")
+            npu.queue.replay(self._launches)
 
     def reset(self) -> None:
         self._launches = []
@@ -196,7 +115,7 @@ class NPUGraph:
 @contextmanager
 def graph(npu_graph: NPUGraph, pool: Any = None, stream: Any = None, **options: Any) -> Iterator[None]:
     if options.get("auto_dispatch_capture"):
-        gap("graph capture with auto_dispatch_capture")
+        unsupported("graph capture with auto_dispatch_capture")
     npu_graph.capture_begin(pool=pool)
     try:
         yield
@@ -205,11 +124,11 @@ def graph(npu_graph: NPUGraph, pool: Any = None, stream: Any = None, **options: 
 
 
 def is_current_stream_capturing() -> bool:
-    return _capturing
+    return npu.capturing
 
 
 class TaskGroup:
-    """The launches of a graph whose parameters the host replaces before each replay."""
+    """A task group holds those launches of a graph whose parameters the host replaces before each replay."""
 
     def __init__(self, launches: list[Any]) -> None:
         self.launches = launches
@@ -220,20 +139,19 @@ class TaskGroup:
 
 
 def graph_task_group_begin(stream: Any) -> None:
-    _own.recordings.append([])
+    npu.queue.begin_recording()
 
 
 def graph_task_group_end(stream: Any) -> TaskGroup:
-    handle = TaskGroup(_own.recordings.pop())
-    launch(handle)
+    handle = TaskGroup(npu.queue.end_recording())
+    npu.queue.launch(handle)
     return handle
 
 
 def graph_task_update_begin(stream: Any, handle: TaskGroup) -> None:
-    timeline.count("device_ops", "graph task update")
-    handle.launches = []
-    _own.recordings.append(handle.launches)
+    npu.timeline.count("device_ops", "graph task update")
+    handle.launches = npu.queue.begin_recording()
 
 
 def graph_task_update_end(stream: Any) -> None:
-    _own.recordings.pop()
+    npu.queue.end_recording()

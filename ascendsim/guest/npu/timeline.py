@@ -1,9 +1,10 @@
-"""A worker's host and device timelines.
+"""This module keeps the time of a worker's host and of its device.
 
 The host pays for the work that it is seen to do, at the device profile's prices. The device runs what was launched, in
 order. Whenever it has nothing to run, that idle time goes to the phase that the host is in.
 
-The host's time is owed rather than slept op by op, and is settled wherever another party could notice.
+The host does not sleep after each op. It adds up the time that it owes, and sleeps wherever another thread or process
+could notice.
 """
 
 from collections import Counter
@@ -12,9 +13,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from ascendsim.events import StepTimed, to_ns
-from ascendsim.guest import kernel, schedules, this
-from ascendsim.guest.kernel import on_main_thread
-from ascendsim.guest.npu import sites
+from ascendsim.guest.instrument import scheduler_output
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.npu import call_sites
 
 _PRICES = {
     "device_ops": "launch_us",
@@ -24,142 +25,145 @@ _PRICES = {
     "syncs": "sync_us",
 }
 
-busy_until_ns = 0
-phase = "engine"
-stepping = False  # start-up is not timed
-in_piece = False  # a piecewise graph's ops run eagerly here, and on a device the graph launches them
-unread_copies = 0  # to the host, since the last sync
-_owed_ns = _accounted_ns = _step_ns = _phase_ns = 0
-_pass_ns: int | None = None
-_slowdown = (1.0, 0)  # a factor, and until when
-_batch: tuple[int, int, bool] | None = None
-_idle: Counter[str] = Counter()
-_counts: Counter[str] = Counter()
-_spans: list[tuple[str, int, int]] = []
 
+class Timeline:
+    """A timeline keeps the host's and the device's clocks of one worker."""
 
-def now_ns() -> int:
-    return kernel.now_ns + (_owed_ns if on_main_thread() else 0)
+    def __init__(self) -> None:
+        self.call_sites = call_sites.CallSites()
+        self.busy_until_ns = 0
+        self.phase = "engine"
+        self.stepping = False  # Start-up is not timed.
+        self.in_piece = False  # A piecewise graph's ops run eagerly here. On a device, the graph launches them.
+        self.unread_copies = 0  # This counts the copies to the host since the last sync.
+        self._owed_ns = self._accounted_ns = self._step_ns = self._phase_ns = 0
+        self._pass_ns: int | None = None
+        self._slowdown = (1.0, 0)  # The factor holds until the time.
+        self._batch: tuple[int, int, bool] | None = None
+        self._idle: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._spans: list[tuple[str, int, int]] = []
 
+    def now_ns(self) -> int:
+        return this_process().now_ns() + (self._owed_ns if this_process().on_main_thread() else 0)
 
-def spend(microseconds: float) -> None:
-    global _owed_ns
-    if on_main_thread():
-        _owed_ns += round(microseconds * 1000 * this.spec.run.device.host_scale)
+    def spend(self, microseconds: float) -> None:
+        if this_process().on_main_thread():
+            self._owed_ns += round(microseconds * 1000 * run_spec().device.host_scale)
 
+    def settle(self, until_ns: int = 0) -> None:
+        """Sleep for the time that the host owes, or until `until_ns` if that is later."""
+        delay_ns = max(self.now_ns(), until_ns) - this_process().now_ns()
+        if this_process().on_main_thread():
+            self._owed_ns = 0
+        if delay_ns > 0:
+            this_process().sleep_ns(delay_ns)
 
-def settle(until_ns: int = 0) -> None:
-    """Sleeps off what the host owes, or until that time if it is later."""
-    global _owed_ns
-    delay_ns = max(now_ns(), until_ns) - kernel.now_ns
-    if on_main_thread():
-        _owed_ns = 0
-    if delay_ns > 0:
-        kernel.sleep_ns(delay_ns)
+    def count(self, kind: str, op: str, times: int = 1) -> bool:
+        """Count an op, and return whether it is part of a step.
 
+        In other threads, only the wait for a step's output is.
+        """
+        if not self.stepping or (self.in_piece and kind in ("device_ops", "host_ops")):
+            return False
+        if not this_process().on_main_thread() and (kind != "syncs" or call_sites.in_connector()):
+            return False
+        device = run_spec().device
+        self._counts[kind] += times
+        self.spend(getattr(device, _PRICES[kind]) * times)
+        if run_spec().watch.sites:
+            self.call_sites.add(kind, op, times)
+        if _PRICES[kind] == "launch_us" and self._pass_ns is None:
+            self._account()
+            self._occupy(max(self.busy_until_ns, self.now_ns()), round(device.kernel_us * 1000) * times, "kernel")
+        return True
 
-def count(kind: str, op: str, times: int = 1) -> bool:
-    """Whether it was part of a step. Of other threads' work, only the wait for a step's output is."""
-    if not stepping or (in_piece and kind in ("device_ops", "host_ops")):
-        return False
-    if not on_main_thread() and (kind != "syncs" or sites.in_connector()):
-        return False
-    device = this.spec.run.device
-    _counts[kind] += times
-    spend(getattr(device, _PRICES[kind]) * times)
-    if this.spec.run.watch.sites:
-        sites.add(kind, op, times)
-    if _PRICES[kind] == "launch_us" and _pass_ns is None:
-        _account()
-        _occupy(max(busy_until_ns, now_ns()), round(device.kernel_us * 1000) * times, "kernel")
-    return True
+    def launch_attention(self, op: str) -> None:
+        """Count an attention op. It always counts, because it lies between the pieces of a piecewise graph."""
+        was, self.in_piece = self.in_piece, False
+        self.count("device_ops", op)
+        self.in_piece = was
 
+    def wait_for_others(self, ready_ns: int) -> None:
+        """Let the device wait in a collective, or for an earlier stage. A profiler counts that time as busy too."""
+        self._account()
+        start_ns = max(self.busy_until_ns, self.now_ns())
+        if ready_ns > start_ns:
+            self._occupy(start_ns, ready_ns - start_ns, "communication")
 
-def launch_attention(op: str) -> None:
-    """Attention lies between the pieces of a piecewise graph."""
-    global in_piece
-    was, in_piece = in_piece, False
-    count("device_ops", op)
-    in_piece = was
+    def begin_pass(self) -> None:
+        self._account()
+        self._pass_ns = max(self.busy_until_ns, self.now_ns())
 
+    def slow_down(self, factor: float, seconds: float) -> None:
+        self._slowdown = factor, this_process().now_ns() + to_ns(seconds)
 
-def wait_for_others(ready_ns: int) -> None:
-    """The device waits in a collective or for an earlier stage. A profiler counts that as busy too."""
-    _account()
-    start_ns = max(busy_until_ns, now_ns())
-    if ready_ns > start_ns:
-        _occupy(start_ns, ready_ns - start_ns, "communication")
+    def end_pass(self, duration_ns: int) -> None:
+        """End a forward pass.
 
+        It cannot end before its last kernel is launched, so a slow host leaves idle time in it.
+        """
+        start_ns, self._pass_ns = (
+            max(self.busy_until_ns, self.now_ns()) if self._pass_ns is None else self._pass_ns,
+            None,
+        )
+        factor, until_ns = self._slowdown
+        duration_ns = round(duration_ns * factor) if start_ns < until_ns else duration_ns
+        gaps_ns = max(0, self.now_ns() - start_ns - duration_ns)
+        self._idle["forward"] += gaps_ns
+        self._occupy(start_ns + gaps_ns, duration_ns, "forward")
+        self._accounted_ns = self.now_ns()
 
-def begin_pass() -> None:
-    global _pass_ns
-    _account()
-    _pass_ns = max(busy_until_ns, now_ns())
+    def enter(self, name: str) -> None:
+        if name != self.phase and this_process().on_main_thread():
+            self._account()
+            if run_spec().watch.spans and self.stepping and self.now_ns() > self._phase_ns:
+                self._spans.append((f"host:{self.phase}", self._phase_ns, self.now_ns()))
+            self.phase, self._phase_ns = name, self.now_ns()
 
+    @contextmanager
+    def during(self, name: str) -> Iterator[None]:
+        before = self.phase
+        self.enter(name)
+        try:
+            yield
+        finally:
+            self.enter(before)
 
-def slow_down(factor: float, seconds: float) -> None:
-    global _slowdown
-    _slowdown = factor, kernel.now_ns + to_ns(seconds)
+    def begin_step(self, scheduled: Any) -> None:
+        """Begin a step, and record the last one. A step lasts until the next one begins."""
+        self.enter("prepare")
+        watch = run_spec().watch
+        if self._batch and (watch.sites or watch.spans):
+            spec = this_process().spec
+            head = self._step_ns, spec.instance, spec.name, self.now_ns(), *self._batch
+            this_process().record(
+                StepTimed(
+                    *head,
+                    tuple(self._idle.items()),
+                    tuple(self._counts.items()),
+                    *self.call_sites.take(),
+                    tuple(self._spans),
+                )
+            )
+        for table in (self._idle, self._counts, self._spans):
+            table.clear()
+        requests, tokens = len(scheduled.num_scheduled_tokens), scheduled.total_num_scheduled_tokens
+        self.stepping, self._batch, self._step_ns = (
+            True,
+            (requests, tokens, scheduler_output.only_decodes(scheduled)),
+            self.now_ns(),
+        )
 
+    def tokens_in_step(self) -> int:
+        return self._batch[1] if self._batch else 0
 
-def end_pass(duration_ns: int) -> None:
-    """A pass cannot end before its last kernel is launched. If that holds it up, it has gaps."""
-    global _pass_ns, _accounted_ns
-    start_ns, _pass_ns = max(busy_until_ns, now_ns()) if _pass_ns is None else _pass_ns, None
-    factor, until_ns = _slowdown
-    duration_ns = round(duration_ns * factor) if start_ns < until_ns else duration_ns
-    gaps_ns = max(0, now_ns() - start_ns - duration_ns)
-    _idle["forward"] += gaps_ns
-    _occupy(start_ns + gaps_ns, duration_ns, "forward")
-    _accounted_ns = now_ns()
+    def _account(self) -> None:
+        if self._pass_ns is None and self.stepping:
+            self._idle[self.phase] += max(0, self.now_ns() - max(self._accounted_ns, self.busy_until_ns))
+        self._accounted_ns = self.now_ns()
 
-
-def enter(name: str) -> None:
-    global phase, _phase_ns
-    if name != phase and on_main_thread():
-        _account()
-        if this.spec.run.watch.spans and stepping and now_ns() > _phase_ns:
-            _spans.append((f"host:{phase}", _phase_ns, now_ns()))
-        phase, _phase_ns = name, now_ns()
-
-
-@contextmanager
-def during(name: str) -> Iterator[None]:
-    before = phase
-    enter(name)
-    try:
-        yield
-    finally:
-        enter(before)
-
-
-def begin_step(scheduled: Any) -> None:
-    """A step lasts until the next one begins."""
-    global stepping, _batch, _step_ns
-    enter("prepare")
-    watch = this.spec.run.watch
-    if _batch and (watch.sites or watch.spans):
-        head = _step_ns, this.spec.instance, this.spec.name, now_ns(), *_batch
-        kernel.record(StepTimed(*head, tuple(_idle.items()), tuple(_counts.items()), *sites.take(), tuple(_spans)))
-    for table in (_idle, _counts, _spans):
-        table.clear()
-    requests, tokens = len(scheduled.num_scheduled_tokens), scheduled.total_num_scheduled_tokens
-    stepping, _batch, _step_ns = True, (requests, tokens, schedules.only_decodes(scheduled)), now_ns()
-
-
-def tokens_in_step() -> int:
-    return _batch[1] if _batch else 0
-
-
-def _account() -> None:
-    global _accounted_ns
-    if _pass_ns is None and stepping:
-        _idle[phase] += max(0, now_ns() - max(_accounted_ns, busy_until_ns))
-    _accounted_ns = now_ns()
-
-
-def _occupy(start_ns: int, duration_ns: int, name: str) -> None:
-    global busy_until_ns
-    busy_until_ns = start_ns + duration_ns
-    if this.spec.run.watch.spans:
-        _spans.append((f"device:{name}", start_ns, busy_until_ns))
+    def _occupy(self, start_ns: int, duration_ns: int, name: str) -> None:
+        self.busy_until_ns = start_ns + duration_ns
+        if run_spec().watch.spans:
+            self._spans.append((f"device:{name}", start_ns, self.busy_until_ns))

@@ -1,4 +1,4 @@
-"""`torch.npu`, and the holes in torch's Python backend that have to be patched.
+"""This module provides `torch.npu`, and patches what torch's Python backend lacks.
 
 These APIs are private, which is why torch is pinned.
 """
@@ -13,10 +13,14 @@ import torch
 import torch.utils._device
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from ascendsim.guest import blame, kernel, this
-from ascendsim.guest.gaps import Bundle
-from ascendsim.guest.npu import memory, streams
-from ascendsim.guest.npu.placeholders import StandIn, inert
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.placeholders import StandIn, inert
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.unsupported import Bundle
+from ascendsim.guest.npu import streams
+from ascendsim.guest.npu.allocator import lazy_zeros
+from ascendsim.guest.npu.device import npu
 from ascendsim.interfaces import DeviceProfile
 
 _DEVICES_PER_HOST = 16
@@ -37,7 +41,7 @@ _FACTORIES = (
 
 
 def _profile() -> DeviceProfile:
-    return this.spec.run.device
+    return run_spec().device
 
 
 def visible_devices() -> list[int]:
@@ -48,20 +52,20 @@ def visible_devices() -> list[int]:
 
 
 def physical_device() -> int:
-    return visible_devices()[memory.device_index]
+    return visible_devices()[npu.index]
 
 
 def _device_count() -> int:
     # Before any instance exists, the answer must not depend on which one's environment the server has.
-    return len(visible_devices()) if this.thread() else _DEVICES_PER_HOST
+    return len(visible_devices()) if this_process().thread_name() else _DEVICES_PER_HOST
 
 
 def _set_device(device: Any) -> None:
     index = device if isinstance(device, int) else torch.device(device).index or 0
     if index >= _device_count():
-        raise RuntimeError(f"invalid device {index}: ASCEND_RT_VISIBLE_DEVICES shows {_device_count()}")
-    if this.on_main_thread() and not memory.allocated_bytes:
-        memory.device_index = index
+        raise emulated(RuntimeError(f"invalid device {index}: ASCEND_RT_VISIBLE_DEVICES shows {_device_count()}"))
+    if this_process().on_main_thread() and not npu.allocator.allocated_bytes:
+        npu.index = index
 
 
 def _properties(device: Any = None) -> Bundle:
@@ -69,7 +73,7 @@ def _properties(device: Any = None) -> Bundle:
     return Bundle(
         name=_name(),
         total_memory=_profile().usable_bytes,
-        uuid=f"{this.spec.host}-{memory.device_index}",
+        uuid=f"{this_process().spec.host}-{npu.index}",
         cube_core_num=cores,
         vector_core_num=2 * cores,
         multi_processor_count=2 * cores,
@@ -80,24 +84,20 @@ def _name(device: Any = None) -> str:
     return "Ascend910_9391" if _profile().generation == "A3" else f"Ascend{_profile().name.upper()}"
 
 
-def _reset_peak(device: Any = None) -> None:
-    memory.peak_bytes = memory.allocated_bytes
-
-
 def _memory_functions() -> dict[str, Callable[..., Any]]:
-    """New objects on each call: Dynamo asserts that no function has two names."""
+    """Return new function objects on each call, because Dynamo asserts that no function has two names."""
     return {
-        "memory_allocated": lambda device=None: memory.allocated_bytes,
-        "memory_reserved": lambda device=None: memory.allocated_bytes,
-        "max_memory_allocated": lambda device=None: memory.peak_bytes,
-        "max_memory_reserved": lambda device=None: memory.peak_bytes,
-        "reset_peak_memory_stats": lambda device=None: _reset_peak(),
+        "memory_allocated": lambda device=None: npu.allocator.allocated_bytes,
+        "memory_reserved": lambda device=None: npu.allocator.allocated_bytes,
+        "max_memory_allocated": lambda device=None: npu.allocator.peak_bytes,
+        "max_memory_reserved": lambda device=None: npu.allocator.peak_bytes,
+        "reset_peak_memory_stats": lambda device=None: npu.allocator.reset_peak(),
         "memory_stats": lambda device=None: {
-            "allocated_bytes.all.peak": memory.peak_bytes,
-            "allocated_bytes.all.current": memory.allocated_bytes,
+            "allocated_bytes.all.peak": npu.allocator.peak_bytes,
+            "allocated_bytes.all.current": npu.allocator.allocated_bytes,
         },
         "empty_cache": lambda: None,
-        "synchronize": lambda device=None: streams.wait_for_all(),
+        "synchronize": lambda device=None: npu.wait_for_all(),
         "current_stream": lambda device=None: _default_stream(),
         "set_stream": lambda stream: None,
         "device_count": lambda: _device_count(),
@@ -105,20 +105,20 @@ def _memory_functions() -> dict[str, Callable[..., Any]]:
 
 
 def _free_and_total(device: Any = None) -> tuple[int, int]:
-    return _profile().usable_bytes - memory.allocated_bytes, _profile().usable_bytes
+    return _profile().usable_bytes - npu.allocator.allocated_bytes, _profile().usable_bytes
 
 
 _default_stream = functools.cache(streams.Stream)
 
 
 def _module(generation: str) -> StandIn:
-    npu = StandIn("torch_npu.npu")
+    module = StandIn("torch_npu.npu")
     from_streams = (
         "Event ExternalEvent Stream NPUGraph graph is_current_stream_capturing graph_task_group_begin "
         "graph_task_group_end graph_task_update_begin graph_task_update_end"
     )
     tuning = "manual_seed manual_seed_all set_compile_mode set_option set_op_timeout_ms reset_max_memory_allocated"
-    vars(npu).update(
+    vars(module).update(
         {name: getattr(streams, name) for name in from_streams.split()},
         **{name: functools.partial(inert) for name in tuning.split()},
         **_memory_functions(),
@@ -129,20 +129,22 @@ def _module(generation: str) -> StandIn:
         _is_in_bad_fork=lambda: False,
         _lazy_init=inert,
         _initialized=True,
-        current_device=lambda: memory.device_index,
+        current_device=lambda: npu.index,
         set_device=_set_device,
         default_stream=lambda device=None: _default_stream(),
         stream=lambda stream: contextlib.nullcontext(),
         device=lambda device: contextlib.nullcontext(),
         mem_get_info=_free_and_total,
-        get_soc_version=lambda: _profile().soc_version if this.thread() else {"A2": 220, "A3": 250}[generation],
+        get_soc_version=lambda: (
+            _profile().soc_version if this_process().thread_name() else {"A2": 220, "A3": 250}[generation]
+        ),
         get_device_name=_name,
         get_device_properties=_properties,
         graph_pool_handle=lambda: (0, 1),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
         config=Bundle(),
     )
-    return npu
+    return module
 
 
 def _pin(tensor: torch.Tensor) -> torch.Tensor:
@@ -151,10 +153,10 @@ def _pin(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """A Python backend has no pinned allocator, so the flag is taken off and remembered."""
+    """Wrap a tensor factory, to remember `pin_memory` and leave it out. A Python backend has no pinned allocator."""
 
     @functools.wraps(factory)
-    @blame.transparent
+    @attribution.transparent
     def make(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
         tensor = factory(*args, **kwargs)
         return _pin(tensor) if pin_memory else tensor
@@ -163,17 +165,20 @@ def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torc
 
 
 def _untouched(zeros: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """A worker keeps tens of MB of token ids on the host, and uses a corner of them."""
+    """Wrap `torch.zeros`, so that a large host tensor costs no memory until it is touched.
+
+    Workers use little of theirs.
+    """
 
     @functools.wraps(zeros)
-    @blame.transparent
+    @attribution.transparent
     def make(*args: Any, **kwargs: Any) -> torch.Tensor:
         if str(kwargs.get("device")) != "cpu" or not kwargs.keys() <= {"device", "dtype"}:
             return zeros(*args, **kwargs)
         like = zeros(*args, **kwargs | {"device": "meta"})
         if like.nbytes < _LARGE_HOST_BYTES:
             return zeros(*args, **kwargs)
-        return torch.from_numpy(memory.lazy_zeros(like.nbytes)).view(like.dtype).view(like.shape)
+        return torch.from_numpy(lazy_zeros(like.nbytes)).view(like.dtype).view(like.shape)
 
     return make
 
@@ -193,7 +198,7 @@ def _patch_generator() -> None:
 
 
 def _thread_local_state_set_aside() -> contextlib.AbstractContextManager[None]:
-    """Greenlets share torch's thread-local state, so a thread puts its own away while others run."""
+    """Put this thread's torch state away while other threads run. Greenlets share torch's thread-local state."""
     plain = (
         torch.is_grad_enabled() and not torch.is_inference_mode_enabled() and not torch._C._len_torch_function_stack()
     )
@@ -215,9 +220,9 @@ def _state_set_aside() -> Iterator[None]:
 
 
 def install(generation: str) -> StandIn:
-    npu = _module(generation)
-    _setup_privateuseone_for_python_backend("npu", backend_module=npu)
-    kernel.while_suspended = _thread_local_state_set_aside
+    module = _module(generation)
+    _setup_privateuseone_for_python_backend("npu", backend_module=module)
+    this_process().on_thread_switch(_thread_local_state_set_aside)
 
     torch.utils._device._device_constructors()  # it must cache the original factories, for `with torch.device(...)`
     torch.zeros = _untouched(torch.zeros)
@@ -233,9 +238,9 @@ def install(generation: str) -> StandIn:
         _memory_functions(),
         get_memory_info=lambda device=None: _free_and_total(),
         set_device_index=lambda device: _set_device(device),
-        current_device_index=lambda: memory.device_index,
+        current_device_index=lambda: npu.index,
         empty_host_cache=lambda: None,  # the real one segfaults on a Python backend
     )
     torch.Stream, torch.Event = streams.Stream, streams.Event
     torch.version.cann = "9.0.0"
-    return npu
+    return module

@@ -1,20 +1,20 @@
-"""Triton. A kernel on real tensors is interpreted from its own source; one that writes only phantoms is skipped.
+"""A Triton kernel on real tensors is interpreted from its own source. A kernel that writes only phantoms is skipped.
 
-A kernel that is skipped wrongly looks like a bug in the engine, so one that fits neither case is a gap.
+A kernel that is skipped wrongly looks like a bug in the engine, so a kernel that fits neither case is a gap.
 """
 
 import inspect
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from ascendsim.guest import this, watchdog
-from ascendsim.guest.gaps import Bundle, gap
-from ascendsim.guest.npu import memory, streams, timeline, triton_language
-from ascendsim.guest.npu.placeholders import inert
+from ascendsim.guest.instrument.placeholders import inert
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.unsupported import Bundle, unsupported
+from ascendsim.guest.npu import memory, triton_language
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.triton_language import OutOfBoundsError, Pointer, block
 from ascendsim.guest.npu.triton_stores import stored_through
 
@@ -35,47 +35,46 @@ class JITFunction:
         return lambda *args, **kwargs: self._launch(grid, args, kwargs)
 
     def warmup(self, *args: Any, **kwargs: Any) -> None:
-        """There is nothing to compile."""
+        """Do nothing, because there is nothing to compile."""
 
     def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        watchdog.work += 1
-        if streams.warming_up and not streams.recording():
+        this_process().note_progress()
+        if npu.warming_up and not npu.queue.recording:
             return
-        timeline.count("device_ops", self.__name__)
+        npu.timeline.count("device_ops", self.__name__)
         named = {
             name: value for name, value in kwargs.items() if name in self.parameters
         }  # the rest are launch options
         arguments = self.tuned | dict(zip(self.arg_names, args, strict=False)) | named
         tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
         if any(map(memory.holds_kv, tensors.values())):
-            gap(f"the Triton kernel {self.__name__} on KV")
+            unsupported(f"the Triton kernel {self.__name__} on KV")
         if any(map(memory.is_phantom, tensors.values())):
             if not all(memory.is_phantom(tensors[name]) for name in stored_through(self.fn) & tensors.keys()):
-                gap(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
+                unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
             return
         for name, heuristic in self.heuristics.items():
             arguments[name] = heuristic(arguments)
         sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
-        streams.launch(lambda: self._interpret([*sizes, 1, 1][:3], arguments))
+        npu.queue.launch(lambda: self._interpret([*sizes, 1, 1][:3], arguments))
 
     def _interpret(self, grid: list[int], arguments: dict[str, Any]) -> None:
         operands = {name: self._operand(name, value) for name, value in arguments.items()}
-        triton_language.grid[:] = grid
         try:
-            with np.errstate(all="ignore"), streams.timing(self.__name__):
-                for triton_language.program[:] in itertools.product(*map(range, grid)):
-                    watchdog.work += 1
+            with np.errstate(all="ignore"), npu.around_kernel(self.__name__):
+                for _ in triton_language.programs(grid):
+                    this_process().note_progress()
                     self.fn(**operands)
         except OutOfBoundsError:
             # A device would read or write whatever lies next to the tensor, and that may do no harm.
-            gap(f"the Triton kernel {self.__name__} reaching outside a tensor")
+            unsupported(f"the Triton kernel {self.__name__} reaching outside a tensor")
         except Exception as error:
-            gap(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
+            unsupported(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
 
     def _operand(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             if value.dtype == torch.bfloat16 and "bfloat16" not in triton_language.NAMES:
-                gap(f"the Triton kernel {self.__name__} on bfloat16 bookkeeping")
+                unsupported(f"the Triton kernel {self.__name__} on bfloat16 bookkeeping")
             storage = memory.host(value).untyped_storage()
             span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
             return Pointer(value.data_ptr(), str(value.dtype).removeprefix("torch."), 0, span)
@@ -102,7 +101,7 @@ def _updating(field: str, values: dict[str, Any]) -> Callable[[JITFunction], JIT
 
 
 def _device_properties(device: Any) -> dict[str, int]:
-    cores = this.spec.run.device.cube_cores
+    cores = run_spec().device.cube_cores
     return {"num_aicore": cores, "num_vectorcore": 2 * cores}
 
 

@@ -1,23 +1,24 @@
-"""`triton.language` on NumPy, as far as vLLM's bookkeeping kernels use it."""
+"""This module implements `triton.language` on NumPy, as far as vLLM's bookkeeping kernels use it."""
 
 import builtins
 import ctypes
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu.memory import PHANTOM_BASE
-from ascendsim.guest.npu.placeholders import inert
+from ascendsim.guest.instrument.placeholders import inert
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu.allocator import PHANTOM_BASE
 
-program = [0, 0, 0]
-grid = [1, 1, 1]
+_program = [0, 0, 0]
+_grid = [1, 1, 1]
 
 
 class Block(np.ndarray):
-    """A Triton value. Like Triton's it is immutable, and stays a block when it has no dimensions."""
+    """A block is a Triton value. It is immutable, and it stays a block when it has no dimensions."""
 
     def to(self, dtype: Any, bitcast: bool = False, **options: Any) -> Any:
         if isinstance(dtype, PointerType):
@@ -44,7 +45,10 @@ class PointerType:
 
 
 class Pointer:
-    """`span` is the tensor's storage. An address that was loaded from memory has none."""
+    """A pointer reaches real memory.
+
+    `span` is its tensor's storage. An address that was loaded from memory has no span.
+    """
 
     __array_ufunc__ = None
 
@@ -73,11 +77,11 @@ class Pointer:
         return Pointer(self.address + int(self.offsets) * self.element.itemsize, kind.element_ty, 0, self.span)
 
     def reach(self, offsets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The memory that these offsets span, and their places in it."""
+        """Return the memory that these offsets span, and their places in that memory."""
         low, size = int(offsets.min()), self.element.itemsize
         start, length = self.address + low * size, (int(offsets.max()) - low + 1) * size
         if start >= PHANTOM_BASE:
-            gap("a Triton kernel that reaches weights, activations or KV through a table of addresses")
+            unsupported("a Triton kernel that reaches weights, activations or KV through a table of addresses")
         if self.span and not (start in self.span and start + length <= self.span.stop):
             raise OutOfBoundsError
         return np.frombuffer((ctypes.c_char * length).from_address(start), self.element), offsets - low
@@ -154,8 +158,8 @@ NAMES: dict[str, Any] = {
     "store": store,
     "atomic_add": _atomic(np.add),
     "atomic_or": _atomic(np.bitwise_or),
-    "program_id": lambda axis: block(program[axis], np.int32),
-    "num_programs": lambda axis: block(grid[axis], np.int32),
+    "program_id": lambda axis: block(_program[axis], np.int32),
+    "num_programs": lambda axis: block(_grid[axis], np.int32),
     "arange": lambda start, end: block(np.arange(start, end, dtype=np.int32)),
     "zeros": lambda shape, dtype: block(np.zeros(shape, dtype)),
     "zeros_like": lambda input: block(np.zeros_like(input)),
@@ -169,3 +173,15 @@ NAMES: dict[str, Any] = {
         dtype, **options
     ),
 }
+
+
+def programs(grid: Sequence[int]) -> Iterator[None]:
+    """Yield once for each program of the grid, while `program_id` gives that program's place."""
+    _grid[:] = grid
+    for _program[:] in itertools.product(*map(range, grid)):
+        yield
+
+
+def extend(functions: Mapping[str, Any], **more: Any) -> None:
+    """Add names to `triton.language`. Call this before the target imports Triton."""
+    NAMES.update(functions, **more)

@@ -1,4 +1,4 @@
-"""Works out from a Triton kernel's source which of its parameters it may store through."""
+"""This module works out from a Triton kernel's source which of its parameters it may store through."""
 
 import ast
 import functools
@@ -11,7 +11,7 @@ from typing import Any
 
 @functools.cache
 def stored_through(function: Callable[..., Any]) -> frozenset[str]:
-    """It errs toward too many: a pointer that is handed to a helper counts."""
+    """Return the parameters that a kernel may store through. A pointer that is passed to a helper counts too."""
     tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     sources: dict[str, set[str]] = defaultdict(set)
     pending: list[str] = []
@@ -35,7 +35,7 @@ def stored_through(function: Callable[..., Any]) -> frozenset[str]:
 
 
 def _names(node: ast.AST) -> Iterator[str]:
-    """What a value is made of. A loaded value is data, and no longer its pointer."""
+    """Yield the names that a value is made of. A loaded value is data, so its pointer does not count."""
     if isinstance(node, ast.Name):
         yield node.id
     elif not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "load"):

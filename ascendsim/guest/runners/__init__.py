@@ -1,1 +1,4 @@
-"""The two model runners. Both start as the target's own NPUWorker, so the KV cache has its true layout."""
+"""This package has the two model runners.
+
+Both start as the target's own NPUWorker, so the KV cache has its true layout.
+"""

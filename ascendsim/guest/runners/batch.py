@@ -1,4 +1,4 @@
-"""What the light runner knows of its requests, and one step of them as `interfaces.Step`."""
+"""This module holds what the light runner knows about its requests, and gives one step as an `interfaces.Step`."""
 
 import contextlib
 import itertools
@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from ascendsim import oracle
-from ascendsim.guest import adapters, this
-from ascendsim.guest.npu.hashed_model import HashedModel, Sequences
+from ascendsim.guest.compat import adapters
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.model.hashed_model import HashedModel, Sequences
 from ascendsim.request_ids import request_number
 
 
@@ -52,7 +53,7 @@ class Requests(dict[str, Request]):
                 new.num_computed_tokens,
                 list(new.mm_features or ()),
             )
-            checked = (request_number(new.req_id) or 0) in this.spec.run.sample
+            checked = (request_number(new.req_id) or 0) in run_spec().sample
             self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields, checked)
         cached = scheduled.scheduled_cached_reqs
         resumed, counts_output = getattr(cached, "resumed_req_ids", ()), hasattr(cached, "num_output_tokens")
@@ -71,14 +72,17 @@ class Requests(dict[str, Request]):
 
 
 def _is_hashed(request: Request) -> bool:
-    """A prompt's KV may be reused by a request that is checked. What an unchecked request generates is not."""
-    sample = this.spec.run.sample
+    """Return whether to compute the request's hashes.
+
+    A checked request may reuse the prompt's KV of an unchecked one.
+    """
+    sample = run_spec().sample
     return request.checked or (sample.shared_prompts and sample.share > 0 and request.computed < request.prompt_length)
 
 
 def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
-    """A drafter that is right as often as the scenario says. Every rank draws the same."""
-    run, drafts = this.spec.run, list[int]()
+    """Return draft tokens that are right as often as the scenario says. Every rank draws the same tokens."""
+    run, drafts = run_spec(), list[int]()
     rng = random.Random(f"{run.seed}/{name}/{len(tokens)}")
     while len(drafts) < count and rng.random() < run.draft_acceptance:
         drafts += oracle.expected_tokens(run.shape, tokens + drafts, [0])

@@ -1,4 +1,4 @@
-"""The `light` runner. The target's worker builds the model and the KV cache; a mock then runs the steps.
+"""In the `light` runner, the target's worker builds the model and the KV cache. A mock then runs the steps.
 
 There is no input preparation, no forward pass and no graph. The connector is called by the target's own hook driver.
 """
@@ -13,22 +13,27 @@ from vllm.forward_context import set_forward_context
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, DraftTokenIds
 
 from ascendsim import mocks
-from ascendsim.guest import adapters, blame, hooks, images, kernel, this
-from ascendsim.guest.gaps import gap, note
-from ascendsim.guest.npu import groups, memory, timeline
-from ascendsim.guest.npu.hashed_model import HashedModel
-from ascendsim.guest.runners import embeddings, typical
+from ascendsim.guest.compat import adapters, connector_hooks
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.unsupported import note, unsupported
+from ascendsim.guest.instrument.user_mocks import mock_method
+from ascendsim.guest.model import embeddings, images
+from ascendsim.guest.model.hashed_model import HashedModel
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.runners import light_costs
 from ascendsim.guest.runners.batch import KVCaches, LayerCache, Request, Requests, Sampled, Step
-from ascendsim.guest.user_parts import part
+from ascendsim.guest.shims.distributed import groups
 
 
 class _Pending(AsyncModelRunnerOutput):
     def __init__(self, output: Any, finish: Callable[[Any], None] | None) -> None:
-        self._output, self._finish, self._ready_ns = output, finish, timeline.busy_until_ns
+        self._output, self._finish, self._ready_ns = output, finish, npu.timeline.busy_until_ns
 
     def get_output(self) -> Any:
-        timeline.settle(self._ready_ns)
-        timeline.count("syncs", "output")
+        npu.timeline.settle(self._ready_ns)
+        npu.timeline.count("syncs", "output")
         if self._finish:
             self._finish(self._output)
         return self._output
@@ -50,9 +55,9 @@ class _Steps:
     def _caches(self) -> KVCaches:
         caches = adapters.kv_caches(self._config)
         if not all(len(pair) == 2 for pair in caches.values()):
-            gap("a KV cache that is not a pair of keys and values, in the light runner")
+            unsupported("a KV cache that is not a pair of keys and values, in the light runner")
         if len(caches) < self._model.layers:
-            gap("a model with layers that have no KV cache, in the light runner")
+            unsupported("a model with layers that have no KV cache, in the light runner")
         return {
             name: LayerCache(
                 pair, *(half.transpose(1, 2) if adapters.is_head_major(self._config, name) else half for half in pair)
@@ -62,18 +67,18 @@ class _Steps:
 
     def execute_model(self, scheduled: Any) -> Any:
         runner = self._worker.model_runner
-        connector = hooks.kv_hooks(runner, self._config)
+        connector = connector_hooks.kv_hooks(runner, self._config)
         self._follow(scheduled)
         if not scheduled.total_num_scheduled_tokens:
             output = connector.without_forward(scheduled) if connector else EMPTY_MODEL_RUNNER_OUTPUT
-            return hooks.without_encoding(runner, scheduled, output)
+            return connector_hooks.without_encoding(runner, scheduled, output)
         if self._encoder_cache is not None:
-            encoded = hooks.encoding(runner, scheduled, self._encoder_cache, lambda: self._encode(scheduled))
-        if hooks.only_encodes():
-            output = hooks.encoder_output(scheduled)
+            encoded = connector_hooks.encoding(runner, scheduled, self._encoder_cache, lambda: self._encode(scheduled))
+        if connector_hooks.only_encodes():
+            output = connector_hooks.encoder_output(scheduled)
             output.ec_connector_output = encoded
             return output
-        typical.prepare()
+        light_costs.prepare()
         self._step_together()
         if connector is None:
             output = self._forward(scheduled, None)
@@ -91,7 +96,10 @@ class _Steps:
         return pending if pending is None or self._config.scheduler_config.async_scheduling else pending.get_output()
 
     def take_draft_token_ids(self) -> Any:
-        """The scheduler only counts them. `Step` draws the drafts when it verifies them."""
+        """Return placeholders, because the scheduler only counts the drafts.
+
+        `Step` draws them when it verifies them.
+        """
         count = self._config.speculative_config.num_speculative_tokens
         return DraftTokenIds(list(self._sampled), [[0] * count for _ in self._sampled])
 
@@ -100,11 +108,11 @@ class _Steps:
         self._model.idle_pass()
 
     def _step_together(self) -> None:
-        """Experts are spread over the data-parallel ranks, so none can take a step alone."""
+        """Wait for the other data-parallel ranks. The experts are spread over the ranks, so no rank can step alone."""
         if self._config.parallel_config.data_parallel_size > 1:
-            timeline.settle()
-            ready_ns = max(timeline.busy_until_ns, kernel.now_ns)
-            timeline.wait_for_others(max(groups.of(parallel_state.get_dp_group().cpu_group).exchange(ready_ns)))
+            npu.timeline.settle()
+            ready_ns = max(npu.timeline.busy_until_ns, loop.now_ns)
+            npu.timeline.wait_for_others(max(groups.of(parallel_state.get_dp_group().cpu_group).exchange(ready_ns)))
 
     def _follow(self, scheduled: Any) -> None:
         requests, stages = self._requests, self._model.stages
@@ -144,15 +152,15 @@ class _Steps:
     def _forward(self, scheduled: Any, connector: Any) -> Any:
         step, stages = Step(self._requests, scheduled, self._caches, self._model, connector), self._model.stages
         step.begin(self._tokens_of)
-        typical.launch_forward(self._config, scheduled, self._model.layers)
-        last = part("runner", mocks.LightRunner, "execute")(step)
+        light_costs.launch_forward(self._config, scheduled, self._model.layers)
+        last = mock_method("runner", mocks.LightRunner, "execute")(step)
         if not isinstance(last, Mapping) or not last.keys() <= step.tokens.keys():
-            blame.mock_failed("runner", f"execute() returned {last!r}, not a token for each request of the step")
+            attribution.mock_failed("runner", f"execute() returned {last!r}, not a token for each request of the step")
         sampled: Sampled = {
             name: (len(self._requests[name].tokens), [*step.accepted.get(name, ()), int(token)])
             for name, token in last.items()
         }
-        typical.sample()
+        light_costs.sample()
         self._requests.extend(sampled)
         self._sampled = list(sampled)
         if stages.index < stages.count - 1:
@@ -164,17 +172,17 @@ class _Steps:
 
 @contextmanager
 def loading(worker: Any) -> Iterator[None]:
-    """Quantised weights change no token here, only how much room is left. So the model is built without them."""
-    config, before = worker.vllm_config, memory.allocated_bytes
+    """Build the model without quantisation, and then correct its size. Quantised weights change no token here."""
+    config, before = worker.vllm_config, npu.allocator.allocated_bytes
     quantised, config.quant_config = config.quant_config, None
     # A drafter makes its own, which still has to name a method for each layer.
     with adapters.quantising_nothing(quantised):
         yield
     config.quant_config = quantised
     if quantised:
-        bits = this.spec.run.weight_bits
-        memory.allocated_bytes -= (saved := (memory.allocated_bytes - before) * (16 - bits) // 16)
-        memory.peak_bytes = memory.allocated_bytes
+        bits = run_spec().weight_bits
+        npu.allocator.allocated_bytes -= (saved := (npu.allocator.allocated_bytes - before) * (16 - bits) // 16)
+        npu.allocator.reset_peak()
         worker.model_runner.model_memory_usage -= saved
         note(f"Weights were counted at {bits} bits each. The quantisation's own code did not run.")
 
@@ -183,7 +191,7 @@ def attach(worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCac
     steps = _Steps(worker, model, encoder_cache)
     for name in ("execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
         setattr(worker, name, getattr(steps, name))
-    worker.model_runner.profile_run = lambda *args, **options: typical.reach_peak_memory(worker.vllm_config)
+    worker.model_runner.profile_run = lambda *args, **options: light_costs.reach_peak_memory(worker.vllm_config)
     worker.model_runner.profile_cudagraph_memory = lambda: 0
     adapters.bypass_compiler(worker.model_runner.get_model())
     worker.compile_or_warm_up_model = adapters.no_compilation_time

@@ -1,1 +1,1 @@
-"""A report as one HTML file, with no script and no link to anything outside it."""
+"""This package writes a report as one HTML file, which has no script and loads nothing."""

@@ -1,4 +1,4 @@
-"""The cluster as a picture: a frame for each host, a card for each instance, and a line for each connection."""
+"""This module draws the cluster: a frame for each host, a card for each instance, and a line for each connection."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

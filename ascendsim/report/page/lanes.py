@@ -1,4 +1,4 @@
-"""A worker's host and device over a few steps, with the device's idle time marked."""
+"""This module draws a worker's host and device over a few steps, with the device's idle time marked."""
 
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
@@ -33,9 +33,9 @@ def lanes(host: Sequence[Span], device: Sequence[Span], start_ns: int, end_ns: i
                 if right - left > LETTER * len(name) + 4:
                     yield text((left + right) / 2, y + 21, name, "middle.inverse")
 
-    top = 4 + (_LANE + 10) * bool(host)
+    top = _LANE + 14 if host else 4
     shapes = [
-        text(0, 26, "host" * bool(host), "strong"),
+        text(0, 26, "host" if host else "", "strong"),
         *bars(host, 4, "phase"),
         text(0, top + 22, "device", "strong"),
     ]

@@ -1,7 +1,9 @@
-"""Builds a page as a tree, so that whatever text goes into it stays text."""
+"""This module builds a page as a tree, so that whatever text goes into it stays text."""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
+
+from rich.cells import cell_len, set_cell_size
 
 from ascendsim.report.terminal import plain
 
@@ -10,7 +12,10 @@ LETTER = 7.3  # the width of one, in the pictures' font
 
 
 def tag(name: str, *children: Child, **attributes: object) -> Element:
-    """`name` may carry classes, as in "div.card.wide". An underscore in an attribute's name is a dash."""
+    """Make an element.
+
+    `name` may carry classes, as in "div.card.wide". An underscore in an attribute's name is a dash.
+    """
     name, *classes = name.split(".")
     values = {
         key.replace("_", "-"): f"{value:.1f}" if isinstance(value, float) else value
@@ -40,9 +45,9 @@ def picture(label: str, width: float, height: float, *shapes: Child) -> Element:
 
 
 def text(x: float, y: float, words: str, style: str = "", room: float = 1e6) -> Element:
-    """Cut to fit its room. The whole is then its tooltip."""
+    """Make a text that is cut to fit its room. A text that was cut has the whole as its tooltip."""
     most = max(2, int(room / LETTER))
-    shown = (words[: most - 1] + "…", tag("title", words)) if len(words) > most else (words,)
+    shown = (set_cell_size(words, most - 1) + "…", tag("title", words)) if cell_len(words) > most else (words,)
     return tag(f"text.{style}".rstrip("."), *shown, x=float(x), y=float(y))
 
 

@@ -1,4 +1,4 @@
-"""The page of each command. The findings come first."""
+"""This module builds the page of each command. The findings come first."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ def document(title: str, *body: Child) -> str:
 
 
 def report_page(report: Report, recordings: Sequence[Recording]) -> str:
-    """A run has one recording, and a fuzz one for each failure."""
+    """Return the page. A run has one recording, and a fuzz report has one for each failure."""
     title = f"{report.scenario} on vllm-ascend {report.target}"
     facts = f"vLLM {report.vllm or 'not run'}, {report.backend} backend, {report.runner} runner, digest {report.digest}"
     if isinstance(report, MatrixReport):
@@ -136,9 +136,11 @@ def _fuzz(report: FuzzReport, recordings: Sequence[Recording]) -> Iterator[Eleme
         card.extend(sections.messages(next(iter(recordings[index:]), None), report.findings[index : index + 1]))
     yield _findings(report, cards)
     fired = [(kind, str(count)) for kind, count in report.faults.items()]
-    yield section("Faults that fired", [table(("Kind", "Times"), fired)] * bool(fired))
+    if fired:
+        yield section("Faults that fired", [table(("Kind", "Times"), fired)])
     lines = [
         (tag("meter", value=each.covered, max=each.statements), f"{each.covered}/{each.statements}", each.file)
         for each in sorted(report.coverage, key=lambda each: -each.covered)
     ]
-    yield section("Connector code that ran", [table(("", "Lines", "File"), lines)] * bool(lines))
+    if lines:
+        yield section("Connector code that ran", [table(("", "Lines", "File"), lines)])

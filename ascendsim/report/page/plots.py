@@ -1,4 +1,4 @@
-"""Each request's latencies, by when it arrived."""
+"""This module plots the latencies of each request against its arrival time."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _TITLES = {"ttft_ms": "Time to first token", "tpot_ms": "Time per output token",
 
 
 def ticks(largest: float) -> list[float]:
-    """Round numbers from 0, the last of them no less than it."""
+    """Return round numbers from 0 up to `largest`, or just past it."""
     largest = largest or 1
     unit = 10 ** math.floor(math.log10(largest / 4))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= largest / 4)

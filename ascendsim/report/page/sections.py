@@ -1,8 +1,9 @@
-"""The parts of a page that every kind of report may have."""
+"""This module builds the parts of a page that every kind of report may have."""
 
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element
 
+from ascendsim.findings import Finding
 from ascendsim.report.metrics import LATENCIES
 from ascendsim.report.page.cluster import cluster_picture
 from ascendsim.report.page.lanes import step_lanes
@@ -10,7 +11,7 @@ from ascendsim.report.page.markup import Child, table, tag
 from ascendsim.report.page.plots import latency_plots
 from ascendsim.report.page.sequence import sequence_diagram
 from ascendsim.report.recording import Recording
-from ascendsim.report.report import Finding, Report
+from ascendsim.report.report import Report
 
 
 def section(title: str, parts: Iterable[Child]) -> Element | None:
@@ -53,7 +54,7 @@ def messages(recording: Recording | None, findings: Iterable[Finding]) -> Iterat
     finding = next((each for each in findings if each.severity == "error"), None)
     if recording and (story := recording.story(finding)):
         left_out = f" {story.skipped} more are left out." if story.skipped else ""
-        caveat = "A socket's or a transfer's may belong to another request that these instances had at the time."
+        caveat = "A socket message or a transfer may belong to another request on the same instances."
         yield tag("p.dim", f"The messages of request {story.request}. {caveat}{left_out}")
         yield sequence_diagram(story, finding)
 

@@ -1,12 +1,12 @@
-"""One request's messages, as a sequence diagram that ends at the fault."""
+"""This module draws one request's messages, as a sequence diagram that ends at the fault."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from ascendsim.events import to_ns
+from ascendsim.findings import Finding
 from ascendsim.report.page.markup import box, line, picture, tag, text
 from ascendsim.report.recording import CLIENT, Arrow, Story
-from ascendsim.report.report import Finding
 
 _LEFT, _LANE, _ROW, _TOP = 170, 230, 27, 58
 

@@ -1,4 +1,4 @@
-"""Reference kernels for attention and the KV cache. Parameters are those of torch_npu's schemas."""
+"""These are the reference kernels for attention and the KV cache. Parameters are those of torch_npu's schemas."""
 
 import ctypes
 import itertools
@@ -118,7 +118,7 @@ def _attend(
     scale: float,
     mask: Tensor | None,
 ) -> None:
-    """`ends` are cumulative. So are `lengths`, unless there is a block table."""
+    """Compute attention. `ends` are cumulative. `lengths` are cumulative too, unless there is a block table."""
     query, key, value, out = tensors
     require_floats(op, query, key, value)
     require(
@@ -246,7 +246,7 @@ def transpose_kv_cache_by_block(
     splits: int,
     layers: int,
 ) -> None:
-    """Each block holds one run of tokens from each prefill rank. This interleaves them, token by token."""
+    """Interleave the tokens of each block. A block arrives with one run of tokens from each prefill rank."""
 
     def action() -> None:
         blocks = host(block_ids).long()

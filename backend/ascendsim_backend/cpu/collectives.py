@@ -1,4 +1,4 @@
-"""HCCL becomes gloo, on the same memory."""
+"""The CPU device replaces HCCL with gloo, on the same memory."""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ascendsim.guest import blame
-from ascendsim.guest.npu import memory, streams
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
 
 _COLLECTIVES = (
     "all_reduce", "broadcast", "all_gather", "all_gather_into_tensor", "all_to_all", "all_to_all_single", "reduce",
@@ -24,23 +25,23 @@ def _on_host(value: Any) -> Any:
 
 def _collective(real: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(real)
-    @blame.transparent
+    @attribution.transparent
     def collective(*args: Any, **kwargs: Any) -> Any:
-        @blame.transparent
+        @attribution.transparent
         def run() -> Any:
             return real(*map(_on_host, args), **{name: _on_host(value) for name, value in kwargs.items()})
 
         on_device = any(isinstance(value, torch.Tensor) and not value.is_cpu for value in (*args, *kwargs.values()))
         if not on_device or kwargs.get("async_op") or real.__name__ in ("isend", "irecv"):
             return run()
-        return streams.launch(run)
+        return npu.queue.launch(run)
 
     return collective
 
 
 def _over_gloo(real: Callable[..., Any], backend_at: int) -> Callable[..., Any]:
     @functools.wraps(real)
-    @blame.transparent
+    @attribution.transparent
     def make(*args: Any, pg_options: Any = None, device_id: Any = None, **kwargs: Any) -> Any:
         if len(args) > backend_at:
             return real(*args[:backend_at], "gloo", *args[backend_at + 1 :], **kwargs)

@@ -1,15 +1,15 @@
-"""The simulator's PrivateUse1 device, with real memory, real collectives and kernels that compute."""
+"""The CPU device is the simulator's PrivateUse1 device, with real memory, real collectives and kernels that compute."""
 
 import contextlib
 from typing import Any
 
-from ascendsim.guest import adapters
-from ascendsim.guest.gaps import note
-from ascendsim.guest.npu import libraries, memory, streams
-from ascendsim.guest.npu.placeholders import stand_in
-from ascendsim.guest.wrapping import WARM_UP_CALLS, after
+from ascendsim.guest.compat import adapters
+from ascendsim.guest.instrument.placeholders import stand_in
+from ascendsim.guest.instrument.unsupported import note
+from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, after
+from ascendsim.guest.npu import libraries
+from ascendsim.guest.npu.device import npu
 from ascendsim_backend.cpu import attention, collectives, layers, profiler, triton_floats
-from ascendsim_backend.probe import worker
 
 KERNELS = libraries.Kernels(
     layers.TORCH_NPU | attention.TORCH_NPU, attention.ATB, layers.C_ASCEND | attention.C_ASCEND, layers.ATEN
@@ -17,14 +17,20 @@ KERNELS = libraries.Kernels(
 
 
 def install(generation: str) -> None:
-    memory.phantoms = False
+    npu.allocator.use_phantoms = False
     triton_floats.install()
     stand_in(profiler.MODULES)
     libraries.install(generation, KERNELS)
     collectives.install()
-    worker.on_worker = lambda made: after(made, "load_model", _loaded)
-    # Nobody reads the results of start-up's dummy batches, and a CPU would take minutes over them.
-    worker.around_call = lambda name, _: streams.warm_up() if name in WARM_UP_CALLS else contextlib.nullcontext()
+
+
+def on_worker(worker: Any) -> None:
+    after(worker, "load_model", _loaded)
+
+
+def around_call(name: str, arguments: tuple[Any, ...]) -> contextlib.AbstractContextManager[None]:
+    """Skip the kernels of start-up's dummy batches. Nobody reads their results, and a CPU would need minutes."""
+    return npu.warm_up() if name in WARM_UP_CALLS else contextlib.nullcontext()
 
 
 def _loaded(made: Any) -> None:

@@ -1,4 +1,4 @@
-"""What every reference kernel does: check its arguments, allocate its results, and launch its arithmetic."""
+"""Reference kernels use these functions to check arguments, allocate results and launch their arithmetic."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascendsim.guest.gaps import gap
-from ascendsim.guest.npu import memory, streams
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
 
 # The docs leave float32 out for attention. It is taken here, since only it can be held against another implementation.
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
@@ -15,7 +17,7 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 def require(holds: object, op: str, rule: str) -> None:
     if not holds:
-        raise RuntimeError(f"{op}: {rule}")
+        raise emulated(RuntimeError(f"{op}: {rule}"))
 
 
 def require_floats(op: str, *tensors: Tensor) -> None:
@@ -26,7 +28,7 @@ def require_floats(op: str, *tensors: Tensor) -> None:
 
 def unmodelled(op: str, options: dict[str, Any]) -> None:
     if used := [name for name, value in options.items() if isinstance(value, Tensor) or value]:
-        gap(f"{op} with {', '.join(used)}")
+        unsupported(f"{op} with {', '.join(used)}")
 
 
 def like(tensor: Tensor) -> Tensor:
@@ -35,15 +37,18 @@ def like(tensor: Tensor) -> Tensor:
 
 def launch(op: str, action: Callable[[], object]) -> None:
     def run() -> None:
-        with streams.timing(op):
+        with npu.around_kernel(op):
             action()
 
-    if streams.recording() or not streams.warming_up:
-        streams.launch(run)
+    if npu.queue.recording or not npu.warming_up:
+        npu.queue.launch(run)
 
 
 def compute(op: str, results: Sequence[Tensor], formula: Callable[..., Any], *operands: Tensor | None) -> None:
-    """`formula` gets host tensors in float32, as the device's accumulators are, and gives a value for each result."""
+    """Launch a formula.
+
+    It gets host tensors in float32, like the device's accumulators, and returns a value for each result.
+    """
 
     def action() -> None:
         hosts = (None if each is None else memory.host(each) for each in operands)

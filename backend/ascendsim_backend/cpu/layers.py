@@ -1,4 +1,4 @@
-"""Reference kernels for all but attention. Parameters are those of torch_npu's schemas."""
+"""These are the reference kernels for everything but attention. Parameters are those of torch_npu's schemas."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -142,7 +142,7 @@ def _npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
 
 
 def npu_format_cast(self: Tensor, acl_format: int, **options: Any) -> Tensor:
-    """A format is a layout in memory, and changes no value."""
+    """Return the tensor itself. A format is only a layout in memory, and changes no value."""
     return self
 
 
@@ -151,7 +151,10 @@ def get_npu_format(self: Tensor) -> int:
 
 
 def _product(op: Any) -> Callable[..., Tensor]:
-    """Most CPUs multiply 16-bit floats many times more slowly than they convert them."""
+    """Return a kernel that multiplies in float32.
+
+    Most CPUs convert 16-bit floats much faster than they multiply them.
+    """
 
     def kernel(*operands: Tensor, **scalars: Any) -> Tensor:
         shaped = op(*map(memory.meta, operands), **scalars)

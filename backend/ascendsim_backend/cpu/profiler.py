@@ -1,4 +1,4 @@
-"""`torch_npu.profiler`, as far as the probe uses it. It times the reference kernels."""
+"""This module provides `torch_npu.profiler`, as far as the probe uses it. It times the reference kernels."""
 
 import contextlib
 import csv
@@ -26,9 +26,9 @@ class Profile:
             self._ready(self)
 
     def _use(self, timing: Callable[[str], Any]) -> None:
-        from ascendsim.guest.npu import streams  # `analyse` runs without a device
+        from ascendsim.guest.npu.device import npu  # `analyse` runs without a device.
 
-        streams.timing = timing
+        npu.around_kernel = timing
 
     @contextlib.contextmanager
     def _timing(self, name: str) -> Iterator[None]:

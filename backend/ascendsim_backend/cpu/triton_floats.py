@@ -1,4 +1,4 @@
-"""What the Triton interpreter needs for kernels on activations: RoPE, norms, sampling and log-probabilities."""
+"""The Triton interpreter needs these functions for kernels on activations, such as RoPE, norms and sampling."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ascendsim.guest.npu import triton, triton_language
+from ascendsim.guest.instrument.placeholders import stand_in
+from ascendsim.guest.npu import triton_language
 from ascendsim.guest.npu.triton_language import block, elementwise
 
 
@@ -33,7 +34,7 @@ def _insert_slice(ful: Any, sub: Any, offsets: Any, sizes: Any, strides: Any) ->
 
 
 def _randint(seed: Any, offset: Any, n_rounds: int = 10) -> Any:
-    """A hash, and not Triton's own Philox. Requests are greedy, so what is drawn decides no token."""
+    """Draw from a hash, and not from Triton's own Philox. Requests are greedy, so the numbers decide no token."""
     mixed = np.asarray(seed).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.asarray(offset).astype(np.uint64)
     for _ in range(2):
         mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -41,7 +42,7 @@ def _randint(seed: Any, offset: Any, n_rounds: int = 10) -> Any:
 
 
 def install() -> None:
-    triton_language.NAMES.update(
+    triton_language.extend(
         {name: elementwise(getattr(np, name)) for name in ("exp", "log", "sqrt", "cos", "sin", "floor")},
         bfloat16=ml_dtypes.bfloat16,
         max=_max,
@@ -55,8 +56,9 @@ def install() -> None:
         split=lambda a: (a[..., 0], a[..., 1]),
         join=lambda a, b: block(np.stack(np.broadcast_arrays(a, b), -1)),
     )
-    triton.MODULES["triton.language.extra.cann.extension"] = {
+    extension = {
         "extract_slice": _extract_slice,
         "insert_slice": _insert_slice,
         "get_element": lambda src, indice: block(src[tuple(map(int, indice))]),
     }
+    stand_in({"triton.language.extra.cann.extension": extension})

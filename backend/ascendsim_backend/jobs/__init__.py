@@ -1,1 +1,1 @@
-"""Short programs that need the target's Python. Each prints its result as the last line, in JSON."""
+"""These short programs need the target's Python. Each prints its result as its last line, in JSON."""

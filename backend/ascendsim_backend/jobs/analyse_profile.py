@@ -1,4 +1,7 @@
-"""Turns a recording into kernel_details.csv. torch_npu cannot do that in a worker, which is a daemon process."""
+"""This module turns a recording into kernel_details.csv.
+
+torch_npu cannot do that in a worker, which is a daemon process.
+"""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Whether torch_npu or Mooncake can be used."""
+"""This job tells whether torch_npu or Mooncake can be used."""
 
 import json
 import sys

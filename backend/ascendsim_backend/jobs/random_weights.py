@@ -1,4 +1,4 @@
-"""Writes weights beside a config.json. Each tensor's seed is its name.
+"""This module writes weights beside a config.json. Each tensor's seed is its name.
 
 vLLM's own dummy weights are so small that every token is equally likely, whatever the KV cache holds. These keep each
 layer's output near unit size, and spread the logits by about 2.

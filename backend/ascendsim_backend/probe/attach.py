@@ -1,4 +1,4 @@
-"""Every place where the probe reaches into a real process."""
+"""This module has every patch that the probe makes in a real process."""
 
 import faulthandler
 import multiprocessing
@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import ascendsim_backend
-from ascendsim.guest import blame, extra_config, logged_errors, places, this
-from ascendsim.guest.wrapping import after, make_fatal
+from ascendsim.guest.instrument import attribution, extra_config, locations, logged_errors, process_context
+from ascendsim.guest.instrument.wrapping import after, make_fatal
 from ascendsim_backend.messages import SPEC_VARIABLE, ProbeSpec
 from ascendsim_backend.probe import engine, import_hooks, link, mooncake, sockets, worker
 
@@ -29,12 +29,12 @@ def attach() -> None:
     spec: ProbeSpec = pickle.loads(Path(os.environ[SPEC_VARIABLE]).read_bytes())
     _introduce(spec)
     multiprocessing.util.register_after_fork(spec, _introduce)
-    _know_places(spec)
+    _register_locations(spec)
     _watch_errors()
     if spec.process.run.backend == "cpu":
-        from ascendsim_backend.cpu import target
+        from ascendsim_backend.probe import cpu_device
 
-        target.install(spec.target)
+        cpu_device.install(spec.target)
     import_hooks.after("zmq", sockets.watch)
     import_hooks.after("mooncake.engine", mooncake.watch_engine)
     import_hooks.after("mooncake.store", mooncake.watch_store)
@@ -47,30 +47,36 @@ def attach() -> None:
 
 def _introduce(spec: ProbeSpec) -> None:
     parent, given = os.environ.get(_PARENT_VARIABLE), multiprocessing.current_process().name
-    name = "frontend" if parent is None else "helper" if given == "MainProcess" else this.child_name(parent, given)
+    name = (
+        "frontend"
+        if parent is None
+        else "helper"
+        if given == "MainProcess"
+        else process_context.child_name(parent, given)
+    )
     os.environ[_PARENT_VARIABLE] = name
-    this.spec = replace(spec.process, name=name)
-    link.connect(spec.warden, {"count_blocks": engine.count_blocks, "blocked": engine.blocked})
+    questions = {"count_blocks": engine.count_blocks, "blocked": engine.blocked}
+    process_context.install(link.ProbedProcess(replace(spec.process, name=name), spec.supervisor, questions))
 
 
-def _know_places(spec: ProbeSpec) -> None:
+def _register_locations(spec: ProbeSpec) -> None:
     run = spec.process.run
-    places.scratch = spec.target.scratch
-    places.our_folders.append(ascendsim_backend.__path__[0] + os.sep)
-    places.target_folders += spec.target.packages.values()
-    places.target_folders += [os.path.join(run.user_packages[name], name) for name in run.connector_packages]
+    locations.set_scratch(spec.target.scratch)
+    locations.add_ours(ascendsim_backend)
+    locations.add_target(spec.target.packages.values())
+    locations.add_user_packages(run)
     sys.path += run.user_packages.values()
 
 
 def _watch_errors() -> None:
     def in_thread(death: Any) -> None:
         if not isinstance(death.exc_value, SystemExit):
-            blame.report(death.exc_value, fatal=False)
+            attribution.report(death.exc_value, fatal=False)
 
     faulthandler.enable()
     logged_errors.install()
     threading.excepthook = in_thread
-    sys.excepthook = lambda kind, error, trace: blame.die_of(error)
+    sys.excepthook = lambda kind, error, trace: attribution.die_of(error)
     make_fatal(multiprocessing.process.BaseProcess, "run")
 
 

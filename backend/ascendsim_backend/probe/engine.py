@@ -1,11 +1,13 @@
-"""Watches an engine core's steps and blocks."""
+"""This module watches an engine core's steps and blocks."""
 
 import sys
 import threading
 from typing import Any
 
-from ascendsim.guest import adapters, blame, places, schedules, this
-from ascendsim.guest.wrapping import after, make_fatal
+from ascendsim.guest.compat import adapters
+from ascendsim.guest.instrument import attribution, locations, scheduler_output
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.instrument.wrapping import after, make_fatal
 from ascendsim_backend.messages import EngineStarted
 
 _engine: Any = None
@@ -20,14 +22,14 @@ def _started(engine: Any) -> None:
     global _engine
     _engine, execute, config = engine, engine.model_executor.execute_model, engine.vllm_config
 
-    @blame.transparent
+    @attribution.transparent
     def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
-        schedules.announce(scheduled)
+        scheduler_output.announce(scheduled)
         return execute(scheduled, *args, **kwargs)
 
     engine.model_executor.execute_model = execute_model
     cache, dtype = config.cache_config, str(config.model_config.dtype).removeprefix("torch.")
-    this.emit(EngineStarted, this.spec.instance, cache.block_size, cache.num_gpu_blocks or 0, dtype)
+    this_process().emit(EngineStarted, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0, dtype)
 
 
 def count_blocks() -> int | None:
@@ -35,7 +37,7 @@ def count_blocks() -> int | None:
 
 
 def blocked() -> tuple[str, str] | None:
-    """A main thread that waits anywhere but in vLLM's plumbing holds its whole instance up."""
-    where = places.telling(places.callers(sys._current_frames().get(threading.main_thread().ident or 0)))
-    idle = where is None or places.is_plumbing(where) or where.startswith("vllm/entrypoints/")
-    return None if idle else (this.spec.name, str(where))
+    """Report a main thread that waits outside vLLM's own plumbing. Such a thread blocks its whole instance."""
+    where = locations.first_relevant(locations.callers(sys._current_frames().get(threading.main_thread().ident or 0)))
+    idle = where is None or locations.is_plumbing(where) or where.startswith("vllm/entrypoints/")
+    return None if idle else (this_process().spec.name, str(where))

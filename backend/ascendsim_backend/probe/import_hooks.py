@@ -1,4 +1,4 @@
-"""Runs something when the target imports a module, so that the probe never changes the order of its imports."""
+"""This module runs something when the target imports a module, so that the order of imports stays the same."""
 
 import importlib.abc
 import sys
@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from ascendsim.guest.instrument import attribution
 
 _before: dict[str, Callable[[], object]] = {}
 _after: dict[str, list[Callable[[Any], object]]] = defaultdict(list)
@@ -22,6 +24,7 @@ class _Finder(importlib.abc.MetaPathFinder):
         if spec and name in _after:
             execute = spec.loader.exec_module
 
+            @attribution.transparent
             def exec_module(module: ModuleType) -> None:
                 execute(module)
                 for action in _after.pop(name, ()):

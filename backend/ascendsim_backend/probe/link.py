@@ -1,39 +1,41 @@
-"""This process's connection to the warden."""
+"""The context of a real process reports to the supervisor, and answers its questions."""
 
 import contextlib
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Client
-from typing import Any, NoReturn
+from typing import Any
 
-from ascendsim.guest import this
+from ascendsim.events import Event
+from ascendsim.guest.instrument.process_context import PlainProcess
+from ascendsim.protocol import ProcessSpec
 from ascendsim_backend.messages import Reply
 
 
-def connect(path: str, questions: Mapping[str, Callable[[], Any]]) -> None:
-    link, sending = Client(path, "AF_UNIX"), threading.RLock()
+class ProbedProcess(PlainProcess):
+    def __init__(self, spec: ProcessSpec, path: str, questions: Mapping[str, Callable[[], Any]]) -> None:
+        self.spec, self._questions = spec, questions
+        self._link, self._sending = Client(path, "AF_UNIX"), threading.RLock()
+        self._send(spec.instance)
+        threading.Thread(target=self._answer, name="ascendsim", daemon=True).start()
 
-    def send(message: object) -> None:
-        with sending, contextlib.suppress(OSError):
-            link.send(message)
+    def record(self, event: Event) -> None:
+        self._send(event)
 
-    def answer() -> None:
+    def thread_name(self) -> str:
+        return threading.current_thread().name
+
+    def on_main_thread(self) -> bool:
+        return threading.current_thread() is threading.main_thread()
+
+    def _send(self, message: object) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            self._link.send(message)
+
+    def _answer(self) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                send(Reply(questions[link.recv()]()))
-        os.kill(os.getpid(), signal.SIGKILL)  # the warden is dead, so nobody else would
-
-    send(this.spec.instance)
-    this.emit = this.record = lambda kind, *fields: send(kind(time.monotonic_ns(), *fields))
-    this.halt, this.thread = _halt, lambda: threading.current_thread().name
-    this.on_main_thread = lambda: threading.current_thread() is threading.main_thread()
-    threading.Thread(target=answer, name="ascendsim", daemon=True).start()
-
-
-def _halt() -> NoReturn:
-    """The warden is about to end the instance."""
-    while True:
-        time.sleep(60)
+                self._send(Reply(self._questions[self._link.recv()]()))
+        os.kill(os.getpid(), signal.SIGKILL)  # The supervisor is dead, so nobody else would end this process.

@@ -1,4 +1,4 @@
-"""Reports what the real Mooncake moves. Its classes are replaced by subclasses that pass each call on."""
+"""This module reports what the real Mooncake moves. Its classes are replaced by subclasses that pass each call on."""
 
 import os
 import sys
@@ -9,8 +9,9 @@ from typing import Any
 
 from ascendsim import mocks
 from ascendsim.events import MoveEnded, MoveKind, MoveStarted, PoolJoined
-from ascendsim.guest import blame, mooncake_ports, this
-from ascendsim.guest.user_parts import part
+from ascendsim.guest.instrument import attribution, mooncake_ports
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.interfaces import Transfer
 from ascendsim_backend.messages import SegmentLent
 
@@ -35,24 +36,28 @@ def watch_engine(module: Any) -> None:
         return real.initialize(engine, *args, **kwargs)
 
     real = module.TransferEngine
-    module.TransferEngine = _watched(real, _ENGINE, blame.transparent(initialize))
+    module.TransferEngine = _watched(real, _ENGINE, attribution.transparent(initialize))
 
 
 def watch_store(module: Any) -> None:
     def setup(store: Any, *args: Any, **kwargs: Any) -> Any:
         size = args[2] if len(args) > 2 else kwargs.get("global_segment_size", 0)
-        this.emit(SegmentLent, int(size))
-        this.emit(PoolJoined, this.spec.instance, "mooncake")  # a run has one master
+        this_process().emit(SegmentLent, int(size))
+        this_process().emit(PoolJoined, this_process().spec.instance, "mooncake")  # a run has one master
         return real.setup(store, *args, **kwargs)
 
     real = module.MooncakeDistributedStore
-    module.MooncakeDistributedStore = _watched(real, _STORE, blame.transparent(setup))
+    module.MooncakeDistributedStore = _watched(real, _STORE, attribution.transparent(setup))
 
 
 def _device_index() -> int:
     import torch_npu
 
-    return int(torch_npu.npu.current_device()) if "engine" in this.spec.name or "worker" in this.spec.name else 0
+    return (
+        int(torch_npu.npu.current_device())
+        if "engine" in this_process().spec.name or "worker" in this_process().spec.name
+        else 0
+    )
 
 
 def _watched(real: type, moves: dict[str, tuple[MoveKind, int | None]], opening: Callable[..., Any]) -> type:
@@ -61,20 +66,20 @@ def _watched(real: type, moves: dict[str, tuple[MoveKind, int | None]], opening:
 
 
 def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int | None) -> Callable[..., Any]:
-    @blame.transparent
+    @attribution.transparent
     def move(owner: Any, *args: Any, **kwargs: Any) -> Any:
         size = _total(args[sizes_at]) if sizes_at is not None and len(args) > sizes_at else 0
-        this.emit(MoveStarted, this.spec.instance, kind, None, size)
+        this_process().emit(MoveStarted, this_process().spec.instance, kind, None, size)
         codes: Any = -1
         try:
-            if name.startswith("batch_transfer") and "transfer" in this.spec.run.mocks:
+            if name.startswith("batch_transfer") and "transfer" in run_spec().mocks:
                 codes = _through_mock(lambda *spans: method(owner, args[0], *spans), "write" in name, *args[1:4])
             else:
                 codes = method(owner, *args, **kwargs)
             return codes
         finally:
             ok = min(codes if isinstance(codes, list) else [codes], default=0) >= 0
-            this.emit(MoveEnded, this.spec.instance, kind, ok)
+            this_process().emit(MoveEnded, this_process().spec.instance, kind, ok)
 
     return move
 
@@ -90,15 +95,18 @@ class _Segment:
 
 
 def _through_mock(move: Callable[..., int], write: bool, local: Any, remote: Any, sizes: Any) -> int:
-    """Each segment that the user's class copies is a real transfer. The peer's name is not known here."""
+    """Run a transfer through the user's mock.
+
+    Each segment that it copies is a real transfer. The peer's name is unknown.
+    """
 
     def segment(*span: int) -> _Segment:
         return _Segment(span[2], lambda: move(*([value] for value in span)) == 0)
 
-    ends = (this.spec.instance, "") if write else ("", this.spec.instance)
+    ends = (this_process().spec.instance, "") if write else ("", this_process().spec.instance)
     transfer = Transfer(*ends, list(map(segment, local, remote, sizes)))
     try:
-        time.sleep(part("transfer", mocks.Fabric, "seconds")(transfer))
-        return int(part("transfer", mocks.Fabric, "complete")(transfer))
+        time.sleep(mock_method("transfer", mocks.Fabric, "seconds")(transfer))
+        return int(mock_method("transfer", mocks.Fabric, "complete")(transfer))
     except Exception:
-        blame.mock_failed("transfer", repr(sys.exception()))
+        attribution.mock_failed("transfer", repr(sys.exception()))

@@ -1,11 +1,12 @@
-"""Records some steady decode steps with torch_npu's profiler."""
+"""This module records some steady decode steps with torch_npu's profiler."""
 
 import shutil
 import tempfile
 from typing import Any
 
 from ascendsim.events import ProfileRecorded
-from ascendsim.guest import schedules, this
+from ascendsim.guest.instrument import scheduler_output
+from ascendsim.guest.instrument.process_context import this_process
 
 _SETTLING_STEPS, _FEWEST_STEPS, _MOST_STEPS = 2, 6, 32
 
@@ -19,7 +20,7 @@ class Recorder:
 
     def before_step(self, scheduled: Any) -> None:
         requests = len(scheduled.num_scheduled_tokens)
-        steady = schedules.only_decodes(scheduled) and requests == self._requests
+        steady = scheduler_output.only_decodes(scheduled) and requests == self._requests
         if self._profile and (not steady or self._steady - _SETTLING_STEPS >= _MOST_STEPS):
             self._stop()
         self._steady, self._requests = self._steady + 1 if steady else 0, requests
@@ -44,6 +45,6 @@ class Recorder:
         self._profile.stop()
         self._profile, self._done = None, self._steady - _SETTLING_STEPS >= _FEWEST_STEPS
         if self._done:
-            this.emit(ProfileRecorded, this.spec.instance, self._folder, self._requests)
+            this_process().emit(ProfileRecorded, this_process().spec.instance, self._folder, self._requests)
         else:
             shutil.rmtree(self._folder, ignore_errors=True)

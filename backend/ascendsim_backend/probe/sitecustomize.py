@@ -1,4 +1,4 @@
-"""A copy of this is first on each server's PYTHONPATH, so that every process that vLLM starts gets the probe."""
+"""A copy of this file is first on each server's PYTHONPATH, so that every process that vLLM starts gets the probe."""
 
 import importlib.machinery
 import importlib.util

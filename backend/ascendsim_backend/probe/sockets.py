@@ -1,4 +1,4 @@
-"""Reports the ZeroMQ sockets of connectors, and their messages. An engine's own plumbing stays out."""
+"""This module reports the ZeroMQ sockets of connectors, and their messages. An engine's own plumbing stays out."""
 
 import errno
 import functools
@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ascendsim.events import EndpointOpened, MessageCarried
-from ascendsim.guest import blame, places, this
+from ascendsim.guest.instrument import attribution, locations
+from ascendsim.guest.instrument.process_context import this_process
 from ascendsim_backend.messages import BindRefused, EndpointClosed
 
 _numbers = itertools.count()
@@ -18,23 +19,38 @@ _endpoints: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDiction
 
 def opened(kind: str, mode: str, address: str, where: str | None) -> int:
     number = os.getpid() << 24 | next(_numbers)
-    this.emit(EndpointOpened, number, this.spec.instance, this.spec.name, kind, mode, places.scrub(address), where)
+    this_process().emit(
+        EndpointOpened,
+        number,
+        this_process().spec.instance,
+        this_process().spec.name,
+        kind,
+        mode,
+        locations.strip_scratch_path(address),
+        where,
+    )
     return number
 
 
 def watch(zmq: Any) -> None:
     def attaching(mode: str, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
-        @blame.transparent
+        @attribution.transparent
         def attach(socket: Any, addr: str) -> Any:
-            where = places.here()
-            if where is None or places.is_plumbing(where):
+            where = locations.here()
+            if where is None or locations.is_plumbing(where):
                 return method(socket, addr)
             try:
                 result = method(socket, addr)
             except zmq.ZMQError as error:
                 if error.errno == errno.EADDRINUSE:
-                    this.emit(BindRefused, this.spec.instance, this.spec.name, places.scrub(addr), where)
+                    this_process().emit(
+                        BindRefused,
+                        this_process().spec.instance,
+                        this_process().spec.name,
+                        locations.strip_scratch_path(addr),
+                        where,
+                    )
                 raise
             address = socket.getsockopt_string(zmq.LAST_ENDPOINT) if mode == "bind" else addr
             _endpoints.setdefault(socket, []).append(opened(zmq.SocketType(socket.type).name, mode, address, where))
@@ -44,12 +60,12 @@ def watch(zmq: Any) -> None:
 
     def telling(method: Callable[..., Any], event: type, when: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
-        @blame.transparent
+        @attribution.transparent
         def call(socket: Any, *args: Any, **kwargs: Any) -> Any:
             result = method(socket, *args, **kwargs)
             if socket in _endpoints and when(socket, *args, **kwargs):
                 for number in _endpoints[socket]:  # ZeroMQ does not tell which of them a message took
-                    this.emit(event, number)
+                    this_process().emit(event, number)
             return result
 
         return call

@@ -1,1 +1,0 @@
-"""Spreads runs over this machine's cores, or over a Ray cluster. Where a run is made changes nothing in it."""

@@ -1,0 +1,96 @@
+"""A run's result is its findings, its gaps, and the verdict that follows from them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
+
+from ascendsim.events import SECOND
+
+Verdict = Literal["pass", "fail", "refused", "unsupported"]
+Severity = Literal["error", "warning"]
+
+
+_NUMBER = re.compile(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+")
+
+
+@dataclass_transform(frozen_default=True)
+@dataclass(frozen=True)
+class Details:
+    """Details hold the facts of one kind of finding. Programs read these, and only people read the message.
+
+    A subclass names its check, its code, and the fields that tell two causes apart. Codes and fields are released.
+    """
+
+    check: ClassVar[str]
+    code: ClassVar[str]
+    cause_fields: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls, check: str = "", code: str = "", cause: tuple[str, ...] = ()) -> None:
+        cls.check, cls.code, cls.cause_fields = check, code, cause
+        dataclass(frozen=True)(cls)
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def cause(self) -> tuple[str, ...]:
+        """Return what two findings of this code share if they have one cause."""
+        return self.cause_in(vars(self))
+
+    @classmethod
+    def cause_in(cls, values: Mapping[str, Any]) -> tuple[str, ...]:
+        """Return the cause of stored details. Numbers and ids differ from run to run, so they are left out."""
+        return tuple(_NUMBER.sub("#", str(values.get(name) or "").partition("\n")[0]) for name in cls.cause_fields)
+
+
+class Raised(Details):
+    """The target raised an exception. `error` is the exception's type and text."""
+
+    error: str
+    errno: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    severity: Severity
+    instance: str | None
+    time_s: float
+    message: str
+    where: str | None  # This is a file and a line of the target.
+    stack: tuple[str, ...]  # These are the target's frames, the outermost first.
+    refusal: bool  # The target rejects the configuration on purpose.
+    code: str
+    details: Details
+
+    @classmethod
+    def at(
+        cls,
+        time_ns: int,
+        instance: str | None,
+        details: Details,
+        where: str | None = None,
+        stack: tuple[str, ...] = (),
+        *,
+        severity: Severity = "error",
+        refusal: bool = False,
+    ) -> Self:
+        time_s, message = time_ns / SECOND, details.describe()
+        return cls(details.check, severity, instance, time_s, message, where, stack, refusal, details.code, details)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A gap is something that the run needed and ascendsim does not model."""
+
+    what: str
+    instance: str | None = None
+    where: str | None = None
+
+
+def verdict_of(findings: list[Finding], gaps: list[Gap]) -> Verdict:
+    """Return the verdict. A run stops at its first gap, so the findings from before the gap still count."""
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if errors:
+        return "refused" if all(finding.refusal for finding in errors) else "fail"
+    return "unsupported" if gaps else "pass"

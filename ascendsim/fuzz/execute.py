@@ -1,0 +1,113 @@
+"""This module runs cases, each from a snapshot of its cluster."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from ascendsim import events
+from ascendsim.checks.request_error import RequestFailed
+from ascendsim.errors import AscendsimError
+from ascendsim.findings import Finding, Gap
+from ascendsim.fuzz.cases import Case
+from ascendsim.parallel.executor import JobContext
+from ascendsim.protocol import Watch
+from ascendsim.replay import Options, blank_report, prepare, run_prepared
+from ascendsim.report.report import Report
+from ascendsim.scenario.schema import Scenario
+from ascendsim.scenario.workload import plan_traffic
+from ascendsim.sim.backend import SimBackend
+from ascendsim.sim.snapshots import Snapshot
+
+_SNAPSHOTS_KEPT = 4
+
+Symptom = tuple[str, ...]  # This is a check and its line, or else a finding's code and its cause.
+
+
+@dataclass
+class Seen:
+    """This class records what a run did, as far as generating and grouping cases need it."""
+
+    fired: Counter[str] = field(default_factory=Counter)
+    moves: Counter[str] = field(default_factory=Counter)
+    block_size: int = 1
+
+    def on(self, event: events.Event) -> None:
+        match event:
+            case events.FaultInjected():
+                self.fired[event.kind] += 1
+            case events.MoveStarted():
+                self.moves[event.kind] += 1
+            case events.InstanceReady():
+                self.block_size = max(self.block_size, event.block_size)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    report: Report
+    seen: Seen
+
+    @property
+    def finding(self) -> Finding | None:
+        """Return the first error. Later errors mostly follow from it."""
+        return next((each for each in self.report.findings if each.severity == "error"), None)
+
+    @property
+    def symptom(self) -> Symptom | None:
+        if (first := self.finding) is None:
+            return None
+        if isinstance(first.details, RequestFailed):  # Its line is only the likeliest cause.
+            return first.code, first.details.reason
+        return (first.check, first.where) if first.where else (first.code, *first.details.cause())
+
+
+@dataclass(frozen=True)
+class FuzzTarget:
+    """A fuzz target holds what all the cases of one campaign have in common."""
+
+    scenario: Scenario
+    options: Options
+    snapshots: bool = True
+    block_size: int = 128
+
+    def run_case(self, job_context: JobContext, case: Case) -> Outcome:
+        if "runner" not in job_context.kept:
+            job_context.kept["runner"] = _CaseRunner(self, job_context)
+        runner: _CaseRunner = job_context.kept["runner"]
+        return runner.run_case(self, case)
+
+
+class _CaseRunner:
+    def __init__(self, fuzz_target: FuzzTarget, job_context: JobContext) -> None:
+        self._servers = job_context.servers
+        self._options = replace(fuzz_target.options, progress=job_context.progress, watch=Watch(coverage=True))
+        self._setup = prepare(fuzz_target.scenario, self._options)[0]
+        self._blank = replace(blank_report(fuzz_target.scenario, self._options), unsupported=[])
+        self._snapshots: dict[tuple[object, ...], Snapshot] = {}
+
+    def run_case(self, fuzz_target: FuzzTarget, case: Case) -> Outcome:
+        scenario, seen = case.scenario(fuzz_target.scenario, fuzz_target.block_size), Seen()
+        traffic = plan_traffic(scenario, self._setup.model.text_tokens)
+        snapshot = self._snapshot(case) if fuzz_target.snapshots else None
+        setup = replace(self._setup, scenario=scenario, sample=traffic.sample)
+        blank = replace(self._blank, seed=case.seed, runner=case.runner)
+        options = replace(self._options, observers=(seen.on, *fuzz_target.options.observers))
+        try:
+            report = run_prepared(blank, setup, traffic, options, SimBackend(setup, self._servers, snapshot))
+        except AscendsimError:
+            raise
+        except Exception as error:  # a fault of ours costs one seed
+            self.close()
+            report = replace(blank, unsupported=[Gap(f"this run: ascendsim itself failed with {error!r}")])
+        return Outcome(case, report, seen)
+
+    def close(self) -> None:
+        while self._snapshots:
+            self._snapshots.popitem()[1].close()
+
+    def _snapshot(self, case: Case) -> Snapshot:
+        key = case.size, case.runner
+        known = key in self._snapshots
+        self._snapshots[key] = self._snapshots.pop(key) if known else Snapshot(self._servers.scratch)
+        if len(self._snapshots) > _SNAPSHOTS_KEPT:
+            self._snapshots.pop(next(iter(self._snapshots))).close()
+        return self._snapshots[key]

@@ -1,0 +1,151 @@
+"""This module generates a case from a seed.
+
+A seed has only a few kinds of fault, and often several of each. If every seed had every kind, the gross faults would
+end each run before the subtle ones could matter.
+"""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ascendsim.driver.proxy import plan_routes
+from ascendsim.fuzz.cases import LONGEST_TOKENS, Case, Size
+from ascendsim.scenario.cluster import workers_of
+from ascendsim.scenario.faults import AnyFault, Fault
+from ascendsim.scenario.roles import roles_of
+from ascendsim.scenario.schema import Arrival, RunnerName, Scenario
+
+REQUESTS = 10
+_MOST_OUTPUT_TOKENS, _IMAGE_TOKENS = 6, 100
+_SIZES: dict[Size, int] = {"as-given": 4, "few-blocks": 4, "one-at-a-time": 2}
+# Each kind's weight, and what must have been seen in the cluster for it to apply.
+_KINDS = {
+    "abort": (14, None),
+    "thread-switches": (5, None),
+    "slow-worker": (2, None),
+    "kill": (1, None),
+    "transfer-delay": (4, "transfer"),
+    "transfer-error": (3, "transfer"),
+    "transfer-partial": (2, "transfer"),
+    "store-delay": (3, "pool-lookup"),
+    "store-error": (2, "pool-lookup"),
+    "store-evict": (1, "pool-lookup"),
+    "store-write-error": (1, "pool-write"),
+    "store-full": (1, "pool-write"),
+    "connection-reset": (2, "message"),
+    "partition": (1, "hosts"),
+}
+_FAULT: TypeAdapter[AnyFault] = TypeAdapter(Fault)
+
+
+@dataclass(frozen=True)
+class ClusterProfile:
+    """A cluster profile holds what a few runs without faults have shown about the cluster."""
+
+    pace_s: float  # how long a request takes alone
+    per_request: Mapping[str, float]  # how many transfers, pool calls and TCP messages it makes
+    sizes: tuple[Size, ...]  # that start
+
+
+def survey(scenario: Scenario, runner: RunnerName, size: Size) -> Case:
+    """Return a case of four requests that share a prefix, and that arrive one after the other."""
+    length = min(300, _longest_prompt(scenario))
+    lengths = {"input_tokens": length, "output_tokens": 4, "shared_prefix_tokens": length * 9 // 10}
+    return Case(0, runner, size, tuple(Arrival.model_validate({"at": 5 * index} | lengths) for index in range(4)))
+
+
+def draw(scenario: Scenario, runner: RunnerName, cluster: ClusterProfile, seed: int) -> Case:
+    rng = random.Random(f"{seed}/fuzz")
+    [size] = rng.choices(cluster.sizes, [_SIZES[size] for size in cluster.sizes])
+    arrivals = list(_arrivals(scenario, cluster, rng))
+    present = {*cluster.per_request, None}
+    if len({each.host for each in scenario.instances.values()}) > 1:
+        present.add("hosts")
+    weights = {kind: weight for kind, (weight, needs) in _KINDS.items() if needs in present}
+    kinds = dict.fromkeys(rng.choices(list(weights), list(weights.values()), k=rng.choice((1, 1, 2, 2, 3))))
+    generator = _FaultGenerator(rng, scenario, cluster, arrivals[-1].at + 2 * cluster.pace_s)
+    faults = [_FAULT.validate_python({"kind": kind} | fields) for kind in kinds for fields in generator.faults(kind)]
+    if kinds.keys() - {"abort", "thread-switches", "slow-worker"} and rng.random() < 0.5:  # does the cluster recover?
+        arrivals[-2:] = [each.model_copy(update={"at": round(each.at + 90, 5)}) for each in arrivals[-2:]]
+    return Case(seed, runner, size, tuple(arrivals), tuple(faults))
+
+
+def _longest_prompt(scenario: Scenario) -> int:
+    limits = (str(each.args.get("max-model-len")) for each in scenario.instances.values())
+    limit = min(LONGEST_TOKENS, *(int(text) for text in limits if text.isdecimal()), LONGEST_TOKENS)
+    return max(1, limit - _MOST_OUTPUT_TOKENS - _IMAGE_TOKENS * scenario.workload.images)
+
+
+def _arrivals(scenario: Scenario, cluster: ClusterProfile, rng: random.Random) -> Iterator[Arrival]:
+    stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
+    routes = list(dict.fromkeys(itertools.islice(plan_routes(stages), 1000))) or [()]
+    longest, gap_s, at = _longest_prompt(scenario), cluster.pace_s * rng.choice((0.05, 0.3, 1, 2)), 0.0
+    prefixes = [min(longest, 128 * rng.randint(1, 3)) for _ in range(rng.randint(1, 3))]
+    for _ in range(REQUESTS):
+        prefix = rng.randrange(len(prefixes))
+        shared = prefixes[prefix] if rng.random() < 0.85 else 0
+        length = min(shared + rng.randint(1, rng.choice((128, 128, 384))), longest)
+        if rng.random() < 0.3:  # mistakes gather at the ends of blocks
+            length = min(max(length // 128 * 128 + rng.randint(-1, 1), shared, 1), longest)
+        fields = {"at": round(at, 5), "input_tokens": length, "output_tokens": rng.randint(1, _MOST_OUTPUT_TOKENS)}
+        sharing = {"shared_prefix_tokens": shared, "prefix": prefix} if shared else {}
+        yield Arrival.model_validate(fields | sharing | ({"via": rng.choice(routes)} if len(routes) > 1 else {}))
+        at += rng.expovariate(1 / gap_s) if rng.random() < 0.75 else 0
+
+
+@dataclass(frozen=True)
+class _FaultGenerator:
+    rng: random.Random
+    scenario: Scenario
+    cluster: ClusterProfile
+    span_s: float  # in which requests are in flight
+
+    def faults(self, kind: str) -> list[dict[str, Any]]:
+        rng, pace_s = self.rng, self.cluster.pace_s
+        instance = rng.choice(list(self.scenario.instances))
+        timed = {"at": round(rng.uniform(0, self.span_s), 5)}
+        match kind:
+            case "abort":
+                return [self._abort(request) for request in sorted(rng.sample(range(REQUESTS), rng.randint(1, 6)))]
+            case "thread-switches":
+                return [{"chance": rng.choice((0.02, 0.1, 0.3))}]
+            case "kill":
+                return [timed | {"instance": instance} | ({"restart_after": 2} if rng.random() < 0.25 else {})]
+            case "slow-worker":
+                worker = rng.randrange(workers_of(self.scenario.instances[instance].args))
+                slow = {"worker": worker, "seconds": self._seconds(pace_s, 20 * pace_s), "factor": rng.choice((3, 30))}
+                return [timed | {"instance": instance} | slow]
+            case "store-full":
+                return [timed | {"seconds": self._seconds(pace_s, 10 * pace_s)}]
+            case "partition":  # shorter than it takes a pool's master to give a client up
+                return [timed | {"instance": instance, "seconds": self._seconds(pace_s, 8)}]
+        counted = "pool-read" if _KINDS[kind][1] == "pool-lookup" else str(_KINDS[kind][1])
+        most = max(3, round(self.cluster.per_request.get(counted, 0) * REQUESTS * 0.7))
+        return [{"nth": nth} | self._extent(kind) for nth in sorted(rng.sample(range(1, most + 1), rng.randint(1, 3)))]
+
+    def _abort(self, request: int) -> dict[str, Any]:
+        seen, rng = self.cluster.per_request, self.rng
+        stages = ["queued", "prefill", "decode"]
+        if "transfer" in seen:
+            stages += ["handoff"] * 2
+        if "transfer" in seen or "pool-lookup" in seen:
+            stages += ["kv-load"] * 3
+        after = {"after": self._seconds(self.cluster.pace_s / 200, self.cluster.pace_s)} if rng.random() < 0.5 else {}
+        return {"request": request, "during": rng.choice(stages)} | after
+
+    def _extent(self, kind: str) -> dict[str, Any]:
+        if kind == "transfer-partial":
+            return {"share": round(self.rng.uniform(0.1, 0.9), 2)}
+        if kind == "transfer-delay" and self.rng.random() < 0.1:  # past Mooncake's time-out, so the data lands late
+            return {"seconds": round(30 + self._seconds(self.cluster.pace_s / 20, 5 * self.cluster.pace_s), 5)}
+        pace_s = self.cluster.pace_s
+        return {"seconds": self._seconds(pace_s / 4, 20 * pace_s)} if kind.endswith("delay") else {}
+
+    def _seconds(self, low: float, high: float) -> float:
+        """Draw a duration. Every order of magnitude is equally likely."""
+        return float(f"{math.exp(self.rng.uniform(math.log(low), math.log(high))):.2g}")

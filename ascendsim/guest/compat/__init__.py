@@ -1,0 +1,1 @@
+"""This package holds what differs between releases of the target."""

@@ -1,0 +1,253 @@
+"""This module holds all that differs between releases. Each function looks for a feature, never for a version."""
+
+import dataclasses
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from ascendsim.guest.instrument import imports, locations
+from ascendsim.guest.instrument.unsupported import Bundle, unsupported
+from ascendsim.protocol import ServerSpec
+from ascendsim.request_ids import request_number
+
+
+def accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    return {name: value for name, value in candidates.items() if name in parameters}
+
+
+def _file_defining(function: str, *patterns: str) -> tuple[Path, str]:
+    """Return the file that defines a function, and its module's name.
+
+    vLLM often moves modules, but seldom renames functions.
+    """
+    for folder in map(Path, locations.target_folders()):
+        for file in (file for pattern in patterns for file in sorted(folder.glob(pattern))):
+            if folder.name == "vllm" and f"\ndef {function}(" in file.read_text(errors="replace"):
+                return file, ".".join(file.relative_to(folder.parent).with_suffix("").parts)
+    unsupported(f"a vLLM without {function}()")
+
+
+def serve_arguments() -> Any:
+    """Return the module with `make_arg_parser` and `validate_parsed_serve_args`."""
+    return importlib.import_module(
+        _file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")[1]
+    )
+
+
+def worker_module() -> str:
+    return "vllm_ascend.worker." + (
+        "worker_v1" if importlib.util.find_spec("vllm_ascend.worker.worker_v1") else "worker"
+    )
+
+
+def worker_wrapper() -> Any:
+    return importlib.import_module("vllm.v1.executor.multiproc_executor").WorkerWrapperBase
+
+
+def stand_in_for_the_build(spec: ServerSpec) -> None:
+    """Provide the modules that building the target would have written."""
+    build_info = _build_info(spec.packages["vllm_ascend"], spec.generation)
+    imports.generate("vllm_ascend._build_info", build_info)
+    if not Path(spec.packages["vllm"], "_version.py").exists():
+        numbers = tuple(int(part) if part.isdecimal() else part for part in spec.vllm_version.split("."))
+        version = {"__version__": spec.vllm_version, "__version_tuple__": numbers}
+        imports.generate("vllm._version", version)
+
+
+def _build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
+    """Return what setup.py would have written for this generation of device."""
+    utils = Path(ascend_folder, "utils.py")
+    by_chip = utils.is_file() and "    _910B = " in utils.read_text(errors="replace")
+    return {
+        "__device_type__": {"A2": "_910B", "A3": "_910_93"}[generation] if by_chip else generation,
+        "__soc_version__": {"A2": "ASCEND910B1", "A3": "ASCEND910_9391"}[generation],
+        "__sleep_mode_enabled__": True,
+    }
+
+
+def engine_client(config: Any) -> Any:
+    """Start the engine core, as the API server's own client does."""
+    from vllm.v1.engine.core_client import EngineCoreClient
+    from vllm.v1.executor.abstract import Executor
+
+    return EngineCoreClient.make_async_mp_client(config, Executor.get_class(config), False)
+
+
+def run_headless(parsed: Any) -> None:
+    parsed.api_server_count = parsed.api_server_count or 0
+    # Its module also imports the whole HTTP server, which the runtime has no packages for.
+    imports.one_function(
+        "run_headless", *_file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py")
+    )(parsed)
+
+
+def registered_connectors() -> list[tuple[str, str, str | None]]:
+    """Return the kind, the name and the module of each registered connector."""
+    found = []
+    for kind in ("kv", "ec"):
+        if importlib.util.find_spec(f"vllm.distributed.{kind}_transfer"):
+            module = importlib.import_module(f"vllm.distributed.{kind}_transfer.{kind}_connector.factory")
+            for name, loader in getattr(module, f"{kind.upper()}ConnectorFactory")._registry.items():
+                found.append((kind, name, inspect.getclosurevars(loader).nonlocals.get("module_path")))
+    return found
+
+
+def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any], Any]:
+    """Return a function that builds an EngineCoreRequest, with the API server's own checks and request ids."""
+    try:
+        from vllm.v1.engine.input_processor import InputProcessor
+    except ModuleNotFoundError as missing:
+        if missing.name != "vllm.v1.engine.input_processor":
+            raise
+        from vllm.v1.engine.processor import Processor as InputProcessor
+
+    wants_tokenizer = accepting(InputProcessor, tokenizer=None)
+    processor = InputProcessor(config, **{"tokenizer": _tokenizer(config)} if wants_tokenizer else {})
+    options = accepting(processor.process_inputs, supported_tasks=("generate",))
+    # The renderer marks a prompt that it has tokenised, and only those are taken without a warning.
+    marks = {"type": "token"} if options else {}
+
+    def make(request_id: str, prompt: dict[str, Any], sampling: Any) -> Any:
+        if "multi_modal_data" not in prompt:
+            prompt = marks | prompt
+        elif marks and hasattr(processor, "renderer"):
+            [prompt] = processor.renderer.render_cmpl([prompt])
+        made = processor.process_inputs(request_id, prompt, sampling, **options)
+        request = made[-1] if isinstance(made, tuple) else made
+        if hasattr(processor, "assign_request_id"):
+            processor.assign_request_id(request)
+        return request
+
+    return make
+
+
+def _tokenizer(config: Any) -> Any:
+    """Return the tokenizer for an older input processor. Newer ones do not take one."""
+    if config.model_config.skip_tokenizer_init:
+        return None
+    module = _file_defining("get_tokenizer", "tokenizers/*.py", "transformers_utils/*.py")[1]
+    return importlib.import_module(module).get_tokenizer(config.model_config.tokenizer)
+
+
+def is_rejection(error: Exception) -> bool:
+    """Return whether the API server would answer 400."""
+    return isinstance(error, ValueError) or any("Validation" in base.__name__ for base in type(error).__mro__)
+
+
+COMPILER_BYPASSED = "torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly."
+
+
+def bypass_compiler(model: Any) -> bool:
+    """Turn torch.compile off for the model. Return whether there was anything to compile."""
+    compiled = [module for module in model.modules() if getattr(module, "do_not_compile", True) is False]
+    for module in compiled:
+        module.do_not_compile = True
+    return bool(compiled)
+
+
+def replace_sampling_kernel(stand_in: Callable[..., Any]) -> None:
+    """Replace the Triton kernel in which model runner V2 samples, even greedily. Model runner V1 uses argmax."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("vllm") and "gumbel_sample" in vars(module):
+            vars(module)["gumbel_sample"] = stand_in
+
+
+def kv_caches(config: Any) -> dict[str, Any]:
+    """Return each attention layer's cache, in the order of the layers."""
+    caches = {}
+    for name, layer in config.compilation_config.static_forward_context.items():
+        cache = getattr(layer, "kv_cache", None)
+        if cache is not None:
+            caches[name] = cache[0] if isinstance(cache, list) and len(cache) == 1 else cache  # one per virtual engine
+    return caches
+
+
+def runner_output(request_ids: list[str], sampled: list[list[int]]) -> Any:
+    from vllm.v1.outputs import ModelRunnerOutput
+
+    fields = {
+        "req_ids": request_ids,
+        "req_id_to_index": {name: index for index, name in enumerate(request_ids)},
+        "sampled_token_ids": sampled,
+        "logprobs": None,
+        "prompt_logprobs_dict": {},
+        "pooler_output": [],
+    }
+    return ModelRunnerOutput(
+        **{f.name: fields[f.name] for f in dataclasses.fields(ModelRunnerOutput) if f.name in fields}
+    )
+
+
+def no_compilation_time() -> Any:
+    from vllm.v1.worker import worker_base
+
+    times = getattr(worker_base, "CompilationTimes", None)
+    return times(0.0, 0.0) if times else 0.0
+
+
+def attending(connector: Any) -> AbstractContextManager[Any]:
+    """Tell a connector what vllm-ascend's attention tells it between writing a layer's KV and reading it."""
+    if hasattr(connector, "on_kv_cache_written"):
+        connector.on_kv_cache_written("")
+    attention = sys.modules.get("vllm_ascend.attention.attention_v1")
+    getattr(attention, "record_attention_compute_start", lambda: None)()
+    return getattr(attention, "attention_transfer_window", nullcontext)()
+
+
+def is_head_major(config: Any, layer: str) -> bool:
+    attention = config.compilation_config.static_forward_context[layer]
+    return bool(getattr(getattr(attention, "impl", None), "use_bnsd_kv_cache", False))
+
+
+def override_kernels_once() -> None:
+    """Replace the target's Triton kernels once, in the fork server.
+
+    Otherwise every worker would search every module.
+    """
+    platform = type(importlib.import_module("vllm.platforms").current_platform)
+    if hasattr(platform, "register_triton_kernel_overrides"):
+        platform.register_triton_kernel_overrides()
+        platform.register_triton_kernel_overrides = staticmethod(lambda: None)
+
+
+@contextmanager
+def quantising_nothing(quant_config: Any) -> Iterator[None]:
+    """Make every config of this class treat every layer as unquantised."""
+    kind = type(quant_config)
+    skips = {name: getattr(kind, name) for name in dir(kind) if name.startswith("is_layer_skipped")}
+    for name in skips:
+        setattr(kind, name, lambda *args, **kwargs: True)
+    yield
+    for name, method in skips.items():
+        setattr(kind, name, method)
+
+
+def attention_metadata() -> Any:
+    """Return the part of the attention metadata that connectors read."""
+    event = importlib.import_module("torch").npu.Event()
+    event.record()
+    return Bundle(reshape_cache_event=event)
+
+
+def use_encoder_cache(runner: Any, cache: dict[str, Any]) -> None:
+    if isinstance(runner.encoder_cache, dict):
+        runner.encoder_cache = cache
+        return
+    runner.encoder_cache.encoder_outputs = cache
+    if hasattr(getattr(runner, "ec_connector", None), "encoder_cache"):
+        runner.ec_connector.encoder_cache = cache
+
+
+def blocks_in_use(scheduler: Any) -> int:
+    """Count the KV blocks in use, leaving out the driver's settling requests."""
+    manager = scheduler.kv_cache_manager
+    pool = manager.block_pool
+    settling = [name for name in list(scheduler.requests) if (request_number(name) or 0) < 0]
+    own = sum(len(group) for name in settling for group in manager.get_block_ids(name))
+    return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - own  # one block is the null block

@@ -1,0 +1,81 @@
+"""This module takes an instance's arguments through the target's own `vllm serve` parser and config checks."""
+
+import functools
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from ascendsim.guest.compat import adapters
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.unsupported import unsupported
+
+
+def refuse(message: str) -> NoReturn:
+    raise emulated(attribution.RefusalError(f"vllm serve: error: {message}"))
+
+
+@functools.cache
+def parser() -> Any:
+    module = adapters.serve_arguments()
+    made = module.make_arg_parser(module.FlexibleArgumentParser(prog="vllm serve"))
+    made.error = refuse
+    return made
+
+
+def words(args: Mapping[str, Any]) -> list[str]:
+    found = []
+    for name, value in args.items():
+        flag = name if name.startswith("-") else f"--{name}"
+        if value is False and f"--no-{name}" in parser()._option_string_actions:
+            found.append(f"--no-{name}")
+        elif value is True:
+            found.append(flag)
+        elif value is not None and value is not False:
+            items = value if isinstance(value, list) else [value]
+            found += [flag, *(json.dumps(item) if isinstance(item, dict | list) else str(item) for item in items)]
+    return found
+
+
+def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Return the parsed arguments and the VllmConfig."""
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.usage.usage_lib import UsageContext
+
+    attribution.begin_configuring()
+    # There are no weights, and only a vision-language model has a tokenizer. These come last, so they win.
+    folder = run_spec().model_folder
+    forced = ["--load-format", "dummy"]
+    if not os.path.exists(f"{folder}/tokenizer.json"):
+        forced.append("--skip-tokenizer-init")
+    parsed = parser().parse_args([folder, *words(args), *forced])
+    parsed.model = parsed.model_tag
+    adapters.serve_arguments().validate_parsed_serve_args(parsed)
+    options = {"usage_context": UsageContext.OPENAI_API_SERVER, "headless": parsed.headless}
+    config = AsyncEngineArgs.from_cli_args(parsed).create_engine_config(**options)
+    attribution.end_configuring()
+    return parsed, config
+
+
+def check_modelled(config: Any) -> None:
+    parallel, model = config.parallel_config, config.model_config
+    context_ranks = (getattr(parallel, f"{stage}_context_parallel_size", 1) for stage in ("prefill", "decode"))
+    real = run_spec().runner == "real"
+    experts = any(getattr(model.hf_text_config, name, 0) for name in ("n_routed_experts", "num_experts"))
+    lacking = {
+        "context parallelism": max(context_ranks) > 1,
+        "an engine whose workers span hosts (--nnodes)": getattr(parallel, "nnodes", 1) > 1,
+        f"the executor {parallel.distributed_executor_backend}": parallel.distributed_executor_backend
+        not in ("uni", "mp"),
+        "speculative decoding with the real runner. Use --runner light": real and config.speculative_config,
+        "quantised weights with the real runner. Use --runner light": real and model.quantization,
+        "multi-head latent attention with the real runner. Use --runner light": real and model.use_mla,
+        "a mixture of experts with the real runner. Use --runner light": real and experts,
+        "recurrent layers": getattr(model, "is_hybrid", False) or getattr(model, "is_attention_free", False),
+        "models that do not generate text": model.runner_type != "generate",
+    }
+    for what, needed in lacking.items():
+        if needed:
+            unsupported(what)

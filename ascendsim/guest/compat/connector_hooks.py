@@ -1,0 +1,108 @@
+"""The light runner calls a connector's worker side through the target's own code, which this module wraps."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ascendsim.guest.compat.adapters import accepting
+
+
+class _MixinHooks:
+    """Model runner V1 drives the connector through a mixin's static methods."""
+
+    def __init__(self, config: Any, connector: Any) -> None:
+        from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin
+
+        self._config, self._connector, self._mixin = config, connector, KVConnectorModelRunnerMixin
+
+    def without_forward(self, scheduled: Any) -> Any:
+        self._handle_preemptions(scheduled)
+        return self._mixin.kv_connector_no_forward(scheduled, self._config)
+
+    @contextmanager
+    def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
+        self._handle_preemptions(scheduled)
+        with self._mixin.maybe_get_kv_connector_output(scheduled) as output:
+            yield lambda: output
+
+    def at_output(self) -> Callable[[Any], None] | None:
+        return None
+
+    def _handle_preemptions(self, scheduled: Any) -> None:
+        if handle := getattr(self._connector, "handle_preemptions", None):
+            if "preempted_req_ids" not in handle.__code__.co_varnames[:2]:
+                handle(scheduled.kv_connector_metadata)
+            elif scheduled.preempted_req_ids:
+                handle(scheduled.preempted_req_ids)
+
+
+class _DriverHooks:
+    """Model runner V2 drives the connector through an object."""
+
+    def __init__(self, driver: Any) -> None:
+        self._driver = driver
+
+    def without_forward(self, scheduled: Any) -> Any:
+        return self._driver.no_forward(scheduled)
+
+    @contextmanager
+    def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
+        driver = self._driver
+        results: list[Any] = []
+        driver.pre_forward(scheduled)
+        yield lambda: results[0]
+        getattr(driver, "finish_forward", lambda: None)()
+        candidates = {"finished_req_ids": scheduled.finished_req_ids, "scheduler_output": scheduled}
+        results.append(driver.post_forward(**accepting(driver.post_forward, **candidates)))
+
+    def at_output(self) -> Callable[[Any], None] | None:
+        return getattr(self._driver, "transfer_results_taker", lambda: None)()
+
+
+def kv_hooks(runner: Any, config: Any) -> _MixinHooks | _DriverHooks | None:
+    from vllm.distributed import kv_transfer
+
+    if not kv_transfer.has_kv_transfer_group():
+        return None
+    if hasattr(getattr(runner, "kv_connector", None), "pre_forward"):
+        return _DriverHooks(runner.kv_connector)
+    return _MixinHooks(config, kv_transfer.get_kv_transfer_group())
+
+
+def _ec_connector() -> Any:
+    try:
+        from vllm.distributed import ec_transfer
+    except ImportError:
+        return None
+    return ec_transfer.get_ec_transfer() if ec_transfer.has_ec_transfer() else None
+
+
+def only_encodes() -> bool:
+    connector = _ec_connector()
+    return bool(connector and connector.is_producer and not getattr(connector, "is_consumer", False))
+
+
+def encoding(runner: Any, scheduled: Any, cache: dict[str, Any], encode: Callable[[], Iterable[str]]) -> Any:
+    """Run the encoder between the EC connector's hooks. `encode` gives the identifier of each image as it is done."""
+    if hasattr(runner, "ec_connector"):
+        with runner.ec_connector.maybe_get_output(scheduled) as output:
+            list(encode())
+    elif hasattr(runner, "maybe_get_ec_connector_output"):
+        with runner.maybe_get_ec_connector_output(scheduled, encoder_cache=cache) as output:
+            for identifier in encode():
+                runner.maybe_save_ec_to_connector(cache, identifier)
+    else:
+        list(encode())
+        return None
+    return output
+
+
+def without_encoding(runner: Any, scheduled: Any, output: Any) -> Any:
+    merge = getattr(runner, "_merge_ec_connector_no_forward", None)
+    return merge(scheduled, output) if merge else output
+
+
+def encoder_output(scheduled: Any) -> Any:
+    from vllm.v1.outputs import make_empty_encoder_model_runner_output
+
+    return make_empty_encoder_model_runner_output(scheduled)

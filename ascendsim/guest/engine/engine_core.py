@@ -1,0 +1,76 @@
+"""This module watches an engine core's steps, and charges them time. It changes nothing that the engine does."""
+
+from typing import Any
+
+from ascendsim.events import Event, ThreadBlocked
+from ascendsim.guest.compat import adapters
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution, locations, scheduler_output
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.npu.device import npu
+
+# An empty step must cost something: some engines poll for KV without ever sleeping.
+_EMPTY_STEP_NS = 100_000
+_OUTPUT_SHARE = 0.4  # of the scheduler's time
+_BACK_OFF_AFTER_NS = 20_000_000
+
+_engine: Any = None
+
+
+def watch(engine: Any) -> None:
+    global _engine
+    _engine, execute = engine, engine.model_executor.execute_model
+    idle_since_ns: int | None = None
+
+    @attribution.transparent
+    def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal idle_since_ns
+        tokens = scheduled.total_num_scheduled_tokens
+        scheduler_output.announce(scheduled)
+        if tokens or scheduled.finished_req_ids:
+            idle_since_ns = None
+        elif idle_since_ns is None:
+            idle_since_ns = loop.now_ns
+        elif loop.now_ns - idle_since_ns > _BACK_OFF_AFTER_NS:
+            loop.call("process.idle", idle_since_ns)
+        if tokens:
+            _pay("schedule", scheduled, 1 - _OUTPUT_SHARE)
+        else:
+            loop.sleep_ns(_EMPTY_STEP_NS)
+        return execute(scheduled, *args, **kwargs)
+
+    @attribution.transparent
+    def update_from_output(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        if scheduled.total_num_scheduled_tokens:
+            _pay("output", scheduled, _OUTPUT_SHARE)
+        return update(scheduled, *args, **kwargs)
+
+    update = engine.scheduler.update_from_output
+    engine.model_executor.execute_model, engine.scheduler.update_from_output = execute_model, update_from_output
+
+
+def _pay(phase: str, scheduled: Any, share: float) -> None:
+    device = run_spec().device
+    with npu.timeline.during(phase):
+        npu.timeline.spend(share * (device.schedule_us + device.request_us * len(scheduled.num_scheduled_tokens)))
+    npu.timeline.settle()
+
+
+def count_blocks() -> int | None:
+    if _engine is None:
+        return None
+    return adapters.blocks_in_use(_engine.scheduler)
+
+
+def blocked_threads() -> list[Event]:
+    """Report a main thread that waits outside vLLM's own plumbing. Such a thread blocks its whole instance."""
+    main = loop.threads[0] if loop.threads else None
+    frame = main.gr_frame if main else None
+    while frame and locations.our_location(frame.f_code.co_filename, 0):
+        if frame.f_globals["__name__"] == __name__:  # between two polls
+            return []
+        frame = frame.f_back
+    where = locations.first_relevant(locations.callers(frame)) if frame else None
+    if where is None or locations.is_plumbing(where):
+        return []
+    return [ThreadBlocked(loop.now_ns, this_process().spec.instance, this_process().spec.name, where)]

@@ -1,0 +1,149 @@
+"""The frontend is an instance's first process. It does what the API server does, without HTTP and tokenising."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+from ascendsim.events import InstanceReady, LegAnswered, PromptExpanded
+from ascendsim.guest.compat import adapters, arguments
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.model import images
+from ascendsim.guest.shims.stdlib.asyncio import run
+from ascendsim.interfaces import Leg
+from ascendsim.request_ids import request_id
+
+_HELD_BACK = 128
+
+
+@dataclass
+class _Stream:
+    """A stream holds the answers to one leg.
+
+    If nobody checks its tokens, it passes them on in batches after the first.
+    """
+
+    number: int
+    patience: int
+    tokens: list[int] = field(default_factory=list)
+    times_ns: list[int] = field(default_factory=list)  # of the last that was passed on, and of those since
+
+
+class _Frontend:
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        self._make_request = adapters.request_maker(config)
+        self._client = adapters.engine_client(config)
+        self._ids: dict[int, str] = {}
+        self._streams: dict[str, _Stream] = {}
+
+    async def submit(self, leg: Leg) -> None:
+        limit, length = self._config.model_config.max_model_len, len(leg.prompt) + len(leg.generated)
+        if length + leg.max_tokens > limit:
+            self._reject(leg, f"{length} input and {leg.max_tokens} output tokens exceed the model's {limit}")
+            return
+        sampling = SamplingParams(
+            max_tokens=leg.max_tokens,
+            temperature=0.0,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+            extra_args={"kv_transfer_params": leg.kv_transfer_params} if leg.kv_transfer_params else None,
+        )
+        try:
+            request = self._make_request(
+                request_id(leg.request, leg.attempt), images.prompt_of(leg, self._config), sampling
+            )
+        except Exception as error:
+            if not adapters.is_rejection(error):
+                raise
+            attribution.check_for_gap(error)
+            self._reject(leg, str(error))
+            return
+        if leg.images:
+            loop.emit(
+                PromptExpanded, leg.request, tuple(images.expanded(request.prompt_token_ids, request.mm_features))
+            )
+        if run_spec().watch.dummy_steps and not self._ids:
+            await self._client.call_utility_async("execute_dummy_batch")
+        self._streams.pop(self._ids.get(leg.request, ""), None)
+        self._ids[leg.request] = request.request_id
+        self._streams[request.request_id] = _Stream(leg.request, 0 if leg.request in run_spec().sample else _HELD_BACK)
+        await self._client.add_request_async(request)
+
+    async def abort(self, number: int) -> None:
+        if number in self._ids:
+            del self._streams[name := self._ids.pop(number)]
+            await self._client.abort_requests_async([name])
+
+    async def relay_outputs(self) -> None:
+        while True:
+            for output in (await self._client.get_output_async()).outputs:
+                if stream := self._streams.get(output.request_id):
+                    stream.tokens.extend(output.new_token_ids)
+                    stream.times_ns.append(loop.now_ns)
+                    if output.finish_reason is not None or not 1 < len(stream.times_ns) <= stream.patience:
+                        self._relay(stream, output)
+
+    def _relay(self, stream: _Stream, output: Any) -> None:
+        finish = None if output.finish_reason is None else str(output.finish_reason)
+        if finish:
+            del self._streams[self._ids.pop(stream.number)]
+            finish = "recomputed" if output.stop_reason == "recomputed" else finish
+        # The proxy gets these as JSON, so tuples become lists and keys become text.
+        params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
+        error = getattr(output, "error", None)
+        gaps_ns = tuple(later - earlier for earlier, later in itertools.pairwise(stream.times_ns))
+        fields = tuple(map(int, stream.tokens)), finish, params, error and str(error), (), gaps_ns
+        loop.emit(LegAnswered, stream.number, this_process().spec.instance, *fields)
+        stream.tokens, stream.times_ns = [], stream.times_ns[-1:]
+
+    def _reject(self, leg: Leg, reason: str) -> None:
+        loop.emit(LegAnswered, leg.request, this_process().spec.instance, (), "rejected", None, reason)
+
+
+def configure(args: Mapping[str, Any]) -> None:
+    loop.emit(InstanceReady, this_process().spec.instance, arguments.configure(args)[1].cache_config.block_size or 1)
+
+
+def serve(args: Mapping[str, Any]) -> None:
+    parsed, config = arguments.configure(args)
+    arguments.check_modelled(config)
+    if parsed.headless:
+        # It has no port to become ready on. Its engines report to the instance that has one, which waits for them.
+        loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size)
+        adapters.run_headless(parsed)
+        return
+    if not getattr(parsed, "uds", None):
+        # vLLM binds with SO_REUSEPORT, so a clash does not stop it: the two servers then share the requests.
+        loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
+    run(_serve(config))
+
+
+async def _serve(config: Any) -> None:
+    frontend, asyncio_loop, jobs = _Frontend(config), asyncio.get_running_loop(), asyncio.Queue[Any]()
+
+    async def work() -> None:
+        while True:
+            await (await jobs.get())
+
+    def queue(job: Any) -> None:
+        delay_s = run_spec().device.api_ms / 1000  # HTTP and tokenising
+        if delay_s:
+            asyncio_loop.call_soon_threadsafe(
+                asyncio_loop.call_later, delay_s + next(ticks) / 1e9, jobs.put_nowait, job
+            )
+        else:
+            asyncio_loop.call_soon_threadsafe(jobs.put_nowait, job)
+
+    ticks = itertools.cycle(range(1000))  # asyncio's timers of one instant fire in no set order
+    loop.handle(submit=lambda leg: queue(frontend.submit(leg)), abort=lambda number: queue(frontend.abort(number)))
+    cache = config.cache_config
+    loop.emit(InstanceReady, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
+    await asyncio.gather(work(), frontend.relay_outputs())

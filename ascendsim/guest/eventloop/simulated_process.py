@@ -1,0 +1,26 @@
+"""The context of a simulated process waits and reports through the event loop."""
+
+from ascendsim.guest.eventloop import loop, watchdog
+from ascendsim.protocol import ProcessSpec
+
+
+class SimulatedProcess:
+    spec: ProcessSpec  # A fork server has none. Each of its forks gets one when it starts.
+
+    emit = staticmethod(loop.emit)
+    record = staticmethod(loop.record)
+    halt = staticmethod(loop.park)
+    on_main_thread = staticmethod(loop.on_main_thread)
+    sleep_ns = staticmethod(loop.sleep_ns)
+    on_thread_switch = staticmethod(loop.on_thread_switch)
+    note_progress = staticmethod(watchdog.note_progress)
+
+    def thread_name(self) -> str | None:
+        thread = loop.current()
+        return None if thread is None else thread.name
+
+    def now_ns(self) -> int:
+        return loop.now_ns
+
+    def wait_queue(self) -> loop.WaitQueue:
+        return loop.WaitQueue()

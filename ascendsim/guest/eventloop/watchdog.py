@@ -1,0 +1,54 @@
+"""The watchdog catches a thread that uses the CPU and never waits.
+
+On a real machine such a thread is preempted, and its loop may be waiting for another thread to set a flag. So the
+watchdog first makes the thread sleep, and reports it only if it goes on looping.
+"""
+
+import signal
+from types import FrameType
+
+from ascendsim.events import ThreadSpun
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import locations
+from ascendsim.guest.instrument.process_context import this_process
+
+_TICK_S = 1.0  # of this process's own CPU time
+_PATIENT_TICKS = 8
+_NAPS_S = (0.01, 1.0, 60.0)
+
+_progress = 0  # This counts device ops, because a long start-up does many of them without waiting.
+_last = (0, 0)
+_ticks = 0
+
+
+def note_progress() -> None:
+    global _progress
+    _progress += 1
+
+
+def _importing(frame: FrameType | None) -> bool:
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _tick(number: int, frame: FrameType | None) -> None:
+    global _last, _ticks
+    if _last != (loop.switches, _progress) or loop.current() is None or _importing(frame):
+        _last, _ticks = (loop.switches, _progress), 0
+        return
+    _ticks += 1
+    naps = _ticks - _PATIENT_TICKS
+    if naps >= len(_NAPS_S):
+        process = this_process()
+        loop.emit(ThreadSpun, process.spec.instance, process.spec.name, process.thread_name(), locations.here())
+        loop.park()
+    if naps >= 0:
+        ticks = _ticks
+        loop.sleep(_NAPS_S[naps])
+        _last, _ticks = (loop.switches, _progress), ticks
+
+
+def start() -> None:
+    signal.signal(signal.SIGVTALRM, _tick)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _TICK_S, _TICK_S)

@@ -1,0 +1,1 @@
+"""This package watches the target's code on every backend. It needs no simulator and no device."""

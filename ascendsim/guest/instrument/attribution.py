@@ -1,0 +1,277 @@
+"""This module decides whose fault an exception is: ours, a user's mock's, the configuration's or the target's."""
+
+import dis
+import functools
+import gc
+import itertools
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType, TracebackType
+from typing import Any, NoReturn, TypeVar
+
+from ascendsim.events import Crashed, Topic
+from ascendsim.guest.instrument import locations
+from ascendsim.guest.instrument.process_context import OutsideThreadError, run_spec, this_process
+from ascendsim.guest.instrument.unsupported import Unmodelled, WithheldError, unsupported
+from ascendsim.protocol import MockFailed
+
+_MESSAGE_CHARACTERS = 2000
+_RAISE = dis.opmap["RAISE_VARARGS"]
+_OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
+_EMULATED = "_ascendsim_emulated"
+_transparent: set[CodeType] = set()
+_read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
+_configuring = False
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Error = TypeVar("Error", bound=BaseException)
+
+
+class RefusalError(Exception):
+    """The target's argument parser would print this and exit."""
+
+
+def emulated(error: Error) -> Error:
+    """Mark an exception of ours as one that the real library would raise too. It is then the caller's fault."""
+    setattr(error, _EMULATED, True)
+    return error
+
+
+def transparent(function: Function) -> Function:
+    """Mark a function of ours that only passes a call on. If that call fails, it is the caller's fault."""
+    _transparent.add(function.__code__)
+    return function
+
+
+def begin_configuring() -> None:
+    """Note that the target starts to parse its arguments and to check its config."""
+    global _configuring
+    _configuring = True
+
+
+def end_configuring() -> None:
+    global _configuring
+    _configuring = False
+
+
+def is_configuring() -> bool:
+    return _configuring
+
+
+def mark_caller_read_fake_value() -> None:
+    """Note that the target's calling function got a made-up value.
+
+    If that function then raises, the value may be why.
+    """
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    _read_fake_value.update(
+        itertools.islice((code for code in codes if locations.target_location(code.co_filename, 0)), 1)
+    )
+
+
+def fatal_on_error(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Report an exception where it is raised, before the target's clean-up can bury it under another."""
+
+    @functools.wraps(function)
+    @transparent
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (Exception, Unmodelled) as error:
+            die_of(error)
+
+    return guarded
+
+
+def die_of(error: BaseException) -> NoReturn:
+    report(error, fatal=True)
+    this_process().halt()
+
+
+def report(error: BaseException, *, fatal: bool) -> None:
+    traceback.print_exception(error)
+    check_for_gap(error)
+    outer = _inside_validation(error)
+    refusal = _is_refusal(outer)
+    cause = outer if refusal else _unwrapped(outer)
+    stack = tuple(filter(None, map(_location, _entries(cause))))
+    where, message = locations.first_relevant(reversed(stack)), _describe(cause)
+    if isinstance(cause, SyntaxError) and cause.filename:
+        where = locations.target_location(cause.filename, cause.lineno) or where
+    if cause is not outer:
+        message += f"\nRaised again as {_describe(outer)}"
+    message, code = locations.strip_scratch_path(message)[:_MESSAGE_CHARACTERS], getattr(cause, "errno", None)
+    process = this_process()
+    place = process.spec.instance, process.spec.name, process.thread_name() or ""
+    facts = code if isinstance(code, int) else None, _topic(cause)
+    process.emit(Crashed, *place, fatal, refusal, where, message, stack, *facts)
+
+
+def _topic(error: BaseException) -> Topic | None:
+    for entry in reversed(list(_entries(error))):
+        frame = entry.tb_frame
+        if frame.f_code.co_name.endswith("check_enough_kv_cache_memory"):
+            return "kv-cache-memory"
+        if _constructs_connector(entry) or type(frame.f_locals.get("self")).__name__.endswith("TransferConfig"):
+            return "connector"
+    return None
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, RefusalError):
+        return str(error)
+    text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+    if isinstance(error, AssertionError) and not text and error.__traceback__:
+        text = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Return the exception that a handler caught, if the handler raised its own.
+
+    The first one has the line that matters.
+    """
+    inner = error.__cause__ or error.__context__
+    entries = list(_entries(error))
+    if inner and entries and _was_raised(entries[-1]) and any(map(_location, _entries(inner))):
+        return _unwrapped(inner)
+    return error
+
+
+def check_for_gap(error: BaseException) -> None:
+    """Stop the thread if the exception, or one that led to it, is not the target's fault."""
+    for link in _chain(error):
+        entries = list(_entries(link))
+        where = locations.first_relevant(filter(None, map(_location, reversed(entries))))
+        if isinstance(link, Unmodelled):
+            unsupported(link.what, link.where)
+        _check_for_mock(link, entries)
+        lacking = None if run_spec().backend == "npu" else _lacking(link, entries)  # there, nothing is a stand-in
+        if what := lacking or _our_fault(link, entries):
+            unsupported(what, where)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the chain of exceptions, from the first that was raised to the last."""
+    links: list[BaseException] = []
+    while error is not None and error not in links:
+        links.append(error)
+        inner = _inside_validation(error)
+        error = inner if inner is not error else error.__cause__ or error.__context__
+    return reversed(links)
+
+
+def _inside_validation(error: BaseException) -> BaseException:
+    """Return the exception that a config's own check raised, if pydantic has wrapped it."""
+    if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
+        for detail in error.errors():
+            if isinstance(inner := detail.get("ctx", {}).get("error"), BaseException):
+                return _inside_validation(inner)
+    return error
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
+def _location(entry: TracebackType) -> str | None:
+    return locations.target_location(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+
+
+def _was_raised(entry: TracebackType) -> bool:
+    """Return whether a `raise` or an `assert` started the exception here, and not an operation that went wrong."""
+    return entry.tb_frame.f_code.co_code[entry.tb_lasti] == _RAISE
+
+
+def _check_for_mock(error: BaseException, entries: list[TracebackType]) -> None:
+    run = run_spec()
+    for entry in reversed(entries):
+        if _location(entry):
+            return
+        module, filename = entry.tb_frame.f_globals.get("__name__", ""), entry.tb_frame.f_code.co_filename
+        for interface, path in run.mocks.items():
+            if module.partition(".")[0] == re.split("[.:]", path)[0] != "ascendsim":
+                mock_failed(interface, f"{type(error).__name__}: {error} ({filename}:{entry.tb_lineno})")
+
+
+def mock_failed(interface: str, what: str) -> NoReturn:
+    this_process().emit(MockFailed, interface, what)
+    this_process().halt()
+
+
+def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
+    if isinstance(error, WithheldError | OutsideThreadError):
+        return str(error.args[-1])
+    if isinstance(error, NotImplementedError) and entries and not _was_raised(entries[-1]):  # from torch's dispatcher
+        return f"an op on this device: {str(error).partition('. ')[0][:200]}"
+    if entries and entries[-1].tb_frame.f_code in _read_fake_value and _was_raised(entries[-1]):
+        return f"a check of the values of weights or activations: {_describe(error)[:200]}"
+    if isinstance(error, MemoryError):
+        return "a machine with more memory than this one has free"
+    if isinstance(error, ImportError) and error.name and not _is_targets(error.name):
+        return f"the package {error.name}, as this target needs it ({str(error).partition(' (/')[0]})"
+    if isinstance(error, ImportError) and not error.name and entries and not _location(entries[-1]):
+        return f"a package that a library needs here ({' '.join(str(error).split())[:200]})"
+    if isinstance(error, AttributeError) and error.name and (owner := _foreign_owner(error.obj)):
+        return f"{owner}.{error.name}"
+    if "'ascendsim.guest." in str(error) or "<ascendsim.guest." in str(error):
+        return f"this use of one of its stand-ins: {type(error).__name__}: {error}"
+    call = re.match(r"([\w.<>]+)\(\) (got|takes|missing)", str(error)) if isinstance(error, TypeError) else None
+    if call and call[1] in _our_function_names():
+        return f"this form of call: {error}"
+    return None
+
+
+def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None:
+    """The innermost frame that is ours or the target's decides. A library's error belongs to its caller."""
+    for entry in reversed(entries):
+        code = entry.tb_frame.f_code
+        if _location(entry):
+            return None
+        if ours := locations.our_location(code.co_filename, entry.tb_lineno):
+            raised_here = entry is entries[-1] and _was_raised(entry)
+            if hasattr(error, _EMULATED) or (code in _transparent and not raised_here):
+                return None
+            return f"this case. The error is in ascendsim's own code: {_describe(error)} ({ours})"
+    return None
+
+
+def _is_targets(module: str) -> bool:
+    return module.partition(".")[0] in map(os.path.basename, locations.target_folders())
+
+
+def _foreign_owner(holder: object) -> str | None:
+    """Return the name of the holder, if it is a stand-in or a library whose version ascendsim chose."""
+    if isinstance(holder, ModuleType):
+        return None if _is_targets(holder.__name__) else holder.__name__
+    kind = holder if isinstance(holder, type) else type(holder)
+    return kind.__name__ if kind.__module__.startswith(_OUR_MODULES) else None
+
+
+def _our_function_names() -> set[str]:
+    gc.unfreeze()
+    functions = (found for found in gc.get_objects() if type(found) is FunctionType)
+    return {found.__qualname__ for found in functions if (found.__module__ or "").startswith(_OUR_MODULES)}
+
+
+def _is_refusal(error: BaseException) -> bool:
+    entries = list(_entries(error))
+    if isinstance(error, RefusalError) or (_configuring and type(error).__name__ == "ValidationError"):
+        return True
+    if not entries or not _was_raised(entries[-1]) or not (_location(entries[-1]) or _configuring):
+        return False
+    if _configuring or any(map(_constructs_connector, entries)):
+        return bool(error.args) or not isinstance(error, AssertionError)
+    return isinstance(error, ValueError)
+
+
+def _constructs_connector(entry: TracebackType) -> bool:
+    frame = entry.tb_frame
+    bases = type(frame.f_locals.get("self")).__mro__ if frame.f_code.co_name == "__init__" else ()
+    return frame.f_code.co_name == "create_connector" or any("ConnectorBase" in base.__name__ for base in bases)

@@ -1,0 +1,101 @@
+"""This module names a place in the target's source, in words that are the same on every machine."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from types import FrameType, ModuleType
+
+from ascendsim import protocol
+
+_our_folders = [os.path.dirname(protocol.__file__) + os.sep]
+_target_folders: list[str] = []
+_user_packages: set[str] = set()
+_scratch = "\0"  # No path contains this.
+
+# vLLM's own machinery between the API server, the engine core and the workers.
+_PLUMBING = ("vllm/v1/engine/", "vllm/v1/executor/", "vllm/distributed/device_communicators/shm_broadcast.py")
+_HELPERS = ("vllm/utils/", "vllm/logger.py")
+
+
+def add_target(folders: Iterable[str]) -> None:
+    """Count the packages in these folders as the target."""
+    _target_folders.extend(folders)
+
+
+def add_user_packages(run: protocol.RunSpec) -> None:
+    """Register the user's own packages. A user's connector is under test, so it counts as the target."""
+    _user_packages.update(run.user_packages)
+    add_target(os.path.join(run.user_packages[name], name) for name in run.connector_packages)
+
+
+def add_ours(package: ModuleType) -> None:
+    _our_folders.append(package.__path__[0] + os.sep)
+
+
+def set_scratch(folder: str) -> None:
+    global _scratch
+    _scratch = folder
+
+
+def scratch() -> str:
+    return _scratch
+
+
+def target_folders() -> tuple[str, ...]:
+    return tuple(_target_folders)
+
+
+def our_location(filename: str, line: int | None) -> str | None:
+    """Return "file:line" if the file is ascendsim's own, or else None."""
+    for folder in _our_folders:
+        if filename.startswith(folder):
+            return f"{os.path.relpath(filename, os.path.join(folder, os.pardir))}:{line}"
+    return None
+
+
+def target_location(filename: str, line: int | None) -> str | None:
+    """Return "file:line" if the file is the target's, or else None."""
+    for folder in _target_folders:
+        if filename.startswith((folder + os.sep, f"{folder}.py")):
+            return f"{os.path.relpath(filename, os.path.dirname(folder))}:{line}"
+    return None
+
+
+def callers(frame: FrameType | None = None) -> Iterator[str]:
+    """Yield the locations of the target's frames, the innermost first."""
+    frame = frame or sys._getframe(1)
+    while frame:
+        if found := target_location(frame.f_code.co_filename, frame.f_lineno):
+            yield found
+        frame = frame.f_back
+
+
+def first_relevant(locations: Iterable[str]) -> str | None:
+    """Return the first location that is not in one of vLLM's general helpers."""
+    return next((found for found in locations if not found.startswith(_HELPERS)), None)
+
+
+def here() -> str | None:
+    return first_relevant(callers())
+
+
+def is_upstream(frame: FrameType | None) -> bool:
+    """Return whether the nearest caller is vLLM or vllm-ascend, and not a user's package.
+
+    Libraries and our code are skipped.
+    """
+    while frame:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in ("vllm", "vllm_ascend") or package in _user_packages:
+            return package not in _user_packages
+        frame = frame.f_back
+    return False
+
+
+def is_plumbing(where: str | None) -> bool:
+    return where is not None and where.startswith(_PLUMBING)
+
+
+def strip_scratch_path(text: str) -> str:
+    """Show the scratch folder as the root, so that the target's /tmp and HOME read as they would."""
+    return text.replace(_scratch, "")

@@ -1,0 +1,44 @@
+"""This module puts what the target logs as an error into the event log."""
+
+import logging
+import sys
+from collections import Counter
+from typing import Any
+
+from ascendsim.events import ErrorLogged
+from ascendsim.guest.instrument import attribution, locations
+from ascendsim.guest.instrument.process_context import this_process
+
+_EVENTS_PER_PLACE = 20
+_seen: Counter[str | None] = Counter()
+
+
+def _on_record(record: logging.LogRecord) -> None:
+    # An exception that is logged as an error and swallowed may be a gap of ours.
+    if record.levelno >= logging.ERROR and this_process().thread_name():
+        if error := sys.exc_info()[1]:
+            attribution.check_for_gap(error)
+        where = locations.target_location(record.pathname, record.lineno)
+        _seen[where] += 1
+        if _seen[where] <= _EVENTS_PER_PLACE:
+            this_process().emit(
+                ErrorLogged, this_process().spec.instance, where, locations.strip_scratch_path(_text(record))[:500]
+            )
+
+
+def _text(record: logging.LogRecord) -> str:
+    try:
+        return record.getMessage().strip().partition("\n")[0]
+    except (TypeError, ValueError):
+        return str(record.msg)
+
+
+def install() -> None:
+    make_record = logging.getLogRecordFactory()
+
+    def factory(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        _on_record(record)
+        return record
+
+    logging.setLogRecordFactory(factory)

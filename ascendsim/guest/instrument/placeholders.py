@@ -1,0 +1,64 @@
+"""A placeholder is a name that the target can import or pass around. Calling it makes the run unsupported."""
+
+import importlib.abc
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ascendsim.guest.instrument.unsupported import unsupported
+
+
+class Placeholder(type):
+    """A placeholder is a class, so that it also works in annotations, in `isinstance` and as a base."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("__") or "_path" not in vars(cls):
+            raise AttributeError(name)
+        setattr(cls, name, child := placeholder(f"{cls._path}.{name}"))
+        return child
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        unsupported(cls._path)
+
+
+def placeholder(path: str) -> Any:
+    return Placeholder(path.rpartition(".")[2], (), {"_path": path})
+
+
+def inert(*args: Any, **kwargs: Any) -> None:
+    """Do nothing. This replaces calls that only set up, tune or observe the real device."""
+
+
+class StandIn(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        path = f"{self.__name__}.{name}"
+        if any(known == path or known.startswith(f"{path}.") for known in _contents):
+            return importlib.import_module(path)
+        setattr(self, name, made := placeholder(path))
+        return made
+
+
+_contents: dict[str, Mapping[str, Any]] = {}
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        parent = sys.modules.get(name.rpartition(".")[0])
+        return ModuleSpec(name, self, is_package=True) if name in _contents or isinstance(parent, StandIn) else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return StandIn(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(_contents.get(module.__name__, {}))
+
+
+def stand_in(contents: Mapping[str, Mapping[str, Any]]) -> None:
+    """Make these modules importable, with every module below them. Each has its contents, and placeholders."""
+    if not _contents:
+        sys.meta_path.insert(0, _Finder())
+    _contents.update(contents)

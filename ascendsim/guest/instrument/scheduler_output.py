@@ -1,0 +1,30 @@
+"""This module reads a SchedulerOutput, for every backend."""
+
+from typing import Any
+
+from ascendsim.events import ImageEncoded, LegScheduled, StepRan
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.request_ids import request_number
+
+_seen: set[str] = set()
+
+
+def announce(scheduled: Any) -> None:
+    instance, tokens = this_process().spec.instance, scheduled.total_num_scheduled_tokens
+    _seen.difference_update(scheduled.finished_req_ids)
+    for new in scheduled.scheduled_new_reqs:
+        if new.req_id not in _seen and (number := request_number(new.req_id)) is not None:
+            _seen.add(new.req_id)
+            this_process().emit(LegScheduled, number, instance, new.num_computed_tokens)
+    for name in scheduled.scheduled_encoder_inputs:
+        if (number := request_number(name)) is not None:
+            this_process().emit(ImageEncoded, number, instance)
+    if tokens:
+        this_process().record(StepRan(this_process().now_ns(), instance, len(scheduled.num_scheduled_tokens), tokens))
+
+
+def only_decodes(scheduled: Any) -> bool:
+    """Return whether this step only decodes, with the same requests as the last step."""
+    drafts = sum(map(len, scheduled.scheduled_spec_decode_tokens.values()))
+    one_each = 0 < scheduled.total_num_scheduled_tokens == len(scheduled.num_scheduled_tokens) + drafts
+    return one_each and not (scheduled.scheduled_new_reqs or scheduled.finished_req_ids)

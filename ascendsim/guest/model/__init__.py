@@ -1,0 +1,1 @@
+"""This package replaces the model's arithmetic with the oracle's hashes."""

@@ -1,0 +1,49 @@
+"""Each row of an embedding carries the id of its token or its image, in the way that KV carries a hash.
+
+So an embedding is followed like KV: through the encoder cache, a connector's files and the runner's own slicing.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ascendsim.guest.model import hashed_model, images
+from ascendsim.guest.npu import memory
+
+
+def stamp(embedding: torch.Tensor, ids: NDArray[Any]) -> None:
+    cells = memory.cells(embedding, writing=True)
+    cells[...] = hashed_model.encode(ids.astype(np.uint32), cells.shape[-1])
+
+
+def ids_in(embedding: torch.Tensor) -> NDArray[Any]:
+    return hashed_model.decode(memory.cells(embedding))
+
+
+class EncoderCache(dict[str, torch.Tensor]):
+    """The cache stamps ids on an embedding that the encoder has just made.
+
+    One that a connector loads keeps its own ids.
+    """
+
+    def __init__(self) -> None:
+        self.fresh: list[torch.Tensor] = []
+
+    def __setitem__(self, identifier: str, embedding: torch.Tensor) -> None:
+        made_here = [each for each in self.fresh if each is embedding]
+        if made_here:
+            self.fresh = [each for each in self.fresh if each is not embedding]
+            stamp(embedding, images.row_ids(identifier, len(embedding)))
+        super().__setitem__(identifier, embedding)
+
+    def update(self, entries: Iterable[tuple[str, torch.Tensor]]) -> None:  # type: ignore[override]
+        for identifier, embedding in dict(entries).items():
+            self[identifier] = embedding
+
+    def encode(self, identifier: str, rows: int, width: int, dtype: torch.dtype) -> None:
+        """Make an embedding for the light runner, which has no encoder to run."""
+        self.fresh = [memory.empty((rows, width), dtype)]
+        self[identifier] = self.fresh[0]

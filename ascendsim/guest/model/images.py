@@ -1,0 +1,51 @@
+"""To the oracle, each row of an image's embedding is one more token, whose id comes from the image and the row."""
+
+import random
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.interfaces import Leg
+
+_SIDE_PIXELS = 256
+_ID_BITS = 23
+
+
+def prompt_of(leg: Leg, config: Any) -> dict[str, Any]:
+    if not leg.images:
+        return {"prompt_token_ids": [*leg.prompt, *leg.generated]}
+    from PIL import Image
+
+    marks = [
+        getattr(config.model_config.hf_config, f"{name}_token_id", None)
+        for name in ("vision_start", "image", "vision_end")
+    ]
+    if None in marks:
+        unsupported("this model's way of marking an image in a prompt")
+    size = _SIDE_PIXELS, _SIDE_PIXELS
+    pictures = [Image.frombytes("RGB", (8, 8), random.Random(seed).randbytes(192)).resize(size) for seed in leg.images]
+    tokens = [*leg.prompt, *marks * len(pictures), *leg.generated]
+    return {"prompt_token_ids": tokens, "multi_modal_data": {"image": pictures}}
+
+
+def row_ids(identifier: str, rows: int) -> NDArray[np.int64]:
+    """Return an id for each row of an image. The ids are above every vocabulary."""
+    return (zlib.crc32(identifier.encode()) + np.arange(rows)) % (1 << _ID_BITS) + (1 << _ID_BITS)
+
+
+def rows_of(feature: Any) -> NDArray[np.intp]:
+    """Return the positions in the prompt at which the image's embedding goes."""
+    place = feature.mm_position
+    within = np.arange(place.length) if place.is_embed is None else np.flatnonzero(place.is_embed)
+    return within + place.offset
+
+
+def expanded(tokens: Sequence[int], features: Sequence[Any] | None) -> list[int]:
+    result = np.array(tokens)
+    for feature in features or ():
+        result[rows_of(feature)] = row_ids(feature.identifier, len(rows_of(feature)))
+    return result.tolist()

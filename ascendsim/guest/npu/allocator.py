@@ -1,0 +1,68 @@
+"""The allocator gives out the device's memory, and counts how much of it is in use."""
+
+import mmap
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ascendsim.guest.instrument.process_context import run_spec
+
+PHANTOM_BASE = 1 << 56  # This is no valid x86 or Arm address, so a stray access faults and corrupts nothing.
+LARGE_BYTES = 64 << 10
+_ALIGNMENT = 512
+_MAP_NORESERVE = 0x4000
+
+
+class Allocator:
+    def __init__(self) -> None:
+        self.use_phantoms = True  # The cpu backend uses real memory for every tensor.
+        self.allocated_bytes = self.peak_bytes = 0
+        self.kv_on_host = False  # KV has been copied into real memory, and may come back.
+        self.phantoms: weakref.WeakValueDictionary[int, Backing] = weakref.WeakValueDictionary()
+        self._next_address = PHANTOM_BASE
+
+    def phantom(self, nbytes: int) -> "Backing":
+        store = self.phantoms[self._next_address] = Backing(self, self._next_address, nbytes, None)
+        self._next_address += (nbytes // _ALIGNMENT + 2) * _ALIGNMENT
+        return store
+
+    def real(self, nbytes: int, storage: Any) -> "Backing":
+        return Backing(self, storage.data_ptr(), nbytes, storage)
+
+    def reach(self, extra_bytes: int) -> None:
+        """Raise the peak as if `extra_bytes` were allocated now."""
+        self.peak_bytes = max(self.peak_bytes, self.allocated_bytes + extra_bytes)
+
+    def reset_peak(self) -> None:
+        self.peak_bytes = self.allocated_bytes
+
+
+class Backing:
+    """A backing is the memory behind one storage. `host` is a CPU storage, or None for a phantom."""
+
+    __slots__ = ("__weakref__", "_allocator", "address", "cells", "host", "made_up", "nbytes", "untouched")
+
+    def __init__(self, allocator: Allocator, address: int, nbytes: int, host: Any) -> None:
+        self._allocator, self.address, self.nbytes, self.host = allocator, address, nbytes, host
+        self.untouched = False
+        self.made_up = host is None  # Its values are not those that a real device would hold.
+        self.cells: NDArray[np.uint8] | None = None
+        allocator.reach(nbytes)
+        allocator.allocated_bytes += nbytes
+
+    def __del__(self) -> None:
+        self._allocator.allocated_bytes -= self.nbytes
+
+    def ensure_cells(self) -> NDArray[np.uint8]:
+        if self.cells is None:
+            self.cells = lazy_zeros(self.nbytes // run_spec().granule_bytes + 1)
+        return self.cells
+
+
+def lazy_zeros(nbytes: int) -> NDArray[np.uint8]:
+    """Allocate zeros whose pages cost nothing until they are touched."""
+    if nbytes < LARGE_BYTES:
+        return np.zeros(nbytes, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE), np.uint8)

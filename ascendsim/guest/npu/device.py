@@ -1,0 +1,49 @@
+"""The device object holds all the state of one process's NPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.npu.allocator import Allocator
+from ascendsim.guest.npu.launch_queue import LaunchQueue
+from ascendsim.guest.npu.timeline import Timeline
+
+
+class Device:
+    def __init__(self) -> None:
+        self.index = 0  # This counts among the devices that the process can see.
+        self.allocator, self.queue, self.timeline = Allocator(), LaunchQueue(), Timeline()
+        self.warming_up = False  # Start-up runs dummy batches, whose results nobody reads.
+        self.capturing = False
+        self.around_kernel: Callable[[str], AbstractContextManager[Any]] = nullcontext  # It gets the kernel's name.
+        self.on_argmax: Callable[[Any], None] = lambda result: None
+
+    @contextmanager
+    def warm_up(self) -> Iterator[None]:
+        stepping, self.timeline.stepping, self.warming_up = self.timeline.stepping, False, True
+        yield
+        self.timeline.stepping, self.warming_up = stepping, False
+
+    def synchronize(self, op: str, *, counted: bool = True) -> None:
+        if not self.warming_up:
+            self.queue.wait_until_drained()  # As on hardware, a replay waits for its parameters.
+        self.timeline.settle(self.timeline.busy_until_ns)
+        if counted:
+            self.timeline.count("syncs", op)
+        if this_process().on_main_thread():
+            self.timeline.unread_copies = 0
+
+    def read_back(self, op: str) -> None:
+        """Wait for the device, because the host needs one of its values now."""
+        if self.timeline.count("d2h_copies", op):
+            self.timeline.call_sites.drains(op)
+        self.synchronize(op)
+
+    def wait_for_all(self) -> None:
+        if self.timeline.stepping and this_process().on_main_thread() and not self.timeline.unread_copies:
+            self.timeline.call_sites.drains("synchronize")
+        self.synchronize("synchronize")
+
+
+npu = Device()  # A process uses one device, as each of vLLM's workers does.

@@ -1,0 +1,98 @@
+"""These aten ops only copy KV, so they are run on the cells. Any other op on KV is unsupported."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import memory
+
+
+def _along_outer(arguments: dict[str, Any]) -> bool:
+    rank = arguments["self"].dim()
+    return arguments["dim"] % rank < rank - 1
+
+
+def _outer_indices(arguments: dict[str, Any]) -> bool:
+    indexed = sum(
+        index.dim() if index is not None and index.dtype == torch.bool else 1 for index in arguments["indices"]
+    )
+    return indexed < arguments["self"].dim() and not arguments.get("accumulate")
+
+
+# For each op: which arguments are data, and whether a call leaves the last dimension whole.
+_MOVES: dict[str, tuple[tuple[str, ...], Callable[[dict[str, Any]], bool]]] = {
+    "index_select": (("self", "out"), _along_outer),
+    "index_copy": (("self", "source"), _along_outer),
+    "index_copy_": (("self", "source"), _along_outer),
+    "gather": (("self", "out"), _along_outer),
+    "scatter": (("self", "src"), _along_outer),
+    "scatter_": (("self", "src"), _along_outer),
+    "index": (("self",), _outer_indices),
+    "_index_put_impl_": (("self", "values"), _outer_indices),
+    "cat": (("tensors", "out"), lambda arguments: True),
+}
+_ERASERS = ("zero_", "fill_", "index_fill_")
+
+
+def plan(op: Any, name: str, arguments: dict[str, Any], result: Any) -> Callable[[], None]:
+    """Return the launch for an op with KV among its operands. `result` is the tensor that it writes or returns."""
+    if name in _ERASERS and (name != "index_fill_" or _along_outer(arguments)):
+        return _erasure(arguments)
+    if name not in _MOVES or not _MOVES[name][1](arguments) or "reduce" in arguments or "value" in arguments:
+        unsupported(f"the op aten.{name} on KV")
+    data = _MOVES[name][0]
+    written = "out" if "out" in arguments else "self" if name.endswith("_") else None
+    if written and not memory.is_phantom(result):
+        unsupported(f"the op aten.{name} from KV into a small tensor")
+    if memory.is_phantom(result):
+        memory.cells(result, writing=True)
+
+    def operand(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [operand(key, item) for item in value]
+        if not isinstance(value, torch.Tensor):
+            return value
+        if key in data:
+            return torch.from_numpy(memory.cells(value))
+        index = torch.from_numpy(memory.values(value))
+        return _per_granule(index, result, name) if name.startswith(("gather", "scatter")) else index
+
+    def move() -> None:
+        moved = op(**{key: operand(key, value) for key, value in arguments.items()})
+        if not written:
+            memory.store_cells(result, moved.numpy())
+
+    return move
+
+
+def _erasure(arguments: dict[str, Any]) -> Callable[[], None]:
+    def erase() -> None:
+        target = torch.from_numpy(memory.cells(arguments["self"]))
+        if "index" in arguments:
+            target.index_fill_(arguments["dim"], memory.host(arguments["index"]), 0)
+        else:
+            target.zero_()
+
+    return erase
+
+
+def _per_granule(index: torch.Tensor, like: torch.Tensor, name: str) -> torch.Tensor:
+    """Turn an index for each element into an index for each granule. The indices within one granule must agree."""
+    elements = memory.granule_bytes() // like.element_size()
+    if index.shape[-1] % elements == 0:
+        granules = index.unflatten(-1, (-1, elements))
+        if (granules == granules[..., :1]).all():
+            return granules[..., 0]
+    unsupported(f"the op aten.{name} on pieces of KV of under {memory.granule_bytes()} bytes")
+
+
+def copy(destination: torch.Tensor, source: torch.Tensor) -> Callable[[], None]:
+    if source.dtype != destination.dtype and (memory.holds_kv(source) or memory.looks_like_kv(source)):
+        unsupported(f"a conversion of KV from {source.dtype} to {destination.dtype}")
+    if memory.is_phantom(destination):
+        memory.cells(destination, writing=True)
+    if source.dtype != destination.dtype or not (memory.is_phantom(source) or memory.looks_like_kv(source)):
+        return _erasure({"self": destination})
+    return lambda: memory.store_cells(destination, memory.cells(source).copy())

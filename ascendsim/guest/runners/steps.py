@@ -1,0 +1,96 @@
+"""This module marks the phases of a worker's steps on its timeline, and records what it hands the model."""
+
+import contextlib
+import enum
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from vllm import forward_context
+from vllm.distributed import kv_transfer
+
+from ascendsim.events import ModelCalled
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution, locations
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.npu import host_ops
+from ascendsim.guest.npu.device import npu
+
+_BLOCKING = ("start_load_kv", "wait_for_layer_load", "save_kv_layer", "wait_for_save", "get_finished")
+_PLAIN = (bool, int, float, str, enum.Enum, type(None))
+
+
+@contextlib.contextmanager
+def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
+    """Time a worker's `execute_model` or `sample_tokens`."""
+    if name == "execute_model":
+        npu.timeline.begin_step(arguments[0])
+        if npu.timeline.tokens_in_step():
+            npu.timeline.spend(run_spec().device.prepare_us)
+    else:
+        npu.timeline.enter("sample")
+    with host_ops.Counting() if run_spec().runner == "real" else contextlib.nullcontext():
+        yield
+    npu.timeline.enter("engine")
+    npu.timeline.settle()
+
+
+def watch_connector() -> None:
+    if kv_transfer.has_kv_transfer_group():
+        connector = kv_transfer.get_kv_transfer_group()
+        for name in _BLOCKING:
+            setattr(connector, name, _in_connector(getattr(connector, name)))
+
+
+def _in_connector(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    @attribution.transparent
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if method.__name__ == "start_load_kv" and not npu.timeline.tokens_in_step():
+            model_called("connector-only")
+        if not loop.on_main_thread():
+            return method(*args, **kwargs)
+        with npu.timeline.during("connector"):
+            npu.timeline.settle()
+            return method(*args, **kwargs)
+
+    return call
+
+
+def watch_forward_context() -> None:
+    build = forward_context.ForwardContext.__init__
+
+    @functools.wraps(build)
+    @attribution.transparent
+    def __init__(context: Any, *args: Any, **kwargs: Any) -> None:
+        if npu.timeline.phase == "prepare":
+            npu.timeline.enter("forward-context")
+            npu.timeline.spend(run_spec().device.context_us)
+        build(context, *args, **kwargs)
+        if loop.current() and run_spec().watch.inputs:
+            makers = [
+                where for where in locations.callers(sys._getframe(1)) if not where.startswith("vllm/forward_context")
+            ]
+            context._made_at = next(iter(makers), None)
+
+    forward_context.ForwardContext.__init__ = __init__
+
+
+def graph_mode() -> str:
+    return getattr(getattr(forward_context._forward_context, "cudagraph_runtime_mode", None), "name", "NONE")
+
+
+def model_called(step: str, tokens: Any = (), positions: Any = ()) -> None:
+    context = forward_context._forward_context
+    if run_spec().watch.inputs and context is not None:
+        fields = {**(getattr(context, "additional_kwargs", None) or {}), **vars(context)}
+        plain = tuple(
+            (key, repr(value))
+            for key, value in sorted(fields.items())
+            if isinstance(value, _PLAIN) and key != "_made_at"
+        )
+        count = npu.timeline.tokens_in_step()  # the rest is a graph's padding
+        inputs = (tuple(map(int, each[..., :count].ravel())) if len(each) else () for each in (tokens, positions))
+        place = this_process().spec.instance, this_process().spec.name, step
+        loop.record(ModelCalled(loop.now_ns, *place, next(inputs), next(inputs), plain, fields.get("_made_at")))

@@ -1,0 +1,1 @@
+"""This package is the virtual `torch.distributed`."""

@@ -1,0 +1,231 @@
+"""This module provides the collectives of `torch.distributed`, without threads or sockets.
+
+HCCL and gloo both become torch's fake process group.
+
+A collective on phantoms has nothing to move. A collective on real values or on KV waits for the other ranks, in
+virtual time. The fake group would leave garbage in the result, so a collective that is not modelled is a gap.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import FakeProcessGroup
+
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.shims.distributed import groups
+from ascendsim.guest.shims.distributed.tcp_store import TCPStore
+
+_ON_PHANTOMS_ONLY = ("reduce_scatter_tensor", "reduce_scatter", "all_to_all", "reduce", "gather", "scatter")
+
+
+class _Work:
+    def __init__(self, rest: Callable[[], None] | None = None) -> None:
+        self._rest = rest
+
+    def wait(self, timeout: Any = None) -> bool:
+        rest, self._rest = self._rest, None
+        if rest:
+            rest()
+        return True
+
+    is_completed = wait
+
+
+def _has_values(name: str, *tensors: torch.Tensor) -> bool:
+    if any(map(memory.holds_kv, tensors)):
+        unsupported(f"the collective {name} on KV")
+    if any(map(memory.is_phantom, tensors)):
+        return False
+    if npu.queue.recording:
+        unsupported(f"the collective {name} on bookkeeping inside a graph")
+    return True
+
+
+def _packed(tensor: torch.Tensor) -> bytes:
+    return memory.host(tensor).contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
+
+
+def _unpacked(raw: bytes, like: torch.Tensor) -> torch.Tensor:
+    return torch.frombuffer(bytearray(raw), dtype=like.dtype).view(like.shape) if raw else memory.host(like)
+
+
+def _gathered(tensor: torch.Tensor, group: Any) -> list[torch.Tensor]:
+    return [_unpacked(raw, tensor) for raw in groups.of(group).exchange(_packed(tensor))]
+
+
+def _peer(rank: int | None, group: Any, in_group: int | None) -> int:
+    if in_group is not None or isinstance(group, groups.Group):
+        return (rank or 0) if in_group is None else in_group
+    return dist.get_group_rank(group or dist.group.WORLD, rank or 0)
+
+
+def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, group: Any = None, async_op: bool = False) -> Any:
+    if _has_values("all_reduce", tensor):
+        reductions = {dist.ReduceOp.SUM: torch.sum, dist.ReduceOp.MAX: torch.amax, dist.ReduceOp.MIN: torch.amin}
+        if op not in reductions:
+            unsupported(f"all_reduce with {op}")
+        memory.host(tensor).copy_(reductions[op](torch.stack(_gathered(tensor, group)), dim=0))
+    return _Work() if async_op else None
+
+
+def broadcast(
+    tensor: torch.Tensor,
+    src: int | None = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Any:
+    if _has_values("broadcast", tensor):
+        raw = groups.of(group).broadcast(_packed(tensor), _peer(src, group, group_src))
+        memory.host(tensor).copy_(_unpacked(raw, tensor))
+    return _Work() if async_op else None
+
+
+def all_gather(tensor_list: list[torch.Tensor], tensor: torch.Tensor, group: Any = None, async_op: bool = False) -> Any:
+    if _has_values("all_gather", tensor, *tensor_list):
+        for out, part in zip(tensor_list, _gathered(tensor, group), strict=True):
+            memory.host(out).copy_(part)
+    return _Work() if async_op else None
+
+
+def all_gather_into_tensor(
+    output_tensor: torch.Tensor, input_tensor: torch.Tensor, group: Any = None, async_op: bool = False
+) -> Any:
+    if _has_values("all_gather_into_tensor", output_tensor, input_tensor):
+        memory.host(output_tensor).copy_(torch.stack(_gathered(input_tensor, group)).view(output_tensor.shape))
+    return _Work() if async_op else None
+
+
+def all_to_all_single(
+    output: torch.Tensor,
+    input: torch.Tensor,
+    output_split_sizes: Any = None,
+    input_split_sizes: Any = None,
+    group: Any = None,
+    async_op: bool = False,
+) -> Any:
+    if memory.holds_kv(input) and not (output_split_sizes or input_split_sizes):  # a connector re-lays out heads
+        ranks = groups.of(group)
+        shares = [np.split(cells, ranks.count)[ranks.index] for cells in ranks.exchange(memory.cells(input).copy())]
+        memory.store_cells(output, np.concatenate(shares))
+    elif _has_values("all_to_all_single", output, input):
+        unsupported("the collective all_to_all_single on real values")
+    return _Work() if async_op else None
+
+
+def isend(
+    tensor: torch.Tensor, dst: int | None = None, group: Any = None, tag: int = 0, group_dst: int | None = None
+) -> _Work:
+    raw = _packed(tensor) if _has_values("send", tensor) else b""
+    groups.of(group).post(raw, [_peer(dst, group, group_dst)], tag)
+    return _Work()
+
+
+def irecv(
+    tensor: torch.Tensor, src: int | None = None, group: Any = None, tag: int = 0, group_src: int | None = None
+) -> _Work:
+    def land() -> None:
+        if (raw := groups.of(group).take(_peer(src, group, group_src), tag)) and not memory.is_phantom(tensor):
+            memory.host(tensor).copy_(_unpacked(raw, tensor))
+
+    if src is None and group_src is None:
+        unsupported("a receive from any rank")
+    return _Work(land)
+
+
+def send(*args: Any, **kwargs: Any) -> None:
+    isend(*args, **kwargs)
+
+
+def recv(tensor: torch.Tensor, src: int | None = None, *args: Any, **kwargs: Any) -> int | None:
+    irecv(tensor, src, *args, **kwargs).wait()
+    return src
+
+
+def barrier(group: Any = None, async_op: bool = False, **options: Any) -> Any:
+    groups.of(group).exchange(None)
+    return _Work() if async_op else None
+
+
+def broadcast_object_list(
+    object_list: list[Any], src: int | None = None, group: Any = None, device: Any = None, group_src: int | None = None
+) -> None:
+    object_list[:] = groups.of(group).broadcast(list(object_list), _peer(src, group, group_src))
+
+
+def all_gather_object(object_list: list[Any], obj: Any, group: Any = None) -> None:
+    object_list[:] = groups.of(group).exchange(obj)
+
+
+def _on_phantoms_only(name: str) -> Callable[..., Any]:
+    def collective(*args: Any, **kwargs: Any) -> Any:
+        given = [
+            item for value in (*args, *kwargs.values()) for item in (value if isinstance(value, list) else [value])
+        ]
+        if _has_values(name, *(item for item in given if isinstance(item, torch.Tensor))):
+            unsupported(f"the collective {name} on real values")
+        return _Work()
+
+    return collective
+
+
+def stateless_group(host: str, port: int, rank: int, world_size: int, *args: Any, **options: Any) -> Any:
+    """Replace vLLM's process group that lives outside torch's world. Data-parallel engines agree through one."""
+    group = groups.Group(groups.rendezvous(f"tcp://{host}:{port}"), rank, world_size)
+    group.exchange(None)
+    return (group, dist.HashStore()) if options.get("return_store") else group
+
+
+def _send_method(group: Any, tensors: Sequence[torch.Tensor], rank: int, tag: int) -> _Work:
+    return isend(tensors[0], group=group, tag=tag, group_dst=rank)
+
+
+def _recv_method(group: Any, tensors: Sequence[torch.Tensor], rank: int, tag: int) -> _Work:
+    return irecv(tensors[0], group=group, tag=tag, group_src=rank)
+
+
+def install() -> None:
+    init, new_group, is_available = dist.init_process_group, dist.new_group, dist.is_backend_available
+
+    def init_process_group(
+        backend: Any = None, init_method: str | None = None, world_size: int = 1, rank: int = 0, **options: Any
+    ) -> None:
+        store = options.get("store")
+        groups.enter_world(f"tcp://{store.host}:{store.port}" if isinstance(store, TCPStore) else init_method)
+        init("fake", store=dist.HashStore(), world_size=world_size, rank=rank)
+
+    dist.Backend.register_backend(
+        "fake",
+        lambda group, options: FakeProcessGroup._create_internal(group.group_rank, group.group_size),
+        extended_api=True,
+        devices=["cpu", "npu"],
+    )
+    FakeProcessGroup.get_hccl_comm_name = lambda backend, rank, **options: "hccl"
+    for kind in (dist.ProcessGroup, groups.Group):
+        kind.send, kind.recv = _send_method, _recv_method  # type: ignore[union-attr]
+    for name in ("allreduce", "allgather", "broadcast"):
+        setattr(dist.ProcessGroup, name, lambda *args, name=name, **options: unsupported(f"ProcessGroup.{name}"))
+    modelled = (
+        all_reduce, broadcast, all_gather, all_gather_into_tensor, all_to_all_single, isend, irecv, send, recv, barrier,
+        broadcast_object_list, all_gather_object, init_process_group,
+    )  # fmt: skip
+    vars(dist).update(
+        {function.__name__: function for function in modelled},
+        **{name: _on_phantoms_only(name) for name in _ON_PHANTOMS_ONLY},
+        **{
+            name: lambda *a, name=name, **k: unsupported(name)
+            for name in ("gather_object", "send_object_list", "recv_object_list")
+        },
+        monitored_barrier=barrier,
+        is_hccl_available=lambda: True,
+        is_backend_available=lambda backend: backend == "hccl" or is_available(backend),
+        new_group=lambda ranks=None, *args, **options: new_group(ranks, backend="fake"),
+        # These two open native sockets, which the audit hook cannot see.
+        TCPStore=TCPStore,
+        rendezvous=lambda *args, **options: unsupported("torch.distributed.rendezvous"),
+    )

@@ -1,0 +1,70 @@
+"""The ranks of a process group pass Python values to each other, through the coordinator."""
+
+import pickle
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed as dist
+
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument.process_context import this_process
+
+_calls: Counter[Hashable] = Counter()
+_world: Hashable = None
+
+
+@dataclass(frozen=True)
+class Group:
+    name: Hashable
+    index: int  # this process's
+    count: int
+
+    def rank(self) -> int:
+        return self.index
+
+    def size(self) -> int:
+        return self.count
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Return every rank's value, in the group's order."""
+        if self.count == 1:
+            return [value]
+        _calls[self.name] += 1
+        call = self.name, _calls[self.name]
+        return list(map(pickle.loads, loop.call("group.all_gather", call, self.index, self.count, pickle.dumps(value))))
+
+    def post(self, value: Any, ranks: Iterable[int], tag: Hashable = 0) -> None:
+        loop.post("group.send", [(self.name, self.index, rank, tag) for rank in ranks], pickle.dumps(value))
+
+    def take(self, rank: int, tag: Hashable = 0) -> Any:
+        return pickle.loads(loop.call("group.receive", (self.name, rank, self.index, tag)))
+
+    def broadcast(self, value: Any, source: int) -> Any:
+        """Return the source's value on every rank. The source does not wait."""
+        if self.index != source:
+            return self.take(source, "broadcast")
+        self.post(value, (rank for rank in range(self.count) if rank != source), "broadcast")
+        return value
+
+
+def rendezvous(address: str) -> Hashable:
+    """Return the name of a meeting point. Processes that give the same address get the same name."""
+    local = "127.0.0.1" in address or "localhost" in address or not address.startswith("tcp://")
+    name = this_process().spec.host if local else None, address
+    loop.post("group.join", name)
+    return name
+
+
+def enter_world(address: str | None) -> None:
+    global _world
+    _world = rendezvous(address or this_process().spec.instance)
+
+
+def of(group: Any) -> Group:
+    if isinstance(group, Group):
+        return group
+    group = group or dist.group.WORLD
+    ranks = tuple(dist.get_process_group_ranks(group))
+    return Group((_world, ranks, group.group_name), ranks.index(dist.get_rank()), len(ranks))

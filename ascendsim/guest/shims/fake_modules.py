@@ -1,0 +1,37 @@
+"""This module holds what the stand-ins for native storage libraries have in common."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.protocol import Span
+
+
+def unmodelled(owner: str, names: str) -> type:
+    """Return a base class with the rest of the real API, so that `hasattr` answers as it would."""
+
+    def method(name: str) -> Any:
+        return lambda self, *args, **kwargs: unsupported(f"{owner}.{name}")
+
+    return type(owner, (), {name: method(name) for name in names.split()} | {"__module__": __name__})
+
+
+def ints(values: Iterable[Any]) -> list[int]:
+    return [int(value) for value in values]
+
+
+def spans(addresses: Iterable[Any], sizes: Iterable[Any]) -> list[Span]:
+    return list(zip(ints(addresses), ints(sizes), strict=True))
+
+
+def publish(modules: Mapping[str, Mapping[str, Any]]) -> None:
+    """Make these modules importable. List a package before its modules."""
+    for name, contents in modules.items():
+        module = sys.modules[name] = ModuleType(name)
+        vars(module).update(contents, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+        package, _, own = name.rpartition(".")
+        if package:
+            setattr(sys.modules[package], own, module)

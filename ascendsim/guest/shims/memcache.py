@@ -1,0 +1,78 @@
+"""This is the virtual `memcache_hybrid`, with the names of its release 1.3.0. The coordinator holds the state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument.unsupported import note
+from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled
+
+_POOL = "memcache"
+_INTO_THE_POOL = (0, 3)  # from the device, and from the host
+_REST = """
+    setup remove remove_batch remove_all prefetch evict get_batch put_batch put_from batch_get_into batch_put_from
+    batch_copy_layers
+"""
+
+
+class KeyInfo:
+    def __init__(self, size: int = 0, address: int = 0) -> None:
+        self._size, self._address = size, address
+
+    def size(self) -> int:
+        return self._size
+
+    def gva_list(self) -> list[int]:
+        return [self._address] if self._size else []
+
+
+class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # type: ignore[misc]
+    def init(self, device_id: int, init_bm: bool = True) -> int:
+        note("MemCache is modelled on how vllm-ascend calls it. It has not been compared with the real one.")
+        loop.call("memcache.init")
+        return 0
+
+    def close(self) -> int:
+        return 0
+
+    def register_buffer(self, buffer_ptr: int, size: int) -> int:
+        return 0
+
+    unregister_buffer = register_buffer
+
+    def batch_is_exist(self, keys: Sequence[str]) -> list[int]:
+        return loop.call("memcache.exists", _POOL, list(keys))
+
+    def batch_get_key_info(self, keys: Sequence[str], flags: int = 0) -> list[KeyInfo]:
+        return [KeyInfo(*found or ()) for found in loop.call("memcache.key_info", list(keys))]
+
+    def batch_put_from_layers(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, direct: int = 0) -> list[int]:
+        return self._move("put", keys, buffer_ptrs, sizes)
+
+    def batch_get_into_layers(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, direct: int = 1) -> list[int]:
+        return self._move("get", keys, buffer_ptrs, sizes)
+
+    def batch_alloc(self, keys: Sequence[str], sizes: Any, media: int = 1, lease_ttl_ms: int = 0) -> list[int]:
+        return loop.call("memcache.allocate", list(keys), ints(sizes))
+
+    def batch_copy(self, gva_ptrs: Any, buffer_ptrs: Any, sizes: Any, direct: int) -> int:
+        return loop.call("memcache.copy", ints(gva_ptrs), spans(buffer_ptrs, sizes), direct in _INTO_THE_POOL)
+
+    def batch_write_finish(self, keys: Sequence[str], results: Any) -> list[int]:
+        return loop.call("memcache.finish", list(keys), ints(results))
+
+    def batch_add_lease(self, keys: Sequence[str], lease_ttl_ms: int = 0) -> list[int]:
+        return loop.call("memcache.lease", list(keys), lease_ttl_ms * 10**6)
+
+    def batch_remove_lease(self, keys: Sequence[str]) -> int:
+        """Do nothing. The pool is never full, so ending a lease early changes nothing."""
+        return 0
+
+    def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
+        codes = loop.call(f"memcache.{operation}", _POOL, list(keys), list(map(spans, addresses, sizes)))
+        return [-1 if code < 0 else 0 for code in codes]
+
+
+def install() -> None:
+    names = {"DistributedObjectStore": DistributedObjectStore, "KeyInfo": KeyInfo}
+    publish({"memcache_hybrid": names, "memcache": names})  # the second is its older name

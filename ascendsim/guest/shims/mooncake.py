@@ -1,0 +1,196 @@
+"""These are the virtual `mooncake.engine` and `mooncake.store` of Mooncake 0.3.13.post1.
+
+The coordinator holds the state.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import mooncake_ports
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled
+
+_INVALID = -600
+
+_REST_OF_ENGINE = """
+    initialize_ext allocate_managed_buffer free_managed_buffer write_bytes_to_buffer read_bytes_from_buffer
+    get_first_buffer_address transfer_submit_write transfer_check_status batch_transfer_async_read
+    batch_transfer_async_write get_batch_transfer_status get_notifies
+"""
+
+
+def _reserve_ports() -> None:
+    from ascendsim.guest.npu import torch_api
+
+    mooncake_ports.announce(torch_api.physical_device())
+
+
+class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]
+    _port: int | None = None
+
+    def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
+        if metadata_server != "P2PHANDSHAKE":
+            unsupported("a Mooncake metadata server other than P2PHANDSHAKE")
+        self._port = loop.call("engine.open", local_hostname)
+        _reserve_ports()
+        return 0
+
+    def get_rpc_port(self) -> int:
+        if self._port is None:
+            raise emulated(
+                RuntimeError("the transfer engine is used before initialize(), where the real one segfaults")
+            )
+        return self._port
+
+    def get_engine(self) -> "TransferEngine":
+        return self
+
+    def register_memory(self, buffer_addr: int, capacity: int, location: str = "*") -> int:
+        return loop.call("engine.register", self.get_rpc_port(), int(buffer_addr), int(capacity))
+
+    def unregister_memory(self, buffer_addr: int) -> int:
+        return loop.call("engine.unregister", self.get_rpc_port(), int(buffer_addr))
+
+    def batch_register_memory(self, buffer_addresses: Sequence[int], capacities: Sequence[int]) -> int:
+        return min(map(self.register_memory, buffer_addresses, capacities), default=0)
+
+    def batch_unregister_memory(self, buffer_addresses: Sequence[int]) -> int:
+        return min(map(self.unregister_memory, buffer_addresses), default=0)
+
+    def batch_transfer_sync_read(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
+        return loop.call("engine.transfer", session, False, ints(local), ints(remote), ints(lengths))
+
+    def batch_transfer_sync_write(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
+        return loop.call("engine.transfer", session, True, ints(local), ints(remote), ints(lengths))
+
+    def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
+        return self.batch_transfer_sync_read(session, [local], [remote], [length])
+
+    def transfer_sync_write(self, session: str, local: int, remote: int, length: int) -> int:
+        return self.batch_transfer_sync_write(session, [local], [remote], [length])
+
+
+class ReplicateConfig:
+    """These settings change nothing, because placement is not modelled."""
+
+    replica_num = 1
+    with_soft_pin = prefer_alloc_in_same_node = False
+    preferred_segment = ""
+
+
+_REST_OF_STORE = """
+    put get put_batch get_batch put_from get_into get_size get_buffer put_tensor get_tensor batch_get_replica_desc
+"""
+
+
+class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_STORE)):  # type: ignore[misc]
+    _master: str | None = None
+    _lookups_only = False
+
+    def setup(
+        self,
+        local_hostname: str,
+        metadata_server: str,
+        global_segment_size: int,
+        local_buffer_size: int,
+        protocol: str,
+        rdma_devices: str,
+        master_server_addr: str,
+        engine: TransferEngine | None = None,
+    ) -> int:
+        self._master, self._lookups_only = master_server_addr, protocol == "rpc_only"
+        self._buffers: set[int] = set()
+        loop.call("store.join", master_server_addr, int(global_segment_size))
+        return 0
+
+    def register_buffer(self, buffer_ptr: int, size: int) -> int:
+        known = buffer_ptr in self._buffers
+        self._buffers.add(buffer_ptr)
+        return _INVALID if known else 0
+
+    def unregister_buffer(self, buffer_ptr: int) -> int:
+        known = buffer_ptr in self._buffers
+        self._buffers.discard(buffer_ptr)
+        return 0 if known else _INVALID
+
+    def batch_is_exist(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("exists", [str(key) for key in keys])
+
+    def is_exist(self, key: str) -> int:
+        return self.batch_is_exist([key])[0]
+
+    def batch_put_from_multi_buffers(
+        self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, config: ReplicateConfig | None = None
+    ) -> list[int]:
+        if self._lookups_only:
+            raise emulated(RuntimeError("a put on an rpc_only client, where the real store segfaults"))
+        return self._move("put", keys, all_buffer_ptrs, all_sizes)
+
+    def batch_get_into_multi_buffers(
+        self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, prefer_alloc_in_same_node: bool = False
+    ) -> list[int]:
+        return [_INVALID] * len(keys) if self._lookups_only else self._move("get", keys, all_buffer_ptrs, all_sizes)
+
+    def batch_put_from(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, config: Any = None) -> list[int]:
+        return self.batch_put_from_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
+
+    def batch_get_into(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any) -> list[int]:
+        return self.batch_get_into_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
+
+    def batch_put_session_start(self, keys: Sequence[str], sizes: Any, config: Any = None) -> list[int]:
+        return self._ask("start_put", list(keys), ints(sizes))
+
+    def batch_put_from_multi_buffer_ranges(
+        self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
+    ) -> list[int]:
+        return self._ask("put_ranges", list(keys), list(map(_ranges, buffers, sizes, offsets)))
+
+    def batch_put_session_end(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("end_put", list(keys), True)
+
+    def batch_put_session_revoke(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("end_put", list(keys), False)
+
+    def batch_get_session_start(self, keys: Sequence[str]) -> list[int]:
+        return self._ask("start_get", list(keys))
+
+    def batch_get_into_multi_buffer_ranges(
+        self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
+    ) -> list[int]:
+        return self._ask("get_ranges", list(keys), list(map(_ranges, buffers, sizes, offsets)))
+
+    def batch_get_session_end(self, keys: Sequence[str]) -> int:
+        return self._ask("end_get", list(keys))
+
+    def remove(self, key: str, force: bool = False) -> int:
+        return self._ask("remove", key, force)
+
+    def remove_all(self, force: bool = False) -> int:
+        return self._ask("remove_all", force)
+
+    def close(self) -> int:
+        self._master = None
+        return 0
+
+    def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
+        if len(keys) != len(addresses) or list(map(len, addresses)) != list(map(len, sizes)):
+            return [_INVALID] * len(keys)
+        return self._ask(operation, [str(key) for key in keys], list(map(spans, addresses, sizes)))
+
+    def _ask(self, operation: str, *arguments: Any) -> Any:
+        if self._master is None:
+            raise emulated(
+                RuntimeError("the store is used before setup() or after close(), where the real one segfaults")
+            )
+        return loop.call(f"store.{operation}", self._master, *arguments)
+
+
+def _ranges(addresses: Any, sizes: Any, offsets: Any) -> list[Any]:
+    return list(zip(ints(offsets), spans(addresses, sizes), strict=True))
+
+
+def install() -> None:
+    store = {"MooncakeDistributedStore": MooncakeDistributedStore, "ReplicateConfig": ReplicateConfig}
+    publish({"mooncake": {}, "mooncake.engine": {"TransferEngine": TransferEngine}, "mooncake.store": store})

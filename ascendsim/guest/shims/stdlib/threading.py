@@ -1,0 +1,278 @@
+"""This is the virtual `threading`."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import greenlet
+
+from ascendsim.guest.eventloop import loop, thread_switches
+from ascendsim.guest.instrument import attribution, imports
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.shims.stdlib.time import monotonic
+
+
+def _wait_until(condition: Callable[[], Any], wait: Callable[[float | None], bool], timeout: float | None) -> Any:
+    deadline = None if timeout is None else monotonic() + timeout
+    while not condition() and wait(None if deadline is None else deadline - monotonic()):
+        pass
+    return condition()
+
+
+class Semaphore:
+    def __init__(self, value: int = 1) -> None:
+        self._value, self._waiters = value, loop.WaitQueue()
+
+    def acquire(self, blocking: bool = True, timeout: float | None = None) -> bool:
+        thread_switches.maybe()
+        if not self._value:
+            forever = timeout is None or timeout < 0
+            if not blocking or not _wait_until(lambda: self._value, self._waiters.wait, None if forever else timeout):
+                return False
+        self._value -= 1
+        return True
+
+    def release(self, n: int = 1) -> None:
+        self._value += n
+        self._waiters.notify(n)
+
+    def __enter__(self) -> bool:
+        return self.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+        thread_switches.maybe()
+
+
+class BoundedSemaphore(Semaphore):
+    def __init__(self, value: int = 1) -> None:
+        super().__init__(value)
+        self._limit = value
+
+    def release(self, n: int = 1) -> None:
+        if self._value + n > self._limit:
+            raise emulated(ValueError("Semaphore released too many times"))
+        super().release(n)
+
+
+class Lock(Semaphore):
+    def __init__(self) -> None:
+        super().__init__()
+
+    def release(self, n: int = 1) -> None:
+        if self._value:
+            raise emulated(RuntimeError("release unlocked lock"))
+        super().release()
+
+    def locked(self) -> bool:
+        return not self._value
+
+    def _at_fork_reinit(self) -> None:
+        self._value = 1
+
+    def _held(self) -> int:
+        """Return how many times this thread has acquired the lock."""
+        return int(self.locked())
+
+
+class RLock(Lock):
+    _owner: object = None
+    _depth = 0
+
+    def acquire(self, blocking: bool = True, timeout: float | None = None) -> bool:
+        if not self._held():
+            if not super().acquire(blocking, timeout):
+                return False
+            self._owner = greenlet.getcurrent()
+        self._depth += 1
+        return True
+
+    def release(self, n: int = 1) -> None:
+        if not self._held():
+            raise emulated(RuntimeError("cannot release un-acquired lock"))
+        self._depth -= 1
+        if not self._depth:
+            self._owner = None
+            super().release()
+
+    def _held(self) -> int:
+        return self._depth if self._owner is greenlet.getcurrent() else 0
+
+
+class Condition:
+    def __init__(self, lock: Lock | None = None) -> None:
+        self._lock, self._waiters = lock or RLock(), loop.WaitQueue()
+        self.acquire, self.release = self._lock.acquire, self._lock.release
+
+    def __enter__(self) -> bool:
+        return self.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+        thread_switches.maybe()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        depth = self._lock._held()
+        if not depth:
+            raise emulated(RuntimeError("cannot wait on un-acquired lock"))
+        for _ in range(depth):
+            self.release()
+        notified = self._waiters.wait(timeout)
+        for _ in range(depth):
+            self.acquire()
+        return notified
+
+    def wait_for(self, predicate: Callable[[], Any], timeout: float | None = None) -> Any:
+        return _wait_until(predicate, self.wait, timeout)
+
+    def notify(self, n: int | None = 1) -> None:
+        if not self._lock._held():
+            raise emulated(RuntimeError("cannot notify on un-acquired lock"))
+        self._waiters.notify(n)
+
+    def notify_all(self) -> None:
+        self.notify(None)
+
+
+class Event:
+    def __init__(self) -> None:
+        self._flag, self._waiters = False, loop.WaitQueue()
+
+    def is_set(self) -> bool:
+        return self._flag
+
+    def set(self) -> None:
+        self._flag = True
+        self._waiters.notify(None)
+        thread_switches.maybe()
+
+    def clear(self) -> None:
+        self._flag = False
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._flag or self._waiters.wait(timeout)
+
+
+class Thread:
+    _numbers = itertools.count(1)
+
+    def __init__(
+        self,
+        group: None = None,
+        target: Callable[..., Any] | None = None,
+        name: str | None = None,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        daemon: bool | None = None,
+    ) -> None:
+        self._target, self._args, self._kwargs = target, args, kwargs or {}
+        self.name = name or f"Thread-{next(self._numbers)} ({getattr(target, '__name__', type(self).__name__)})"
+        self.daemon = bool(daemon)
+        self.ident: int | None = None
+        self.native_id: int | None = None
+        self.__finished = Event()
+
+    @attribution.transparent
+    def run(self) -> None:
+        if self._target:
+            self._target(*self._args, **self._kwargs)
+
+    def start(self) -> None:
+        if self.ident is not None:
+            raise emulated(RuntimeError("threads can only be started once"))
+        self.ident = self.native_id = loop.SimThread(self.__bootstrap, self.name, self).ident
+        if loop.current():
+            loop.sleep(0)  # the real one also waits until the thread runs
+
+    def is_alive(self) -> bool:
+        return self.ident is not None and not self.__finished.is_set()
+
+    def join(self, timeout: float | None = None) -> None:
+        if self.ident is None or self is current_thread():
+            raise emulated(RuntimeError("cannot join a thread that is not started, or is the current one"))
+        self.__finished.wait(timeout)
+
+    def __bootstrap(self) -> None:
+        try:
+            self.run()
+        except (SystemExit, greenlet.GreenletExit):
+            pass
+        except BaseException as error:
+            attribution.report(error, fatal=False)
+        self.__finished.set()
+
+
+class Timer(Thread):
+    def __init__(
+        self, interval: float, function: Callable[..., Any], args: Any = None, kwargs: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(target=function, args=args or (), kwargs=kwargs)
+        self.interval, self.finished = interval, Event()
+
+    def cancel(self) -> None:
+        self.finished.set()
+
+    def run(self) -> None:
+        if not self.finished.wait(self.interval):
+            super().run()
+        self.finished.set()
+
+
+class Local:
+    """Each thread has its own `__dict__`, and a subclass's `__init__` runs once in each."""
+
+    __slots__ = ("__dict__", "__weakref__", "_arguments", "_dicts")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = object.__new__(cls)
+        dicts = weakref.WeakKeyDictionary({greenlet.getcurrent(): object.__getattribute__(self, "__dict__")})
+        object.__setattr__(self, "_dicts", dicts)
+        object.__setattr__(self, "_arguments", (args, kwargs))
+        return self
+
+    @attribution.transparent
+    def __getattribute__(self, name: str) -> Any:
+        return object.__getattribute__(_switch_dict(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(_switch_dict(self), name, value)
+
+    @attribution.transparent
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(_switch_dict(self), name)
+
+
+def _switch_dict(local: Local) -> Local:
+    dicts, thread = object.__getattribute__(local, "_dicts"), greenlet.getcurrent()
+    new = thread not in dicts
+    object.__setattr__(local, "__dict__", dicts.setdefault(thread, {}))
+    if new and type(local).__init__ is not object.__init__:
+        args, kwargs = object.__getattribute__(local, "_arguments")
+        type(local).__init__(local, *args, **kwargs)
+    return local
+
+
+def current_thread() -> Any:
+    return getattr(loop.current(), "handle", None) or threading.main_thread()
+
+
+def get_ident() -> int:
+    return current_thread().ident if current_thread() is not threading.main_thread() else 1 << 30
+
+
+def install() -> None:
+    imports.provide(
+        threading,
+        **{kind.__name__: kind for kind in (Lock, RLock, Semaphore, BoundedSemaphore, Condition, Event, Thread, Timer)},
+        local=Local,
+        Barrier=lambda *args, **kwargs: unsupported("threading.Barrier"),
+        current_thread=current_thread,
+        get_ident=get_ident,
+        get_native_id=get_ident,
+        enumerate=lambda: [thread.handle or threading.main_thread() for thread in loop.threads],
+        _register_atexit=lambda function: None,
+    )

@@ -1,1 +1,0 @@
-"""Virtual versions of standard modules. Each file is named after the one that it replaces."""

@@ -1,0 +1,1 @@
+"""This package prepares what every backend needs before it starts the instances."""

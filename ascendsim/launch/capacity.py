@@ -1,0 +1,57 @@
+"""This module refuses a cluster that this machine's memory cannot hold, before anything is fetched or started."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ascendsim.scenario.cluster import workers_of
+from ascendsim.scenario.schema import Scenario, source_of
+
+# Private memory of each kind of process with a small model, rounded up.
+_SERVER_MB = 900
+_PROCESS_MB = 40
+_WORKER_MB = {"real": 160, "light": 100}
+
+
+def _workers(scenario: Scenario) -> int:
+    return sum(workers_of(instance.args) for instance in scenario.instances.values() if not instance.configure_only)
+
+
+def _cluster_mb(scenario: Scenario) -> int:
+    return 2 * len(scenario.instances) * _PROCESS_MB + _workers(scenario) * _WORKER_MB[scenario.runner]
+
+
+def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_per_job: int = 1) -> int:
+    """Return how many of these scenarios may run at a time. The default is one for each core."""
+    room = ((free_memory_bytes() >> 20) - _SERVER_MB) // max(map(_cluster_mb, scenarios)) // clusters_per_job
+    return max(1, min(wanted or len(os.sched_getaffinity(0)), room))
+
+
+def check_capacity(scenario: Scenario) -> None:
+    workers, runner, needed_mb = _workers(scenario), scenario.runner, _SERVER_MB + _cluster_mb(scenario)
+    free_mb = free_memory_bytes() >> 20
+    if needed_mb > free_mb:
+        problem = f"its {workers} workers need about {needed_mb / 1024:.1f} GiB, and {free_mb / 1024:.1f} GiB is free"
+        remedy = "Use fewer instances or workers" + (", or --runner light." if runner == "real" else ".")
+        raise source_of(scenario).error(("instances",), problem, remedy)
+
+
+def free_memory_bytes() -> int:
+    """Return the machine's free memory, or the container's if that is less. File cache counts as free."""
+    free = _figure("/proc/meminfo", "MemAvailable:") << 10
+    for limit_file, stat_file, used in (
+        ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+        ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss"),
+    ):
+        if limit := _figure(limit_file, ""):
+            free = min(free, limit - _figure(stat_file, used))
+    return free
+
+
+def _figure(file: str, label: str) -> int:
+    try:
+        found = re.search(rf"^{label}\s*(\d+)", Path(file).read_text(), re.M)
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0

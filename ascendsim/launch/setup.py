@@ -1,0 +1,49 @@
+"""A setup holds what any backend is given for one run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascendsim.interfaces import DeviceProfile
+from ascendsim.launch.user_mocks import UserMocks
+from ascendsim.oracle import Sample
+from ascendsim.protocol import RunSpec, Watch
+from ascendsim.scenario.models import Model
+from ascendsim.scenario.schema import Scenario
+from ascendsim.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenario: Scenario
+    target: Target
+    model: Model
+    device: DeviceProfile
+    mocks: UserMocks
+    progress: Callable[[str], None]
+    log: Callable[[str], None] | None
+    timeout_s: float | None
+    watch: Watch
+    sample: Sample
+    backend: str = "sim"
+    host_network: bool = False
+    logs: Path | None = None
+
+    def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
+        return RunSpec(
+            seed=self.scenario.seed,
+            runner=self.scenario.runner,
+            model_folder=model_folder,
+            shape=self.model.shape,
+            device=self.device,
+            mocks={interface: path for interface, path in self.scenario.mocks if path},
+            user_packages=self.mocks.user_packages,
+            folder=str(folder),
+            verbose=self.log is not None,
+            connector_packages=self.mocks.connector_packages,
+            watch=self.watch,
+            sample=self.sample,
+            weight_bits=self.model.weight_bits,
+            draft_acceptance=self.scenario.draft_acceptance,
+            backend=self.backend,
+        )

@@ -1,0 +1,64 @@
+"""This module finds the flag or the key of a server that decides an address."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ascendsim.scenario.cluster import size_of
+from ascendsim.scenario.roles import connectors_of
+from ascendsim.scenario.schema import Scenario
+
+_EVENTS = "kv-events-config"
+_EVENT_ENDPOINTS = {"endpoint": "tcp://*:5557", "replay_endpoint": None}  # These are vLLM's defaults.
+
+
+@dataclass(frozen=True)
+class AddressSetting:
+    flag: str
+    key: str | None = None  # This is a key in the flag's JSON.
+    ports: range = range(0)
+    path: str | None = None  # This is an ipc address. "" stands for a path that only the connector knows.
+    of_connector: bool = False
+
+    @property
+    def name(self) -> str:
+        return (
+            f"--{self.flag}" if self.key is None else self.key if self.of_connector else f"{self.key} in --{self.flag}"
+        )
+
+
+def address_settings(args: Mapping[str, Any], scenario: Scenario) -> Iterator[AddressSetting]:
+    """List vLLM's own settings, and then those that the recipes of the server's connectors name."""
+    replicas = size_of(args.get("data-parallel-size"))
+    yield AddressSetting("port", ports=_ports(args.get("port"), 1))
+    if replicas > 1:
+        yield AddressSetting("data-parallel-rpc-port", ports=_ports(args.get("data-parallel-rpc-port", 29550), 1))
+    if isinstance(events := args.get(_EVENTS), dict):
+        for key, default in _EVENT_ENDPOINTS.items():
+            if (endpoint := str(events.get(key) or default)).startswith("tcp://"):
+                yield AddressSetting(_EVENTS, key, _ports(endpoint.rpartition(":")[2], replicas))
+            elif endpoint.startswith("ipc://"):
+                yield AddressSetting(_EVENTS, key, path=endpoint)
+    workers = math.prod(
+        size_of(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context")
+    )
+    for connector in connectors_of(args, scenario):
+        flag, values = f"{connector.kind}-transfer-config", connector.config | connector.extra
+        for key, address in connector.recipe.addresses.items() if connector.recipe else ():
+            if address.scheme == "ipc":
+                yield AddressSetting(flag, key, path="", of_connector=True)
+            else:  # Each worker may take a port, and so may each scheduler.
+                ports = _ports(values.get(key, address.default), replicas * (workers + 1))
+                yield AddressSetting(flag, key, ports, of_connector=True)
+
+
+def setting_for(address: str, settings: list[AddressSetting]) -> AddressSetting | None:
+    if address.startswith("ipc://"):
+        return next((each for each in settings if each.path in (address, "")), None)
+    port = size_of(address.rpartition(":")[2])
+    return max((each for each in settings if port in each.ports), key=lambda each: each.ports.start, default=None)
+
+
+def _ports(first: object, count: int) -> range:
+    return range(size_of(first), size_of(first) + count) if str(first).isdecimal() else range(0)

@@ -1,0 +1,332 @@
+"""This module runs one simple command, with its assignments and redirections. It also has the builtins."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ascendsim.preflight.shell.assignments import ASSIGNMENT, DECLARERS, assign, declare
+from ascendsim.preflight.shell.conditions import Condition
+from ascendsim.preflight.shell.expansion import Expander
+from ascendsim.preflight.shell.files import MAX_BYTES, Script
+from ascendsim.preflight.shell.lexing import REDIRECT, Token
+from ascendsim.preflight.shell.parsing import Node
+from ascendsim.preflight.shell.state import Command, Shell, ShellError
+from ascendsim.preflight.shell.unknowns import as_bash_has_them, is_unknown, known, plain
+from ascendsim.preflight.shell.utilities import UTILITIES
+
+_SUCCEED = ("true", ":", "wait", "trap", "shopt", "ulimit", "umask", "disown", "sleep", "mkdir", "alias", "exec")
+# Each runs the rest of its words. With it, the flags that take a value, and how many words of its own follow them.
+_WRAPPERS = {
+    **dict.fromkeys(("nohup", "exec", "setsid", "command", "time", "builtin"), ("", 0)),
+    "sudo": ("-u -g", 0),
+    "env": ("-u -C", 0),
+    "nice": ("-n", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "numactl": ("-N -m -C -i -p", 0),
+    "timeout": ("-s -k", 1),
+    "taskset": ("", 1),
+}
+
+
+class Exit(Exception):
+    pass
+
+
+class Return(Exception):
+    pass
+
+
+class Jump(Exception):
+    def __init__(self, word: str, levels: int) -> None:
+        self.word, self.levels = word, levels
+
+
+@dataclass
+class Streams:
+    stdin: str | None = None  # None if it cannot be known
+    output: list[str] | None = None  # "\0" stands for what cannot be known
+    background: bool = False
+
+
+class StatementRunner(Protocol):
+    """A simple command needs these parts of the interpreter, to run a function or another script."""
+
+    shell: Shell
+    expander: Expander
+    streams: Streams
+    program: Callable[[Command], int | None]
+
+    def run(self, script: Script) -> int | None: ...
+
+    def include(self, script: Script, *, own_file: bool = True) -> int | None: ...
+
+    def nested(self, node: Node) -> int | None: ...
+
+    def child(self, shell: Shell | None = None) -> "StatementRunner": ...
+
+
+class SimpleCommands:
+    def __init__(self, interpreter: StatementRunner) -> None:
+        self._interpreter, self._shell, self._expander = interpreter, interpreter.shell, interpreter.expander
+        self._streams, self._end = interpreter.streams, 0  # of the command that is being run
+
+    def run(self, tokens: list[Token], script: Script) -> int | None:
+        texts = [token.text for token in tokens]
+        if "\n" in texts:  # the parser reads on past a comment or an empty line, and bash does not
+            cut = texts.index("\n")
+            status = self.run(tokens[:cut], script)
+            return self.run(tokens[cut + 1 :], script) if tokens[cut + 1 :] else status
+        if not tokens:
+            return self._shell.status
+        self._shell.where, self._end = script.where(tokens[0].offset), tokens[-1].offset + len(tokens[-1].text)
+        with self.redirected(tokens) as rest:
+            count = next((index for index, each in enumerate(rest) if not ASSIGNMENT.fullmatch(each.text)), len(rest))
+            settings, rest = [token.text for token in rest[:count]], rest[count:]
+            if rest and rest[0].text in DECLARERS:
+                declare(rest[0].text, [token.text for token in rest[1:]], self._expander)
+                return 0
+            words = [Token(word, token.offset) for token in rest for word in self._expander.words(token.text)]
+            while words and not as_bash_has_them([words[0].text]):
+                del words[0]
+            if words:
+                with self._temporarily(settings):
+                    return self._dispatch(words, script)
+            for raw in settings:
+                assign(raw, self._expander)
+            return self._shell.status if any("$(" in raw for raw in settings) else 0
+
+    @contextlib.contextmanager
+    def redirected(self, tokens: list[Token]) -> Iterator[list[Token]]:
+        """Apply the redirections, and yield the other tokens.
+
+        Output goes to files that exist only in this evaluation.
+        """
+        streams, shell, rest, pending = self._streams, self._shell, [], iter(tokens)
+        stdin, output = streams.stdin, streams.output
+        file, written = None, list[str]()
+        for token in pending:
+            if not REDIRECT.fullmatch(token.text):
+                rest.append(token)
+                continue
+            target = self._expander.string(next(pending, Token("", 0)).text)
+            if token.text == "<<<":
+                streams.stdin = target.removesuffix("\n") + "\n"
+            elif token.text == "<":
+                streams.stdin = UTILITIES["cat"]([target], None, shell)
+            elif token.text.lstrip("1&") in (">", ">>", ">|", ">&"):
+                file, streams.output = os.path.normpath(shell.folder / plain(target)), written
+                written[:] = [shell.reading.files.get(file, "")] if token.text.endswith(">>") else []
+        reads = streams.stdin is not stdin
+        try:
+            yield rest
+        finally:
+            streams.stdin, streams.output = stdin if reads else streams.stdin, output
+        if file and "\0" not in written and sum(map(len, written)) < MAX_BYTES:
+            shell.reading.files[file] = "".join(written)
+
+    @contextlib.contextmanager
+    def _temporarily(self, settings: list[str]) -> Iterator[None]:
+        shell, names = self._shell, [raw.partition("=")[0].rstrip("+") for raw in settings]
+        before = {name: (shell.variables.get(name, {}).copy() or None, name in shell.exported) for name in names}
+        shell.exported.update(assign(raw, self._expander) for raw in settings)
+        try:
+            yield
+        finally:
+            _restore(shell, before)
+
+    def _dispatch(self, tokens: list[Token], script: Script) -> int | None:
+        shell, (name, *words) = self._shell, as_bash_has_them([token.text for token in tokens])
+        name = plain(name)
+        if re.match(r"--?[a-zA-Z]", name):
+            problem = f"bash would run {name} as a command, and the one above would not get it"
+            raise ShellError(
+                problem, "End the line above with a backslash, and leave no comment or empty line between."
+            )
+        if name in shell.functions:
+            return self._call(name, words)
+        program = os.path.basename(name)
+        if program in _WRAPPERS and words and words[0] not in ("-v", "-V"):
+            return self._wrapped(program, tokens[1:], script)
+        if name in _SUCCEED or name == "false":
+            return int(name == "false")
+        if builtin := getattr(self, "_do_" + {".": "source", "[": "test", "sh": "bash"}.get(program, program), None):
+            return builtin(name, words)  # type: ignore[no-any-return]
+        if name.endswith(".sh"):
+            return self._do_bash("bash", [name, *words])
+        output = UTILITIES[program](words, self._streams.stdin, shell) if program in UTILITIES else None
+        if self._streams.output is not None:
+            self._streams.output.append("\0" if output is None else output)
+            shell.reading.spend(len(output or "") // 1000)
+        if output is not None:
+            return 0
+        texts, offsets = [token.text for token in tokens], [token.offset for token in tokens]
+        place = script, shell.folder, self._streams.background, offsets[0], self._end
+        command = Command(texts, offsets, shell.environment(), *place)
+        return self._interpreter.program(command)
+
+    def _wrapped(self, wrapper: str, tokens: list[Token], script: Script) -> int | None:
+        valued, own = _WRAPPERS[wrapper]
+        child = self._interpreter.child()
+        while tokens and (tokens[0].text.startswith("-") or ASSIGNMENT.fullmatch(tokens[0].text)):
+            word, tokens = tokens[0].text, tokens[1:]
+            name, equals, value = word.partition("=")
+            if equals and not word.startswith("-"):
+                child.shell.set(name, value)
+                child.shell.exported.add(name)
+            elif wrapper == "env" and word in ("-i", "-u"):
+                child.shell.exported -= {*child.shell.exported} if word == "-i" else {each.text for each in tokens[:1]}
+            tokens = tokens[word in valued.split() :]
+        if not as_bash_has_them([token.text for token in tokens[own:]]):
+            return 0
+        commands = SimpleCommands(child)
+        commands._end = self._end
+        status = commands._dispatch(tokens[own:], script)
+        if wrapper == "exec":
+            raise Exit
+        return status
+
+    def _call(self, name: str, words: list[str]) -> int | None:
+        shell, arguments = self._shell, self._shell.arguments
+        shell.arguments = words
+        shell.scopes.append({})
+        try:
+            with contextlib.suppress(Return):
+                self._interpreter.nested(shell.functions[name])
+        finally:
+            shell.arguments = arguments
+            _restore(shell, shell.scopes.pop())
+        return shell.status
+
+    def _find(self, name: str) -> Script | None:
+        shell = self._shell
+        # A user's own start-up files here say nothing about the cluster's machines.
+        found = (
+            None if re.search(r"/\.\w*(rc|profile)$|^/etc/|^/proc/", name) else shell.reading.read(name, shell.folder)
+        )
+        if found is None:
+            shell.reading.notes[
+                f"{shell.where}: {shell.reading.unknowns.spelt(name)} is not here, and was left out."
+            ] = None
+        return found
+
+    def _do_source(self, name: str, words: list[str]) -> int | None:
+        shell = self._shell
+        if not words or (script := self._find(plain(words[0]))) is None:
+            return 0
+        arguments, source = shell.arguments, shell.variables.get("BASH_SOURCE", {})
+        shell.arguments = words[1:] or arguments
+        with contextlib.suppress(Return):
+            self._interpreter.include(script)
+        shell.arguments, shell.variables["BASH_SOURCE"] = arguments if words[1:] else shell.arguments, source
+        return shell.status
+
+    def _do_bash(self, name: str, words: list[str]) -> int | None:
+        inline = False
+        while words and words[0].startswith(("-", "+")):
+            inline, words = inline or bool(re.fullmatch(r"-\w*c\w*", words[0])), words[1 + words[0].endswith("o") :]
+        if inline and words:
+            script, words = self._inline(words[0]), words[2:]
+        elif words and (found := self._find(plain(words[0]))):
+            script, words = found, words[1:]
+        else:
+            return None
+        shell = new_shell(self._shell, script.name, words, self._shell.environment())
+        return self._interpreter.child(shell).run(script)
+
+    def _inline(self, text: str) -> Script:
+        name, _, line = self._shell.where.rpartition(":")
+        return Script(name, plain(text), int(line))
+
+    def _do_eval(self, name: str, words: list[str]) -> int | None:
+        return self._interpreter.include(self._inline(" ".join(words)), own_file=False)
+
+    def _do_test(self, name: str, words: list[str]) -> int:
+        return Condition(list(map(plain, words[:-1] if name == "[" else words)), self._expander, double=False).status()
+
+    def _do_let(self, name: str, words: list[str]) -> int:
+        return int(not [0, *map(self._expander.number, words)][-1])
+
+    def _do_cd(self, name: str, words: list[str]) -> int:
+        if words and not is_unknown(words[-1]):
+            self._shell.folder = Path(os.path.normpath(self._shell.folder / plain(words[-1])))
+        return 0
+
+    def _do_unset(self, name: str, words: list[str]) -> int:
+        for word in words:
+            variable, bracket, subscript = plain(word).partition("[")
+            if bracket:
+                self._shell.variables.get(variable, {}).pop(self._expander.index(variable, subscript[:-1]), None)
+            else:
+                _restore(self._shell, {variable: (None, False)})
+        return 0
+
+    def _do_set(self, name: str, words: list[str]) -> int:
+        if "--" in words:
+            self._shell.arguments = words[words.index("--") + 1 :]
+        for word in (word for word in words if re.fullmatch(r"[-+]\w*a\w*", word)):
+            self._shell.export_all = word[0] == "-"
+        return 0
+
+    def _do_shift(self, name: str, words: list[str]) -> int:
+        if (count := _count(words)) > len(self._shell.arguments):
+            return 1
+        self._shell.arguments = self._shell.arguments[count:]
+        return 0
+
+    def _do_exit(self, name: str, words: list[str]) -> int:
+        if words:
+            self._shell.status = None if is_unknown(words[0]) else _count(words) % 256
+        if name == "exit" and self._shell.status:
+            text = f"{self._shell.where}: the script exits here with an error. --var 1=VALUE gives it an argument."
+            self._shell.reading.notes[text] = None
+        raise Exit if name == "exit" else Return
+
+    _do_return = _do_exit
+
+    def _do_break(self, name: str, words: list[str]) -> int:
+        raise Jump(name, _count(words))
+
+    _do_continue = _do_break
+
+    def _do_read(self, name: str, words: list[str]) -> int | None:
+        shell, stdin = self._shell, self._streams.stdin
+        flags = "".join(word for word in words if word.startswith("-"))
+        names = [word for word in words if word.isidentifier()] or ["REPLY"]
+        if stdin is None:
+            for variable in names:
+                shell.set(variable, self._expander.unknown(f"what is read into {variable}", variable))
+            return None
+        line, newline, self._streams.stdin = (stdin, "", "") if "d" in flags else stdin.partition("\n")
+        separators = " \t\n" if (own := shell.get("IFS")) is None else plain(own)
+        blank = "".join(filter(str.isspace, separators))
+        fields = [line.strip(blank)]
+        if separators and ("a" in flags or names[1:]):
+            between = f"[{re.escape(separators)}]"
+            if separators == blank:
+                between += "+"
+            fields = re.split(between, fields[0], maxsplit=len(names) - 1)
+        if "a" in flags:
+            shell.variables[names[-1]] = dict(enumerate(fields if line else []))
+        for variable, value in () if "a" in flags else zip(names, [*fields, *[""] * len(names)], strict=False):
+            shell.set(variable, value)
+        return int(not newline)
+
+
+def new_shell(parent: Shell, name: str, arguments: list[str], env: dict[str, str]) -> Shell:
+    variables = {key: {0: value} for key, value in env.items()}
+    return Shell(parent.reading, name, parent.folder, arguments, variables, set(env), where=parent.where)  # type: ignore[arg-type]
+
+
+def _count(words: list[str]) -> int:
+    return int(text) if words and re.fullmatch(r"\d{1,9}", text := known(words[0])) else 1
+
+
+def _restore(shell: Shell, saved: dict[str, tuple[dict[int | str, str] | None, bool]]) -> None:
+    for name, (values, exported) in saved.items():
+        shell.variables.pop(name, None)
+        shell.variables.update({} if values is None else {name: values})
+        (shell.exported.add if exported else shell.exported.discard)(name)

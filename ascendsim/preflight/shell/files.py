@@ -1,0 +1,66 @@
+"""This module reads a script as editors and web pages leave it, and names the damage that bash would trip over."""
+
+import bisect
+import functools
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight.shell.unknowns import MARKS
+from ascendsim.text_files import open_text
+
+STDIN = "-"
+MAX_BYTES = 1 << 20  # This limits a file, and also a value.
+_COMMENT = re.compile(r"(^|\s)#.*")
+_ONLY_PRINTS = re.compile(r"\s*(echo|printf|curl|log\w*)\b")
+_DAMAGE = (
+    (r"(?<!\\)\\[ \t\xa0\u3000]+(#.*)?$", "a space or a comment follows the backslash", "End the line with it."),
+    (r"[\u2018\u2019\u201c\u201d]", "this is a curly quote, which bash takes for a letter", "Type \" or ' instead."),
+    (r"(?<!\S)[\u2013\u2014]-?[a-z]", "this flag starts with a typographic dash", "Type -- instead."),
+    (r"[\xa0\u3000\u200b]", "this is a special space, which bash takes for a letter", "Type a plain space instead."),
+)
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    text: str
+    first_line: int = 1
+    indent: int = 0  # that a Markdown block's lines have lost
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self.text))]
+
+    def where(self, offset: int, *, column: bool = False) -> str:
+        index = bisect.bisect_right(self._starts, offset) - 1
+        line = f"{self.name}:{self.first_line + index}"
+        return f"{line}:{offset - self._starts[index] + self.indent + 1}" if column else line
+
+
+def read_script(path: Path, notes: dict[str, None]) -> Script:
+    from_stdin = str(path) == STDIN
+    name = "stdin" if from_stdin else str(path)
+    with open_text(sys.stdin.fileno() if from_stdin else path, name) as stream:
+        text = stream.read(MAX_BYTES + 1)
+        is_unix_text = stream.encoding.startswith("utf-8") and stream.newlines in (None, "\n")
+    if len(text) > MAX_BYTES:
+        raise ScenarioError(f"it is larger than {MAX_BYTES >> 20} MiB", "Name the launch script alone.", name)
+    if "\0" in text:
+        raise ScenarioError("this is not text", "Name a shell script or a Markdown file, saved as UTF-8.", name)
+    if path.suffix != ".md" and not is_unix_text:
+        notes[f"{name} has CRLF line ends or is UTF-16. Bash needs it converted, as dos2unix does."] = None
+    return Script(name, MARKS.sub("\ufffd", text).rstrip("\x1a"))
+
+
+def check_typography(script: Script) -> None:
+    offset = 0
+    for line in script.text.split("\n"):
+        code = _COMMENT.sub("", line)
+        for index, (pattern, problem, remedy) in enumerate(_DAMAGE):
+            found = re.search(pattern, code if index else line)
+            if found and found.start() < len(code) and not (index and _ONLY_PRINTS.match(code)):
+                raise ScenarioError(problem, remedy, script.where(offset + found.start(), column=True))
+        offset += len(line) + 1

@@ -1,0 +1,110 @@
+"""This module parses a script into statements, with tree-sitter-bash."""
+
+import functools
+import itertools
+import re
+from dataclasses import dataclass
+
+import tree_sitter
+import tree_sitter_bash
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight.shell.files import Script, check_typography
+from ascendsim.preflight.shell.state import Reading
+from ascendsim.preflight.shell.unknowns import Unknown
+
+_LANGUAGE = tree_sitter.Language(tree_sitter_bash.language())
+_PLACEHOLDER = re.compile(r"(?<!<)<([^\W\d](?:[\w .|/:+-]*\w)?)>")
+_EXPANSION = re.compile(r"\$\{[^{}\n]*\}|\$\(\((?:[^()\n]|\([^()\n]*\))*\)\)")
+SIMPLE = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
+
+
+@dataclass(frozen=True)
+class Node:
+    script: Script
+    text_of_all: str
+    own: tree_sitter.Node
+
+    @property
+    def type(self) -> str:
+        return self.own.type
+
+    @property
+    def start(self) -> int:
+        return self.own.start_byte
+
+    @property
+    def end(self) -> int:
+        return self.own.end_byte
+
+    @property
+    def text(self) -> str:
+        return self.text_of_all[self.start : self.end]
+
+    @functools.cached_property
+    def children(self) -> list["Node"]:
+        return [Node(self.script, self.text_of_all, each) for each in self.own.children if each.type != "comment"]
+
+    def field(self, name: str) -> "Node | None":
+        found = self.own.child_by_field_name(name)
+        return next((child for child in self.children if child.own == found), None)
+
+    def after(self, token: str, until: tuple[str, ...] = ()) -> list["Node"]:
+        """Return the children after `token`, up to the first whose type is in `until`."""
+        rest = list(itertools.dropwhile(lambda child: child.type != token, self.children))[1:]
+        return list(itertools.takewhile(lambda child: child.type not in until, rest))
+
+
+def parse(script: Script, reading: Reading, *, own_file: bool = True) -> Node:
+    """Parse a script. Each <placeholder> becomes an unknown value, or the value that --var gives it."""
+    text = script.text
+    if own_file:
+        check_typography(script)
+        text = _PLACEHOLDER.sub(lambda found: _placeholder(found, script, reading), text)
+    # The parser sees one byte for each character, and none of the expansions, which it often gets wrong.
+    masked, count = text, 1
+    while count:
+        masked, count = _EXPANSION.subn(lambda found: "$" + "_" * (len(found[0]) - 1), masked)
+    source = re.sub(r"[^\0-\x7f]", "_", masked).encode()
+    root = Node(script, text, tree_sitter.Parser(_LANGUAGE).parse(source + b"\n").root_node)
+    if broken := _first_error(root):
+        what = (
+            f"{broken.type} is missing" if broken.own.is_missing else "a quote, a bracket or a keyword has no partner"
+        )
+        raise ScenarioError(f"this is not valid bash: {what}", "`bash -n` on it says more.", script.where(broken.start))
+    return root
+
+
+FILLER = "\U0010fffe"  # keeps a placeholder's length, so that columns stay right
+
+
+def _placeholder(found: re.Match[str], script: Script, reading: Reading) -> str:
+    return reading.unknowns.mark(Unknown(found[0], script.where(found.start()), found[1])).ljust(len(found[0]), FILLER)
+
+
+def filled(text: str, reading: Reading) -> str:
+    """Replace the placeholders in a value with what --var gives them."""
+    if FILLER not in text:
+        return text
+
+    def value(found: re.Match[str]) -> str:
+        unknown = reading.unknowns.first(found[1])
+        assert unknown
+        return reading.given.get(unknown.name, reading.given.get(unknown.text, found[1]))
+
+    return re.sub(f"(.){FILLER}+", value, text)
+
+
+def _first_error(node: Node) -> Node | None:
+    """Return the first syntax error.
+
+    Errors inside a command or a test do not count, since we split their words ourselves.
+    """
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.own.is_error or node.own.is_missing:
+            return node
+        if node.own.has_error and node.type not in (*SIMPLE, "test_command", "heredoc_body"):
+            pending += reversed(node.children)
+    return None

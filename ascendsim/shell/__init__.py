@@ -1,1 +1,0 @@
-"""Works out which commands a bash script would run, and with what. It runs none, and writes nothing."""

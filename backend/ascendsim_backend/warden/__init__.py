@@ -1,1 +1,0 @@
-"""A process that starts, talks to and ends the servers, inside their network namespace. It outlives none of them."""

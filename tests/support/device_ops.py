@@ -1,0 +1,74 @@
+"""Prints the expressions that the virtual NPU and the CPU compute differently, or that only one of them rejects."""
+
+import json
+from types import SimpleNamespace
+
+import torch
+
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.npu import libraries, memory
+
+this_process().spec = SimpleNamespace(run=SimpleNamespace(granule_bytes=32))
+libraries.install("A2", libraries.Kernels({}, {}, {}))
+OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>", "<", "==", ">="]
+FUNCTIONS = [
+    "fmod",
+    "remainder",
+    "floor_divide",
+    "xlogy",
+    "copysign",
+    "clamp_min",
+    "clamp_max",
+    "bitwise_and",
+    "bitwise_left_shift",
+    "rsub",
+    "true_divide",
+    "float_power",
+    "maximum",
+    "isin",
+    "searchsorted",
+    "bucketize",
+    "full_like",
+]
+FORMS = [
+    *(form.format(sign) for sign in OPERATORS for form in ("t {} n", "n {} t", "t {} t")),
+    *(f"t.__i{name}__(n)" for name in ("add", "mod", "floordiv", "and", "lshift", "pow")),
+    *(f"torch.{name}({operands})" for name in FUNCTIONS for operands in ("t, n", "n, t")),
+    "torch.remainder(t, n, out=torch.empty_like(t))",
+    "torch.div(t, n, rounding_mode='floor')",
+    "torch.where(t > 2, t, n)",
+    "t.masked_fill(t > 2, n)",
+    "t.clamp(1, n)",
+    "t.repeat_interleave(2)",
+    "t.repeat_interleave(torch.ones(len(t), dtype=torch.long, device=t.device), 0)",
+    "t[t > 0] if t.dim() == 1 else t",
+]
+WRONG_SHAPES = ["t + t[..., 1:]", "torch.cat([t, t[None]])", "t @ t[..., 1:]"]
+
+
+def result(form, tensor, number):
+    try:
+        value = eval(form, {"torch": torch, "t": tensor, "n": number})
+    except (RuntimeError, TypeError, IndexError):
+        return "rejected"
+    if not isinstance(value, torch.Tensor):
+        return value
+    return str(value.dtype), list(value.shape), value
+
+
+def agree(ours, real):
+    if isinstance(ours, tuple) and isinstance(real, tuple):
+        return ours[:2] == real[:2] and (memory.is_made_up(ours[2]) or repr(ours[2].tolist()) == repr(real[2].tolist()))
+    return ours == real
+
+
+differences = []
+for sample in (torch.arange(1, 6, dtype=torch.int32), torch.arange(1.0, 6.0), torch.ones(3, 4, dtype=torch.bfloat16)):
+    for form in (*FORMS, *WRONG_SHAPES):
+        for number in (3, 2.5):
+            ours, real = result(form, sample.to("npu"), number), result(form, sample.clone(), number)
+            # An op on a phantom may accept a type that the CPU rejects. That accuses nobody.
+            lenient = real == "rejected" and sample.dim() == 2 and form not in WRONG_SHAPES
+            if not agree(ours, real) and not lenient:
+                differences.append(f"{form} with n={number}, {sample.dtype}: {ours}, not {real}")
+print(json.dumps(differences))

@@ -1,0 +1,67 @@
+"""The rules of the code's layout hold, and each rejects a planted break."""
+
+import ast
+import graphlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import grimp
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = {"ascendsim": ROOT / "ascendsim", "ascendsim_backend": ROOT / "backend/ascendsim_backend"}
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "broken"),
+    [
+        ("ascendsim/events.py", "", None),
+        ("ascendsim/checks/leak.py", "import ascendsim.replay", "toward the interfaces"),
+        ("ascendsim/guest/npu/memory.py", "import ascendsim.guest.eventloop.loop", "folder of the guest"),
+        ("ascendsim/guest/loose.py", "", "folder of the guest"),
+        ("ascendsim_backend/logs.py", "import ascendsim.replay", "toward the interfaces"),
+        ("ascendsim_backend/messages.py", "import ascendsim_backend.backend", "module of the real backends"),
+        ("ascendsim_backend/cluster.py", "import torch", "imports torch"),
+    ],
+)
+def test_import_linter_rejects_an_upward_import(tmp_path, file, line, broken):
+    for name, folder in PACKAGES.items():
+        shutil.copytree(folder, tmp_path / name)
+    with (tmp_path / file).open("a") as stream:
+        stream.write(f"\n{line}\n")
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache", "--config", ROOT / "pyproject.toml"]
+    env = os.environ | {"PYTHONPATH": str(tmp_path), "COLUMNS": "200"}
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    failures = [line for line in result.stdout.splitlines() if line.endswith("BROKEN")]
+    assert any(broken in each for each in failures) if broken else result.returncode == 0, result.stdout
+
+
+def test_no_module_is_in_a_cycle():
+    graph = grimp.build_graph(*PACKAGES, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100  # A cycle raises.
+
+
+def foreign_assignments(source, modules):
+    """Lists the lines that assign to a global of another of our modules, or to an item of one."""
+    tree = ast.parse(source)
+    imported = {
+        each.asname or each.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom)
+        for each in node.names
+        if f"{node.module}.{each.name}" in modules
+    }
+    stores = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store))
+    targets = (node.value if isinstance(node, ast.Subscript) else node for node in stores)
+    return [node.lineno for node in targets if isinstance(node, ast.Attribute) and ast.unparse(node.value) in imported]
+
+
+def test_no_module_assigns_to_the_globals_of_another():
+    modules = grimp.build_graph(*PACKAGES, cache_dir=None).modules
+    assert foreign_assignments("from ascendsim import events\nevents.A += 1\nevents.B[0] = 1", modules) == [2, 3]
+    files = [file for folder in PACKAGES.values() for file in folder.rglob("*.py")]
+    assert {file: lines for file in files if (lines := foreign_assignments(file.read_text(), modules))} == {}
