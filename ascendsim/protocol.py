@@ -20,15 +20,28 @@ FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance
 Span = tuple[int, int]  # address, length
 
 
+# A fork server keeps its scratch folder open under this descriptor, and the target knows the folder only by this path.
+# So a fork can move to another folder, although the import has stored HOME and TMPDIR in module globals.
+SCRATCH_FD = 200
+SCRATCH = f"/proc/self/fd/{SCRATCH_FD}"
+
+
 @dataclass(frozen=True)
-class ServerSpec:
-    """This spec says what a fork server imports."""
+class TargetSpec:
+    """This spec says where the target is, and what it was built for."""
 
     packages: Mapping[str, str]  # top-level name -> folder
     vllm_version: str
     generation: str
-    scratch: str
-    coverage: str = ""  # the folder in which to record which lines of connectors run
+
+
+class Imported(NamedTuple):
+    """A fork server gives this answer after it has imported something."""
+
+    variables: set[str]  # the environment variables that the import read
+    paths: set[str]  # the files that it read, and the folders that it listed
+    log: list[str]
+    failed: bool
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """This module replays one scenario: scenario -> driver -> backend -> event log -> checks -> report."""
 
+import itertools
 import os
 import shlex
 import sys
@@ -87,8 +88,31 @@ def replay(scenario: Scenario, options: Options, servers: ServerPool) -> Report:
     report = blank_report(scenario, options)
     if report.unsupported:
         return report
-    setup, traffic = prepare(scenario, options)
-    return run_prepared(report, setup, traffic, options, open_backend(setup, servers))
+
+    def attempt(options: Options) -> Report:
+        setup, traffic = prepare(scenario, options)
+        return run_prepared(report, setup, traffic, options, open_backend(setup, servers))
+
+    return repeatable(attempt, options, servers)
+
+
+def repeatable(attempt: Callable[[Options], Report], options: Options, servers: ServerPool) -> Report:
+    """Make a run, and repeat it if a warm server fails. The events are the same, so observers skip the old ones."""
+    observed = 0
+
+    def once() -> Report:
+        numbers = itertools.count(1)
+
+        def observe(event: Event) -> None:
+            nonlocal observed
+            if next(numbers) > observed:
+                observed += 1
+                for observer in options.observers:
+                    observer(event)
+
+        return attempt(replace(options, observers=(observe,) if options.observers else ()))
+
+    return servers.surviving(once)
 
 
 def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Options, backend: Backend) -> Report:
@@ -199,9 +223,13 @@ def _installed(options: Options) -> Target:
     return target
 
 
-def with_options(scenario: Scenario, options: Options) -> Scenario:
+def require_linux() -> None:
     if sys.platform != "linux":
         raise AscendsimError("ascendsim runs on Linux only", "Use a Linux container, a virtual machine or WSL 2.")
+
+
+def with_options(scenario: Scenario, options: Options) -> Scenario:
+    require_linux()
     if options.backend not in ("sim", "cpu", "npu"):
         raise AscendsimError(f"there is no backend '{options.backend}'", "Use sim, cpu or npu.")
     chosen = {"runner": options.runner, "seed": options.seed}

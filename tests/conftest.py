@@ -30,6 +30,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: str(getattr(item.get_closest_marker("xdist_group"), "args", "")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_warm_server(tmp_path_factory):
+    """The tests do not see a warm server that the developer has started."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def servers_for():
     pools = {}

@@ -1,5 +1,6 @@
 """The manual names only what the code has."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -51,4 +52,6 @@ def kinds(base=Details):
 def test_each_code_is_listed_with_the_fields_of_its_details():
     rows = re.findall(r"(?m)^\| `([\w-]+)` \| `([\w-]+)` \|[^|]+\|(.*)\|$", (ROOT / "docs/checks.md").read_text())
     listed = [(check, code, re.findall(r"`(\w+)`", fields)) for check, code, fields in rows]
-    assert sorted(listed) == sorted((kind.check, kind.code, list(kind.__dataclass_fields__)) for kind in kinds())
+    assert sorted(listed) == sorted(
+        (kind.check, kind.code, [field.name for field in dataclasses.fields(kind)]) for kind in kinds()
+    )

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from ascendsim.cli import bubble, calibrate, check, doctor, fuzz, matrix, run, scenarios, targets
+from ascendsim.cli import bubble, calibrate, check, doctor, fuzz, matrix, run, scenarios, targets, warm
 from ascendsim.cli.console import UNUSABLE, complain
 from ascendsim.errors import AscendsimError
 
@@ -28,6 +28,7 @@ app.command()(matrix.matrix)
 app.command()(fuzz.fuzz)
 app.command()(bubble.bubble)
 app.command()(calibrate.calibrate)
+app.command()(warm.warm)
 app.command()(doctor.doctor)
 app.command()(scenarios.scenarios)
 app.command()(scenarios.schema)

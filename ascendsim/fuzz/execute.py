@@ -10,7 +10,7 @@ from ascendsim.findings import Finding, Gap
 from ascendsim.fuzz.cases import Case
 from ascendsim.parallel.executor import JobContext
 from ascendsim.protocol import Watch
-from ascendsim.replay import Options, blank_report, prepare, run_prepared
+from ascendsim.replay import Options, blank_report, prepare, repeatable, run_prepared
 from ascendsim.report.report import Report
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import plan_traffic
@@ -86,17 +86,24 @@ class _CaseRunner:
 
     def run_case(self, fuzz_target: FuzzTarget, case: Case) -> Outcome:
         scenario, seen = case.scenario(fuzz_target.scenario, fuzz_target.block_size), Seen()
-        traffic = plan_traffic(scenario, self._setup.model.text_tokens)
-        snapshot = self._snapshot(case) if fuzz_target.snapshots else None
-        setup = replace(self._setup, scenario=scenario, sample=traffic.sample)
         blank = replace(self._blank, seed=case.seed, runner=case.runner)
+
+        def attempt(options: Options) -> Report:
+            traffic = plan_traffic(scenario, self._setup.model.text_tokens)
+            setup = replace(self._setup, scenario=scenario, sample=traffic.sample)
+            backend = SimBackend(setup, self._servers, self._snapshot(case) if fuzz_target.snapshots else None)
+            try:
+                return run_prepared(blank, setup, traffic, options, backend)
+            except Exception:
+                self.close()
+                raise
+
         options = replace(self._options, observers=(seen.on, *fuzz_target.options.observers))
         try:
-            report = run_prepared(blank, setup, traffic, options, SimBackend(setup, self._servers, snapshot))
+            report = repeatable(attempt, options, self._servers)
         except AscendsimError:
             raise
-        except Exception as error:  # a fault of ours costs one seed
-            self.close()
+        except Exception as error:  # A fault of ours costs one seed.
             report = replace(blank, unsupported=[Gap(f"this run: ascendsim itself failed with {error!r}")])
         return Outcome(case, report, seen)
 

@@ -24,15 +24,21 @@ VIRTUAL_DEVICE_ENV = {
 }
 
 
-def write_metadata(target: Target, folder: Path) -> Path:
-    """Write the package metadata through which vLLM finds its plugins. A checkout does not have it."""
+def metadata_of(target: Target) -> dict[str, str]:
+    """Return the files of the package metadata through which vLLM finds its plugins. A checkout does not have them."""
+    files = {}
     for tree, version in ((target.vllm, target.vllm_version), (target.ascend, target.ascend.version() or "0")):
-        info = folder / f"{tree.package}-{version}.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {tree.package}\nVersion: {version}\n")
-        sections = [
+        info = f"{tree.package}-{version}.dist-info"
+        files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {tree.package}\nVersion: {version}\n"
+        files[f"{info}/entry_points.txt"] = "".join(
             f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in points.items())
             for group, points in tree.entry_points().items()
-        ]
-        (info / "entry_points.txt").write_text("".join(sections))
+        )
+    return files
+
+
+def write_metadata(target: Target, folder: Path) -> Path:
+    for name, text in metadata_of(target).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
     return folder

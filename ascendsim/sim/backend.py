@@ -1,5 +1,6 @@
 """This module is the `sim` backend."""
 
+import itertools
 import json
 import math
 import os
@@ -7,7 +8,7 @@ import pickle
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +22,11 @@ from ascendsim.protocol import FRONTEND, MockFailed
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
+from ascendsim.sim.fork_server import ForkServer, ServerKey
 from ascendsim.sim.http import METASERVER
-from ascendsim.sim.servers import ForkServer, ServerKey, ServerPool
+from ascendsim.sim.servers import ServerPool, default_order, environment
 from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.warm.messages import Order
 from ascendsim.sim.world import SimProcess
 from ascendsim.targets.target import Target
 
@@ -34,19 +37,15 @@ _POOL_CONFIG = {
     "master_server_address": "mooncake-master:50051",
     "global_segment_size": 8 << 30,
 }
-_ANY_HASH_SEED = "1"  # where Python would draw one
 _MEMCACHE_CONFIG = "ock.mmc.local_service.protocol = device_rdma\nock.mmc.local_service.dram.size = 0GB\n"
 
 
 def registered_connectors(target: Target, servers: ServerPool) -> list[tuple[str, str, str | None]]:
     """Return the kind, the name and the module of each connector that the target registers."""
 
-    def load(server: ForkServer) -> None:
-        server.load(["Qwen3ForCausalLM"])
-
-    env = servers.environment({"PYTHONHASHSEED": "0", "ASCEND_RT_VISIBLE_DEVICES": "0", "VLLM_HOST_IP": "127.0.0.1"})
-    server = servers.server(ServerKey(target, "A2", "0"), env, load)
-    answer: list[tuple[str, str, str | None]] | str = server.ask("connectors")
+    answer: list[tuple[str, str, str | None]] | str = servers.surviving(
+        lambda: servers.server(default_order(target)).ask("connectors")
+    )
     if isinstance(answer, str):
         remedy = "`ascendsim run single` on it shows where."
         raise TargetError(f"cannot list its connectors, because importing it fails: {answer}", remedy, target.name)
@@ -172,22 +171,24 @@ class SimBackend:
         for name, supplied in (("MOONCAKE_CONFIG_PATH", "mooncake.json"), ("MMC_LOCAL_CONFIG_PATH", "mmc-local.conf")):
             own = env.get(name) and source_of(self._setup.scenario).path("instances", env[name])
             env[name] = str(own if own and os.path.isfile(own) else self._folder / supplied)
-        return self._servers.environment(env)
+        return environment(env)
 
     def _server(self, env: dict[str, str]) -> ForkServer:
         setup = self._setup
-        hash_seed = env.get("PYTHONHASHSEED", "")
-        if not (hash_seed.isascii() and hash_seed.isdecimal() and int(hash_seed) < 2**32):
-            hash_seed = _ANY_HASH_SEED
-
-        def load(server: ForkServer) -> None:
-            for line in server.load(setup.model.architectures):
-                if setup.log:
-                    setup.log(f"[import] {line}")
-
+        key = ServerKey.of(setup.target, setup.device.generation, self._hash_seed(env), coverage=setup.watch.coverage)
         server = self._servers.server(
-            ServerKey(setup.target, setup.device.generation, hash_seed, setup.watch.coverage), env, load
+            Order(key, env, tuple(setup.model.architectures)), setup.log or (lambda line: None)
         )
         if "tokenizer.json" in setup.model.files and not (self._snapshot and self._snapshot.taken):
-            server.ask("warm", str(self._folder / "model"))
+            server.load_model(env, (), self._folder / "model")
+        if self._snapshot:
+            server.use_huge_pages()
         return server
+
+    def _hash_seed(self, env: Mapping[str, str]) -> str:
+        """Return the instance's hash seed. Where Python would draw one, take one that no other instance has set."""
+        seed = env.get("PYTHONHASHSEED", "")
+        if seed.isascii() and seed.isdecimal() and int(seed) < 2**32:
+            return seed
+        taken = {launch.env.get("PYTHONHASHSEED") for launch in self._launches.values()}
+        return next(seed for seed in map(str, itertools.count()) if seed not in taken)

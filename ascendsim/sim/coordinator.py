@@ -16,13 +16,13 @@ from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
 from ascendsim.sim.faults import Faults
+from ascendsim.sim.fork_server import ForkServer
 from ascendsim.sim.guests import GuestConnection, StalledError
 from ascendsim.sim.http import Http
 from ascendsim.sim.memcache import MemCache
 from ascendsim.sim.mooncake_engine import TransferEngines
 from ascendsim.sim.mooncake_store import Stores
 from ascendsim.sim.pipes import Pipes
-from ascendsim.sim.servers import ForkServer
 from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
 from ascendsim.sim.zmq_network import Network
 

@@ -12,6 +12,7 @@ from ascendsim.protocol import Channel
 
 _POLL_S = 1
 STALL_S = 120.0  # wall time without using the CPU
+_BORROWED_STALL_S = 5.0  # A mistake here costs only a cold run.
 TURN_CPU_S = 1200.0  # CPU time in one turn. The guest's own watchdog catches Python loops much sooner
 
 
@@ -25,40 +26,58 @@ class StalledError(Exception):
     """A process does not answer: it waits or loops in native code, where the simulation cannot see."""
 
 
-class Guest:
-    """A guest is an OS process at the other end of a channel."""
+class ServerLostError(Exception):
+    """A process that came from a warm server has died or is stuck. The run must be repeated without that server."""
 
-    def __init__(self, connection: socket.socket, pid: int, parent: "Guest | None" = None) -> None:
+
+class Guest:
+    """A guest is an OS process at the other end of a channel. A `borrowed` guest descends from a warm server."""
+
+    def __init__(
+        self, connection: socket.socket, pid: int, parent: "Guest | None" = None, *, borrowed: bool = False
+    ) -> None:
         self.channel, self.pid, self._parent = Channel(connection, _POLL_S), pid, parent
-        self._lock = threading.RLock()  # runs that go side by side share a server
+        self.borrowed = borrowed
+        self.while_waiting: Callable[[], None] = lambda: None
+        self._lock = threading.RLock()  # Runs that go side by side share a server.
 
     def ask(self, *message: Any) -> Any:
         """Send a command and return the answer. Raise EOFError or ConnectionError if the process has died."""
-        with self._lock:
-            self.channel.send(message)
-            return self.channel.receive(self._watch())
+        return self._exchange(lambda: self.channel.send(message))
 
     def fork(self) -> "Guest":
         ours, theirs = socket.socketpair()
         with theirs, self._lock:
             self.ask("expect_fork")
-            socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()])
-            return Guest(ours, self.channel.receive(), self)
+            pid = self._exchange(lambda: socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()]))
+            return Guest(ours, pid, self, borrowed=self.borrowed)
 
     def end(self) -> None:
         """End the process through its parent. Only a parent can know that a process id has not been reused."""
         with self._lock:
             self.channel.socket.close()
         if self._parent:
-            with contextlib.suppress(EOFError, OSError):
+            with contextlib.suppress(EOFError, OSError, ServerLostError):
                 self._parent.ask("end", self.pid)
+
+    def _exchange(self, send: Callable[[], object]) -> Any:
+        with self._lock:
+            try:
+                send()
+                return self.channel.receive(self._watch())
+            except (EOFError, OSError, StalledError) as error:
+                if not self.borrowed:
+                    raise
+                self.channel.socket.close()  # Later commands then fail at once.
+                raise ServerLostError from error
 
     def _watch(self) -> Callable[[], None]:
         readings: list[float] = []
 
         def check() -> None:
+            self.while_waiting()
             readings.append(self._cpu_s())
-            window = round(STALL_S / _POLL_S)
+            window = round((_BORROWED_STALL_S if self.borrowed else STALL_S) / _POLL_S)
             if len(readings) > window and readings[-1] == readings[-1 - window]:
                 raise StalledError(f"a wait of over {STALL_S:.0f} s in native code")
             if readings[-1] - readings[0] > TURN_CPU_S:

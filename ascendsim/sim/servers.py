@@ -1,107 +1,58 @@
-"""A fork server imports a target once. Every simulated process is then a fork of such a server."""
+"""A pool gives each instance a fork server: one that it has, one that a warm server lends it, or a new one."""
 
 import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Protocol, Self, TypeVar
 
-from ascendsim.errors import TargetError
-from ascendsim.launch.environment import QUIET_ENV, VIRTUAL_DEVICE_ENV, write_metadata
-from ascendsim.protocol import ServerSpec
-from ascendsim.sim.guests import Guest, StalledError
+from ascendsim.launch.environment import QUIET_ENV, VIRTUAL_DEVICE_ENV
+from ascendsim.protocol import SCRATCH
+from ascendsim.sim.fork_server import ForkServer, ServerKey, make_scratch
+from ascendsim.sim.guests import ServerLostError
+from ascendsim.sim.warm import client
+from ascendsim.sim.warm.messages import Order
 from ascendsim.targets.target import Target
 
-_PACKAGE = Path(__file__).parent.parent
-_LONGEST_TMPDIR = 30  # the target's ipc paths lie in it, and may have only 107 characters
-
+_LONGEST_TMPDIR = 30  # The ipc paths of a real backend lie in the scratch folder, and may have only 107 characters.
 _FORCED_ENV = QUIET_ENV | VIRTUAL_DEVICE_ENV | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # as `vllm serve` sets it
+# By default, Numba's cache would be beside the target's source.
+_PRIVATE_ENV = {"HOME": f"{SCRATCH}/home", "TMPDIR": f"{SCRATCH}/tmp", "NUMBA_CACHE_DIR": f"{SCRATCH}/numba"}
+
+Result = TypeVar("Result")
 
 
-class ServerKey(NamedTuple):
-    target: Target
-    generation: str
-    hash_seed: str
-    coverage: bool = False
+class Lender(Protocol):
+    def __call__(self, order: Order, scratch: Path, progress: Callable[[str], None]) -> ForkServer | None:
+        """Return a new server that has imported the target, or None if the pool must start its own."""
 
 
-class ForkServer(Guest):
-    def __init__(self, key: ServerKey, env: dict[str, str], scratch: Path) -> None:
-        self.key, (target, generation, hash_seed, coverage) = key, key
-        self.coverage = Path(tempfile.mkdtemp(dir=scratch)) if coverage else None
-        self.log = scratch / f"server-{time.monotonic_ns()}.log"
-        ours, theirs = socket.socketpair()
-        metadata = write_metadata(target, Path(tempfile.mkdtemp(dir=scratch)))
-        interpreter = {"PYTHONHASHSEED": hash_seed, "PYTHONPYCACHEPREFIX": str(target.bytecode), "PYTHONUTF8": "1"}
-        if "LD_LIBRARY_PATH" in os.environ:  # some builds of Python do not start without it
-            interpreter["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
-        # -S and -P keep every package of ours and of the user's off the target's path.
-        command = [sys.executable, "-S", "-P", _PACKAGE / "guest/forkserver/boot.py", str(theirs.fileno()), metadata]
-        with theirs, self.log.open("wb") as log:
-            self._popen = subprocess.Popen(
-                [*map(str, command), *map(str, target.runtime)],
-                env=interpreter,
-                cwd=scratch,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is ours to handle, and one signal reaches all its forks
-            )
-        super().__init__(ours, self._popen.pid)
-        packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
-        self._spec, self._env = (
-            ServerSpec(packages, str(target.vllm_version), generation, str(scratch), str(self.coverage or "")),
-            env,
-        )
-        self._readings: Mapping[str, str | None] = {}
+def environment(own: Mapping[str, str]) -> dict[str, str]:
+    """Return an instance's whole environment. Nothing comes from ours, so a run depends only on its scenario."""
+    return {"PATH": os.defpath, "LANG": "C.UTF-8", "USER": "ascendsim", **own, **_PRIVATE_ENV, **_FORCED_ENV}
 
-    def load(self, architectures: list[str]) -> list[str]:
-        """Import the target, and return the lines that it logged."""
-        try:
-            read, lines = self.ask("load", self._spec, self._env, architectures)
-        except (EOFError, ConnectionError, StalledError):
-            tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
-            remedy = "If memory is not short, the runtime may be damaged: `ascendsim targets remove --all` clears it."
-            raise TargetError(f"the target's runtime did not start.\n{tail}", remedy) from None
-        self._readings = {name: self._env.get(name) for name in read}
-        return list(lines)
 
-    def suits(self, env: Mapping[str, str]) -> bool:
-        """Return whether the import would have read the same values in this environment.
-
-        Upstream picks patches by them.
-        """
-        return self._popen.poll() is None and all(env.get(name) == value for name, value in self._readings.items())
-
-    def close(self) -> None:
-        if self._popen.returncode is None:
-            os.killpg(self.pid, signal.SIGKILL)
-            self._popen.wait()
-        self.end()
+def default_order(target: Target) -> Order:
+    """Return what a scenario with the default model, device and environment needs."""
+    env = environment({"PYTHONHASHSEED": "0", "ASCEND_RT_VISIBLE_DEVICES": "0", "VLLM_HOST_IP": "198.18.0.1"})
+    return Order(ServerKey.of(target), env, ("Qwen3ForCausalLM",))
 
 
 class ServerPool:
     """A pool owns the fork servers and the scratch folder of one or more runs. Leaving it ends all its servers."""
 
-    def __init__(self, progress: Callable[[str], None] = lambda text: None) -> None:
-        self._progress = progress
+    def __init__(
+        self, progress: Callable[[str], None] = lambda text: None, lender: Lender | None = client.borrow
+    ) -> None:
         parent = os.path.realpath(tempfile.gettempdir())
-        self.scratch = Path(tempfile.mkdtemp("", "ascendsim-", parent if len(parent) <= _LONGEST_TMPDIR else "/tmp"))
-        self.scratch = self.scratch.resolve()
-        self._servers: list[ForkServer] = []
+        self.scratch = make_scratch(parent if len(parent) <= _LONGEST_TMPDIR else "/tmp", "ascendsim-")
+        self._progress, self._lender = progress, lender
+        self._servers: list[tuple[ServerKey, ForkServer]] = []
         self._starting, self.ended = threading.Lock(), False
-        self._parent = ThreadPoolExecutor(1)  # a server dies with the thread that started it, which has to last
-        for name in ("home", "tmp"):
-            (self.scratch / name).mkdir()
+        self._parent = ThreadPoolExecutor(1)  # A server dies with the thread that started it, so that must last.
 
     def __enter__(self) -> Self:
         return self
@@ -109,43 +60,61 @@ class ServerPool:
     def __exit__(self, *error: object) -> None:
         self.end()
         self._parent.shutdown()
-        self.end()  # one that was being started
+        self.end()  # A server may have been starting.
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @property
+    def cold_targets(self) -> list[Target]:
+        """Return the targets that this pool had to import itself."""
+        return [key.target for key, server in self._servers if not server.borrowed]
 
     def end(self) -> None:
         self.ended = True
         while self._servers:
-            self._servers.pop().close()
-
-    def environment(self, own: Mapping[str, str]) -> dict[str, str]:
-        """Return an instance's whole environment.
-
-        Nothing comes from ours, so that a run depends only on its scenario.
-        """
-        private = {"HOME": str(self.scratch / "home"), "TMPDIR": str(self.scratch / "tmp")}
-        private["NUMBA_CACHE_DIR"] = str(self.scratch / "numba")  # by default it is beside the target's source
-        return {"PATH": os.defpath, "LANG": "C.UTF-8", "USER": "ascendsim", **own, **private, **_FORCED_ENV}
+            self._servers.pop()[1].close()
 
     def coverage(self, target: Target) -> list[Path]:
-        """Return a file for each module that a server has watched.
+        """Return a file for each module that a server has watched. `guest/instrument/coverage.py` has the format."""
+        folders = (server.history.coverage for key, server in self._servers if key.target == target)
+        return [file for folder in folders if folder for file in (self.scratch / folder).glob("*.py")]
 
-        `guest/instrument/coverage.py` describes the format.
-        """
-        folders = (server.coverage for server in self._servers if server.key.target == target)
-        return [file for folder in folders if folder for file in folder.glob("*.py")]
-
-    def server(self, key: ServerKey, env: dict[str, str], load: Callable[[ForkServer], None]) -> ForkServer:
-        """Return a server that suits the key and the environment. If a new one is started, call `load` with it."""
+    def server(self, order: Order, log: Callable[[str], None] = lambda line: None) -> ForkServer:
+        """Return a server that suits the order. If it is new, pass what its imports logged to `log`."""
         with self._starting:
-            for server in self._servers:
-                if server.key == key and server.suits(env):
-                    return server
-            if self.ended:
-                raise EOFError
-            self._progress(f"Importing vllm-ascend {key.target.name}")
-            load(server := self._parent.submit(self._start, key, env).result())
+            server = next((each for key, each in self._servers if key == order.key and each.suits(order.env)), None)
+            if server is None:
+                server = self._new_server(order)
+                for line in server.history.log:
+                    log(f"[import] {line}")
+            if not server.history.architectures.issuperset(order.architectures):
+                server.load_model(order.env, order.architectures)
             return server
 
-    def _start(self, key: ServerKey, env: dict[str, str]) -> ForkServer:
-        self._servers.append(server := ForkServer(key, env, self.scratch))
+    def surviving(self, job: Callable[[], Result]) -> Result:
+        """Run a job. If a warm server fails it, run the job again on servers of our own."""
+        try:
+            return job()
+        except ServerLostError:
+            self._progress("The warm server has failed, so this run starts again without it")
+            with self._starting:
+                self._lender = None
+                for _, server in self._servers:
+                    if server.borrowed:
+                        server.close()
+        return job()
+
+    def _new_server(self, order: Order) -> ForkServer:
+        if self.ended:
+            raise EOFError
+        if self._lender and (server := self._lender(order, self.scratch, self._progress)):
+            self._servers.append((order.key, server))
+            return server
+        self._progress(f"Importing vllm-ascend {order.key.target.name}")
+        server = self._parent.submit(self._start, order.key).result()
+        server.load_world(order.env, order.key.interpreter.generation)
+        server.load_target(order.env, order.key)
+        return server
+
+    def _start(self, key: ServerKey) -> ForkServer:
+        self._servers.append((key, server := ForkServer.start(key.interpreter, self.scratch)))
         return server

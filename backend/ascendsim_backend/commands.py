@@ -11,7 +11,7 @@ from typing import Any
 from ascendsim.interfaces import Launch
 from ascendsim.launch.environment import QUIET_ENV
 from ascendsim.launch.setup import Setup
-from ascendsim.protocol import ProcessSpec, ServerSpec
+from ascendsim.protocol import ProcessSpec, TargetSpec
 from ascendsim.scenario.cluster import DEVICES, contained
 from ascendsim.scenario.schema import Instance, source_of
 from ascendsim.targets.cache import Cache
@@ -70,7 +70,7 @@ class Commands:
         setup, target = self._setup, self._setup.target
         run = replace(setup.run_spec(self._folder, str(self._weights.folder)), device=self._binding.profile)
         packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
-        server = ServerSpec(packages, str(target.vllm_version), setup.device.generation, str(self._folder))
+        server = TargetSpec(packages, str(target.vllm_version), setup.device.generation)
         process = ProcessSpec(run, launch.name, "frontend", 0, launch.host, {})
         return ProbeSpec(process, server, self._supervisor.socket_path, str(self._logs.folder))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascendsim.events import Event
-from ascendsim.protocol import ProcessSpec, ServerSpec
+from ascendsim.protocol import ProcessSpec, TargetSpec
 
 LOOPBACK = "127.0.0.1"
 SPEC_VARIABLE = "ASCENDSIM_PROBE"  # names the file with a ProbeSpec
@@ -14,7 +14,7 @@ SPEC_VARIABLE = "ASCENDSIM_PROBE"  # names the file with a ProbeSpec
 @dataclass(frozen=True)
 class ProbeSpec:
     process: ProcessSpec
-    target: ServerSpec
+    target: TargetSpec
     supervisor: str  # the path of its socket
     logs: str
 

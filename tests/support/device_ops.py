@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import torch
 
 from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.npu import libraries, memory
 
 this_process().spec = SimpleNamespace(run=SimpleNamespace(granule_bytes=32))
@@ -49,6 +50,8 @@ WRONG_SHAPES = ["t + t[..., 1:]", "torch.cat([t, t[None]])", "t @ t[..., 1:]"]
 def result(form, tensor, number):
     try:
         value = eval(form, {"torch": torch, "t": tensor, "n": number})
+    except (NotImplementedError, Unmodelled):
+        return "no kernel"  # The CPU has none for this type, and an NPU may have one.
     except (RuntimeError, TypeError, IndexError):
         return "rejected"
     if not isinstance(value, torch.Tensor):
@@ -68,7 +71,7 @@ for sample in (torch.arange(1, 6, dtype=torch.int32), torch.arange(1.0, 6.0), to
         for number in (3, 2.5):
             ours, real = result(form, sample.to("npu"), number), result(form, sample.clone(), number)
             # An op on a phantom may accept a type that the CPU rejects. That accuses nobody.
-            lenient = real == "rejected" and sample.dim() == 2 and form not in WRONG_SHAPES
+            lenient = real in ("rejected", "no kernel") and sample.dim() == 2 and form not in WRONG_SHAPES
             if not agree(ours, real) and not lenient:
                 differences.append(f"{form} with n={number}, {sample.dtype}: {ours}, not {real}")
 print(json.dumps(differences))

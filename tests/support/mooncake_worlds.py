@@ -76,7 +76,7 @@ class VirtualWorld:
             "engine": TransferEngines(self._world, self, faults, mocks.Fabric()),
             "store": Stores(self._world, self, faults, dict),
         }
-        monkeypatch.setattr(mooncake, "kernel", SimpleNamespace(call=self._serve))
+        monkeypatch.setattr(mooncake, "loop", SimpleNamespace(call=self._serve))
         monkeypatch.setattr(mooncake, "_reserve_ports", lambda: None)
 
     def node(self):

@@ -12,7 +12,7 @@ from typing import Any
 
 from ascendsim.guest.instrument import imports, locations
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
-from ascendsim.protocol import ServerSpec
+from ascendsim.protocol import TargetSpec
 from ascendsim.request_ids import request_number
 
 
@@ -50,7 +50,7 @@ def worker_wrapper() -> Any:
     return importlib.import_module("vllm.v1.executor.multiproc_executor").WorkerWrapperBase
 
 
-def stand_in_for_the_build(spec: ServerSpec) -> None:
+def stand_in_for_the_build(spec: TargetSpec) -> None:
     """Provide the modules that building the target would have written."""
     build_info = _build_info(spec.packages["vllm_ascend"], spec.generation)
     imports.generate("vllm_ascend._build_info", build_info)

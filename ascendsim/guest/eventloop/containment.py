@@ -4,6 +4,8 @@ import errno
 import os
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ascendsim.guest.eventloop import loop
@@ -14,7 +16,9 @@ _NETWORK = {"socket.bind", "socket.connect", "socket.sendto", "socket.sendmsg"}
 _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo"}
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 _PROCESSES = {"os.kill", "os.killpg", "os.fork", "os.forkpty"}
-_WATCHED = _NETWORK | _LOOKUPS | _PROGRAMS | _PROCESSES
+_READS = {"open", "os.listdir", "os.scandir"}
+_WATCHED = _NETWORK | _LOOKUPS | _PROGRAMS | _PROCESSES | _READS | {"os.mkdir"}
+_paths_read: set[str] | None = None
 
 
 class _NoProgramError(WithheldError, FileNotFoundError):
@@ -26,7 +30,7 @@ def _check_creation(path: Any) -> None:
     if isinstance(path, int) or not loop.current():
         return
     full = os.path.abspath(os.fsdecode(path))
-    if full.startswith((locations.scratch(), sys.pycache_prefix or "\0", os.devnull)):
+    if locations.in_scratch(full) or full.startswith((sys.pycache_prefix or "\0", os.devnull)):
         return
     if full.startswith("/dev/shm/"):
         raise WithheldError(errno.EROFS, "shared memory in /dev/shm")
@@ -35,10 +39,12 @@ def _check_creation(path: Any) -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT):
-        _check_creation(arguments[0])
     if event not in _WATCHED:
         return
+    if event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT):
+        _check_creation(arguments[0])
+    elif event in _READS and _paths_read is not None and isinstance(arguments[0], str | os.PathLike):
+        _paths_read.add(os.fsdecode(arguments[0]))
     if event in _LOOKUPS or (event in _NETWORK and arguments[0].family != socket.AF_UNIX):
         address = arguments[1] if event in _NETWORK else arguments[0]
         raise WithheldError(errno.ENETUNREACH, f"plain network access ({event} {address})")
@@ -46,6 +52,17 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         raise _NoProgramError(errno.ENOENT, f"running the program {os.fsdecode(arguments[0])}")
     if event in _PROCESSES and loop.current():
         raise WithheldError(errno.EPERM, f"{event} on a real process")
+
+
+@contextmanager
+def recording_reads() -> Iterator[set[str]]:
+    """Collect the files that are opened and the folders that are listed. A second audit hook would slow every run."""
+    global _paths_read
+    _paths_read = set()
+    try:
+        yield _paths_read
+    finally:
+        _paths_read = None
 
 
 def install() -> None:

@@ -19,8 +19,8 @@ _set_by_import: dict[str, str] = {}
 
 @contextmanager
 def recording(env: Mapping[str, str]) -> Iterator[set[str]]:
-    os.environ.clear()
-    os.environ.update(env)
+    """Yield the names that an import reads, when it goes on from the earlier imports with this environment."""
+    adopt(env)
     names: set[str] = set()
     kind: Any = type(os.environ)
     lookup, iterate = kind.__getitem__, kind.__iter__

@@ -2,14 +2,16 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
+from ascendsim.guest.forkserver import transformers_savings
+from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.shims import httpx, memcache, mooncake, pyzmq, pyzmq_asyncio
 from ascendsim.guest.shims.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
-from ascendsim.protocol import FRONTEND, ServerSpec
+from ascendsim.protocol import FRONTEND, TargetSpec
 
 # Only to save time. If one is absent or broken, the process that needs it finds that out for itself.
 _LIKELY = (
@@ -21,7 +23,8 @@ _LIKELY = (
 )
 
 
-def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> None:
+def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> None:
+    transformers_savings.install()
     for library in (time, threading, queue, futures, asyncio, gc, socket, multiprocessing):
         library.install()
     for library in (pyzmq, pyzmq_asyncio, httpx, mooncake, memcache):
@@ -34,7 +37,7 @@ def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> 
     from ascendsim.guest.shims.distributed import collectives
 
     kernels = shapes.TORCH_NPU | attention.TORCH_NPU, attention.ATB, shapes.C_ASCEND | attention.C_ASCEND
-    libraries.install(spec.generation, libraries.Kernels(*kernels))
+    libraries.install(generation, libraries.Kernels(*kernels))
     collectives.install()
     commands.update(
         read_memory=by_address.read_memory,
@@ -43,16 +46,16 @@ def virtual_world(spec: ServerSpec, commands: dict[str, Callable[..., Any]]) -> 
         blocked_threads=engine_core.blocked_threads,
     )
     loop.handle(slow_down=npu.timeline.slow_down)
-    adapters.stand_in_for_the_build(spec)
 
     import tqdm
 
     tqdm.tqdm.monitor_interval = 0  # or it would start a real thread
 
 
-def target(architectures: list[str]) -> None:
+def target(spec: TargetSpec) -> None:
     from ascendsim.guest.compat import arguments
 
+    adapters.stand_in_for_the_build(spec)
     arguments.parser()  # this loads the platform and the plugins, which patch vLLM
     importlib.import_module("vllm.plugins").load_general_plugins()
     importlib.import_module("vllm.v1.engine.core")
@@ -66,15 +69,20 @@ def target(architectures: list[str]) -> None:
 
     patches.install()
 
-    for name in _LIKELY:
-        with contextlib.suppress(Exception):
+    modules(_LIKELY)
+
+
+def modules(names: Iterable[str]) -> None:
+    for name in names:
+        with contextlib.suppress(Exception, Unmodelled, SystemExit):
             importlib.import_module(name)
+
+
+def model(architectures: Iterable[str], processor_folder: str | None) -> None:
+    """Import a model's classes, and its image processor. transformers imports hundreds of modules to find that."""
     for architecture in architectures:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception, Unmodelled):
             importlib.import_module("vllm.model_executor.models").ModelRegistry.models[architecture].load_model_cls()
-
-
-def processor(model_folder: str) -> None:
-    """Load the model's image processor once. transformers imports hundreds of modules to find it."""
-    with contextlib.suppress(Exception):
-        importlib.import_module("transformers").AutoProcessor.from_pretrained(model_folder)
+    if processor_folder:
+        with contextlib.suppress(Exception, Unmodelled):
+            importlib.import_module("transformers").AutoProcessor.from_pretrained(processor_folder)

@@ -1,39 +1,46 @@
 """This module is the command loop of a fork server, and of every process that is forked from one."""
 
-import ctypes
 import faulthandler
+import functools
 import gc
 import importlib
 import os
 import pickle
-import signal
 import socket
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from ascendsim.guest.eventloop import containment, logs, loop, thread_switches, watchdog
+from ascendsim.guest.eventloop import logs, loop, thread_switches, watchdog
 from ascendsim.guest.eventloop.simulated_process import SimulatedProcess
-from ascendsim.guest.forkserver import environ
-from ascendsim.guest.instrument import attribution, coverage, imports, locations, process_context
-from ascendsim.guest.instrument.unsupported import Unmodelled
+from ascendsim.guest.forkserver import environ, loading, own_process
+from ascendsim.guest.instrument import attribution, imports, locations, process_context
 from ascendsim.guest.shims.stdlib import entropy
-from ascendsim.protocol import Channel, ProcessSpec, RunSpec, ServerSpec
+from ascendsim.protocol import Channel, ProcessSpec, RunSpec
 
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 _process = SimulatedProcess()
-_import_error: BaseException | None = None
-commands: dict[str, Callable[..., Any]] = {"run": loop.run_turn}  # none of them may run a simulated thread but this
 
 
 def serve(descriptor: int) -> NoReturn:
     faulthandler.enable()
-    _die_with_parent()
+    own_process.die_with_parent()
     channel = Channel(socket.socket(fileno=descriptor))
-    commands.update(load=_load, end=_end, connectors=_connectors, warm=_warm, begin=_begin)
-    commands.update(shares_memory=_shares_memory)
+    # Only the command "run" may run a simulated thread.
+    commands: dict[str, Callable[..., Any]] = {"run": loop.run_turn, "begin": _begin, "connectors": _connectors}
+    commands.update(
+        load_world=functools.partial(loading.load_world, commands),
+        load_libraries=loading.load_libraries,
+        load_target=loading.load_target,
+        load_model=loading.load_model,
+        libraries=loading.libraries,
+        end=own_process.end_child,
+        reap=own_process.reap_children,
+        outlive_parent=own_process.outlive_parent,
+        move_to=own_process.move_to,
+        shares_memory=own_process.shares_memory,
+        use_huge_pages=own_process.use_huge_pages,
+    )
     process_context.install(_process)
     loop.handle(start=_start, switch_threads=thread_switches.enable)
     try:
@@ -50,11 +57,6 @@ def serve(descriptor: int) -> NoReturn:
         os._exit(1)
 
 
-def _die_with_parent() -> None:
-    """Make Linux end this process with its parent, even if the parent gets SIGKILL while this process is busy."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 def _fork(channel: Channel) -> Channel:
     channel.send(None)
     descriptors = socket.recv_fds(channel.socket, 1, 1)[1]
@@ -65,61 +67,17 @@ def _fork(channel: Channel) -> Channel:
         connection.close()
         channel.send(pid)
         return channel
-    _die_with_parent()
+    own_process.die_with_parent()
     channel.socket.close()
     return Channel(connection)
 
 
-def _end(pid: int) -> None:
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
-
-
-def _shares_memory() -> bool:
-    """Return whether this process has shared memory, other than the records of coverage."""
-    with open("/proc/self/maps") as mappings:
-        return any(" rw-s " in line and not coverage.is_record(line) for line in mappings)
-
-
-def _warm(model_folder: str) -> None:
-    from ascendsim.guest.forkserver import preload
-
-    preload.processor(model_folder)
-    loop.log.clear()
-    gc.freeze()
-
-
 def _connectors() -> list[tuple[str, str, str | None]] | str:
-    if _import_error:
-        return f"{type(_import_error).__name__}: {_import_error}"
+    if error := loading.import_error():
+        return f"{type(error).__name__}: {error}"
     from ascendsim.guest.compat.adapters import registered_connectors
 
     return registered_connectors()
-
-
-def _load(spec: ServerSpec, env: dict[str, str], architectures: list[str]) -> tuple[set[str], list[str]]:
-    global _import_error
-    gc.disable()  # the import makes millions of objects that all stay alive
-    locations.set_scratch(spec.scratch)
-    coverage.record_in(spec.coverage)
-    locations.add_target(spec.packages.values())
-    imports.add_packages({name: os.path.dirname(folder) for name, folder in spec.packages.items()})
-    with environ.recording(env) as names_read:
-        logs.install()
-        containment.install()
-        imports.install()
-        from ascendsim.guest.forkserver import preload
-
-        preload.virtual_world(spec, commands)
-        try:
-            preload.target(architectures)
-        except (Exception, Unmodelled, SystemExit) as error:
-            _import_error = error  # each instance dies of it, as it would have
-    gc.freeze()  # keeps the collector from dirtying shared pages in the forks
-    gc.enable()
-    lines = [line for _, line in loop.log]
-    loop.log.clear()
-    return names_read, lines
 
 
 def _begin(run: RunSpec) -> None:
@@ -140,8 +98,8 @@ def _start(spec: ProcessSpec, entry: bytes) -> None:
     _begin(spec.run)
 
     def main() -> None:
-        if _import_error:
-            attribution.die_of(_import_error)
+        if error := loading.import_error():
+            attribution.die_of(error)
         try:
             path, arguments = pickle.loads(entry)
             module, _, function = path.partition(":")

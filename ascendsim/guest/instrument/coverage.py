@@ -23,6 +23,7 @@ _LINES = "_ascendsim_lines"
 _CONNECTORS = re.compile(r"/distributed/.*(kv|ec_|connector)")
 
 _folder = ""
+_modules: dict[Path, ModuleType] = {}
 
 
 def record_in(folder: str) -> None:
@@ -32,7 +33,7 @@ def record_in(folder: str) -> None:
 
 def is_record(text: str) -> bool:
     """Return whether the text names one of the shared files."""
-    return bool(_folder) and _folder in text
+    return bool(_folder) and f"/{os.path.basename(_folder)}/" in text
 
 
 def wanted(file: str) -> bool:
@@ -46,9 +47,20 @@ def execute(module: ModuleType, file: str) -> None:
     record = Path(_folder, quote(str(locations.target_location(file, 0)).removesuffix(":0"), safe=""))
     with contextlib.suppress(FileExistsError):
         os.link(_draft(record, lines), record)
-    with record.open("r+b") as stream:
-        vars(module)[_LINES] = mmap.mmap(stream.fileno(), 0)
+    _modules[record] = module
+    _map(record)
     exec(code, vars(module))
+
+
+def reopen() -> None:
+    """Map each record again, after the scratch folder has been copied. Runs of other commands then do not count."""
+    for record in _modules:
+        _map(record)
+
+
+def _map(record: Path) -> None:
+    with record.open("r+b") as stream:
+        vars(_modules[record])[_LINES] = mmap.mmap(stream.fileno(), 0)
 
 
 def _draft(path: Path, content: bytes) -> Path:

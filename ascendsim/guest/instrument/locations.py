@@ -10,7 +10,7 @@ from ascendsim import protocol
 _our_folders = [os.path.dirname(protocol.__file__) + os.sep]
 _target_folders: list[str] = []
 _user_packages: set[str] = set()
-_scratch = "\0"  # No path contains this.
+_scratch_paths: list[str] = []
 
 # vLLM's own machinery between the API server, the engine core and the workers.
 _PLUMBING = ("vllm/v1/engine/", "vllm/v1/executor/", "vllm/distributed/device_communicators/shm_broadcast.py")
@@ -32,13 +32,13 @@ def add_ours(package: ModuleType) -> None:
     _our_folders.append(package.__path__[0] + os.sep)
 
 
-def set_scratch(folder: str) -> None:
-    global _scratch
-    _scratch = folder
+def add_scratch(path: str) -> None:
+    """Register one more path of the scratch folder."""
+    _scratch_paths.append(path)
 
 
-def scratch() -> str:
-    return _scratch
+def in_scratch(path: str) -> bool:
+    return path.startswith(tuple(_scratch_paths))
 
 
 def target_folders() -> tuple[str, ...]:
@@ -98,4 +98,6 @@ def is_plumbing(where: str | None) -> bool:
 
 def strip_scratch_path(text: str) -> str:
     """Show the scratch folder as the root, so that the target's /tmp and HOME read as they would."""
-    return text.replace(_scratch, "")
+    for path in _scratch_paths:
+        text = text.replace(path, "")
+    return text

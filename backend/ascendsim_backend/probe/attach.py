@@ -12,10 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import ascendsim_backend
-from ascendsim.guest.instrument import attribution, extra_config, locations, logged_errors, process_context
+from ascendsim.guest.instrument import (
+    attribution,
+    extra_config,
+    import_hooks,
+    locations,
+    logged_errors,
+    process_context,
+)
 from ascendsim.guest.instrument.wrapping import after, make_fatal
 from ascendsim_backend.messages import SPEC_VARIABLE, ProbeSpec
-from ascendsim_backend.probe import engine, import_hooks, link, mooncake, sockets, worker
+from ascendsim_backend.probe import engine, link, mooncake, sockets, worker
 
 _PARENT_VARIABLE = "ASCENDSIM_PARENT"
 _attached = False
@@ -61,7 +68,7 @@ def _introduce(spec: ProbeSpec) -> None:
 
 def _register_locations(spec: ProbeSpec) -> None:
     run = spec.process.run
-    locations.set_scratch(spec.target.scratch)
+    locations.add_scratch(run.folder)
     locations.add_ours(ascendsim_backend)
     locations.add_target(spec.target.packages.values())
     locations.add_user_packages(run)

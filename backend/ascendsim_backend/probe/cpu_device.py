@@ -3,12 +3,12 @@
 import os
 
 from ascendsim.guest.compat import adapters
-from ascendsim.guest.instrument import imports
-from ascendsim.protocol import ServerSpec
-from ascendsim_backend.probe import import_hooks, worker
+from ascendsim.guest.instrument import import_hooks, imports
+from ascendsim.protocol import TargetSpec
+from ascendsim_backend.probe import worker
 
 
-def install(spec: ServerSpec) -> None:
+def install(spec: TargetSpec) -> None:
     imports.add_packages({name: os.path.dirname(folder) for name, folder in spec.packages.items()})
     imports.install()
     import_hooks.come_first()

@@ -8,10 +8,10 @@ import sys
 from typing import Any
 
 from ascendsim.guest.compat import arguments
-from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument import attribution, import_hooks
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.wrapping import after
-from ascendsim_backend.probe import attach, import_hooks, sockets
+from ascendsim_backend.probe import attach, sockets
 
 
 def _serve(args: dict[str, Any]) -> None:

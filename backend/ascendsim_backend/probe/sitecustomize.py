@@ -10,7 +10,7 @@ if __name__ == "sitecustomize":
     if (shadowed := importlib.machinery.PathFinder.find_spec(__name__, others)) and shadowed.loader:
         shadowed.loader.exec_module(importlib.util.module_from_spec(shadowed))
 
-    from ascendsim_backend.probe import import_hooks
+    from ascendsim.guest.instrument import import_hooks
 
     for name in ("vllm", "vllm_ascend"):
         import_hooks.before(name, lambda: importlib.import_module("ascendsim_backend.probe.attach").attach())
