@@ -18,6 +18,7 @@ _U64 = np.uint64
 _VALUE_WEIGHT = _U64(0xD6E8FEB86659FD93)
 _HALVING = _U64(pow(2**32 + 1, -1, 2**64))  # turns a word with an entry in each half into that entry
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
+NOT_COMPUTED = 0  # The light runner gives this token where it does not compute one.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Sample:
     share: float = 1.0
     seed: int = 0
     shared_prompts: bool = True  # a checked request may reuse the KV of one that is not
+    sparse: bool = False  # Only a request's first and last tokens, and one for each block of KV, are computed.
 
     def __contains__(self, request: int) -> bool:
         return (request + self.seed % 1000) * _GOLDEN % 1 < self.share

@@ -18,6 +18,7 @@ from ascendsim.oracle import ModelShape, Sample
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
 Span = tuple[int, int]  # address, length
+Packed = bytes | int  # one byte for each granule, or only their number if all are zero
 
 
 # A fork server keeps its scratch folder open under this descriptor, and the target knows the folder only by this path.

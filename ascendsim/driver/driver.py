@@ -17,6 +17,10 @@ from ascendsim.scenario.workload import Request, Traffic
 TIMEOUT_NS = 600 * SECOND
 _REST_NS = SECOND
 _RECOUNTS_S = (0, 1, 10, 30, 60, 120, 240, 500, 600)
+_SPARSE_NOTE = (
+    "In each checked request, `wrong-kv` compared the first token, the last, and one for each block of KV. "
+    "With `workload.verify`, it compares them all."
+)
 ONE_SIDE_NOTES = {
     side: f"There is only a {side} side. It got plain requests, and no hand-off was tried."
     for side in ("prefill", "decode")
@@ -109,6 +113,8 @@ class Driver:
             self._note(ONE_SIDE_NOTES[stages.pop()])
         if (share := self._traffic.sample.share) < 1:
             self._note(f"`wrong-kv` checked a seeded {share:.0%} of the requests. `workload.verify` sets the share.")
+        if self._traffic.sample.sparse:
+            self._note(_SPARSE_NOTE)
         self._faults.arm()
         ready_ns = self._backend.now_ns
         for request in self._traffic.requests:

@@ -12,7 +12,8 @@ from ascendsim.oracle import Sample
 from ascendsim.scenario.schema import Scenario, Workload, source_of
 from ascendsim.scenario.traces import BLOCK_TOKENS, Row, read_trace
 
-_CHECKED_TOKENS = 10_000  # of output, in a long run
+# A run with more output is long. Its sample has at least that much output, and so many tokens with the prompts.
+_CHECKED_OUTPUT, _SPARSE_TOKENS = 10_000, 64_000
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,23 @@ def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = Tru
     if workload.trace:
         limit = workload.requests if "requests" in workload.model_fields_set else None
         rows = read_trace(source_of(scenario).path("workload.trace", workload.trace), limit)
-        count, output, requests = len(rows), sum(row.output_tokens for row in rows), _replayed(rows, vocabulary, seed)
-    elif workload.arrivals:
+        count, requests = len(rows), _replayed(rows, vocabulary, seed)
+        prompts, output = sum(row.input_tokens for row in rows), sum(row.output_tokens for row in rows)
+    elif listed := workload.arrivals:
         count, requests = workload.count, _listed(workload, vocabulary, seed)
-        output = sum(arrival.output_tokens for arrival in workload.arrivals)
+        prompts, output = sum(each.input_tokens for each in listed), sum(each.output_tokens for each in listed)
     else:
         count, requests = workload.requests, draw_requests(workload, vocabulary, seed)
-        output = count * sum(workload.output_tokens) // 2
-    share = (
-        max(min(1, _CHECKED_TOKENS / output), 2 / count if output > _CHECKED_TOKENS else 1)
-        if workload.verify is None
-        else workload.verify
-    )
+        prompts, output = count * sum(workload.input_tokens) // 2, count * sum(workload.output_tokens) // 2
     drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
     # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
     everyone = simulated and (scenario.runner == "real" or drafting)
     shared = workload.shared_prefix_tokens or workload.arrivals or (workload.trace and any(row.blocks for row in rows))
-    return Traffic(count, requests, Sample(1.0 if everyone else min(share, 1), seed, bool(shared)))
+    if everyone or workload.verify is not None or output <= _CHECKED_OUTPUT:
+        share = 1.0 if everyone or workload.verify is None else min(workload.verify, 1)
+        return Traffic(count, requests, Sample(share, seed, bool(shared)))
+    share = max(_CHECKED_OUTPUT / output, 2 / count, _SPARSE_TOKENS / (prompts + output) if simulated else 0)
+    return Traffic(count, requests, Sample(min(share, 1), seed, bool(shared), sparse=simulated))
 
 
 def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:

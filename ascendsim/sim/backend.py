@@ -149,6 +149,11 @@ class SimBackend:
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
         expected = oracle.expected_tokens(self._setup.model.shape, leg.prompt, tokens)
+        if self._setup.sample.sparse:
+            expected[1:] = (
+                token if token == oracle.NOT_COMPUTED else right
+                for token, right in zip(tokens[1:], expected[1:], strict=True)
+            )
         return [TokensCompared(self.now_ns, leg.request, instance, tuple(tokens), tuple(expected))]
 
     def finish(self) -> Iterable[Event]:

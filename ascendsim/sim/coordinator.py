@@ -4,6 +4,7 @@ A turn runs a process from now up to the horizon: the next event of anyone else.
 asks for something, since the answer may come before that.
 """
 
+import functools
 import signal
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any
 from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.protocol import ProcessSpec, RunSpec, Span, Turn
+from ascendsim.protocol import Packed, ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
 from ascendsim.sim.faults import Faults
@@ -31,6 +32,7 @@ from ascendsim.sim.zmq_network import Network
 # noticed late by up to two such pauses. Anything that reaches the instance ends the pause at once.
 _IDLE_DIVISOR = 8
 _LONGEST_IDLE_NS = 2 * SECOND
+_zeros = functools.lru_cache(64)(bytes)  # The KV of a request that is not checked is all zeros.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -168,11 +170,12 @@ class Coordinator:
         return isinstance(process, Process) and process.exit_code is None
 
     def read(self, process: SimProcess, spans: Sequence[Span]) -> list[bytes | None]:
-        contents: list[bytes | None] | None = self._reach(process, "read_memory", spans) if spans else None
-        return contents or [None] * len(spans)
+        contents: list[Packed | None] | None = self._reach(process, "read_memory", spans) if spans else None
+        return [_zeros(data) if isinstance(data, int) else data for data in contents or [None] * len(spans)]
 
     def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]]) -> bool:
-        return bool(self._reach(process, "write_memory", pieces))
+        packed = [(address, len(data) if data == _zeros(len(data)) else data) for address, data in pieces]
+        return bool(self._reach(process, "write_memory", packed))
 
     def _reach(self, process: SimProcess, *message: Any) -> Any:
         assert isinstance(process, Process)

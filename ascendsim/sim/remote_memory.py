@@ -1,5 +1,6 @@
 """The transfer engine and the store both reach into the memory of other processes."""
 
+import bisect
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -24,17 +25,24 @@ class Regions:
     """Regions are the ranges of memory that are registered."""
 
     def __init__(self) -> None:
-        self._lengths: dict[int, int] = {}
+        self._ranges: list[tuple[int, int]] = []  # the start and the end of each, in order
 
     def add(self, address: int, length: int) -> bool:
-        if any(start < address + length and address < start + size for start, size in self._lengths.items()):
+        index = bisect.bisect_left(self._ranges, (address,))
+        if any(
+            start < address + length and address < end for start, end in self._ranges[max(0, index - 1) : index + 1]
+        ):
             return False
-        self._lengths[address] = length
+        self._ranges.insert(index, (address, address + length))
         return True
 
     def remove(self, address: int) -> bool:
-        return self._lengths.pop(address, None) is not None
+        index = bisect.bisect_left(self._ranges, (address,))
+        if found := index < len(self._ranges) and self._ranges[index][0] == address:
+            del self._ranges[index]
+        return found
 
     def covers(self, address: int, length: int) -> bool:
         """Return whether one region holds the whole span. Two adjacent regions do not count."""
-        return any(start <= address and address + length <= start + size for start, size in self._lengths.items())
+        index = bisect.bisect_left(self._ranges, (address + 1,)) - 1
+        return index >= 0 and address + length <= self._ranges[index][1]

@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from ascendsim.events import InstanceReady, LegAnswered, PromptExpanded
 from ascendsim.guest.compat import adapters, arguments
+from ascendsim.guest.engine import held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -19,20 +20,11 @@ from ascendsim.guest.shims.stdlib.asyncio import run
 from ascendsim.interfaces import Leg
 from ascendsim.request_ids import request_id
 
-_HELD_BACK = 128
-
 
 @dataclass
 class _Stream:
-    """A stream holds the answers to one leg.
-
-    If nobody checks its tokens, it passes them on in batches after the first.
-    """
-
     number: int
-    patience: int
-    tokens: list[int] = field(default_factory=list)
-    times_ns: list[int] = field(default_factory=list)  # of the last that was passed on, and of those since
+    last_ns: int | None = None  # when the last output arrived
 
 
 class _Frontend:
@@ -74,7 +66,7 @@ class _Frontend:
             await self._client.call_utility_async("execute_dummy_batch")
         self._streams.pop(self._ids.get(leg.request, ""), None)
         self._ids[leg.request] = request.request_id
-        self._streams[request.request_id] = _Stream(leg.request, 0 if leg.request in run_spec().sample else _HELD_BACK)
+        self._streams[request.request_id] = _Stream(leg.request)
         await self._client.add_request_async(request)
 
     async def abort(self, number: int) -> None:
@@ -86,10 +78,7 @@ class _Frontend:
         while True:
             for output in (await self._client.get_output_async()).outputs:
                 if stream := self._streams.get(output.request_id):
-                    stream.tokens.extend(output.new_token_ids)
-                    stream.times_ns.append(loop.now_ns)
-                    if output.finish_reason is not None or not 1 < len(stream.times_ns) <= stream.patience:
-                        self._relay(stream, output)
+                    self._relay(stream, output)
 
     def _relay(self, stream: _Stream, output: Any) -> None:
         finish = None if output.finish_reason is None else str(output.finish_reason)
@@ -99,10 +88,11 @@ class _Frontend:
         # The proxy gets these as JSON, so tuples become lists and keys become text.
         params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
         error = getattr(output, "error", None)
-        gaps_ns = tuple(later - earlier for earlier, later in itertools.pairwise(stream.times_ns))
-        fields = tuple(map(int, stream.tokens)), finish, params, error and str(error), (), gaps_ns
+        times_ns = [] if stream.last_ns is None else [stream.last_ns, *held_tokens.arrival_times_ns(output)]
+        gaps_ns = tuple(later - earlier for earlier, later in itertools.pairwise(times_ns))
+        fields = tuple(map(int, output.new_token_ids)), finish, params, error and str(error), (), gaps_ns
         loop.emit(LegAnswered, stream.number, this_process().spec.instance, *fields)
-        stream.tokens, stream.times_ns = [], stream.times_ns[-1:]
+        stream.last_ns = loop.now_ns
 
     def _reject(self, leg: Leg, reason: str) -> None:
         loop.emit(LegAnswered, leg.request, this_process().spec.instance, (), "rejected", None, reason)

@@ -18,7 +18,7 @@ from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
 from ascendsim.guest.compat import adapters
-from ascendsim.guest.engine import engine_core
+from ascendsim.guest.engine import engine_core, held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -42,6 +42,7 @@ def install() -> None:
     wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()
     after(EngineCore, "__init__", engine_core.watch)
+    after(EngineCoreProc, "__init__", held_tokens.hold_in)
     after(wrapper, "init_worker", _watch_worker)
     for config in (getattr(vllm.config, name, None) for name in ("KVTransferConfig", "ECTransferConfig")):
         if config:

@@ -21,3 +21,7 @@ def enable(chance: float) -> None:
 def maybe() -> None:
     if _chance and loop.current() and _rng.random() < _chance:
         loop.sleep_ns(min(round(_rng.lognormvariate(0, 1.5) * _MEAN_NS / 3), _LONGEST_NS))
+
+
+def is_enabled() -> bool:
+    return bool(_chance)

@@ -6,8 +6,8 @@ scheduler, in the runner's input preparation or in a connector changes the token
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Sequences:
     kv_lengths: Sequence[int]
     block_table: Any  # None: there is no cache to read, only this step's keys
     hashed: Sequence[int] | None = None  # the rows to compute, if not all
+    late: Mapping[int, int] = field(default_factory=dict)  # for a row: its queries of earlier steps, which take no time
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class HashedModel:
         self.heads = np.arange(count) + ranks.index * kv_heads // ranks.count
         self._ranks, self.stages, self.layers, self._weights = ranks, stages, layers, weights
         self.hidden: oracle.Hashes | None = None  # set during a forward pass
-        self._layers = 0
+        self._layers = self._late = 0
         self._views: dict[object, Cells] = {}  # a phantom's address is never used again
         self._attention = (1, 0.0, 0.0)  # sequences, and one layer's flops and bytes
         self.on_begin: Callable[[Any, Any], None] = lambda tokens, positions: None
@@ -92,8 +93,10 @@ class HashedModel:
         caches = self._heads_of(key_cache), self._heads_of(value_cache)
         blocks, offsets = np.divmod(slots[rows], caches[0].shape[1])
         check_blocks(blocks, caches[0])
-        for cells, entries in zip(caches, oracle.keys_and_values(self.hidden[rows]), strict=True):
+        written, halves = set(blocks.tolist()), oracle.keys_and_values(self.hidden[rows])
+        for cache, cells, entries in zip((key_cache, value_cache), caches, halves, strict=True):
             cells[blocks, offsets] = encode(entries, cells.shape[-1])
+            memory.mark_rows(cache, cells, written)
 
     def attend(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
         assert self.hidden is not None
@@ -124,10 +127,17 @@ class HashedModel:
             if 0 < end - start <= len(keys):  # other rows are a graph's padding
                 self.hidden[start:end] = oracle.attend(keys, values, end - start)
 
+    def skip_other_layers(self) -> None:
+        """Count the remaining layers as done. That is right only if no row is hashed."""
+        self._layers = self.layers
+
     def _measure(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
         shape, count = run_spec().shape, min(len(batch.query_ends), len(batch.kv_lengths))
         ends, paged = batch.query_ends[:count], batch.block_table is not None
         queries = list(map(operator.sub, ends, (0, *ends)))
+        for row, late in batch.late.items():
+            queries[row] -= late
+        self._late = sum(batch.late.values())
         lengths = batch.kv_lengths[:count] if paged else queries
         token_bytes = sum(
             math.prod(cache.shape[1 + paged :]) * cache.element_size() for cache in (key_cache, value_cache)
@@ -149,7 +159,7 @@ class HashedModel:
         hidden, self.hidden, _running = self.hidden, None, None
         if self._layers != self.layers:
             unsupported(f"a forward pass with {self._layers} attention kernels for {self.layers} layers")
-        self._occupy(len(hidden), *self._attention)
+        self._occupy(len(hidden) - self._late, *self._attention)
         if self.stages.index == self.stages.count - 1:
             return hidden.sum(axis=1, dtype=np.uint64)
         npu.timeline.settle()
@@ -192,7 +202,7 @@ class HashedModel:
     def _view(self, cache: torch.Tensor) -> Cells:
         if not memory.is_phantom(cache):
             unsupported("a KV cache of under 64 KiB")
-        cells = memory.cells(cache, writing=True)
+        cells = memory.cells(cache, writing=True, by_row=True)
         if cells.ndim == 3:
             cells = cells.reshape(*cells.shape[:2], len(self.heads), -1)
         if cells.ndim != 4 or cells.shape[2] != len(self.heads) or cells.shape[3] < _ENTRY_CELLS:

@@ -12,6 +12,7 @@ from ascendsim.guest.instrument.process_context import run_spec
 PHANTOM_BASE = 1 << 56  # This is no valid x86 or Arm address, so a stray access faults and corrupts nothing.
 LARGE_BYTES = 64 << 10
 _ALIGNMENT = 512
+_PAGE_CELLS = 4096
 _MAP_NORESERVE = 0x4000
 
 
@@ -42,13 +43,14 @@ class Allocator:
 class Backing:
     """A backing is the memory behind one storage. `host` is a CPU storage, or None for a phantom."""
 
-    __slots__ = ("__weakref__", "_allocator", "address", "cells", "host", "made_up", "nbytes", "untouched")
+    __slots__ = ("__weakref__", "_allocator", "_written", "address", "cells", "host", "made_up", "nbytes", "untouched")
 
     def __init__(self, allocator: Allocator, address: int, nbytes: int, host: Any) -> None:
         self._allocator, self.address, self.nbytes, self.host = allocator, address, nbytes, host
         self.untouched = False
         self.made_up = host is None  # Its values are not those that a real device would hold.
         self.cells: NDArray[np.uint8] | None = None
+        self._written: bytearray | None = None  # This has a 1 for each page of cells that may not be zero.
         allocator.reach(nbytes)
         allocator.allocated_bytes += nbytes
 
@@ -56,9 +58,21 @@ class Backing:
         self._allocator.allocated_bytes -= self.nbytes
 
     def ensure_cells(self) -> NDArray[np.uint8]:
+        """Return the cells. Whoever writes to some of them must also call `mark_written`."""
         if self.cells is None:
             self.cells = lazy_zeros(self.nbytes // run_spec().granule_bytes + 1)
+            self._written = bytearray(len(self.cells) // _PAGE_CELLS + 1)
         return self.cells
+
+    def mark_written(self, start: int, count: int) -> None:
+        assert self._written is not None
+        first, end = start // _PAGE_CELLS, min((start + count) // _PAGE_CELLS + 1, len(self._written))
+        self._written[first:end] = b"\1" * (end - first)
+
+    def was_written(self, start: int, count: int) -> bool:
+        """Return False if these cells are certainly zero. This touches none of their pages."""
+        end = (start + count) // _PAGE_CELLS + 1
+        return self._written is not None and self._written.find(1, start // _PAGE_CELLS, end) >= 0
 
 
 def lazy_zeros(nbytes: int) -> NDArray[np.uint8]:

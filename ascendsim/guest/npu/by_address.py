@@ -1,7 +1,10 @@
 """Mooncake reads and writes a process's memory by address. An answer that is a string names a gap."""
 
+import bisect
 import ctypes
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,62 +13,86 @@ from ascendsim.guest.instrument.unsupported import Unmodelled, unsupported
 from ascendsim.guest.npu.allocator import PHANTOM_BASE, Backing
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import granule_bytes
-from ascendsim.protocol import Span
+from ascendsim.protocol import Packed, Span
 
 
-def read_memory(spans: Sequence[Span]) -> list[bytes | None] | str:
+class _Place(NamedTuple):
+    """A place is some granules of a phantom, or of real memory."""
+
+    start: int  # the first cell of a phantom, or the address in real memory
+    granules: int
+    phantom: Backing | None
+
+    def view(self) -> NDArray[np.uint8]:
+        """Return the memory, with a row for each granule."""
+        if self.phantom:
+            return self.phantom.ensure_cells()[self.start : self.start + self.granules, None]
+        raw = memoryview((ctypes.c_char * (self.granules * granule_bytes())).from_address(self.start))
+        return np.frombuffer(raw, np.uint8).reshape(self.granules, -1)
+
+    def is_zero(self) -> bool:
+        if self.phantom and not self.phantom.was_written(self.start, self.granules):
+            return True
+        return not np.count_nonzero(self.view())
+
+
+def read_memory(spans: Sequence[Span]) -> list[Packed | None] | str:
     try:
-        views = _Mapper().map(spans)
+        places = _Mapper().map(spans)
     except Unmodelled as error:
         return error.what
-    return [None if view is None else view[:, 0].tobytes() for view in views]
+    return [place and (place.granules if place.is_zero() else place.view()[:, 0].tobytes()) for place in places]
 
 
-def write_memory(pieces: Sequence[tuple[int, bytes]]) -> bool | str:
+def write_memory(pieces: Sequence[tuple[int, Packed]]) -> bool | str:
+    granule = granule_bytes()
+    spans = [(address, granule * (data if isinstance(data, int) else len(data))) for address, data in pieces]
     try:
-        views = _Mapper().map([(address, len(data) * granule_bytes()) for address, data in pieces])
+        places = _Mapper().map(spans)
     except Unmodelled as error:
         return error.what
-    for view, (address, data) in zip(views, pieces, strict=True):
-        if view is None:
+    for place, (_, data) in zip(places, pieces, strict=True):
+        if place is None:
             return False
-        view[:] = np.frombuffer(data, np.uint8)[:, None]
-        npu.allocator.kv_on_host |= address < PHANTOM_BASE
+        if isinstance(data, bytes):
+            place.view()[:] = np.frombuffer(data, np.uint8)[:, None]
+            if place.phantom:
+                place.phantom.mark_written(place.start, place.granules)
+        elif not place.is_zero():  # Writing zeros over zeros would only use up memory.
+            place.view()[:] = 0
+        npu.allocator.kv_on_host |= place.phantom is None
     return True
 
 
 class _Mapper:
-    """This class finds the memory at an address, with a row for each granule."""
+    """This class finds the memory at an address."""
 
     def __init__(self) -> None:
-        self._recent: list[Backing] = []
-        self._mapped: list[tuple[int, int]] | None = None
+        self._granule = granule_bytes()
+        self._phantoms = list(npu.allocator.phantoms.values())  # They were made in the order of their addresses.
+        self._starts = [store.address for store in self._phantoms]
 
-    def map(self, spans: Sequence[Span]) -> list[NDArray[np.uint8] | None]:
-        granule = granule_bytes()
+    def map(self, spans: Sequence[Span]) -> list[_Place | None]:
+        granule = self._granule
         if any(length % granule or (address >= PHANTOM_BASE and address % granule) for address, length in spans):
             unsupported(f"a transfer that splits KV into pieces of under {granule} bytes")
         return [self._phantom(*span) if span[0] >= PHANTOM_BASE else self._real(*span) for span in spans]
 
-    def _phantom(self, address: int, length: int) -> NDArray[np.uint8] | None:
-        for stores in (self._recent, npu.allocator.phantoms.values()):
-            for store in stores:
-                if store.address <= address and address + length <= store.address + store.nbytes:
-                    if store not in self._recent:
-                        self._recent.append(store)
-                    start = (address - store.address) // granule_bytes()
-                    return store.ensure_cells()[start : start + length // granule_bytes(), None]
-        return None
-
-    def _real(self, address: int, length: int) -> NDArray[np.uint8] | None:
-        if self._mapped is None:
-            with open("/proc/self/maps") as lines:
-                ranges = [line.split()[0].split("-") for line in lines if line.split()[1].startswith("rw")]
-            self._mapped = [(int(start, 16), int(end, 16)) for start, end in ranges]
-        reached = address
-        for start, end in self._mapped:
-            reached = end if start <= reached < end else reached
-        if not length or reached < address + length:
+    def _phantom(self, address: int, length: int) -> _Place | None:
+        index = bisect.bisect_right(self._starts, address) - 1
+        if index < 0 or address + length > (store := self._phantoms[index]).address + store.nbytes:
             return None
-        raw = memoryview((ctypes.c_char * length).from_address(address))
-        return np.frombuffer(raw, np.uint8).reshape(-1, granule_bytes())
+        store.ensure_cells()  # From now on, the phantom counts as KV.
+        return _Place((address - store.address) // self._granule, length // self._granule, store)
+
+    def _real(self, address: int, length: int) -> _Place | None:
+        reached = address
+        for start, end in self._writable:
+            reached = end if start <= reached < end else reached
+        return _Place(address, length // self._granule, None) if length and reached >= address + length else None
+
+    @functools.cached_property
+    def _writable(self) -> list[tuple[int, int]]:
+        with open("/proc/self/maps") as lines:
+            ranges = [line.split()[0].split("-") for line in lines if line.split()[1].startswith("rw")]
+        return [(int(start, 16), int(end, 16)) for start, end in ranges]

@@ -11,7 +11,7 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,10 +174,11 @@ def values(source: Any) -> NDArray[Any]:
     return host(source).numpy()
 
 
-def cells(tensor: torch.Tensor, *, writing: bool = False) -> NDArray[np.uint8]:
+def cells(tensor: torch.Tensor, *, writing: bool = False, by_row: bool = False) -> NDArray[np.uint8]:
     """Return the tensor's cells.
 
-    They have its shape, with the last dimension counted in granules. A phantom gives a view.
+    They have its shape, with the last dimension counted in granules. A phantom gives a view, and all of that counts as
+    written. With `by_row`, the caller names the rows that it writes to `mark_rows` instead.
     """
     granule, itemsize, store = granule_bytes(), tensor.element_size(), backing(tensor)
     *outer, last = tensor.shape or (1,)
@@ -195,7 +196,23 @@ def cells(tensor: torch.Tensor, *, writing: bool = False) -> NDArray[np.uint8]:
     if not math.prod(shape):
         return np.zeros(shape, np.uint8)
     scaled = (*(stride // granule for stride in strides), 1)
-    return np.ndarray(shape, np.uint8, store.ensure_cells(), offset // granule, scaled)
+    view = np.ndarray(shape, np.uint8, store.ensure_cells(), offset // granule, scaled)
+    if not by_row:
+        store.mark_written(offset // granule, _extent(shape, scaled))
+    return view
+
+
+def mark_rows(tensor: torch.Tensor, view: NDArray[np.uint8], rows: Iterable[int]) -> None:
+    """Note that these rows of `view`, which is `cells(tensor, by_row=True)`, are written."""
+    store, start = backing(tensor), tensor.storage_offset() * tensor.element_size() // granule_bytes()
+    assert store is not None
+    extent = _extent(view.shape[1:], view.strides[1:])
+    for row in rows:
+        store.mark_written(start + row * view.strides[0], extent)
+
+
+def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(map(operator.mul, shape, strides)) - sum(strides) + 1
 
 
 def store_cells(tensor: torch.Tensor, new: NDArray[np.uint8]) -> None:

@@ -36,6 +36,7 @@ class Request:
     computed: int
     images: list[Any]  # vLLM's MultiModalFeatureSpec
     checked: bool
+    last_position: int  # of the token whose step gives the last output
 
 
 class Requests(dict[str, Request]):
@@ -54,7 +55,8 @@ class Requests(dict[str, Request]):
                 list(new.mm_features or ()),
             )
             checked = (request_number(new.req_id) or 0) in run_spec().sample
-            self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields, checked)
+            last_position = len(new.prompt_token_ids) + new.sampling_params.max_tokens - 2
+            self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields, checked, last_position)
         cached = scheduled.scheduled_cached_reqs
         resumed, counts_output = getattr(cached, "resumed_req_ids", ()), hasattr(cached, "num_output_tokens")
         for index, name in enumerate(cached.req_ids):
@@ -71,13 +73,20 @@ class Requests(dict[str, Request]):
                 self[name].tokens[position:] = tokens
 
 
-def _is_hashed(request: Request) -> bool:
-    """Return whether to compute the request's hashes.
+def _hashed_from(request: Request, length: int, block_size: int) -> int | None:
+    """Return the first position whose hashes this step computes, or None if it computes none of this request's.
 
-    A checked request may reuse the prompt's KV of an unchecked one.
+    A sparse sample skips most decode steps, and makes up for them when their block gets full. Others can reuse a block
+    only from then on, so they always find the right KV in it.
     """
-    sample = run_spec().sample
-    return request.checked or (sample.shared_prompts and sample.share > 0 and request.computed < request.prompt_length)
+    sample, in_prompt = run_spec().sample, request.computed < request.prompt_length
+    if not request.checked:  # A checked request may reuse the prompt's KV of this one.
+        return request.computed if in_prompt and sample.shared_prompts and sample.share > 0 else None
+    if in_prompt or not sample.sparse:
+        return request.computed
+    if length // block_size == request.computed // block_size and length <= request.last_position:
+        return None
+    return max(request.computed - request.computed % block_size, request.prompt_length)
 
 
 def _drafts(name: str, tokens: list[int], count: int) -> list[int]:
@@ -99,33 +108,43 @@ class Step:
         self.tokens, self.layers = dict(scheduled.num_scheduled_tokens), list(caches)
         self.accepted: dict[str, list[int]] = {}  # the drafts before the token that `sample` gives
         self._caches, self._model, self._connector = caches, model, connector
-        self._draft_layers = self.layers[model.layers :]
+        self._draft_layers = set(self.layers[model.layers :])
         self._batch = [requests[name] for name in self.tokens]
         self._drafts = {
             name: _drafts(name, requests[name].tokens, len(drafts))
             for name, drafts in scheduled.scheduled_spec_decode_tokens.items()
         }
-        ends = list(itertools.accumulate(self.tokens.values()))
         self._lengths = [r.computed + count for r, count in zip(self._batch, self.tokens.values(), strict=True)]
-        hashed = [row for row, request in enumerate(self._batch) if _is_hashed(request)]
+        self._starts = {
+            row: start
+            for row, request in enumerate(self._batch)
+            if (start := _hashed_from(request, self._lengths[row], requests.block_size)) is not None
+        }
+        late = {row: self._batch[row].computed - start for row, start in self._starts.items()}
+        ends = list(itertools.accumulate(count + late.get(row, 0) for row, count in enumerate(self.tokens.values())))
         self._positions, self._slots, tables = np.zeros(ends[-1], np.int64), np.full(ends[-1], -1), {}
         block_size = next(iter(caches.values())).keys.shape[1]
         parts = requests.block_size // block_size  # a scheduler's block may be several of the kernel's
-        for row in hashed:
-            at = np.arange(self._batch[row].computed, self._lengths[row])
+        for row, start in self._starts.items():
+            at = np.arange(start, self._lengths[row])
             tables[row] = (np.array(self._batch[row].blocks)[:, None] * parts + np.arange(parts)).ravel()
             self._positions[ends[row] - len(at) : ends[row]] = at
             self._slots[ends[row] - len(at) : ends[row]] = tables[row][at // block_size] * block_size + at % block_size
-        self._sequences = Sequences(ends, self._lengths, tables, hashed)
+        self._sequences = Sequences(ends, self._lengths, tables, list(self._starts), late)
 
     def begin(self, tokens_of: Callable[[Request, range], list[int]]) -> None:
         ids, names = np.zeros(len(self._positions), np.int64), list(self.tokens)
-        for row in self._sequences.hashed or ():
-            span, end = range(self._batch[row].computed, self._lengths[row]), self._sequences.query_ends[row]
+        for row, start in self._starts.items():
+            span, end = range(start, self._lengths[row]), self._sequences.query_ends[row]
             # A position past the last known token is one whose sample the scheduler has already thrown away.
             known = (tokens_of(self._batch[row], span) + self._drafts.get(names[row], []))[: len(span)]
             ids[end - len(span) : end - len(span) + len(known)] = known
         self._model.begin(ids, self._positions)
+
+    def shorten(self) -> None:
+        """Let one layer stand for all, if the step hashes nothing."""
+        if not self._starts:
+            del self.layers[1:]
 
     def wait_for_load(self, layer: str) -> None:
         if self._connector:
@@ -145,13 +164,18 @@ class Step:
             self._connector.save_kv_layer(layer, self._caches[layer].own, adapters.attention_metadata())
 
     def sample(self) -> dict[str, int]:
+        if len(self.layers) < len(self._caches) and not self._starts:
+            self._model.skip_other_layers()
         summed = self._model.end()
         if summed is None:  # a later pipeline stage samples
             return {}
         rows = zip(self.tokens, self._batch, self._lengths, self._sequences.query_ends, strict=True)
         last = {name: end - 1 for name, request, length, end in rows if length >= len(request.tokens)}
         if not self._drafts:
-            return dict(zip(last, self._model.sample(summed[list(last.values())]), strict=True))
+            names = list(self.tokens)
+            hashed = {name: last[name] for row in self._starts if (name := names[row]) in last}
+            computed = self._model.sample(summed[list(hashed.values())])
+            return dict.fromkeys(last, oracle.NOT_COMPUTED) | dict(zip(hashed, computed, strict=True))
         wanted = {name: range(row - len(self._drafts.get(name, ())), row + 1) for name, row in last.items()}
         tokens, sampled = iter(self._model.sample(summed[[row for own in wanted.values() for row in own]])), {}
         for name, own in wanted.items():

@@ -14,7 +14,7 @@ from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, D
 
 from ascendsim import mocks
 from ascendsim.guest.compat import adapters, connector_hooks
-from ascendsim.guest.eventloop import loop
+from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
@@ -22,7 +22,7 @@ from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.guest.model import embeddings, images
 from ascendsim.guest.model.hashed_model import HashedModel
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import light_costs
+from ascendsim.guest.runners import light_costs, steps
 from ascendsim.guest.runners.batch import KVCaches, LayerCache, Request, Requests, Sampled, Step
 from ascendsim.guest.shims.distributed import groups
 
@@ -64,6 +64,11 @@ class _Steps:
             )
             for name, pair in caches.items()
         }
+
+    @functools.cached_property
+    def _layers_are_alike(self) -> bool:
+        """Return whether nobody acts at each layer: neither a mock of the user's, nor the connector."""
+        return "runner" not in run_spec().mocks and not steps.has_layer_hooks()
 
     def execute_model(self, scheduled: Any) -> Any:
         runner = self._worker.model_runner
@@ -152,6 +157,8 @@ class _Steps:
     def _forward(self, scheduled: Any, connector: Any) -> Any:
         step, stages = Step(self._requests, scheduled, self._caches, self._model, connector), self._model.stages
         step.begin(self._tokens_of)
+        if self._layers_are_alike and not thread_switches.is_enabled():
+            step.shorten()
         light_costs.launch_forward(self._config, scheduled, self._model.layers)
         last = mock_method("runner", mocks.LightRunner, "execute")(step)
         if not isinstance(last, Mapping) or not last.keys() <= step.tokens.keys():
@@ -188,9 +195,9 @@ def loading(worker: Any) -> Iterator[None]:
 
 
 def attach(worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
-    steps = _Steps(worker, model, encoder_cache)
+    light = _Steps(worker, model, encoder_cache)
     for name in ("execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
-        setattr(worker, name, getattr(steps, name))
+        setattr(worker, name, getattr(light, name))
     worker.model_runner.profile_run = lambda *args, **options: light_costs.reach_peak_memory(worker.vllm_config)
     worker.model_runner.profile_cudagraph_memory = lambda: 0
     adapters.bypass_compiler(worker.model_runner.get_model())

@@ -18,13 +18,14 @@ from ascendsim.guest.model.hashed_model import HashedModel
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
+from ascendsim.guest.runners.warm_up import WarmUp
 
 _HASH_CELLS = 8
 
 
 class _Hooks:
-    def __init__(self, hashed: HashedModel) -> None:
-        self._hashed = hashed
+    def __init__(self, hashed: HashedModel, warm_up: WarmUp) -> None:
+        self._hashed, self._warm_up = hashed, warm_up
         self._tokens: list[int] | None = None
 
     @attribution.transparent
@@ -33,7 +34,8 @@ class _Hooks:
             steps.model_called("dummy")
             if kwargs.get("inputs_embeds") is not None:
                 kwargs["inputs_embeds"] = torch.empty_like(kwargs["inputs_embeds"])
-            return forward(*args, **kwargs)
+            with self._warm_up.forward_pass():
+                return forward(*args, **kwargs)
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
         input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
         if positions is None:
@@ -109,8 +111,8 @@ class _Hooks:
 
 
 def attach(worker: Any, hashed: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
-    runner, hooks = worker.model_runner, _Hooks(hashed)
-    model = runner.get_model()
+    runner, model = worker.model_runner, worker.model_runner.get_model()
+    hooks = _Hooks(hashed, WarmUp(model, hashed.layers))
     hashed.on_begin = lambda tokens, positions: steps.model_called(
         "ordinary", *(() if tokens is None else (tokens, positions))
     )

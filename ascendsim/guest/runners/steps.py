@@ -1,8 +1,10 @@
 """This module marks the phases of a worker's steps on its timeline, and records what it hands the model."""
 
 import contextlib
+import dis
 import enum
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +20,7 @@ from ascendsim.guest.npu import host_ops
 from ascendsim.guest.npu.device import npu
 
 _BLOCKING = ("start_load_kv", "wait_for_layer_load", "save_kv_layer", "wait_for_save", "get_finished")
+_EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
 _PLAIN = (bool, int, float, str, enum.Enum, type(None))
 
 
@@ -41,6 +44,18 @@ def watch_connector() -> None:
         connector = kv_transfer.get_kv_transfer_group()
         for name in _BLOCKING:
             setattr(connector, name, _in_connector(getattr(connector, name)))
+
+
+def has_layer_hooks() -> bool:
+    """Return whether the connector does anything when the model reaches or leaves a layer."""
+    if not kv_transfer.has_kv_transfer_group():
+        return False
+    connector = kv_transfer.get_kv_transfer_group()
+    hooks = [connector.wait_for_layer_load.__wrapped__, connector.save_kv_layer.__wrapped__]
+    hooks += [connector.on_kv_cache_written] if hasattr(connector, "on_kv_cache_written") else []
+    return not all(
+        inspect.ismethod(hook) and {each.opname for each in dis.get_instructions(hook)} <= _EMPTY_BODY for hook in hooks
+    )
 
 
 def _in_connector(method: Callable[..., Any]) -> Callable[..., Any]:
