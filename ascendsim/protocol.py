@@ -76,6 +76,7 @@ class RunSpec:
     draft_acceptance: float = 1.0
     weight_bits: int = 8  # if they are quantised
     backend: str = "sim"
+    most_requests: int | None = None  # No batch of this run can hold more.
 
     @property
     def granule_bytes(self) -> int:

@@ -163,6 +163,7 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
     reporting = options.progress, options.log, options.timeout_s
     setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
+    setup = replace(setup, most_requests=traffic.count + 1)  # The driver adds one when the cluster is at rest.
     return replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs), traffic
 
 

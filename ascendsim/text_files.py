@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import AscendsimError, ScenarioError
+from ascendsim.inputs import note_input
 
 _TITLE_LINES = 20
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
@@ -23,6 +25,8 @@ def open_text(file: Path | int, name: str | None = None) -> Iterator[io.TextIOWr
 
     A byte of another encoding does no harm in a comment, so it is replaced. Callers refuse it in a value.
     """
+    if isinstance(file, Path) and not os.path.isdir(file):
+        note_input(file)
     try:
         with open(file, "rb", closefd=isinstance(file, Path)) as stream:
             head = stream.peek(4)[:4]

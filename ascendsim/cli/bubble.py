@@ -12,6 +12,7 @@ from ascendsim.report.bubble import print_bubble
 from ascendsim.report.files import write_atomically, write_json
 from ascendsim.report.idle import print_idle
 from ascendsim.report.page.profile import idle_page
+from ascendsim.report.report import Report
 from ascendsim.timing.idle import account
 from ascendsim.timing.profiles import read_profile
 
@@ -24,7 +25,7 @@ def bubble(
     profile: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Instead of a scenario: the Ascend profiler's folder or file.")
     ] = None,
-) -> None:
+) -> Report | None:
     """Show where the NPU waits in a steady decode step, and which line made it wait."""
     if bool(scenario) == bool(profile):
         raise AscendsimError("name either a scenario or --profile", "For example: ascendsim bubble decode-bubble")
@@ -38,7 +39,7 @@ def bubble(
         if common.html:
             write_atomically(common.html, idle_page(idle, kernels))
         print_idle(idle, Console(highlight=False))
-        return
+        return None
 
     loaded = common.load(str(scenario))
 
@@ -50,4 +51,4 @@ def bubble(
         print_bubble(report, Console(highlight=False))
     finally:
         files.write(report)
-    raise typer.Exit(options.EXIT_CODES[report.verdict])
+    return report

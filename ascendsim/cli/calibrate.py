@@ -16,7 +16,7 @@ _FITTED = ("memory_efficiency", "compute_efficiency", "api_ms", "host_scale")
 
 
 @options.with_common_options(
-    without=("backend", "host_network", "logs", "timeout", "junit", "html", "trace", "verbose")
+    without=("watch", "backend", "host_network", "logs", "timeout", "junit", "html", "trace", "verbose")
 )
 def calibrate(
     common: options.Common,

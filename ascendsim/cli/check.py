@@ -11,6 +11,7 @@ from rich.console import Console
 from ascendsim.cli import options
 from ascendsim.report.check import print_check
 from ascendsim.report.files import write_atomically
+from ascendsim.report.report import Report
 
 
 @options.with_common_options(without=("host_network", "logs"))
@@ -24,7 +25,7 @@ def check(
     same_host: Annotated[bool, typer.Option("--same-host", help="Put all the servers on one host.")] = False,
     deployment: Annotated[int | None, typer.Option(min=1, help="Which deployment of a Markdown page to check.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the scenario to this file.")] = None,
-) -> None:
+) -> Report:
     """Tell whether launch scripts will start and serve. They are read, and never executed.
 
     Exits with 0 for pass, 1 for fail or refused, 2 for unusable input, and 3 for unsupported.
@@ -35,6 +36,8 @@ def check(
 
     if common.backend != "sim":
         raise AscendsimError("`check` only simulates", "Use --save, and then `ascendsim run --backend`.")
+    if common.watch and Path("-") in scripts:
+        raise AscendsimError("--watch cannot watch standard input", "Save the script to a file, and name that.")
     files = common.files(scripts, others=[save])
     launches = read_launches(scripts, read_variables(var or ()), deployment)
     plan = build(launches, model, common.overrides or (), same_host=same_host)
@@ -57,4 +60,4 @@ def check(
         print_check(result, Console(highlight=False))
     finally:
         files.write(result)
-    raise typer.Exit(options.EXIT_CODES[result.verdict])
+    return result

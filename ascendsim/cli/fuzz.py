@@ -16,7 +16,7 @@ _DEFAULT_SEEDS = 100
 _CLUSTERS_PER_JOB = 5  # its snapshots, and the run
 
 
-@options.with_common_options(without=("host_network", "logs", "timeout", "trace"))
+@options.with_common_options(without=("host_network", "logs", "timeout", "trace", "watch"))
 def fuzz(
     common: options.Common,
     scenario: Annotated[

@@ -14,7 +14,7 @@ from ascendsim.report.matrix import combine
 from ascendsim.report.terminal import plain, print_report
 
 
-@options.with_common_options(without=("trace",))
+@options.with_common_options(without=("trace", "watch"))
 def matrix(
     common: options.Common,
     scenario: Annotated[str | None, typer.Argument(help="By default, every connector and role of the target.")] = None,

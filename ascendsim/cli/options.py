@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import inspect
+import shlex
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
@@ -17,10 +19,12 @@ from ascendsim.targets.catalog import DEFAULT_TARGET
 
 if TYPE_CHECKING:
     from ascendsim.replay import Options
+    from ascendsim.report.report import Report
     from ascendsim.scenario.schema import Scenario
-    from ascendsim.sim.servers import ServerPool
+    from ascendsim.sim.servers import Lender, ServerPool
 
 EXIT_CODES = {"pass": 0, "fail": 1, "refused": 1, "unsupported": 3}
+Command = Callable[..., "Report | None"]
 
 
 class RunnerName(StrEnum):
@@ -33,6 +37,7 @@ _VLLM = "The vLLM to use with a checkout that does not name one."
 _BACKEND = "Simulate, or start real servers on the CPU or on NPUs."
 _HOST_NETWORK = "Give real servers no network namespace. Mooncake then listens on every address."
 _LOGS = "Keep the logs of real servers in this folder, not in the cache."
+_WATCH = "Run again whenever the checkout or another input changes, and say what changed in the verdict."
 _SET = "Change a dotted key of the scenario."
 
 Vllm = Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_VLLM)]
@@ -61,6 +66,8 @@ class Common:
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as a web page.")] = None
     trace: Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a trace for Perfetto.")] = None
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the target's own logs.")] = False
+    watch: Annotated[bool, typer.Option("--watch", help=_WATCH)] = False
+    lender: "Lender | None" = None  # This is no option. `--watch` gives it.
 
     def load(self, scenario: str) -> "Scenario":
         from ascendsim.scenario.loading import load
@@ -89,26 +96,38 @@ class Common:
     def session(self) -> Iterator[tuple["Options", "ServerPool"]]:
         """Show progress, and keep fork servers, until the block ends."""
         from ascendsim.sim.servers import ServerPool
+        from ascendsim.sim.warm.client import borrow
 
-        with showing_progress() as progress, ServerPool(progress) as servers:
+        with showing_progress() as progress, ServerPool(progress, self.lender or borrow) as servers:
             yield dataclasses.replace(self.options(), progress=progress), servers
+            cold = servers.cold_targets
+        if cold and sys.stderr.isatty() and not self.watch:
+            words = ["ascendsim", "warm", cold[0].name, *(["--vllm", self.vllm] if self.vllm else [])]
+            complain(f"Tip: after `{shlex.join(words)}`, commands on this target need no import, and start sooner.")
 
 
-def with_common_options(*, without: Sequence[str] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_common_options(*, without: Sequence[str] = ()) -> Callable[[Command], Callable[..., None]]:
     """Replace a command's first parameter, a `Common`, with one option for each of its fields.
 
-    A command can declare one of these options again, to give it another default or another help text.
+    A command can declare one of these options again, to give it another default or another help text. If the
+    command returns a report, its verdict gives the exit code.
     """
-    shared = inspect.signature(Common).parameters
+    shared = {name: each for name, each in inspect.signature(Common).parameters.items() if name != "lender"}
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Callable[..., None]:
         own = dict(list(inspect.signature(command).parameters.items())[1:])
         added = {name: each for name, each in shared.items() if name not in own and name not in without}
 
         @functools.wraps(command)
         def call(**values: Any) -> None:
             common = Common(**{name: value for name, value in values.items() if name in shared})
-            command(common, **{name: values[name] for name in own})
+            arguments = {name: values[name] for name in own}
+            if common.watch:
+                from ascendsim.cli.watch import watch
+
+                watch(lambda lender: command(dataclasses.replace(common, lender=lender), **arguments))
+            if report := command(common, **arguments):
+                raise typer.Exit(EXIT_CODES[report.verdict])
 
         call.__signature__ = inspect.Signature([*own.values(), *added.values()])  # type: ignore[attr-defined]
         call.__annotations__ = {name: each.annotation for name, each in (own | added).items()}

@@ -10,6 +10,7 @@ from rich.console import Console
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
 from ascendsim.report.comparison import ComparedReport, compared, print_comparison
+from ascendsim.report.report import Report
 from ascendsim.report.terminal import print_report
 
 
@@ -18,7 +19,7 @@ def run(
     common: options.Common,
     scenario: Annotated[str, typer.Argument(help="A file, or one of `ascendsim scenarios`.")],
     compare: Annotated[str | None, typer.Option(metavar="sim", help="Simulate it too, and list what differs.")] = None,
-) -> None:
+) -> Report:
     """Replay a scenario and judge it.
 
     Exits with 0 for pass, 1 for fail or refused, 2 for unusable input, and 3 for unsupported.
@@ -39,4 +40,4 @@ def run(
             print_comparison(report, Console(highlight=False))
     finally:  # also when the reader of our output has left
         files.write(report)
-    raise typer.Exit(options.EXIT_CODES[report.verdict])
+    return report

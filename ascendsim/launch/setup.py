@@ -28,6 +28,7 @@ class Setup:
     backend: str = "sim"
     host_network: bool = False
     logs: Path | None = None
+    most_requests: int | None = None
 
     def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
         return RunSpec(
@@ -46,4 +47,5 @@ class Setup:
             weight_bits=self.model.weight_bits,
             draft_acceptance=self.scenario.draft_acceptance,
             backend=self.backend,
+            most_requests=self.most_requests,
         )

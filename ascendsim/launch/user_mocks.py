@@ -13,6 +13,7 @@ from typing import Any
 
 from ascendsim import mocks
 from ascendsim.errors import ScenarioError
+from ascendsim.inputs import note_input
 from ascendsim.interfaces import KVStore, KVTransfer, Transport
 from ascendsim.scenario.document import KeyPath
 from ascendsim.scenario.roles import connectors_of
@@ -67,8 +68,10 @@ def _folder_of(top: str, scenario: Scenario, named_at: KeyPath) -> str:
     spec = nearby or importlib.util.find_spec(top)
     locations = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     if not locations or not locations[0]:
+        note_input(source.folder / f"{top}.py")
         remedy = "Put it beside the scenario or in the working folder, or install it."
         raise source.error(named_at, f"cannot find the module '{top}'", remedy)
+    note_input(locations[0])
     return str(Path(locations[0]).parent)
 
 

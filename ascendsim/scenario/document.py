@@ -12,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from ascendsim.errors import ScenarioError
+from ascendsim.inputs import note_input
 from ascendsim.text_files import open_text
 
 MAX_BYTES = 256 << 10
@@ -52,9 +53,10 @@ class Source:
 
     def path(self, key: str, value: str) -> Path:
         """Resolve a path. A path in a file starts from that file's folder, and one in --set from the working folder."""
-        return (Path.cwd() if {key, key.partition(".")[0]} & self.overridden else self.folder) / os.path.expanduser(
-            value
-        )
+        folder = Path.cwd() if {key, key.partition(".")[0]} & self.overridden else self.folder
+        if not os.path.isdir(path := folder / os.path.expanduser(value)):
+            note_input(path)
+        return path
 
 
 def read_document(file: Path, path: KeyPath = ()) -> Document:

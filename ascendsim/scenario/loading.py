@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ascendsim.errors import ScenarioError, suggest
+from ascendsim.inputs import note_input
 from ascendsim.scenario import flags, schema
 from ascendsim.scenario.document import Document, KeyPath, Source, parse, read_document
 from ascendsim.scenario.explanations import FAULTS, dotted, first_error, problem_and_remedy
@@ -38,6 +39,7 @@ def load(path_or_name: str | os.PathLike[str], *, overrides: Sequence[str] = ())
     name = os.fspath(path_or_name)
     file = Path(name) if os.path.isfile(name) else bundled().get(name, Path(name))
     if not os.path.exists(file):
+        note_input(file)
         remedy = "Check the path." if os.sep in name or "." in name else suggest(name, bundled())
         raise ScenarioError("no such file or bundled scenario", remedy, name)
     document = read_document(file)

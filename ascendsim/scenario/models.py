@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import suggest
+from ascendsim.inputs import note_input
 from ascendsim.oracle import ModelShape
 from ascendsim.scenario.schema import Scenario, source_of
 
@@ -62,7 +63,7 @@ def _find(scenario: Scenario) -> Model:
         return _model(preset["config"], files | tokenizer)
     path = source.path("model", name)
     if os.path.exists(path):
-        file = path / "config.json" if path.is_dir() else path
+        note_input(file := path / "config.json" if path.is_dir() else path)
     elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
         file = _from_hub(scenario)
     else:

@@ -76,6 +76,8 @@ class SimBackend:
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
         self._run = setup.run_spec(self._folder, "model")
         booting = replace(self._run, seed=0, sample=oracle.Sample())
+        if self._snapshot:  # Other workloads will start from this boot.
+            booting = replace(booting, most_requests=None)
         self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None))
         if self._snapshot:
             self._coordinator.fork = self._snapshot.forker()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from ascendsim.protocol import SCRATCH, Imported, TargetSpec
 from ascendsim.sim.guests import Guest, StalledError
 from ascendsim.targets.target import Target
 
+_MOST_COMPILERS = 7
 _BOOT = Path(__file__).parent.parent / "guest/forkserver/boot.py"
 
 
@@ -114,8 +115,7 @@ class ForkServer(Guest):
         if key.coverage:
             self.history = replace(self.history, coverage=f"coverage-{name}")
             (self.scratch / self.history.coverage).mkdir()
-        packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
-        spec = TargetSpec(packages, str(target.vllm_version), key.interpreter.generation)
+        spec = TargetSpec(_packages_of(target), str(target.vllm_version), key.interpreter.generation)
         coverage = f"{SCRATCH}/{self.history.coverage}" if key.coverage else ""
         return self._load("load_target", env, spec, f"{SCRATCH}/{metadata.name}", coverage)
 
@@ -161,6 +161,24 @@ class ForkServer(Guest):
             tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
             remedy = "If memory is not short, the runtime may be damaged: `ascendsim targets remove --all` clears it."
             raise TargetError(f"the target's runtime did not start.\n{tail}", remedy) from None
+
+
+@contextlib.contextmanager
+def compiling_ahead(key: ServerKey, scratch: Path) -> Iterator[None]:
+    """Let the other cores compile while a target is imported for the first time."""
+    folder = key.target.vllm.folder
+    is_first = not (key.interpreter.bytecode / folder.relative_to(folder.anchor)).exists()
+    count = min(len(os.sched_getaffinity(0)) - 1, _MOST_COMPILERS) if is_first else 0
+    with contextlib.ExitStack() as stack:
+        for share in range(count):
+            helper = stack.enter_context(contextlib.closing(ForkServer.start(key.interpreter, scratch)))
+            with contextlib.suppress(OSError):
+                helper.channel.send(("compile_share", _packages_of(key.target), share, count))
+        yield
+
+
+def _packages_of(target: Target) -> dict[str, str]:
+    return {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
 
 
 def _new_log(scratch: Path) -> Path:

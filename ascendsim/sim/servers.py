@@ -11,7 +11,7 @@ from typing import Protocol, Self, TypeVar
 
 from ascendsim.launch.environment import QUIET_ENV, VIRTUAL_DEVICE_ENV
 from ascendsim.protocol import SCRATCH
-from ascendsim.sim.fork_server import ForkServer, ServerKey, make_scratch
+from ascendsim.sim.fork_server import ForkServer, ServerKey, compiling_ahead, make_scratch
 from ascendsim.sim.guests import ServerLostError
 from ascendsim.sim.warm import client
 from ascendsim.sim.warm.messages import Order
@@ -111,8 +111,9 @@ class ServerPool:
             return server
         self._progress(f"Importing vllm-ascend {order.key.target.name}")
         server = self._parent.submit(self._start, order.key).result()
-        server.load_world(order.env, order.key.interpreter.generation)
-        server.load_target(order.env, order.key)
+        with compiling_ahead(order.key, self.scratch):
+            server.load_world(order.env, order.key.interpreter.generation)
+            server.load_target(order.env, order.key)
         return server
 
     def _start(self, key: ServerKey) -> ForkServer:

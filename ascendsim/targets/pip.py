@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,33 +29,60 @@ def settings() -> dict[str, str]:
 
 def install(requirements: Sequence[str], folder: Path, scratch: Path, *, with_dependencies: bool = False) -> None:
     """Unpack wheels into `folder`, leaving what it already has alone. Nothing is built."""
+    if error := install_groups([requirements], folder, scratch, with_dependencies=with_dependencies)[0]:
+        raise error
+
+
+def install_groups(
+    groups: Sequence[Sequence[str]], folder: Path, scratch: Path, *, with_dependencies: bool = False
+) -> list["UnavailableError | None"]:
+    """Run one pip for each group, all at once. Return for each group the error, if the index lacks a wheel of it."""
     options = ["--quiet", "--no-user", "--no-compile", "--only-binary=:all:", "--retries=1"]
     if not with_dependencies:
         options.append("--no-deps")
-    env = os.environ | {"TMPDIR": str(scratch), "PIP_REQUIRE_VIRTUALENV": "0"}
-    with subprocess.Popen(
-        [*_PIP, "install", *options, "--target", str(folder), *requirements],
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    ) as pip:
-        try:
-            output = pip.communicate()[0]
-        except BaseException:
-            os.killpg(pip.pid, signal.SIGKILL)
-            pip.wait()
-            raise
-    if pip.returncode:
-        errors = [line for line in output.splitlines() if line.startswith("ERROR")] or output.splitlines()
-        kind = UnavailableError if "No matching distribution" in output and "Retrying" not in output else TargetError
-        raise kind(
-            f"pip could not install the target's runtime: {errors[-1] if errors else 'it gave no reason'}",
-            "Check the network and `pip config list`. A target that has been fetched once works offline.",
-        )
+    started: list[tuple[subprocess.Popen[bytes], Path]] = []
+    try:
+        for group in groups:
+            own = Path(tempfile.mkdtemp(dir=scratch))
+            with (own / "log").open("wb") as log:
+                pip = subprocess.Popen(
+                    [*_PIP, "install", *options, "--target", str(own / "packages"), *group],
+                    env=os.environ | {"TMPDIR": str(own), "PIP_REQUIRE_VIRTUALENV": "0"},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            started.append((pip, own))
+        return [_finish(pip, own, folder) for pip, own in started]
+    finally:
+        for pip, _ in started:
+            if pip.returncode is None:
+                os.killpg(pip.pid, signal.SIGKILL)
+                pip.wait()
+
+
+def _finish(pip: "subprocess.Popen[bytes]", own: Path, folder: Path) -> "UnavailableError | None":
+    if not pip.wait():
+        _merge(own / "packages", folder)
+        return None
+    output = (own / "log").read_text(errors="replace")
+    errors = [line for line in output.splitlines() if line.startswith("ERROR")] or output.splitlines()
+    problem = f"pip could not install the target's runtime: {errors[-1] if errors else 'it gave no reason'}"
+    remedy = "Check the network and `pip config list`. A target that has been fetched once works offline."
+    if "No matching distribution" in output and "Retrying" not in output:
+        return UnavailableError(problem, remedy)
+    raise TargetError(problem, remedy)
+
+
+def _merge(source: Path, folder: Path) -> None:
+    """Move what `folder` lacks into it. Several wheels may each bring a part of one namespace package."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in source.glob("*"):
+        if not (present := folder / path.name).exists():
+            path.rename(present)
+        elif path.is_dir() and not (path / "__init__.py").exists():
+            _merge(path, present)
 
 
 class UnavailableError(TargetError):

@@ -5,6 +5,7 @@ place once it is whole.
 """
 
 import hashlib
+import os
 import platform
 import sys
 from collections.abc import Iterable
@@ -20,6 +21,7 @@ from ascendsim.targets import catalog, pip
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.tree import Tree, applicable
 
+_MOST_PIPS = 12
 _PINS = applicable((catalog.DATA / "runtime.txt").read_text().splitlines())
 _BASE: dict[str, str] = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in _PINS}
 
@@ -71,13 +73,14 @@ def entry_name(kind: str, requirements: Iterable[object]) -> str:
 
 
 def _build_base(cache: Cache, folder: Path, scratch: Path) -> None:
-    cache.progress(f"Installing {len(_PINS) - 1} packages for the shared runtime (once)")
-    pip.install([str(pin) for pin in _PINS if pin.name != "torch"], folder, scratch)
-    torch = f"torch=={_BASE['torch']}"
-    cache.progress("Installing torch for the shared runtime (once)")
-    try:
-        pip.install([f"{torch}+cpu"], folder, scratch)
-    except pip.UnavailableError:
+    cache.progress(f"Installing {len(_PINS)} packages for the shared runtime (once)")
+    pins, torch = [str(pin) for pin in _PINS if pin.name != "torch"], f"torch=={_BASE['torch']}"
+    count = min(2 * len(os.sched_getaffinity(0)), _MOST_PIPS)  # More pips than cores keep each core busy to the end.
+    groups = [pins[index::count] for index in range(count)]
+    *errors, no_cpu_build = pip.install_groups([*groups, [f"{torch}+cpu"]], folder, scratch)
+    for error in filter(None, errors):
+        raise error
+    if no_cpu_build:
         cache.progress("Installing torch: your pip settings offer no CPU build, so this takes several GB (once)")
         pip.install([torch], folder, scratch, with_dependencies=True)  # it needs its CUDA libraries in order to load
 
@@ -85,19 +88,16 @@ def _build_base(cache: Cache, folder: Path, scratch: Path) -> None:
 def _build_overlay(wanted: list[Requirement], cache: Cache, folder: Path, scratch: Path) -> None:
     tried: set[str] = set()
     while wanted:
-        cache.progress(f"Installing {', '.join(requirement.name for requirement in wanted)} for this target (once)")
-        for requirement in wanted:
-            name = canonicalize_name(requirement.name)
-            if name in tried:
-                continue
-            tried.add(name)
-            try:
-                pip.install([str(requirement)], folder, scratch)
-            except pip.UnavailableError:
-                # Vendors' packages are often not on the index. If the target imports it, the run is `unsupported`.
-                if name in _BASE:
-                    raise
-        wanted = [r for r in _requirements_in(folder) if _lacks(r) and canonicalize_name(r.name) not in tried]
+        batch = {canonicalize_name(each.name): each for each in reversed(wanted[:_MOST_PIPS])}
+        cache.progress(f"Installing {', '.join(sorted(batch))} for this target (once)")
+        errors = pip.install_groups([[str(each)] for each in batch.values()], folder, scratch)
+        for name, error in zip(batch, errors, strict=True):
+            # Vendors' packages are often not on the index. If the target imports it, the run is `unsupported`.
+            if error and name in _BASE:
+                raise error
+        tried.update(batch)
+        needed = (*wanted, *filter(_lacks, _requirements_in(folder)))
+        wanted = [each for each in needed if canonicalize_name(each.name) not in tried]
 
 
 def _requirements_in(folder: Path) -> list[Requirement]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from ascendsim.errors import TargetError
+from ascendsim.inputs import note_input
 from ascendsim.targets import archive
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_runtime
@@ -36,6 +37,7 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
     if vllm is not None or name == INSTALLED:
         engine = _tree(vllm or INSTALLED, "vllm", cache)
     elif beside.exists():
+        note_input(beside.folder)
         engine = beside
     elif paired:
         engine = _release("vllm", paired, cache)
@@ -84,12 +86,14 @@ def _tree(name: str, package: str, cache: Cache) -> Tree:
         if spec is None or spec.origin is None:
             remedy = "Install ascendsim into the same environment, or name a release or a checkout."
             raise TargetError(f"{project} is not installed in this Python environment", remedy)
+        note_input(Path(spec.origin).parent)
         return Tree(Path(spec.origin).parent.parent, package)
     if version := parse_version(name):
         return _release(package, version, cache)
     path = Path(os.path.expanduser(name)).resolve()
     for tree in (Tree(path, package), Tree(path.parent, package) if path.name == package else None):
         if tree and os.path.isfile(tree.folder / "__init__.py"):
+            note_input(tree.folder)
             return tree
     problem = f"the folder holds no {package}/__init__.py" if os.path.isdir(path) else "no such release or folder"
     raise TargetError(

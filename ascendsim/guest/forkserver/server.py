@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from ascendsim.guest.eventloop import logs, loop, thread_switches, watchdog
 from ascendsim.guest.eventloop.simulated_process import SimulatedProcess
-from ascendsim.guest.forkserver import environ, loading, own_process
+from ascendsim.guest.forkserver import environ, loading, own_process, precompile
 from ascendsim.guest.instrument import attribution, imports, locations, process_context
 from ascendsim.guest.shims.stdlib import entropy
 from ascendsim.protocol import Channel, ProcessSpec, RunSpec
@@ -34,6 +34,7 @@ def serve(descriptor: int) -> NoReturn:
         load_target=loading.load_target,
         load_model=loading.load_model,
         libraries=loading.libraries,
+        compile_share=precompile.compile_share,
         end=own_process.end_child,
         reap=own_process.reap_children,
         outlive_parent=own_process.outlive_parent,

@@ -81,7 +81,7 @@ def one_function(name: str, file: Path, module: str) -> Any:
     return namespace[name]
 
 
-class _Loader(SourceFileLoader):
+class TargetLoader(SourceFileLoader):
     @attribution.transparent
     def exec_module(self, module: ModuleType) -> None:
         module.__builtins__ = _BUILTINS  # type: ignore[attr-defined]
@@ -115,7 +115,7 @@ class _Finder(importlib.abc.MetaPathFinder):
         if spec is None or spec.origin is None:
             return spec
         if isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.origin)
+            spec.loader = TargetLoader(name, spec.origin)
         elif locations.target_location(spec.origin, 0):  # an installed vLLM's CUDA extensions
             raise attribution.emulated(ModuleNotFoundError(f"No module named {name!r}", name=name))
         return spec

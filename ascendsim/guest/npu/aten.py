@@ -159,9 +159,11 @@ class _Kernel:
 
     def _zeroes_fresh_memory(self, args: Any) -> bool:
         """Return whether the op zeroes untouched memory. Running such an op would only make the pages resident."""
-        zeroes = self.name == "zero_" or (
-            self.name == "fill_" and not isinstance(args[1], torch.Tensor) and not args[1]
-        )
+        zeroes = self.name == "zero_"
+        if self.name == "fill_":
+            zeroes = not isinstance(args[1], torch.Tensor) and not args[1]
+        elif self.name == "_index_put_impl_" and npu.warming_up:  # During steps, a wrong index must still raise.
+            zeroes = not args[2].dim() and not memory.host(args[2]).item()
         store = memory.backing(args[0]) if zeroes else None
         return store is not None and store.untouched
 

@@ -4,6 +4,7 @@ The last layer's hashes are written into the model's output. They reach the samp
 indexing, and `compute_logits` turns them into the tokens that the sampler then "finds".
 """
 
+import contextlib
 import functools
 from typing import Any
 
@@ -34,7 +35,7 @@ class _Hooks:
             steps.model_called("dummy")
             if kwargs.get("inputs_embeds") is not None:
                 kwargs["inputs_embeds"] = torch.empty_like(kwargs["inputs_embeds"])
-            with self._warm_up.forward_pass():
+            with self._warm_up.shortened():
                 return forward(*args, **kwargs)
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
         input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
@@ -50,7 +51,9 @@ class _Hooks:
         if steps.graph_mode() == "PIECEWISE":
             npu.timeline.count("device_ops", "graph replay", self._hashed.layers + 1)
             npu.timeline.in_piece = True
-        output = forward(*args, **kwargs)
+        unused = npu.warming_up and self._warm_up.is_out_of_reach(positions.shape[-1])
+        with self._warm_up.shortened() if unused else contextlib.nullcontext():
+            output = forward(*args, **kwargs)
         npu.timeline.in_piece = False
         if self._hashed.stages.index < self._hashed.stages.count - 1:
             npu.queue.launch(self._hashed.end)
@@ -112,7 +115,7 @@ class _Hooks:
 
 def attach(worker: Any, hashed: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
     runner, model = worker.model_runner, worker.model_runner.get_model()
-    hooks = _Hooks(hashed, WarmUp(model, hashed.layers))
+    hooks = _Hooks(hashed, WarmUp(worker, hashed.layers))
     hashed.on_begin = lambda tokens, positions: steps.model_called(
         "ordinary", *(() if tokens is None else (tokens, positions))
     )

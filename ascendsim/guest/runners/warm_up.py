@@ -1,7 +1,8 @@
 """A worker warms up with about a hundred forward passes, whose results nobody reads. This module shortens them.
 
-The first pass of each kind runs whole, and so does every pass that a graph records. In the others, a layer does not
-run if an equal layer has just run on inputs of the same shapes. So each kind of layer still meets each batch size.
+In a shortened pass, a layer does not run if an equal layer has just run on inputs of the same shapes. So each kind of
+layer still meets each batch size. The first pass of each kind runs whole, and so does the capture of every graph that
+the run can replay. A replay of a shortened graph would be `unsupported`, because it lacks attention kernels.
 """
 
 import contextlib
@@ -13,24 +14,47 @@ import torch
 from vllm import forward_context
 
 from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note
+from ascendsim.guest.instrument.wrapping import after
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
 
-_NOTE = "Equal layers ran only once in repeated warm-up passes. The first passes and the captured graphs ran them all."
+_NOTE = (
+    "To start faster, equal layers ran only once in repeated warm-up passes, "
+    "and in the capture of graphs for larger batches than this workload can make."
+)
 _note_once = functools.cache(note)
 
 
 class WarmUp:
-    def __init__(self, model: torch.nn.Module, layers: int) -> None:
+    def __init__(self, worker: Any, layers: int) -> None:
+        self._config, modules = worker.vllm_config, worker.model_runner.get_model().modules()
+        self._stacks = [each for each in modules if isinstance(each, torch.nn.ModuleList) and len(each) >= layers]
         self._kinds_of_pass: set[Hashable] = set()
-        stacks = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList) and len(each) >= layers)
-        self._layers = [(layer, _build_of(layer)) for stack in stacks for layer in stack if any(layer.children())]
+        self._memory_is_measured = False
+        after(worker, "initialize_from_config", lambda _: setattr(self, "_memory_is_measured", True))
+
+    @functools.cached_property
+    def _layers(self) -> list[tuple[torch.nn.Module, int]]:
+        return [(layer, _build_of(layer)) for stack in self._stacks for layer in stack if any(layer.children())]
+
+    def is_out_of_reach(self, tokens: int) -> bool:
+        """Return whether no batch of this run can be padded to a full graph of so many tokens."""
+        compilation, requests = self._config.compilation_config, run_spec().most_requests
+        if (
+            requests is None
+            or self._config.speculative_config
+            or compilation.cudagraph_mode.mixed_mode().name == "FULL"
+        ):
+            return False
+        return any(requests <= size < tokens for size in compilation.cudagraph_capture_sizes or ())
 
     @contextlib.contextmanager
-    def forward_pass(self) -> Iterator[None]:
+    def shortened(self) -> Iterator[None]:
         metadata = getattr(forward_context._forward_context, "attn_metadata", None)
-        kind = steps.graph_mode(), metadata is None
-        layers = self._layers if kind in self._kinds_of_pass else []
+        kind = steps.graph_mode(), metadata is None, npu.queue.recording
+        layers = self._layers if self._memory_is_measured and kind in self._kinds_of_pass else []
         self._kinds_of_pass.add(kind)
         results: dict[Hashable, Any] = {}
         with contextlib.ExitStack() as stack:

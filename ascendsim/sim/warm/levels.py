@@ -16,7 +16,7 @@ from typing import Self
 
 from ascendsim.launch.environment import metadata_of
 from ascendsim.protocol import Imported
-from ascendsim.sim.fork_server import ForkServer, make_scratch
+from ascendsim.sim.fork_server import ForkServer, compiling_ahead, make_scratch
 from ascendsim.sim.guests import ServerLostError
 from ascendsim.sim.warm.messages import Order
 from ascendsim.sim.warm.stamps import Stamps
@@ -63,7 +63,8 @@ class Levels:
         """Return a new fork of a level that is up to date, or None if the level fails. `progress` may raise."""
         used: list[_Level] = []
         try:
-            upper, failed = self._upper(order, used, progress)
+            with compiling_ahead(order.key, scratch):
+                upper, failed = self._upper(order, used, progress)
             server = upper.server.branch(scratch)
         except BaseException as error:
             for level in used:
