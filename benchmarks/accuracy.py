@@ -1,4 +1,4 @@
-"""Simulates the published runs of published.yaml, and prints each error as a row of docs/timing.md."""
+"""This benchmark simulates the runs of published.yaml, and prints each error as a row of docs/timing.md."""
 
 import argparse
 import functools
@@ -6,6 +6,7 @@ import json
 from fnmatch import fnmatch
 from pathlib import Path
 
+from measure import remembered
 from ruamel.yaml import YAML
 
 from ascendsim import Scenario
@@ -21,12 +22,16 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--target", default="0.23.0")
     parser.add_argument("--device", help="a calibrated profile, instead of each run's own")
+    parser.add_argument("--resume", type=Path, help="a file that keeps each result")
     options = parser.parse_args()
     runs = YAML(typ="safe").load(Path(__file__).with_name("published.yaml"))
     with ServerPool() as servers:
-        simulate = functools.cache(
-            lambda text: replay(Scenario.model_validate_json(text), Options(options.target), servers)
-        )
+
+        @functools.cache
+        def simulate(text: str) -> tuple[dict[str, float], str | None]:
+            report = replay(Scenario.model_validate_json(text), Options(options.target), servers)
+            return report.metrics, None if report.verdict == "pass" else summary(report)
+
         for name, run in runs.items():
             if not any(fnmatch(name, pattern) for pattern in options.patterns):
                 continue
@@ -38,12 +43,13 @@ def main() -> None:
                 "instances": {"server": {"args": run["args"]}},
                 "workload": workload | {"input_tokens": run["input"], "output_tokens": run["output"], "verify": 0},
             }
-            report = simulate(json.dumps(scenario))
+            text = json.dumps(scenario)
+            metrics, problem = remembered(options.resume, f"{options.target} {text}", functools.partial(simulate, text))
             errors = [
-                f"{_LABELS[key]} {measured:g}, {report.metrics[key] / measured - 1:+.0%}"
+                f"{_LABELS[key]} {measured:g}, {metrics[key] / measured - 1:+.0%}"
                 for key, measured in run["measured"].items()
             ]
-            result = "; ".join(errors) if report.verdict == "pass" else summary(report)
+            result = problem or "; ".join(errors)
             print(
                 f"| `{name}` | {run['model']}, TP{run['args'].get('tensor-parallel-size', 1)} | {result} |", flush=True
             )

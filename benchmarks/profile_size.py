@@ -1,11 +1,10 @@
-"""The CPU time of reading a profile of a million rows, as a multiple of that of a tenth of it."""
+"""This benchmark gives the CPU time of reading a profile of a million rows, against that of a tenth of it."""
 
 import random
-import sys
 import tempfile
 from pathlib import Path
 
-from cost import cpu_s
+from measure import ascendsim, cost
 
 
 def seconds(rows: int, folder: Path) -> float:
@@ -15,7 +14,7 @@ def seconds(rows: int, folder: Path) -> float:
         for row in range(rows):
             start = f"{1736405443881410 + 20 * row + rng.randrange(40)}.{rng.randrange(1000):03}\t"
             out.write(f"1,kernel{rng.randrange(200)},MatMul,AI_CORE,{start},{rng.uniform(1, 30):.3f},0\n")
-    return cpu_s([sys.executable, "-m", "ascendsim", "bubble", "--profile", str(file)])
+    return cost(ascendsim("bubble", "--profile", file)).cpu_s
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""How much of vllm-ascend's own documentation `ascendsim check` reads, and judges. See docs/check.md."""
+"""This benchmark counts what `ascendsim check` reads and judges of vllm-ascend's docs. See docs/check.md."""
 
 import argparse
+import functools
 import re
 import shlex
 import tarfile
@@ -8,6 +9,7 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
+from measure import remembered
 from packaging.version import Version
 
 from ascendsim.errors import AscendsimError
@@ -42,7 +44,7 @@ def documentation(release: str) -> Path:
 
 
 def plausible(name: str) -> str:
-    """What a reader would put in for a placeholder, going by its name."""
+    """Return what a reader would put in for a placeholder, going by its name."""
     values = {
         "port": str(36000 + zlib.crc32(name.encode()) % 100 * 100),
         r"(^|_)ip|host|addr": "192.0.2.1",
@@ -52,7 +54,7 @@ def plausible(name: str) -> str:
 
 
 def answering(attempt, given: dict[str, str]):  # type: ignore[no-untyped-def]
-    """Gives each --var that it asks for."""
+    """Repeat the attempt, with each --var that it asks for."""
     while True:
         try:
             return attempt(Launches(Reading(given)))
@@ -100,6 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default=DEFAULT_TARGET)
     parser.add_argument("--most-workers", type=int, default=64, help="0 only reads")
+    parser.add_argument("--resume", type=Path, help="a file that keeps each result")
     options = parser.parse_args()
     found = [
         deployment
@@ -111,8 +114,9 @@ def main() -> None:
     print(f"{sum(read)} of {len(read)} commands are read ({sum(read) / len(read):.1%})", flush=True)
     outcomes: Counter[str] = Counter()
     with ServerPool() as servers:
-        for each in found:
-            outcome = judge(each, Options(options.target, runner="light"), options.most_workers, servers)
+        for number, each in enumerate(found):
+            job = functools.partial(judge, each, Options(options.target, runner="light"), options.most_workers, servers)
+            outcome = remembered(options.resume, f"{options.target} {options.most_workers} {number}", job)
             outcomes[outcome.partition(":")[0]] += 1
             if not outcome.startswith("no preset"):
                 print(f"{Path(each.servers[0].script.name).name}, {each.title}: {outcome}", flush=True)

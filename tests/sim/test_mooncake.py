@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ascendsim import mocks
 from ascendsim.events import SECOND
@@ -7,6 +9,7 @@ from ascendsim.sim import mooncake_engine as engine
 from ascendsim.sim import mooncake_store as store
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.memcache import MemCache
+from ascendsim.sim.remote_memory import Regions
 from ascendsim.sim.world import SimProcess, World
 
 A, B = SimProcess("a", "w", "node0", ""), SimProcess("b", "w", "node1", "")
@@ -156,3 +159,19 @@ def test_memcache_copies_by_address_and_publishes_only_what_was_finished():
     assert finish(cache.key_info(B, ["kept", "dropped"])) == [(8, kept), None]
     assert finish(cache.copy(B, [kept + 4], [(0, 4)], False)) == 0
     assert cluster.memory[B][:4] == b"abcd"
+
+
+@given(st.lists(st.tuples(st.sampled_from(["add", "remove", "covers"]), st.integers(0, 30), st.integers(1, 8))))
+def test_regions_agree_with_a_plain_list(calls):
+    regions, ranges = Regions(), []
+    for call, address, length in calls:
+        span = range(address, address + length)
+        if call == "covers":
+            assert regions.covers(address, length) == any(set(span) <= set(each) for each in ranges)
+        elif call == "remove":
+            assert regions.remove(address) == any(each.start == address for each in ranges)
+            ranges = [each for each in ranges if each.start != address]
+        else:
+            free = all(set(span).isdisjoint(each) for each in ranges)
+            assert regions.add(address, length) == free
+            ranges += [span] if free else []

@@ -15,6 +15,18 @@ class SlowRunner:
         return step.sample()
 
 
+class SpoilsLate(mocks.LightRunner):
+    """This runner loses all of one layer's keys, long after the first tokens."""
+
+    steps = 0
+
+    def execute(self, step):
+        self.steps += 1
+        if self.steps == 100:
+            step._caches[step.layers[0]].keys.zero_()
+        return super().execute(step)
+
+
 class BrokenRunner:
     def execute(self, step):
         return step.no_such_thing + 1 / 0
