@@ -10,7 +10,7 @@ from leftovers import comes_true, working_in
 
 pytestmark = pytest.mark.target("0.26.0rc1", group="watch")
 SCENARIO = "runner: light\ninstances: {server: {}}\nworkload: {requests: 1}\nmocks: {transport: 'wire:Wire'}\n"
-WIRE = "class Wire:\n    def carry(self, message):\n        return 0.00%d\n"
+WIRE = "from ascendsim.mocks import Wire\nWire.latency_s = 1 / %d\n"
 
 
 @contextlib.contextmanager
@@ -60,7 +60,7 @@ def test_run_follows_the_checkout_the_scenario_and_a_mock(checkout, write, scrat
 
         scenario.write_text(SCENARIO + "# a comment\n")
         assert "still pass, with the same findings, and the run is the same" in next_run()
-        wire.write_text(WIRE.replace("0.00%d", "1 / 0"))
+        wire.write_text(WIRE % 0)
         assert "ZeroDivisionError" in next_run()
 
 
