@@ -3,6 +3,8 @@
 Its modules import the rest only once they need it, so that `--help` answers at once.
 """
 
+import atexit
+import gc
 import signal
 import sys
 from importlib.metadata import version
@@ -13,6 +15,8 @@ import typer
 from ascendsim.cli import bubble, calibrate, check, doctor, fuzz, matrix, run, scenarios, targets, warm
 from ascendsim.cli.console import UNUSABLE, complain
 from ascendsim.errors import AscendsimError
+
+_YOUNG_OBJECTS = 50_000  # With Python's own limit, the collector takes a tenth of the time of our imports.
 
 app = typer.Typer(
     help="Run the real vLLM and vllm-ascend on a CPU, under a discrete-event simulator.",
@@ -54,6 +58,8 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):  # leave through the `finally` blocks, as Ctrl-C does
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # Otherwise Python ends by searching all our modules for garbage.
     try:
         app(prog_name="ascendsim")
     except AscendsimError as error:

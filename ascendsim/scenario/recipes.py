@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
+from ruamel.yaml import YAML
 
-from ascendsim.scenario.document import read_document
 from ascendsim.scenario.sections import Environment, Flags, Positive, Section
 
 Medium = Literal["handoff", "pool", "offload", "encoder"]
@@ -86,7 +86,7 @@ class Recipe(Layer):
 
 @functools.cache
 def _bundled() -> dict[str, Recipe]:
-    data = read_document(Path(__file__).parent.parent / "data" / "recipes.yaml").data
+    data = YAML(typ="safe").load(Path(__file__).parent.parent / "data" / "recipes.yaml")
     return {name: Recipe.model_validate(recipe) for name, recipe in data.items()}
 
 

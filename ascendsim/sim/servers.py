@@ -1,5 +1,6 @@
 """A pool gives each instance a fork server: one that it has, one that a warm server lends it, or a new one."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -51,6 +52,7 @@ class ServerPool:
         self.scratch = make_scratch(parent if len(parent) <= _LONGEST_TMPDIR else "/tmp", "ascendsim-")
         self._progress, self._lender = progress, lender
         self._servers: list[tuple[ServerKey, ForkServer]] = []
+        self._helpers = contextlib.ExitStack()
         self._starting, self.ended = threading.Lock(), False
         self._parent = ThreadPoolExecutor(1)  # A server dies with the thread that started it, so that must last.
 
@@ -70,6 +72,7 @@ class ServerPool:
 
     def end(self) -> None:
         self.ended = True
+        self._helpers.close()
         while self._servers:
             self._servers.pop()[1].close()
 
@@ -111,9 +114,9 @@ class ServerPool:
             return server
         self._progress(f"Importing vllm-ascend {order.key.target.name}")
         server = self._parent.submit(self._start, order.key).result()
-        with compiling_ahead(order.key, self.scratch):
-            server.load_world(order.env, order.key.interpreter.generation)
-            server.load_target(order.env, order.key)
+        self._parent.submit(self._helpers.enter_context, compiling_ahead(order.key, self.scratch)).result()
+        server.load_world(order.env, order.key.interpreter.generation)
+        server.load_target(order.env, order.key)
         return server
 
     def _start(self, key: ServerKey) -> ForkServer:

@@ -11,12 +11,12 @@ from importlib.machinery import SourceFileLoader
 from ascendsim.guest.instrument import imports
 
 _FIRST = ("vllm_ascend.worker.worker", "vllm_ascend.patch.worker", "vllm.v1.engine.core", "vllm.engine.arg_utils")
-# An import that is not indented runs for certain.
-_IMPORT = re.compile(r"^(?:import ([\w.]+)|from (\.*)([\w.]*) import (\([^)]*|.*))", re.MULTILINE)
+_IMPORT = re.compile(r"^( *)(?:import ([\w.]+)|from (\.*)([\w.]*) import (\([^)]*|.*))", re.MULTILINE)
 
 
 def compile_share(packages: Mapping[str, str], share: int, shares: int) -> None:
     """Compile one of several shares of the files. `packages` gives the folder of each package of the target."""
+    os.nice(19)
     for index, (name, path) in enumerate(_crawl(packages)):
         if index % shares == share and not os.path.exists(importlib.util.cache_from_source(path)):
             loader = imports.TargetLoader if name.partition(".")[0] in packages else SourceFileLoader
@@ -25,16 +25,22 @@ def compile_share(packages: Mapping[str, str], share: int, shares: int) -> None:
 
 
 def _crawl(packages: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Yield the name and the file of each module. The import goes depth first, and this goes breadth first."""
-    queue, seen = list(_FIRST), set(_FIRST)
-    for name in queue:
-        if path := _file_of(name, packages):
-            yield name, path
-            package = name if path.endswith("/__init__.py") else name.rpartition(".")[0]
-            for imported in (name.rpartition(".")[0], *_imports_in(path, package)):
-                if imported and imported not in seen:
-                    seen.add(imported)
-                    queue.append(imported)
+    """Yield the name and the file of each module.
+
+    An import that is not indented runs for certain, so those come first. The others follow in two more rounds.
+    """
+    seen: set[str] = set()
+    later = list(_FIRST)
+    for _ in range(3):
+        queue, later = later, []
+        for name in queue:
+            if name not in seen and (path := _file_of(name, packages)):
+                yield name, path
+                package = name if path.endswith("/__init__.py") else name.rpartition(".")[0]
+                queue.append(name.rpartition(".")[0] or name)
+                for indent, imported in _imports_in(path, package):
+                    (later if indent else queue).append(imported)
+            seen.add(name)
 
 
 def _file_of(name: str, packages: Mapping[str, str]) -> str | None:
@@ -44,11 +50,10 @@ def _file_of(name: str, packages: Mapping[str, str]) -> str | None:
     return next(filter(os.path.isfile, paths), None)
 
 
-def _imports_in(path: str, package: str) -> Iterator[str]:
+def _imports_in(path: str, package: str) -> Iterator[tuple[str, str]]:
     with open(path, errors="replace") as stream:
         found = _IMPORT.findall(stream.read())
-    for plain, dots, module, names in found:
+    for indent, plain, dots, module, names in found:
         parent = package.rsplit(".", len(dots) - 1)[0] if dots else ""
-        yield (source := plain or f"{parent}.{module}".strip("."))
-        if not plain:
-            yield from (f"{source}.{name}" for name in re.findall(r"\b[a-z_]\w*", names))
+        yield indent, (source := plain or f"{parent}.{module}".strip("."))
+        yield from ((indent, f"{source}.{name}") for name in re.findall(r"\b[a-z_]\w*", names))

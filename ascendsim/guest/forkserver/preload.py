@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,10 @@ _LIKELY = (
     "vllm.v1.executor.multiproc_executor",
     "vllm.v1.core.sched.async_scheduler",
     "vllm.model_executor.layers.quantization.online.base",
+    "vllm_ascend.ops.bailing_moe_linear_attn",
+    "vllm_ascend.ops.qwen2_decoder",
+    "vllm_ascend.ops.rel_pos_attention",
+    "vllm_ascend.ops.transformers_rms_norm",
 )
 
 
@@ -70,6 +75,17 @@ def target(spec: TargetSpec) -> None:
     patches.install()
 
     modules(_LIKELY)
+    _finish_validators("vllm_ascend.ascend_config")
+
+
+def _finish_validators(module: str) -> None:
+    """Build the validators that pydantic has put off until their first use. Otherwise each process would build them."""
+    from pydantic import dataclasses as pydantic_dataclasses
+
+    for value in list(getattr(sys.modules.get(module), "__dict__", {}).values()):
+        if isinstance(value, type) and pydantic_dataclasses.is_pydantic_dataclass(value):
+            with contextlib.suppress(Exception):
+                pydantic_dataclasses.rebuild_dataclass(value, _parent_namespace_depth=0)
 
 
 def modules(names: Iterable[str]) -> None:
