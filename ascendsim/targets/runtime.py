@@ -75,7 +75,7 @@ def entry_name(kind: str, requirements: Iterable[object]) -> str:
 def _build_base(cache: Cache, folder: Path, scratch: Path) -> None:
     cache.progress(f"Installing {len(_PINS)} packages for the shared runtime (once)")
     pins, torch = [str(pin) for pin in _PINS if pin.name != "torch"], f"torch=={_BASE['torch']}"
-    count = min(2 * len(os.sched_getaffinity(0)), _MOST_PIPS)  # More pips than cores keep each core busy to the end.
+    count = min(2 * (os.cpu_count() or 1), _MOST_PIPS)  # More pips than cores keep each core busy to the end.
     groups = [pins[index::count] for index in range(count)]
     *errors, no_cpu_build = pip.install_groups([*groups, [f"{torch}+cpu"]], folder, scratch)
     for error in filter(None, errors):

@@ -38,16 +38,22 @@ class _Holder:
                 getattr(batch, name) is not None for name in batch.__struct_fields__ if name not in _ALWAYS_SET
             ):
                 return
-            # An aborted request gets no last output.
-            self._held = {name: held for name, held in self._held.items() if name in self._engine.scheduler.requests}
+            self._forget_aborted()
         self._put(item)
+
+    def _forget_aborted(self) -> None:
+        """Forget the requests that get no last output. Some last outputs come a few steps after the request's end."""
+        for name in self._held.keys() - self._engine.scheduler.requests.keys():
+            if loop.now_ns > self._held[name].sent_ns + 2 * _LONGEST_NS:
+                del self._held[name]
 
     def _holds(self, output: Any) -> bool:
         """Keep the output's tokens and return True, or else add the kept tokens to the output."""
         now_ns, held = loop.now_ns, self._held.get(output.request_id)
         if held is None:
             sample = run_spec().sample
-            if sample.sparse or (request_number(output.request_id) or 0) not in sample:
+            checked_whole = not sample.sparse and (request_number(output.request_id) or 0) in sample
+            if output.finish_reason is None and not checked_whole:
                 self._held[output.request_id] = _Held(now_ns)
             return False
         held.tokens += output.new_token_ids
@@ -56,7 +62,9 @@ class _Holder:
             return True
         output.new_token_ids = held.tokens
         output.trace_headers = {_HEADER: json.dumps([now_ns - time_ns for time_ns in held.times_ns])}
-        self._held[output.request_id] = _Held(now_ns)
+        del self._held[output.request_id]
+        if output.finish_reason is None:
+            self._held[output.request_id] = _Held(now_ns)
         return False
 
 

@@ -42,11 +42,8 @@ class WarmUp:
     def is_out_of_reach(self, tokens: int) -> bool:
         """Return whether no batch of this run can be padded to a full graph of so many tokens."""
         compilation, requests = self._config.compilation_config, run_spec().most_requests
-        if (
-            requests is None
-            or self._config.speculative_config
-            or compilation.cudagraph_mode.mixed_mode().name == "FULL"
-        ):
+        only_decodes = steps.graph_mode() != "PIECEWISE" and compilation.cudagraph_mode.mixed_mode().name != "FULL"
+        if requests is None or self._config.speculative_config or not only_decodes:
             return False
         return any(requests <= size < tokens for size in compilation.cudagraph_capture_sizes or ())
 
