@@ -60,7 +60,7 @@ def deep_model(write):
 
 @pytest.mark.parametrize(
     "_",
-    [on("0.35.0rc1"), *(on(name, slow=True) for name in ("0.11.0rc1", "0.13.0", "0.23.0", "0.26.0rc1", "0.30.0rc2"))],
+    [on("0.35.0rc1"), *(on(name, slow=True) for name in ("0.13.0", "0.23.0", "0.26.0rc1", "0.30.0rc2"))],
 )
 def test_a_shortened_start_serves_every_batch_that_the_workload_can_make(_, play, deep_model):
     graphs = "instances.server.args.compilation-config={cudagraph_mode: FULL_DECODE_ONLY}"

@@ -18,7 +18,7 @@ from ascendsim.sim.warm.stamps import Stamps
 
 def start_keeper(idle_s=600):
     address.folder().mkdir(0o700)
-    command = [sys.executable, "-m", "ascendsim.sim.warm.keeper", address.folder(), str(idle_s)]
+    command = [sys.executable, "-P", "-m", "ascendsim.sim.warm.keeper", address.folder(), str(idle_s)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     return client.status().pid
 
