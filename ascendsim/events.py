@@ -61,7 +61,8 @@ class InstanceDown(Event):
     instance: str
 
 
-Topic = Literal["connector", "kv-cache-memory"]  # The target was checking or building this when it raised.
+# The target was checking or building this when it raised.
+Topic = Literal["connector", "kv-cache-memory", "weights"]
 
 
 class Crashed(Event):
@@ -151,7 +152,17 @@ class Hint(NamedTuple):
 
 
 class Observation(Event):
-    """An observation is recorded only on request. It changes nothing, so it is no part of the digest."""
+    """An observation changes nothing, so it is no part of the digest. Most are recorded only on request."""
+
+
+class ReuseDescribed(Observation):
+    """An engine says how its scheduler reuses a prefix."""
+
+    instance: str
+    alignment: int  # A hit ends at a multiple of so many tokens.
+    hash_block_size: int
+    keeps_every_block: bool  # With windows or recurrent states, only the blocks at the end of a prompt may be kept.
+    drafts: int
 
 
 class StepTimed(Observation):
@@ -168,6 +179,22 @@ class StepTimed(Observation):
     sites: tuple[tuple[Site, int], ...] = ()
     hints: tuple[Hint, ...] = ()
     spans: tuple[tuple[str, int, int], ...] = ()  # lane:name, start, end
+
+
+class Collective(NamedTuple):
+    group: str  # This is equal on all the group's ranks, and on no others.
+    ranks: tuple[int, ...]
+    op: str
+    size: str  # This is empty if the ranks need not agree on it.
+    where: str | None
+
+
+class CollectivesIssued(Observation):
+    """A worker has put these collectives on its device, in this order."""
+
+    instance: str
+    rank: int
+    calls: tuple[Collective, ...]
 
 
 class ModelCalled(Observation):
@@ -352,6 +379,47 @@ class TokensCompared(Event):
     expected: tuple[int, ...]  # the oracle's token for each of `tokens`, given those before it
     deviations: tuple[float, ...] = ()  # with real numerics: by how much each one's log-probability is off
     tolerance: float = 0.0
+
+
+Found = Literal[
+    "never-written", "stale", "another-request", "another-position", "another-head", "another-tensor", "spoilt",
+    "unknown", "wrong-input",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Misread:
+    """A worker found something else than a request's own KV in this place."""
+
+    rank: int
+    found: Found
+    source: str | None  # This says whose data was there, or which input was wrong.
+    first_position: int
+    last_position: int
+    layer: str | None = None
+    tensor: int | None = None  # This counts among the layer's tensors: keys come before values.
+    block: int | None = None
+    head: int | None = None
+    is_draft: bool = False
+    last_writer: str | None = None
+
+
+class KVMisread(Observation):
+    """This is a request's first misread on one worker, in the model or in its drafter."""
+
+    instance: str
+    process: str
+    request: int | None
+    misread: Misread
+
+
+class KVRecomputed(Observation):
+    """The worker computes the place of its misread again, so the scheduler has thrown that step away."""
+
+    instance: str
+    process: str
+    request: int | None
+    is_draft: bool
 
 
 class FaultInjected(Event):

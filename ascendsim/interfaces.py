@@ -202,7 +202,7 @@ class DeviceProfile:
     """A device profile holds the figures of the cost model. docs/timing.md explains them."""
 
     name: str
-    generation: str  # "A2" or "A3"
+    generation: str  # "A2", "A3", "A5" or "_310P", as vllm-ascend names them
     soc_version: int
     cube_cores: int
     hbm_bytes: int

@@ -1,9 +1,8 @@
-"""The oracle is a hash transformer: a model whose every token depends on every KV entry that was really read.
+"""The oracle gives the right tokens for a prompt, and the right content for each place of a KV cache.
 
-Workers compute it from the KV cache, through the target's own slot mappings and block tables. The client computes
-it from the prompt alone. If a key is missing, stale, misplaced or another request's, the two disagree.
-
-A hidden state is one 64-bit hash per token and KV head. A key or a value is 32 bits of it.
+Whatever a layer keeps for a token is a function of the tokens up to it. So a hash of that prefix can stand for it.
+Workers write such hashes into the KV cache, and check each one that a layer reads. The next token follows from the
+prefix's hash, and is spoilt if a check has failed. The client computes the tokens from the prompt alone.
 """
 
 from collections.abc import Sequence
@@ -13,12 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Hashes = NDArray[np.uint64]
-Entries = NDArray[np.uint32]
 _U64 = np.uint64
-_VALUE_WEIGHT = _U64(0xD6E8FEB86659FD93)
-_HALVING = _U64(pow(2**32 + 1, -1, 2**64))  # turns a word with an entry in each half into that entry
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
 NOT_COMPUTED = 0  # The light runner gives this token where it does not compute one.
+DRAFT = 0  # A drafter without weights proposes this token.
+SPOILT = _U64(1)  # This bit of a prefix's hash says that the token was computed from wrong KV.
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class ModelShape:
     vocab_size: int
     query_heads: int = 1
     hidden_size: int = 1
-    positional: bool = True  # a vision-language model's positions are not the tokens' indices
+    draft_acceptance: float = 0.0  # This share of the right tokens is `DRAFT`.
 
 
 @dataclass(frozen=True)
@@ -54,33 +52,23 @@ def _mix(x: Hashes) -> Hashes:
     return x ^ (x >> _U64(32))
 
 
-def embed(tokens: ArrayLike, positions: ArrayLike, heads: ArrayLike) -> Hashes:
-    placed = (np.asarray(tokens).astype(_U64) << _U64(40)) + (np.asarray(positions).astype(_U64) << _U64(10))
-    return _mix(placed[:, None] + np.asarray(heads).astype(_U64) + _U64(1))
+def prefix_sums(tokens: ArrayLike, start: int = 0, before: int = 0) -> Hashes:
+    """Return a running sum for each token. `start` is the first one's position, and `before` is the sum up to there."""
+    ids = np.asarray(tokens).astype(_U64)
+    placed = (ids << _U64(32)) + np.arange(start + 1, start + 1 + len(ids), dtype=_U64)
+    return np.cumsum(_mix(placed), dtype=_U64) + _U64(before)
 
 
-def keys_and_values(hidden: Hashes) -> tuple[Entries, Entries]:
-    return hidden.astype(np.uint32), (hidden >> _U64(32)).astype(np.uint32)
+def prefix_hashes(sums: Hashes) -> Hashes:
+    return _mix(sums) & ~SPOILT
 
 
-def attend(keys: Entries, values: Entries, queries: int) -> Hashes:
-    """Return the hidden state of a sequence's last `queries` tokens. The odd weights make it depend on the order."""
-    weights = np.arange(1, 2 * len(keys), 2, dtype=_U64)[:, None]
-    entries = keys.astype(_U64) + values.astype(_U64) * _VALUE_WEIGHT
-    return _mix(np.cumsum(entries * weights, axis=0, dtype=_U64)[-queries:])
-
-
-def attend_doubled(keys: Hashes, values: Hashes) -> Hashes:
-    """Compute `attend` for one query, from words that hold their entry in each half.
-
-    The sum is linear, so that works.
-    """
-    weights = np.arange(1, 2 * len(keys), 2, dtype=_U64)
-    return _mix((weights.dot(keys) + weights.dot(values) * _VALUE_WEIGHT) * _HALVING)
-
-
-def next_tokens(summed_heads: Hashes, vocab_size: int) -> list[int]:
-    tokens: list[int] = (_mix(summed_heads) % _U64(vocab_size)).tolist()
+def next_tokens(prefixes: Hashes, shape: ModelShape) -> list[int]:
+    """Return the token that follows each prefix. A spoilt prefix never gives the right token."""
+    mixed, size = _mix(prefixes & ~SPOILT), _U64(shape.vocab_size)
+    right = np.where(mixed >> _U64(48) < shape.draft_acceptance * 2**16, _U64(DRAFT), mixed % size)
+    wrong = right % max(size - _U64(1), _U64(1)) + _U64(1)  # This is never `NOT_COMPUTED` either.
+    tokens: list[int] = np.where(prefixes & SPOILT, wrong, right).tolist()
     return tokens
 
 
@@ -88,9 +76,4 @@ def expected_tokens(shape: ModelShape, prompt: Sequence[int], output: Sequence[i
     """Return the right token in each place of `output`, given the prompt and the output before it."""
     if not output:
         return []
-    tokens = [*prompt, *output[:-1]]
-    positions = np.arange(len(tokens)) if shape.positional else [0]
-    hidden = embed(tokens, positions, np.arange(shape.kv_heads))
-    for _ in range(shape.layers):
-        hidden = attend(*keys_and_values(hidden), len(tokens))
-    return next_tokens(hidden[len(prompt) - 1 :].sum(axis=1, dtype=_U64), shape.vocab_size)
+    return next_tokens(prefix_hashes(prefix_sums([*prompt, *output[:-1]])[len(prompt) - 1 :]), shape)

@@ -27,6 +27,20 @@ SCRATCH_FD = 200
 SCRATCH = f"/proc/self/fd/{SCRATCH_FD}"
 
 
+META_NAMESPACE = "ascendsim_meta"  # The target's compiled meta kernels register in this namespace of torch's.
+
+
+@dataclass(frozen=True)
+class Image:
+    """This class says what the target's own container image holds."""
+
+    cann: str
+    packages: tuple[str, ...]  # These are importable there, and the target chooses its paths by them.
+    torch_npu: str  # This folder has the schemas and the meta kernels of its wheel.
+    torch_npu_version: str
+    torch_npu_is_pinned: bool  # The target asks for this very build.
+
+
 @dataclass(frozen=True)
 class TargetSpec:
     """This spec says where the target is, and what it was built for."""
@@ -34,6 +48,7 @@ class TargetSpec:
     packages: Mapping[str, str]  # top-level name -> folder
     vllm_version: str
     generation: str
+    image: Image | None = None  # Only the simulator presents it.
 
 
 class Imported(NamedTuple):
@@ -54,7 +69,25 @@ class Watch:
     inputs: bool = False
     coverage: bool = False
     profile: bool = False  # a real device's own profiler
+    meta_kernels: bool = False  # Our rules for the target's ops are compared with its compiled meta kernels.
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """These schemes of ModelSlim's stand in for a model's quant_model_description.json."""
+
+    linear: str
+    experts: str
+    has_8_bit_kv: bool
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A large cluster runs with fewer data-parallel ranks, and with only one of each run of equal layers."""
+
+    full_args: Mapping[str, Mapping[str, Any]]  # These are the arguments as written, of the instances that changed.
+    shares: Mapping[str, float]  # So large a part of each instance's data-parallel group runs.
 
 
 @dataclass(frozen=True)
@@ -73,8 +106,8 @@ class RunSpec:
     connector_packages: tuple[str, ...] = ()  # those of `user_packages` that are under test, as the target is
     watch: Watch = Watch()
     sample: Sample = Sample()
-    draft_acceptance: float = 1.0
-    weight_bits: int = 8  # if they are quantised
+    quantisation: Quantisation | None = None  # This is None if the model describes its own, or has none.
+    cut: Cut | None = None
     backend: str = "sim"
     most_requests: int | None = None  # No batch of this run can hold more.
 

@@ -16,6 +16,7 @@ from ascendsim.driver.driver import Driver
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
 from ascendsim.findings import Gap, verdict_of
+from ascendsim.guesswork import without_guesswork
 from ascendsim.interfaces import Backend, DeviceProfile
 from ascendsim.launch.capacity import check_capacity
 from ascendsim.launch.setup import Setup
@@ -30,6 +31,7 @@ from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.loading import load
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import connectors_of
+from ascendsim.scenario.scale import cut_down
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
 from ascendsim.scenario.workload import Traffic, plan_traffic
 from ascendsim.sim.backend import SimBackend
@@ -134,6 +136,8 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     if scenario.matrix and not source_of(scenario).overridden:
         tally.notes.append(_UNEXPANDED)
     findings = [finding for check in checks for finding in check.findings()]
+    findings, doubts = without_guesswork(findings, setup.model) if simulated else (findings, [])
+    tally.gaps += doubts
     findings.sort(key=lambda finding: (finding.severity, finding.time_s))
     return replace(
         report,
@@ -148,7 +152,7 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
         kv_blocks=tally.kv_blocks,
         logs=tally.logs,
         timing="measured" if not simulated else "calibrated" if "benchmark" in device.fitted_to else "estimated",
-        notes=tally.notes,
+        notes=[*setup.notes, *tally.notes],
         replay=_command(scenario, target.name, options),
     )
 
@@ -162,8 +166,10 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")
     watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
     reporting = options.progress, options.log, options.timeout_s
+    scenario, cut, notes = cut_down(scenario) if options.backend == "sim" else (scenario, None, [])
     setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
-    setup = replace(setup, most_requests=traffic.count + 1)  # The driver adds one when the cluster is at rest.
+    # The driver adds a request when the cluster is at rest.
+    setup = replace(setup, most_requests=traffic.count + 1, cut=cut, notes=(*model.guesses, *notes))
     return replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs), traffic
 
 

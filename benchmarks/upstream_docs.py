@@ -23,7 +23,7 @@ from ascendsim.preflight.shell.markdown import Block
 from ascendsim.preflight.shell.state import Reading
 from ascendsim.replay import Options, replay
 from ascendsim.report.junit import summary
-from ascendsim.scenario.cluster import workers_of
+from ascendsim.scenario.scale import cut_down, running_workers
 from ascendsim.sim.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
@@ -91,7 +91,7 @@ def judge(deployment: pages.Deployment, options: Options, most_workers: int, ser
 
     try:
         plan = answering(attempt, {})
-        if sum(workers_of(each.args) for each in plan.scenario.instances.values()) > most_workers:
+        if running_workers(cut_down(plan.scenario)[0]) > most_workers:
             return "skipped: too many workers"
         return summary(advised(replay(plan.scenario, options, servers), plan))
     except AscendsimError as error:
@@ -115,7 +115,7 @@ def main() -> None:
     outcomes: Counter[str] = Counter()
     with ServerPool() as servers:
         for number, each in enumerate(found):
-            job = functools.partial(judge, each, Options(options.target, runner="light"), options.most_workers, servers)
+            job = functools.partial(judge, each, Options(options.target), options.most_workers, servers)
             outcome = remembered(options.resume, f"{options.target} {options.most_workers} {number}", job)
             outcomes[outcome.partition(":")[0]] += 1
             if not outcome.startswith("no preset"):

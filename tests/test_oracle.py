@@ -1,4 +1,4 @@
-import itertools
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given
@@ -28,12 +28,15 @@ def test_decoding_and_prefilling_agree(prompt):
     assert expected_tokens(SHAPE, prompt[:1], [*prompt[1:], 0])[-1:] == expected_tokens(SHAPE, prompt, [0])
 
 
-def test_doubled_entries_give_the_same_and_damage_to_either_half_shows():
-    keys, values = oracle.keys_and_values(oracle.embed(range(50), range(50), range(3)))
-    words = [entries.astype(np.uint64) * np.uint64(2**32 + 1) for entries in (keys, values)]
-    right = oracle.attend(keys, values, 1)[0].tolist()
-    assert oracle.attend_doubled(*words).tolist() == right
-    for side, bit in itertools.product((0, 1), range(64)):
-        damaged = [each.copy() for each in words]
-        damaged[side][7, 1] ^= np.uint64(1 << bit)
-        assert oracle.attend_doubled(*damaged).tolist() != right
+@given(prompts, st.sampled_from([2, 32_000]), st.sampled_from([0, 0.8, 1]))
+def test_a_spoilt_prefix_never_gives_the_right_token(prompt, vocabulary, acceptance):
+    shape = replace(SHAPE, vocab_size=vocabulary + 1, draft_acceptance=acceptance)
+    prefixes = oracle.prefix_hashes(oracle.prefix_sums(prompt))
+    right, wrong = (np.array(oracle.next_tokens(each, shape)) for each in (prefixes, prefixes | oracle.SPOILT))
+    assert (right != wrong).all()
+
+
+def test_a_draft_is_right_as_often_as_asked():
+    prefixes = oracle.prefix_hashes(oracle.prefix_sums(range(10_000)))
+    tokens = oracle.next_tokens(prefixes, replace(SHAPE, draft_acceptance=0.8))
+    assert 7_800 < tokens.count(oracle.DRAFT) < 8_200

@@ -32,7 +32,7 @@ def test_a_scenario_passes_if_it_does_what_it_expects(pytester, target, monkeypa
         known=refused + "expect: {0.26.0rc1: [start], default: []}",
         unknown=refused,
         mended=TINY + "expect: {default: [crash]}",
-        lacking=TINY + "model: deepseek-tiny\nmatrix: {runner: [real, light]}",
+        lacking=TINY + "budget: {syncs: 99}\nmatrix: {runner: [real, light]}",
     )
     result = pytester.runpytest_subprocess("--ascendsim-target", target, "-rf")
     result.assert_outcomes(passed=3, failed=2, skipped=1)

@@ -2,6 +2,7 @@
 
 from ascendsim.checks.address import AddressCheck
 from ascendsim.checks.check import Check
+from ascendsim.checks.collective import CollectiveCheck
 from ascendsim.checks.crash import CrashCheck
 from ascendsim.checks.hang import HangCheck
 from ascendsim.checks.leak import LeakCheck
@@ -18,6 +19,7 @@ CHECKS: tuple[type[Check], ...] = (
     StartCheck,
     CrashCheck,
     HangCheck,
+    CollectiveCheck,
     WrongKVCheck,
     RequestErrorCheck,
     LeakCheck,

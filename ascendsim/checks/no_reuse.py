@@ -43,7 +43,9 @@ class NoReuseCheck:
     def __init__(self) -> None:
         self._roles: dict[str, events.InstanceLaunched] = {}
         self._block_sizes: dict[str, int] = {}
+        self._rules: dict[str, events.ReuseDescribed] = {}
         self._pools: dict[str, str] = {}
+        self._saved_lengths: dict[tuple[str, str], int] = {}  # (instance, prefix) -> the first prompt's length
         self._requests: dict[int, events.RequestArrived] = {}  # in flight, and touched by no fault
         self._encoded_by: dict[tuple[int, str], str] = {}  # (request, instance) -> its encoder
         self._expected: dict[tuple[int, str], tuple[int, str, str]] = {}  # tokens, medium, from whom
@@ -66,6 +68,8 @@ class NoReuseCheck:
                 self._slack = _REAL_SLACK
             case events.InstanceReady(instance=instance):
                 self._block_sizes[instance] = event.block_size
+            case events.ReuseDescribed(instance=instance):
+                self._rules[instance] = event
             case events.StepRan(instance=instance):
                 self._steps[instance] += 1
             case events.PoolJoined(instance=instance):
@@ -97,6 +101,7 @@ class NoReuseCheck:
                 arrived = self._requests[request]
                 if arrived.prefix_tokens and _STORES.intersection(self._roles[instance].saves):
                     self._computed.setdefault((instance, arrived.prefix), (event.time_ns, self._steps[instance]))
+                    self._saved_lengths.setdefault((instance, arrived.prefix), arrived.input_tokens)
             case events.LegScheduled(request=request, instance=instance) if (request, instance) in self._expected:
                 self._judge(event, *self._expected.pop((request, instance)))
             case events.ImageEncoded(request=request, instance=instance) if (request, instance) in self._encoded_by:
@@ -126,12 +131,17 @@ class NoReuseCheck:
         else:
             return
         block = math.lcm(self._block_sizes[leg.instance], self._block_sizes[source])
-        # The last token is always computed again, for its logits.
-        self._expected[leg.request, leg.instance] = (
-            min(tokens, request.input_tokens - 1) // block * block,
-            medium,
-            source,
-        )
+        rules = [self._rules[name] for name in (leg.instance, source) if name in self._rules]
+        drafts = max((each.drafts for each in rules), default=0)
+        # The last token is always computed again, for its logits. A drafter's KV also depends on later tokens.
+        tokens = min(tokens, request.input_tokens - 1 - drafts)
+        if medium == "pool" and rules:
+            block, fine = math.lcm(block, *(each.alignment for each in rules)), rules[0].hash_block_size
+            ends_alike = tokens // fine == self._saved_lengths[source, request.prefix] // fine
+            if not all(each.keeps_every_block for each in rules) and (drafts or not ends_alike):
+                return
+            tokens -= block if drafts else 0
+        self._expected[leg.request, leg.instance] = max(tokens, 0) // block * block, medium, source
 
     def _judge(self, leg: events.LegScheduled, expected: int, medium: str, source: str) -> None:
         if leg.reused_tokens < expected and not (medium == "pool" and self._pools_spoiled):

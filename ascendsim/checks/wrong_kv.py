@@ -1,14 +1,37 @@
-"""The check `wrong-kv` holds when every token was computed from its request's own, complete KV cache.
+"""The check `wrong-kv` holds when every token, and every draft, was computed from its request's own, complete KV.
 
 No fault excuses a wrong token.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import field, replace
 
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
+from ascendsim.events import Misread
 from ascendsim.findings import Details, Finding
+
+_FOUND = {
+    "never-written": "was never written, or was zeroed",
+    "stale": "is stale: it holds {}, which has ended",
+    "another-request": "holds another request's KV: {}",
+    "another-position": "holds the request's KV for {}",
+    "another-head": "holds the KV of {}",
+    "another-tensor": "holds the KV of {}",
+    "spoilt": "was itself computed from wrong KV",
+    "unknown": "holds data that this worker does not know",
+}
+
+
+def _describe(instance: str, misread: Misread) -> str:
+    worker, tokens = f"rank {misread.rank} of {instance}", f"positions {misread.first_position}-{misread.last_position}"
+    if misread.found == "wrong-input":
+        return f"on {worker}, {misread.source} ({', '.join(filter(None, (misread.layer, tokens)))})"
+    place = f"block {misread.block} of {misread.layer} (tensor {misread.tensor}, head {misread.head}, {tokens})"
+    writer = f". Its last writer was {misread.last_writer}" if misread.last_writer else ""
+    return f"on {worker}, {place} {_FOUND[misread.found].format(misread.source)}{writer}"
 
 
 class WrongToken(Details, check="wrong-kv", code="wrong-token"):
@@ -16,12 +39,16 @@ class WrongToken(Details, check="wrong-kv", code="wrong-token"):
     index: int
     token: int
     expected: int
+    misread_in: str | None = field(default=None, kw_only=True)  # This is an instance.
+    misread: Misread | None = field(default=None, kw_only=True)
 
     def describe(self) -> str:
         token = f"output token {self.index} of {name_of(self.request)}"
         return f"{token} was not computed from its own KV cache: {self._evidence()}"
 
     def _evidence(self) -> str:
+        if self.misread_in and self.misread:
+            return _describe(self.misread_in, self.misread)
         return f"it is {self.token}, not {self.expected}"
 
 
@@ -37,23 +64,62 @@ class WrongLogprob(WrongToken, check="wrong-kv", code="wrong-logprob"):
         return f"its log-probability is off by {self.deviation:.3g}, and the tolerance is {self.tolerance:g}"
 
 
+class WrongDraft(Details, check="wrong-kv", code="wrong-draft"):
+    """The drafter read wrong KV. The output is still right, but the drafts are wasted."""
+
+    request: int
+    misread_in: str
+    misread: Misread
+
+    def describe(self) -> str:
+        drafts = f"the drafts of {name_of(self.request)} were not computed from its own KV cache"
+        return f"{drafts}: {_describe(self.misread_in, self.misread)}"
+
+
 class WrongKVCheck:
     def __init__(self) -> None:
         self._wrong = FirstOfEach()
+        self._misreads: dict[int | None, list[events.KVMisread]] = defaultdict(list)
 
     def on(self, event: events.Event) -> None:
-        if not isinstance(event, events.TokensCompared):
-            return
-        for index, (got, right) in enumerate(zip(event.tokens, event.expected, strict=True)):
-            # The test is written so that NaN fails it.
-            if event.deviations[index] <= event.tolerance if event.deviations else got == right:
-                continue
-            details = WrongToken(event.request, index, got, right)
-            if got == right:
-                deviation = event.deviations[index] if math.isfinite(event.deviations[index]) else None
-                details = WrongLogprob(event.request, index, got, right, deviation, event.tolerance)
-            self._wrong.add(Finding.at(event.time_ns, event.instance, details))
-            return
+        match event:
+            case events.KVMisread():
+                self._misreads[event.request].append(event)
+            case events.KVRecomputed():
+                worker = event.instance, event.process, event.is_draft
+                kept = self._misreads[event.request]
+                kept[:] = (each for each in kept if (each.instance, each.process, each.misread.is_draft) != worker)
+            case events.TokensCompared():
+                # A misread of spoilt KV only follows from an earlier one.
+                misreads = sorted(
+                    self._misreads.pop(event.request, ()), key=lambda each: each.misread.found == "spoilt"
+                )
+                if details := _wrong_token(event, misreads) or _wrong_draft(event, misreads):
+                    self._wrong.add(Finding.at(event.time_ns, event.instance, details))
 
     def findings(self) -> Iterable[Finding]:
         return self._wrong
+
+
+def _wrong_token(event: events.TokensCompared, misreads: list[events.KVMisread]) -> Details | None:
+    for index, (got, right) in enumerate(zip(event.tokens, event.expected, strict=True)):
+        # The test is written so that NaN fails it.
+        if event.deviations[index] <= event.tolerance if event.deviations else got == right:
+            continue
+        if got == right:
+            deviation = event.deviations[index] if math.isfinite(event.deviations[index]) else None
+            return WrongLogprob(event.request, index, got, right, deviation, event.tolerance)
+        details = WrongToken(event.request, index, got, right)
+        cause = next((each for each in misreads if not each.misread.is_draft), None)
+        return replace(details, misread_in=cause.instance, misread=cause.misread) if cause else details
+    return None
+
+
+def _wrong_draft(event: events.TokensCompared, misreads: list[events.KVMisread]) -> Details | None:
+    """Return a finding for a drafter's misread.
+
+    If the model misread too and no token is wrong, then the scheduler has thrown that step away.
+    """
+    if misreads and event.tokens and all(each.misread.is_draft for each in misreads):
+        return WrongDraft(event.request, misreads[0].instance, misreads[0].misread)
+    return None

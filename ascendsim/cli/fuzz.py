@@ -11,6 +11,7 @@ from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
 from ascendsim.report.files import make_folder
 from ascendsim.report.fuzz import print_fuzz
+from ascendsim.scenario.scale import at_full_scale
 
 _DEFAULT_SEEDS = 100
 _CLUSTERS_PER_JOB = 5  # its snapshots, and the run
@@ -58,7 +59,7 @@ def fuzz(
 
     exploring = runner.value if runner else None if "runner" in loaded.model_fields_set else "light"
     chosen = replace(common.options(), runner=exploring)
-    loaded = with_options(loaded, chosen).model_copy(update={"budget": None})
+    loaded = at_full_scale(with_options(loaded, chosen)).model_copy(update={"budget": None})
     blank = blank_report(loaded, chosen)
     make_folder(out)
     with common.session() as (shown, servers):

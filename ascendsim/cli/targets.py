@@ -67,7 +67,15 @@ def remove(
         for name in releases or ():
             remove_release(name, cache)
         if everything:
-            for kind in ("vllm_ascend", "vllm", "runtimes", "weights"):
+            for kind in (
+                "vllm_ascend",
+                "vllm_ascend_sources",
+                "vllm",
+                "torch_npu",
+                "meta_kernels",
+                "runtimes",
+                "weights",
+            ):
                 for entry in cache.entries(kind):
                     cache.remove(entry)
             shutil.rmtree(cache.bytecode, ignore_errors=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ascendsim.scenario.cluster import workers_of
+from ascendsim.scenario.scale import cut_down, running_workers
 from ascendsim.scenario.schema import Scenario, source_of
 
 # Private memory of each kind of process with a small model, rounded up.
@@ -14,12 +14,9 @@ _PROCESS_MB = 40
 _WORKER_MB = {"real": 160, "light": 100}
 
 
-def _workers(scenario: Scenario) -> int:
-    return sum(workers_of(instance.args) for instance in scenario.instances.values() if not instance.configure_only)
-
-
 def _cluster_mb(scenario: Scenario) -> int:
-    return 2 * len(scenario.instances) * _PROCESS_MB + _workers(scenario) * _WORKER_MB[scenario.runner]
+    scenario = cut_down(scenario)[0]
+    return 2 * len(scenario.instances) * _PROCESS_MB + running_workers(scenario) * _WORKER_MB[scenario.runner]
 
 
 def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_per_job: int = 1) -> int:
@@ -29,7 +26,11 @@ def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_pe
 
 
 def check_capacity(scenario: Scenario) -> None:
-    workers, runner, needed_mb = _workers(scenario), scenario.runner, _SERVER_MB + _cluster_mb(scenario)
+    workers, runner, needed_mb = (
+        running_workers(cut_down(scenario)[0]),
+        scenario.runner,
+        _SERVER_MB + _cluster_mb(scenario),
+    )
     free_mb = free_memory_bytes() >> 20
     if needed_mb > free_mb:
         problem = f"its {workers} workers need about {needed_mb / 1024:.1f} GiB, and {free_mb / 1024:.1f} GiB is free"

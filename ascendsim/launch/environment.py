@@ -34,6 +34,10 @@ def metadata_of(target: Target) -> dict[str, str]:
             f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in points.items())
             for group, points in tree.entry_points().items()
         )
+    for requirement in target.ascend.requirements():  # The target chooses some paths by the version of its Triton.
+        for pin in requirement.specifier if requirement.name == "triton-ascend" else ():
+            about = f"Metadata-Version: 2.1\nName: triton-ascend\nVersion: {pin.version}\n"
+            files["triton_ascend-0.dist-info/METADATA"] = about
     return files
 
 

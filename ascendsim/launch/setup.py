@@ -7,7 +7,7 @@ from pathlib import Path
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.oracle import Sample
-from ascendsim.protocol import RunSpec, Watch
+from ascendsim.protocol import Cut, RunSpec, Watch
 from ascendsim.scenario.models import Model
 from ascendsim.scenario.schema import Scenario
 from ascendsim.targets.target import Target
@@ -29,6 +29,8 @@ class Setup:
     host_network: bool = False
     logs: Path | None = None
     most_requests: int | None = None
+    cut: Cut | None = None
+    notes: tuple[str, ...] = ()
 
     def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
         return RunSpec(
@@ -44,8 +46,8 @@ class Setup:
             connector_packages=self.mocks.connector_packages,
             watch=self.watch,
             sample=self.sample,
-            weight_bits=self.model.weight_bits,
-            draft_acceptance=self.scenario.draft_acceptance,
+            quantisation=self.model.quantisation,
+            cut=self.cut,
             backend=self.backend,
             most_requests=self.most_requests,
         )

@@ -15,7 +15,7 @@ from ascendsim.driver.driver import ONE_SIDE_NOTES
 from ascendsim.findings import Details, Finding, Raised, verdict_of
 from ascendsim.preflight.addresses import AddressSetting, address_settings, setting_for
 from ascendsim.preflight.building import Plan
-from ascendsim.preflight.proxies import proxy_problems
+from ascendsim.preflight.proxies import ProxyNoServer, proxy_problems, serving
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
@@ -42,6 +42,9 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     if plan.proxy:
         present = {role.stage for role in roles_of(plan.scenario).values()}
         for details, remedy in proxy_problems(plan.proxy, plan.servers, present).items():
+            if isinstance(details, ProxyNoServer) and _may_be_repeated(plan, details.stage):
+                reading.unchecked[f"the further {details.stage} servers that the page's proxy lists"] = None
+                continue
             of_the_proxy.append(_tied(Finding.at(0, None, details), plan.proxy.command.where, remedy))
     findings = sorted([*of_the_proxy, *findings], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
@@ -66,6 +69,14 @@ def advised(report: Report, plan: Plan) -> CheckReport:
         findings=[*findings],
         notes=[*notes, f"The device is assumed to be {plan.scenario.device}. `--set device=NAME` changes that."],
     )
+
+
+def _may_be_repeated(plan: Plan, stage: str) -> bool:
+    """Return whether a page's proxy lists each server of the stage. The text may then say to start more like them."""
+    assert plan.proxy is not None
+    listed = {name for _, host, port in plan.proxy.peers() for name in serving(host, port, plan.servers)}
+    own = [name for name, role in roles_of(plan.scenario).items() if role.stage == stage and not role.headless]
+    return all(name in listed and plan.servers[name].server.origin.endswith(".md") for name in own)
 
 
 def _advised(finding: Finding, plan: Plan) -> ScriptFinding:

@@ -1,6 +1,7 @@
 """This module makes one scenario of the servers and the proxy that the scripts start."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +17,10 @@ from ascendsim.preflight.shell.state import Reading
 from ascendsim.scenario.cluster import DEVICES, replicas_of, size_of, workers_of
 from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document
-from ascendsim.scenario.models import find_model
+from ascendsim.scenario.presets import quantisation_in
 from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Scenario
 
-_MOST_REAL_WORKERS = 8
 _DEVICES_OF_AN_A2 = 8
 _BURST, _PAUSE_S = 8, 5
 
@@ -50,7 +50,8 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
     roles = list(roles_of(draft).values())
     names = _names([role.stage for role in roles])
     servers, named = dict(zip(names, found, strict=True)), dict(zip(names, instances, strict=True))
-    data: dict[str, Any] = {"model": model, "device": _device(found), "instances": named}
+    data: dict[str, Any] = {"model": model, "device": _device(found, model, reading), "instances": named}
+    data["scale"] = "cut"  # A check asks for no times.
     wanted = "decode-first" if any(role.decode_first for role in roles) else "prefill-first"
     proxy = min(map(Proxy, launches.proxies), key=lambda each: each.order != wanted, default=None)  # a page shows both
     if proxy:
@@ -63,7 +64,7 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
     document = Document(found[0].server.origin, data)
     document.places = {("instances", name): served.where() for name, served in servers.items()}
     scenario = from_document(Source(document, overridden=frozenset({"model"})), ())
-    data |= {"runner": _runner(scenario), "workload": {"arrivals": _arrivals(scenario)}}
+    data |= {"workload": {"arrivals": _arrivals(scenario)}}
     return Plan(from_document(Source(document, overridden=frozenset({"model"})), overrides), servers, proxy, reading)
 
 
@@ -75,7 +76,12 @@ def _names(stages: Sequence[str]) -> list[str]:
     return names
 
 
-def _device(servers: Sequence[Served]) -> str:
+def _device(servers: Sequence[Served], model: str, reading: Reading) -> str:
+    """Return the device that the page's headings name, or else the smallest one that the scripts fit."""
+    if "950" in reading.headings or re.search("mxfp|w4a4", quantisation_in(model) or ""):
+        return "950pr" if "950PR" in reading.headings else "950dt"
+    if re.search(r"\bA3\b", reading.headings) and not re.search(r"\bA2\b", reading.headings):
+        return "a3"
     counts = [workers_of(each.args) for each in servers]
     counts += [size_of(word.strip()) + 1 for each in servers for word in each.env.get(DEVICES, "").split(",")]
     return "a3" if max(counts) > _DEVICES_OF_AN_A2 else "910b3"
@@ -102,14 +108,6 @@ def _without_peers(servers: Mapping[str, Served], reading: Reading) -> list[str]
             ] = None
             lonely += names
     return lonely
-
-
-def _runner(scenario: Scenario) -> str:
-    config, instances = find_model(scenario).config, scenario.instances.values()
-    flags = {flag for each in instances for flag in each.args}
-    dense = not any("expert" in key and value for key, value in (config.get("text_config") or config).items())
-    plain = dense and "quantization_config" not in config and not flags & {"quantization", "-q", "speculative-config"}
-    return "real" if plain and sum(workers_of(each.args) for each in instances) <= _MOST_REAL_WORKERS else "light"
 
 
 def _arrivals(scenario: Scenario) -> list[dict[str, Any]]:

@@ -92,6 +92,8 @@ def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[s
 def follow(deployment: Deployment, launches: Launches) -> None:
     first = deployment.servers[0].script
     base, origin = launches.shell(first), first.name
+    tabs = re.findall(r"(?m)^\s*=== .*", deployment.servers[0].lead)
+    launches.reading.headings = " ".join((deployment.servers[0].heading, *tabs))
     for block in deployment.preludes:
         with contextlib.suppress(ScenarioError):  # it may be any text at all
             base.reading, notes = launches.reading, dict(launches.reading.notes)

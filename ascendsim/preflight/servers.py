@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,8 +23,9 @@ _SET_ASIDE = re.compile(
     r"|generation-config|load-format|model-loader-extra-config|safetensors-.*|download-dir|profiler-config|otlp-.*"
     r"|log-config-file|lora-modules|mm-processor-cache-type|served-model-name"
 )
+_ENDPOINTS = "ascend_local_comm_res_path"
 _NOT_PASSED_ON = re.compile(
-    r"VLLM_USE_MODELSCOPE|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*|.*(_KEY|_TOKEN|_SECRET|PASSWORD)"
+    r"VLLM_USE_(MODELSCOPE|FASTOKENS)|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*|.*(_KEY|_TOKEN|_SECRET|PASSWORD)"
 )
 _DECISIVE_VARIABLES = re.compile(rf"{DEVICES}|PYTHONHASHSEED|ASCEND_BASE_PORT|(VLLM|MC)_(?!.*(PATH|DIR|ROOT|IP)$).*")
 _TAKES_A_VALUE = re.compile(
@@ -136,17 +136,31 @@ def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading)
 
 def _settle_flags(served: Served, reading: Reading) -> None:
     args, unknowns = served.args, reading.unknowns
+    _leave_out_endpoints(args, reading)
+    if isinstance(speculative := args.get("speculative-config"), dict) and "model" in speculative:
+        speculative["model"] = unknowns.spelt(
+            str(speculative["model"])
+        )  # A draft model that is not here gets a stand-in.
     for flag, value in list(args.items()):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        drafter = re.search(r'"model": *"([^"]*)"', text) if flag == "speculative-config" else None
-        if _SET_ASIDE.fullmatch(flag) or (drafter and not os.path.isdir(plain(drafter[1]))):
+        if _SET_ASIDE.fullmatch(flag):
             reading.set_aside[f"--{flag}"] = None
             del args[flag]
         elif flag == "host" and (MARKS.search(text) or PLACEHOLDER.fullmatch(text)):
             reading.notes[f"--host {unknowns.spelt(text)} cannot be known. 0.0.0.0 is used instead."] = None
             args[flag] = "0.0.0.0"
+        elif re.fullmatch(r"\{\s*\.\.\.\s*\}", text):
+            raise ScenarioError(f"--{flag} is left open, as {text}", "Write its JSON out.", served.where(flag))
         elif flag not in ADDRESS_FLAGS and (unknown := unknowns.first(text)):
             raise unknown.error(f"--{flag}")
+
+
+def _leave_out_endpoints(config: object, reading: Reading) -> None:
+    """Remove the key that names the files with the 950's network endpoints. Only the real transport reads them."""
+    if isinstance(config, dict) and config.pop(_ENDPOINTS, None):
+        reading.set_aside[_ENDPOINTS] = None
+    for inner in config.values() if isinstance(config, dict) else config if isinstance(config, list) else ():
+        _leave_out_endpoints(inner, reading)
 
 
 def _environment(server: Server, reading: Reading) -> dict[str, str]:

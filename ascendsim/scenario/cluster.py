@@ -60,6 +60,8 @@ def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
 def workers_of(args: Mapping[str, Any]) -> int:
     """Count the workers on the instance's own host."""
     sizes = (size_of(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context"))
+    if (hosts := size_of(args.get("nnodes", args.get("-n")))) > 1:
+        return max(1, size_of(args.get("data-parallel-size")) * math.prod(sizes) // hosts)
     return replicas_of(args) * math.prod(sizes)
 
 

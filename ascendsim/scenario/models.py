@@ -4,16 +4,19 @@ import itertools
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import suggest
 from ascendsim.inputs import note_input
 from ascendsim.oracle import ModelShape
+from ascendsim.protocol import Quantisation
+from ascendsim.scenario import drafters
+from ascendsim.scenario.devices import find_device
+from ascendsim.scenario.presets import PRESETS, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
 
-PRESETS: dict[str, Any] = json.loads((Path(__file__).parent.parent / "data" / "models.json").read_text())
 _MAX_CONFIG_BYTES = 16 << 20
 
 
@@ -26,6 +29,8 @@ class Model:
     config: dict[str, Any]
     shape: ModelShape
     files: dict[str, str]  # what the target finds in the model's folder
+    quantisation: Quantisation | None = None
+    guesses: tuple[str, ...] = ()  # These say what about the config is not known to be true.
 
     @property
     def architectures(self) -> list[str]:
@@ -38,29 +43,76 @@ class Model:
         edges = sorted({-1, self.shape.vocab_size, *(mark for mark in marks if isinstance(mark, int))})
         return max((range(low + 1, high) for low, high in itertools.pairwise(edges)), key=len)
 
-    @property
-    def weight_bits(self) -> int:
-        """Return the bits of each weight, for a model that is quantised."""
-        described = self.files.get(_QUANTISATION, "") + json.dumps(self.config.get("quantization_config"))
-        return 4 if re.search(r'"W4A|bits": 4', described) else 8
-
 
 def find_model(scenario: Scenario) -> Model:
-    model = _find(scenario)
+    model, flags = _find(scenario), {flag for each in scenario.instances.values() for flag in each.args}
     if scenario.workload.images and "vision_config" not in model.config:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")
-    if any("ascend" in (each.args.get("quantization"), each.args.get("-q")) for each in scenario.instances.values()):
-        model.files.setdefault(_QUANTISATION, '{"model_quant_type": "W8A8_DYNAMIC"}')
+    if (_is_quantised(scenario) or model.quantisation) and _QUANTISATION not in model.files:
+        schemes = model.quantisation or quantisation_named(quantisation_in(scenario.model) or _usual_bits(scenario))
+        model = replace(model, quantisation=schemes, files=model.files | {_QUANTISATION: _describe(model, schemes)})
+    if speculative := next(filter(drafters.has_draft_model, drafters.speculative_configs(scenario)), None):
+        model = _with_draft_model(model, speculative, scenario)
+    if any(flag.startswith("speculative-config") or flag == "-sc" for flag in flags):
+        return replace(model, shape=replace(model.shape, draft_acceptance=scenario.draft_acceptance))
     return model
+
+
+def _is_quantised(scenario: Scenario) -> bool:
+    return any("ascend" in (each.args.get("quantization"), each.args.get("-q")) for each in scenario.instances.values())
+
+
+def _usual_bits(scenario: Scenario) -> str:
+    choice = preset_named(scenario.model)
+    bits: str = choice.preset.get("usual_bits", "w8a8") if choice else "w8a8"
+    return f"{bits}-mxfp" if find_device(scenario).generation == "A5" else bits
+
+
+def _with_draft_model(model: Model, speculative: dict[str, Any], scenario: Scenario) -> Model:
+    name, guesses = str(speculative["model"]), model.guesses
+    is_here = os.path.isfile(source_of(scenario).path("instances", name) / "config.json")
+    if is_here or preset_named(name):
+        config = _find(scenario.model_copy(update={"model": name})).config
+    elif speculative.get("method") in (None, "draft_model") and (preset := preset_for(name)):
+        config = _find(scenario.model_copy(update={"model": preset})).config
+    elif "mtp" in str(speculative.get("method")):  # Its layers are in the model's own checkpoint.
+        config = model.config
+    else:
+        config = drafters.stand_in(speculative, model.config.get("text_config") or model.config)
+        guesses += (f"The draft model {name} is not here, so one layer of plain attention stands in for it.",)
+    return replace(model, files=model.files | {f"{drafters.FOLDER}/config.json": json.dumps(config)}, guesses=guesses)
+
+
+def _describe(model: Model, schemes: Quantisation) -> str:
+    """Return the general part of a quant_model_description.json. The guest adds each weight when it is asked for."""
+    text = model.config.get("text_config") or model.config
+    described: dict[str, Any] = {"version": "1.0.0", "model_quant_type": schemes.experts}
+    described["group_size"] = 32 if "MXFP" in schemes.experts or schemes.experts == "W4A16" else 0
+    layers = [f"model.layers.{index}.self_attn" for index in range(model.shape.layers)]
+    if text.get("q_lora_rank") and text.get("kv_lora_rank") and schemes.linear == "W8A8_DYNAMIC":
+        described["model.norm.bias"] = "FLOAT"  # With static scales, ModelSlim also gives each norm a bias.
+    # Models with an indexer choose 8-bit KV by their arguments instead.
+    if schemes.has_8_bit_kv and not any("index" in key or "sparse" in key for key in text):
+        latent = text.get("kv_lora_rank")
+        described |= {"fa_quant_type": "FAKQuant"} if latent else {"kv_cache_type": "C8"}
+        described |= {f"{layer}.{'fa_k.scale' if latent else 'k_proj.kv_cache_scale'}": "FLOAT" for layer in layers}
+    return json.dumps(described)
 
 
 def _find(scenario: Scenario) -> Model:
     name, source = scenario.model, source_of(scenario)
-    if preset := PRESETS.get(name.lower()):
+    if choice := preset_named(name):
+        preset = choice.preset
         files = {name: json.dumps(content) for name, content in preset.get("files", {}).items()}
         tokenizer = {"tokenizer.json": _byte_tokenizer(preset["special_tokens"])} if "special_tokens" in preset else {}
-        return _model(preset["config"], files | tokenizer)
+        has_dspark = any(each.get("method") == "dspark" for each in drafters.speculative_configs(scenario))
+        config = preset["config"] | (preset.get("with_dspark", {}) if has_dspark else {})
+        is_as_published = find_device(scenario).generation == "A5" and not (
+            choice.quantisation or _is_quantised(scenario)
+        )
+        config |= preset.get("on_950", {}) if is_as_published else {}
+        return replace(_model(config, files | tokenizer), quantisation=choice.quantisation, guesses=choice.guesses)
     path = source.path("model", name)
     if os.path.exists(path):
         note_input(file := path / "config.json" if path.is_dir() else path)
@@ -93,7 +145,7 @@ def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
         "layers": int(text["num_hidden_layers"]),
         "kv_heads": 1 if latent else int(text.get("num_key_value_heads") or heads),
         "head_size": int(
-            text["qk_rope_head_dim"] if latent else text.get("head_dim") or int(text["hidden_size"]) // heads
+            text["qk_rope_head_dim"] or latent if latent else text.get("head_dim") or int(text["hidden_size"]) // heads
         ),
         "vocab_size": int(text["vocab_size"]),
         "query_heads": heads,
@@ -103,7 +155,7 @@ def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
         raise ValueError(sizes)
     return Model(
         config,
-        ModelShape(**sizes, positional="vision_config" not in config),
+        ModelShape(**sizes),
         files | {"config.json": json.dumps(config)},
     )
 
@@ -135,5 +187,5 @@ def _from_hub(scenario: Scenario) -> Path:
         )
     except Exception as error:  # its errors share no base class
         problem = f"'{scenario.model}' is no folder, and the hub gave no config.json for it ({type(error).__name__})"
-        remedy = f"Check the name and the network, or use a preset: {', '.join(PRESETS)}."
+        remedy = "Check the name and the network, or use one of the presets in docs/models.md."
         raise source_of(scenario).error(("model",), problem, remedy) from None

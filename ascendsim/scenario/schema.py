@@ -13,7 +13,7 @@ MAX_TOKENS = 4_000_000
 
 CheckName = Literal[
     "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
-    "unused-socket", "unread-key", "reserved-port",
+    "unused-socket", "unread-key", "reserved-port", "collective",
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]
@@ -124,6 +124,9 @@ class Scenario(Section):
     model: Name = Field(default="qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
     device: Name = Field(default="910b3", description="A bundled device profile, or a file that `calibrate` saved.")
     runner: RunnerName = Field(default="real", description="real: the target's own model runner. light: the fast mock.")
+    scale: Literal["auto", "cut", "full"] = Field(
+        default="auto", description="auto: a large cluster runs fewer ranks and layers. cut: any one runs fewer layers."
+    )
     seed: Count = 0
     proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"
     draft_acceptance: Share = Field(

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ascendsim import oracle
 from ascendsim.errors import TargetError
@@ -19,11 +20,13 @@ from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
 from ascendsim.protocol import FRONTEND, MockFailed
+from ascendsim.scenario import drafters
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.fork_server import ForkServer, ServerKey
 from ascendsim.sim.http import METASERVER
+from ascendsim.sim.native_ops import NativeOps
 from ascendsim.sim.servers import ServerPool, default_order, environment
 from ascendsim.sim.snapshots import Snapshot
 from ascendsim.sim.warm.messages import Order
@@ -68,17 +71,21 @@ class SimBackend:
 
     def start(self, launches: Sequence[Launch]) -> None:
         setup, self._launches = self._setup, {launch.name: launch for launch in launches}
-        (self._folder / "model").mkdir(exist_ok=True)
         for name, content in setup.model.files.items():
+            (self._folder / "model" / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / "model" / name).write_text(content)
         (self._folder / "mmc-local.conf").write_text(_MEMCACHE_CONFIG)
         (self._folder / "mooncake.json").write_text(json.dumps(_POOL_CONFIG))
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
         self._run = setup.run_spec(self._folder, "model")
+        if setup.cut:
+            full_args = {name: self._arguments(args) for name, args in setup.cut.full_args.items()}
+            self._run = replace(self._run, cut=replace(setup.cut, full_args=full_args))
         booting = replace(self._run, seed=0, sample=oracle.Sample())
         if self._snapshot:  # Other workloads will start from this boot.
             booting = replace(booting, most_requests=None)
         self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None))
+        self._coordinator.services["ops"] = NativeOps(setup.target, setup.progress)
         if self._snapshot:
             self._coordinator.fork = self._snapshot.forker()
         for launch in launches:
@@ -94,8 +101,14 @@ class SimBackend:
         launch = self._launches[instance]
         env, place = self._environment(launch), SimProcess(instance, "", launch.host, launch.container)
         main = "configure" if self._setup.scenario.instances[instance].configure_only else "serve"
-        entry = pickle.dumps((f"{FRONTEND}:{main}", (contained(launch.args, self._setup.scenario),)))
+        entry = pickle.dumps((f"{FRONTEND}:{main}", (self._arguments(launch.args),)))
         self._frontends[instance] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
+
+    def _arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        own = contained(args, self._setup.scenario)
+        if drafters.has_draft_model(own.get("speculative-config")):
+            own["speculative-config"]["model"] = f"model/{drafters.FOLDER}"
+        return own
 
     @property
     def metaserver_url(self) -> str:

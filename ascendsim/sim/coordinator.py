@@ -60,7 +60,7 @@ class Coordinator:
         self._stores = Stores(world, self, self.faults, mocks.new_store)
         self._groups = Collectives(world)
         self.http = Http(world)
-        self._services: dict[str, object] = {
+        self.services: dict[str, object] = {
             "process": self,
             "zmq": self._network,
             "pipe": self._pipes,
@@ -173,9 +173,9 @@ class Coordinator:
         contents: list[Packed | None] | None = self._reach(process, "read_memory", spans) if spans else None
         return [_zeros(data) if isinstance(data, int) else data for data in contents or [None] * len(spans)]
 
-    def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]]) -> bool:
+    def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]], writer: str) -> bool:
         packed = [(address, len(data) if data == _zeros(len(data)) else data) for address, data in pieces]
-        return bool(self._reach(process, "write_memory", packed))
+        return bool(self._reach(process, "write_memory", packed, writer))
 
     def _reach(self, process: SimProcess, *message: Any) -> Any:
         assert isinstance(process, Process)
@@ -219,7 +219,7 @@ class Coordinator:
             if process.exit_code is not None:
                 return
             service, _, method = operation.partition(".")
-            result = getattr(self._services[service], method)(process, *arguments)
+            result = getattr(self.services[service], method)(process, *arguments)
             if ticket is not None:
                 self._answer(process, ticket, result)
 

@@ -115,7 +115,8 @@ class ForkServer(Guest):
         if key.coverage:
             self.history = replace(self.history, coverage=f"coverage-{name}")
             (self.scratch / self.history.coverage).mkdir()
-        spec = TargetSpec(_packages_of(target), str(target.vllm_version), key.interpreter.generation)
+        generation = key.interpreter.generation
+        spec = TargetSpec(_packages_of(target), str(target.vllm_version), generation, target.image(generation))
         coverage = f"{SCRATCH}/{self.history.coverage}" if key.coverage else ""
         return self._load("load_target", env, spec, f"{SCRATCH}/{metadata.name}", coverage)
 

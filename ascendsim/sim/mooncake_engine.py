@@ -118,4 +118,5 @@ class TransferEngines:
             # Only the remote side has to be registered.
             segment.data = b"" if size == 0 else data if peer.regions.covers(remote, size) else None
         code = self._fabric.complete(transfer)
-        return code if self._memory.write(destination, writes) and not partial else FAILED
+        landed = self._memory.write(destination, writes, f"a transfer from {source.instance}")
+        return code if landed and not partial else FAILED

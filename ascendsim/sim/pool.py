@@ -102,7 +102,7 @@ class Pool:
             for offset, (address, size) in pieces
             if size
         ]
-        return bool(value) and self.reachable(stored) and self.memory.write(process, cut)
+        return bool(value) and self.reachable(stored) and self.memory.write(process, cut, "a read from the pool")
 
     def reachable(self, stored: Object) -> bool:
         return stored.segment.process is None or self.memory.alive(stored.segment.process)

@@ -18,7 +18,8 @@ class Memory(Protocol):
     def read(self, process: SimProcess, spans: Sequence[Span]) -> list[bytes | None]:
         """Return the data of each span, or None for a span that is not mapped."""
 
-    def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]]) -> bool: ...
+    def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]], writer: str) -> bool:
+        """Write each piece at its address. `writer` says in words who does that, to explain wrong KV."""
 
 
 class Regions:

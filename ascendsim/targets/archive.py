@@ -1,10 +1,11 @@
 """This module unpacks a wheel or a source archive without its binaries. Nothing in it is built or run."""
 
+import re
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -12,26 +13,33 @@ from ascendsim.errors import TargetError
 
 _TEXT = {".py", ".json", ".jinja", ".yaml", ".yml", ".txt", ".toml"}
 _PROJECT_FILES = {"PKG-INFO", "setup.py", "pyproject.toml", "requirements.txt", "requirements/common.txt"}
+_NATIVE_SOURCES = re.compile(r"Dockerfile[.\w]*|csrc/torch_binding\w*\.cpp|csrc/(?!third_party).*\.h")
 
 
 def unpack(archive: Path, package: str, folder: Path) -> None:
     """Unpack the package and the files that describe it, so that `folder` looks like a small checkout."""
+    _extract(archive, package, folder, lambda name: _wanted(name, package))
+    if not (folder / package / "__init__.py").is_file():
+        raise TargetError(f"the download holds no package {package}", "Check your pip settings' index.")
+
+
+def unpack_native_sources(archive: Path, folder: Path) -> None:
+    _extract(archive, "vllm_ascend", folder, lambda name: bool(_NATIVE_SOURCES.fullmatch(str(name))))
+
+
+def _extract(archive: Path, package: str, folder: Path, wanted: Callable[[PurePosixPath], bool]) -> None:
     try:
         for name, content in _wheel(archive) if archive.suffix == ".whl" else _source(archive):
-            if _wanted(name, package):
+            if name.parts and not name.is_absolute() and ".." not in name.parts and wanted(name):
                 path = folder / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as out:
                     shutil.copyfileobj(content, out)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise TargetError(f"the download of {package} is damaged: {error}", "Try again.") from error
-    if not (folder / package / "__init__.py").is_file():
-        raise TargetError(f"the download holds no package {package}", "Check your pip settings' index.")
 
 
 def _wanted(name: PurePosixPath, package: str) -> bool:
-    if name.is_absolute() or ".." in name.parts or not name.parts:
-        return False
     if name.parts[0] == package:
         return name.suffix in _TEXT and "_cann_ops_custom" not in name.parts
     if name.parts[0].endswith((".dist-info", ".egg-info")):

@@ -49,6 +49,11 @@ def download(project: str, version: Version, folder: Path, *, prefer_wheel: bool
     return file
 
 
+def versions(project: str) -> set[Version]:
+    with _finder() as finder:
+        return {version for version, _ in _releases(finder, project)}
+
+
 def _releases(finder: unearth.PackageFinder, project: str) -> list[tuple[Version, unearth.Package]]:
     releases = []
     for package in finder.find_all_packages(project, allow_yanked=True):

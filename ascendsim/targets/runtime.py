@@ -9,6 +9,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from fnmatch import fnmatch
 from functools import partial
 from importlib.metadata import distributions
@@ -26,13 +27,13 @@ _PINS = applicable((catalog.DATA / "runtime.txt").read_text().splitlines())
 _BASE: dict[str, str] = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in _PINS}
 
 
-def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache) -> tuple[Path, ...]:
+def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache, helpers: Executor) -> tuple[Path, ...]:
     """Return the folders for `sys.path`, in order."""
-    base = cache.ensure("runtimes", entry_name("base", _PINS), partial(_build_base, cache))
     wanted = own_requirements(vllm.requirements(), ascend.requirements())
-    if not wanted:
-        return (base,)
-    return cache.ensure("runtimes", entry_name("overlay", wanted), partial(_build_overlay, wanted, cache)), base
+    build = partial(_build_overlay, wanted, cache)
+    overlays = [helpers.submit(cache.ensure, "runtimes", entry_name("overlay", wanted), build)] if wanted else []
+    base = cache.ensure("runtimes", entry_name("base", _PINS), partial(_build_base, cache))
+    return *(overlay.result() for overlay in overlays), base
 
 
 def ensure_serving(vllm: Tree, cache: Cache) -> Path:

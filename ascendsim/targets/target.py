@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,12 @@ from packaging.version import Version
 
 from ascendsim.errors import TargetError
 from ascendsim.inputs import note_input
+from ascendsim.protocol import Image
 from ascendsim.targets import archive
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_runtime
+from ascendsim.targets.sources import ensure_sources, image_contents
+from ascendsim.targets.torch_npu import TorchNpuFiles, ensure_torch_npu
 from ascendsim.targets.tree import Tree, parse_version
 
 INSTALLED = "installed"
@@ -25,6 +29,13 @@ class Target:
     vllm_version: Version
     runtime: tuple[Path, ...]
     bytecode: Path
+    sources: Path | None = None  # This folder has its Dockerfiles and its C++ source.
+    torch_npu: TorchNpuFiles | None = None
+
+    def image(self, generation: str) -> Image:
+        files = self.torch_npu
+        assert files is not None
+        return Image(*image_contents(self.sources, generation), str(files.folder), files.version, files.is_pinned)
 
 
 def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) -> Target:
@@ -50,9 +61,12 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
         raise TargetError("cannot tell this vLLM's version, which vllm-ascend asks for", remedy, str(engine.root))
     release = parse_version(name)
     label = str(release) if release else name if name == INSTALLED else str(ascend.root)
-    return Target(
-        label, ascend, engine, version, ensure_runtime(engine, ascend, cache) if runtime else (), cache.bytecode
-    )
+    if not runtime:
+        return Target(label, ascend, engine, version, (), cache.bytecode)
+    with ThreadPoolExecutor() as helpers:
+        others = helpers.submit(lambda: (ensure_sources(ascend, cache), ensure_torch_npu(ascend, cache)))
+        folders = ensure_runtime(engine, ascend, cache, helpers)
+        return Target(label, ascend, engine, version, folders, cache.bytecode, *others.result())
 
 
 def cached_releases(cache: Cache) -> dict[Version, Path]:

@@ -13,6 +13,7 @@ from ascendsim.protocol import Watch
 from ascendsim.replay import Options, replay
 from ascendsim.report.report import Report
 from ascendsim.scenario.roles import connectors_of
+from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Instance, Scenario, Workload
 from ascendsim.sim.servers import ServerPool
 
@@ -50,7 +51,7 @@ def compare_behaviour(
 def _run(scenario: Scenario, options: Options, dummies: bool, servers: ServerPool) -> tuple[Report, ModelCalls]:
     calls = ModelCalls()
     watching = replace(options, watch=Watch(inputs=True, dummy_steps=dummies), observers=(calls.on,))
-    return replay(scenario, watching, servers), calls
+    return replay(at_full_scale(scenario), watching, servers), calls
 
 
 def _orders(scenario: Scenario) -> Iterator[tuple[str, Scenario, bool]]:

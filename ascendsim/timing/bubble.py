@@ -13,6 +13,7 @@ from ascendsim.replay import Options, find_target, replay, with_options
 from ascendsim.report.bubble import Advice, BubbleReport, SiteRow
 from ascendsim.report.report import Report
 from ascendsim.scenario.devices import find_device
+from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.sim.servers import ServerPool
 from ascendsim.timing.behaviour_comparison import compare_behaviour
@@ -29,7 +30,7 @@ _ADVICE = {
 def measure(scenario: Scenario, options: Options, servers: ServerPool) -> tuple[Report, Steady | None]:
     steady = SteadySteps()
     watching = replace(options, watch=replace(options.watch, sites=True), observers=(*options.observers, steady.on))
-    report = replay(scenario, watching, servers)
+    report = replay(at_full_scale(scenario), watching, servers)
     usual = next(iter(steady.usual().values()), None)
     if usual is None and report.verdict == "pass":
         remedy = "Give each request at least 8 output tokens."

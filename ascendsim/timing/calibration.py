@@ -13,6 +13,7 @@ from ascendsim.errors import AscendsimError
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.replay import Options, replay
 from ascendsim.report.junit import summary
+from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Scenario, Workload, source_of
 from ascendsim.sim.servers import ServerPool
 from ascendsim.text_files import text_lines
@@ -108,7 +109,7 @@ def fit_benchmark(
             start, memory_efficiency=1 / float(point[0]), compute_efficiency=1 / float(point[1]), api_ms=float(point[2])
         )
         options.progress(f"Fitting, run {len(runs) + 1}")
-        report = replay(scenario, replace(options, device=profile, progress=Options.progress), servers)
+        report = replay(at_full_scale(scenario), replace(options, device=profile, progress=Options.progress), servers)
         if report.verdict != "pass":
             raise AscendsimError(
                 f"the scenario does not pass. Its verdict is {summary(report)}", "`ascendsim run` says more."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascendsim.launch.setup import Setup
-from ascendsim.scenario.models import PRESETS
+from ascendsim.scenario.presets import preset_named
 from ascendsim.scenario.schema import source_of
 from ascendsim.targets.cache import Cache
 from ascendsim_backend.binding import Binding
@@ -31,7 +31,7 @@ class Weights:
 
 def find_weights(setup: Setup, binding: Binding) -> Weights:
     name, source = setup.scenario.model, source_of(setup.scenario)
-    if name.lower() in PRESETS:
+    if preset_named(name):
         return Weights(_draw(setup, binding), random=True)
     path = source.path("model", name)
     folder = (path if path.is_dir() else path.parent) if path.exists() else _download(setup)

@@ -113,7 +113,7 @@ def test_a_stand_in_is_stated_and_a_value_that_matters_is_asked_for(plan):
         plan(script)
     made = plan(script, given={"port": "81"})
     assert made.scenario.instances["server"].args == {"port": "81", "quantization": "ascend"}
-    assert (made.scenario.model, list(made.reading.set_aside)) == ("qwen3-8b", ["--tool-call-parser"])
+    assert (made.scenario.model, list(made.reading.set_aside)) == ("qwen3-8b-w8a8", ["--tool-call-parser"])
     assert "$(hostname -I) cannot be known" in " ".join(made.reading.notes)
 
 
@@ -127,7 +127,7 @@ def test_a_variable_of_vllm_that_the_caller_was_to_give_is_asked_for(plan):
         assert plan(script, given={"1": value}).scenario.instances["server"].env["VLLM_DP_SIZE"] == value
 
 
-@pytest.mark.parametrize("name", ["Qwen3.8-27B", "DeepSeek-V3.2", "DeepSeek-R1-Distill-Llama-8B"])
+@pytest.mark.parametrize("name", ["Qwen3.9-27B", "DeepSeek-V3.3", "DeepSeek-R1-Distill-Other-8B"])
 def test_a_model_without_a_preset_has_to_be_named(plan, name):
     with pytest.raises(AscendsimError, match="--model"):
         plan(f"vllm serve /m/{name}")

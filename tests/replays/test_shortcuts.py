@@ -7,7 +7,7 @@ from outcomes import assert_passes, edit, errors, on
 
 from ascendsim import load
 from ascendsim.events import LegAnswered, TokensCompared
-from ascendsim.scenario.models import PRESETS
+from ascendsim.scenario.presets import PRESETS
 
 LONG = "workload={requests: 40, input_tokens: [200, 400], output_tokens: 300, rate: 200, shared_prefix_tokens: 128}"
 EVERY_TOKEN = "workload.verify=1"

@@ -88,11 +88,6 @@ def test_ranks_that_step_together_die_together(run):
     assert report.metrics["failed"] > 4
 
 
-@pytest.mark.target("0.26.0rc1")
-def test_the_real_runner_says_what_only_the_light_one_takes(run):
-    assert "--runner light" in run(alone({}, model="deepseek-tiny")).unsupported[0].what
-
-
 @pytest.mark.releases
 @pytest.mark.target("0.35.0rc1")
 def test_a_full_size_mixture_of_experts_serves(run):

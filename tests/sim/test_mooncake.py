@@ -34,7 +34,7 @@ class Cluster:
     def read(self, party, spans):
         return [bytes(self.memory[party][start : start + size]) for start, size in spans]
 
-    def write(self, party, pieces):
+    def write(self, party, pieces, writer):
         for start, data in pieces:
             self.memory[party][start : start + len(data)] = data
         return True

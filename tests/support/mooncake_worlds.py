@@ -111,7 +111,7 @@ class VirtualWorld:
     def read(self, party, spans):
         return [ctypes.string_at(*span) for span in spans]
 
-    def write(self, party, pieces):
+    def write(self, party, pieces, writer):
         for address, data in pieces:
             ctypes.memmove(address, data, len(data))
         return True

@@ -23,7 +23,7 @@ class SpoilsLate(mocks.LightRunner):
     def execute(self, step):
         self.steps += 1
         if self.steps == 100:
-            step._caches[step.layers[0]].keys.zero_()
+            step._layers[step.layers[0]].caches[0].tensor.zero_()
         return super().execute(step)
 
 

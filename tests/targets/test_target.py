@@ -32,7 +32,8 @@ def index(tmp_path, monkeypatch):
         source_archive(folder / f"{package}-{version}.tar.gz", files)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    monkeypatch.setattr(targets, "ensure_runtime", lambda vllm, ascend, cache: ())
+    monkeypatch.setattr(targets, "ensure_runtime", lambda *args: ())
+    monkeypatch.setattr(targets, "ensure_torch_npu", lambda *args: None)
     return folder
 
 

@@ -4,16 +4,20 @@ import dataclasses
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from ascendsim.guest.instrument import imports, locations
+from ascendsim.guest.instrument import attribution, imports, locations
+from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.protocol import TargetSpec
 from ascendsim.request_ids import request_number
+
+_CHIPS = {"A2": "ASCEND910B1", "A3": "ASCEND910_9391", "A5": "ASCEND950", "_310P": "ASCEND310P3"}
 
 
 def accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
@@ -65,8 +69,8 @@ def _build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
     utils = Path(ascend_folder, "utils.py")
     by_chip = utils.is_file() and "    _910B = " in utils.read_text(errors="replace")
     return {
-        "__device_type__": {"A2": "_910B", "A3": "_910_93"}[generation] if by_chip else generation,
-        "__soc_version__": {"A2": "ASCEND910B1", "A3": "ASCEND910_9391"}[generation],
+        "__device_type__": {"A2": "_910B", "A3": "_910_93"}.get(generation, generation) if by_chip else generation,
+        "__soc_version__": _CHIPS[generation],
         "__sleep_mode_enabled__": True,
     }
 
@@ -151,21 +155,16 @@ def bypass_compiler(model: Any) -> bool:
     return bool(compiled)
 
 
-def replace_sampling_kernel(stand_in: Callable[..., Any]) -> None:
-    """Replace the Triton kernel in which model runner V2 samples, even greedily. Model runner V1 uses argmax."""
+def replace_everywhere(function: str, stand_in: Callable[..., Any], *, within: str = "") -> None:
+    """Replace a function in each of the target's modules that has it, and whose name contains `within`."""
     for name, module in list(sys.modules.items()):
-        if name.startswith("vllm") and "gumbel_sample" in vars(module):
-            vars(module)["gumbel_sample"] = stand_in
+        if name.startswith("vllm") and within in name and function in vars(module):
+            vars(module)[function] = stand_in
 
 
-def kv_caches(config: Any) -> dict[str, Any]:
-    """Return each attention layer's cache, in the order of the layers."""
-    caches = {}
-    for name, layer in config.compilation_config.static_forward_context.items():
-        cache = getattr(layer, "kv_cache", None)
-        if cache is not None:
-            caches[name] = cache[0] if isinstance(cache, list) and len(cache) == 1 else cache  # one per virtual engine
-    return caches
+def rank_group(kind: str) -> Any:
+    """Return vLLM's group of a kind, such as "tp"."""
+    return getattr(importlib.import_module("vllm.distributed.parallel_state"), f"get_{kind}_group")()
 
 
 def runner_output(request_ids: list[str], sampled: list[list[int]]) -> Any:
@@ -200,11 +199,6 @@ def attending(connector: Any) -> AbstractContextManager[Any]:
     return getattr(attention, "attention_transfer_window", nullcontext)()
 
 
-def is_head_major(config: Any, layer: str) -> bool:
-    attention = config.compilation_config.static_forward_context[layer]
-    return bool(getattr(getattr(attention, "impl", None), "use_bnsd_kv_cache", False))
-
-
 def override_kernels_once() -> None:
     """Replace the target's Triton kernels once, in the fork server.
 
@@ -214,18 +208,6 @@ def override_kernels_once() -> None:
     if hasattr(platform, "register_triton_kernel_overrides"):
         platform.register_triton_kernel_overrides()
         platform.register_triton_kernel_overrides = staticmethod(lambda: None)
-
-
-@contextmanager
-def quantising_nothing(quant_config: Any) -> Iterator[None]:
-    """Make every config of this class treat every layer as unquantised."""
-    kind = type(quant_config)
-    skips = {name: getattr(kind, name) for name in dir(kind) if name.startswith("is_layer_skipped")}
-    for name in skips:
-        setattr(kind, name, lambda *args, **kwargs: True)
-    yield
-    for name, method in skips.items():
-        setattr(kind, name, method)
 
 
 def attention_metadata() -> Any:
@@ -251,3 +233,46 @@ def blocks_in_use(scheduler: Any) -> int:
     settling = [name for name in list(scheduler.requests) if (request_number(name) or 0) < 0]
     own = sum(len(group) for name in settling for group in manager.get_block_ids(name))
     return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - own  # one block is the null block
+
+
+def known_tokens(new_request: Any) -> Any:
+    """Return the tokens of a scheduler's NewRequestData. Model runner V2 is sent a resumed request as a new one."""
+    known = getattr(new_request, "prefill_token_ids", None)
+    return new_request.prompt_token_ids if known is None else known
+
+
+def state_checkpoint(config: Any, layer: Any, done: int, length: int) -> int | None:
+    """Return after how many tokens a prefill must also keep its recurrent state, by vLLM's own rule."""
+    cache = config.cache_config
+    if not cache.enable_prefix_caching or cache.cache_hit_alignment_tokens is None:
+        return None
+    rule = importlib.import_module("vllm.model_executor.layers.mamba.checkpoint").compute_mamba_prefill_checkpoints
+    alignments = layer.checkpoint_alignment, cache.cache_hit_alignment_tokens, config.num_hash_lookahead_tokens
+    [offset], _ = rule([length], [length - done], cache.hash_block_size, layer.block_size, *alignments)
+    return done + offset if offset else None
+
+
+def run_own_weight_loaders() -> None:
+    """Let the dummy loader call the target's own weight loaders, because some of them reshape their weight."""
+    import torch
+    from vllm.model_executor.layers.linear import ColumnParallelLinear
+    from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
+
+    load = DummyModelLoader.load_weights
+
+    @attribution.transparent
+    def load_weights(loader: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+        load(loader, model, *args, **kwargs)
+        for layer in model.modules():
+            own = isinstance(layer, ColumnParallelLinear) and "weight_loader" in vars(type(layer))
+            if own and type(layer).__module__.startswith("vllm_ascend") and len(layer.output_partition_sizes) == 1:
+                weight = getattr(layer, "weight", None)
+                if weight is not None and weight.shape == (layer.output_size_per_partition, layer.input_size):
+                    whole = torch.empty(layer.output_size, layer.input_size, dtype=weight.dtype, device=weight.device)
+                    layer.weight_loader(weight, whole)
+            for name, scale in layer.named_parameters(recurse=False):
+                if re.fullmatch("[kv]_cache_(scale|offset)", name) and hasattr(scale, "weight_loader"):
+                    channels = run_spec().shape.kv_heads * run_spec().shape.head_size  # 8-bit KV has a scale for each.
+                    scale.weight_loader(scale, torch.empty(channels, dtype=scale.dtype, device=scale.device))
+
+    DummyModelLoader.load_weights = load_weights

@@ -61,19 +61,9 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
 
 def check_modelled(config: Any) -> None:
     parallel, model = config.parallel_config, config.model_config
-    context_ranks = (getattr(parallel, f"{stage}_context_parallel_size", 1) for stage in ("prefill", "decode"))
-    real = run_spec().runner == "real"
-    experts = any(getattr(model.hf_text_config, name, 0) for name in ("n_routed_experts", "num_experts"))
     lacking = {
-        "context parallelism": max(context_ranks) > 1,
-        "an engine whose workers span hosts (--nnodes)": getattr(parallel, "nnodes", 1) > 1,
         f"the executor {parallel.distributed_executor_backend}": parallel.distributed_executor_backend
         not in ("uni", "mp"),
-        "speculative decoding with the real runner. Use --runner light": real and config.speculative_config,
-        "quantised weights with the real runner. Use --runner light": real and model.quantization,
-        "multi-head latent attention with the real runner. Use --runner light": real and model.use_mla,
-        "a mixture of experts with the real runner. Use --runner light": real and experts,
-        "recurrent layers": getattr(model, "is_hybrid", False) or getattr(model, "is_attention_free", False),
         "models that do not generate text": model.runner_type != "generate",
     }
     for what, needed in lacking.items():

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ascendsim.events import Event, ThreadBlocked
-from ascendsim.guest.compat import adapters
+from ascendsim.events import Event, ReuseDescribed, ThreadBlocked
+from ascendsim.guest.compat import adapters, cache_specs
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -21,6 +21,9 @@ def watch(engine: Any) -> None:
     global _engine
     _engine, execute = engine, engine.model_executor.execute_model
     idle_since_ns: int | None = None
+    drafts = getattr(engine.vllm_config.speculative_config, "num_speculative_tokens", 0)
+    rules = cache_specs.reuse_rules(engine.scheduler)
+    loop.record(ReuseDescribed(loop.now_ns, this_process().spec.instance, *rules, drafts))
 
     @attribution.transparent
     def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:

@@ -99,10 +99,21 @@ class _Frontend:
 
 
 def configure(args: Mapping[str, Any]) -> None:
-    loop.emit(InstanceReady, this_process().spec.instance, arguments.configure(args)[1].cache_config.block_size or 1)
+    parsed, config = arguments.configure(args)
+    if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
+        _claim_port(parsed)
+    loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size or 1)
+
+
+def _claim_port(parsed: Any) -> None:
+    if not getattr(parsed, "uds", None):
+        # vLLM binds with SO_REUSEPORT, so a clash does not stop it: the two servers then share the requests.
+        loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
 
 
 def serve(args: Mapping[str, Any]) -> None:
+    if (cut := run_spec().cut) and (full_args := cut.full_args.get(this_process().spec.instance)):
+        arguments.configure(full_args)
     parsed, config = arguments.configure(args)
     arguments.check_modelled(config)
     if parsed.headless:
@@ -110,9 +121,7 @@ def serve(args: Mapping[str, Any]) -> None:
         loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size)
         adapters.run_headless(parsed)
         return
-    if not getattr(parsed, "uds", None):
-        # vLLM binds with SO_REUSEPORT, so a clash does not stop it: the two servers then share the requests.
-        loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
+    _claim_port(parsed)
     run(_serve(config))
 
 

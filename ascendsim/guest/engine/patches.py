@@ -6,7 +6,7 @@ No file of the target's is edited. Its executors, engine loop, scheduler, worker
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import vllm.config
@@ -17,18 +17,20 @@ from vllm.v1.engine.core import EngineCore, EngineCoreProc
 from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
-from ascendsim.guest.compat import adapters
+from ascendsim.guest.compat import adapters, quantisation
 from ascendsim.guest.engine import engine_core, held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, after, guard_worker, make_fatal
-from ascendsim.guest.model import embeddings, hashed_model
+from ascendsim.guest.model import embeddings, layers
+from ascendsim.guest.model.costs import PassCosts
+from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import torch_api
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import light, real, steps
+from ascendsim.guest.runners import experts, light, real, steps
 from ascendsim.guest.shims import message_queue
-from ascendsim.guest.shims.distributed import collectives, groups
+from ascendsim.guest.shims.distributed import collectives, groups, issued
 
 
 def install() -> None:
@@ -38,6 +40,7 @@ def install() -> None:
     parallel_state.in_the_same_node_as = lambda group, source_rank=0: [True] * group.size()
     # vLLM inspects a model's class in a subprocess, to keep its own process from initialising the device.
     registry._run_in_subprocess = lambda function: function()
+    adapters.run_own_weight_loaders()
     # Observers.
     wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()
@@ -55,52 +58,50 @@ def install() -> None:
 def _watch_worker(wrapper: Any) -> None:
     worker = wrapper.worker
     worker.load_model = functools.partial(_load_model, worker, worker.load_model)
-    after(worker, "initialize_from_config", _on_kv_cache)
 
     guard_worker(wrapper, _around)
 
 
-def _around(name: str, arguments: tuple[Any, ...]) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+@attribution.transparent
+def _around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
+    context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if name in ("execute_model", "sample_tokens"):
-        return steps.timed(name, arguments)
-    if name in WARM_UP_CALLS or (name == "execute_dummy_batch" and run_spec().runner == "real"):
-        return npu.warm_up()
-    return contextlib.nullcontext()
+        context = steps.timed(name, arguments)
+    elif name in WARM_UP_CALLS or (name == "execute_dummy_batch" and run_spec().runner == "real"):
+        context = npu.warm_up()
+    with context:
+        yield
+    issued.report()
 
 
 @attribution.transparent
 def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     config, is_light = worker.vllm_config, run_spec().runner == "light"
-    with light.loading(worker) if is_light else contextlib.nullcontext():
-        load(*args, **kwargs)
+    quantisation.describe_on_demand(config.quant_config)
+    load(*args, **kwargs)
+    experts.count_as_at_full_size(worker.model_runner)
     ranks, stages = (
         groups.of(each.cpu_group) for each in (parallel_state.get_tp_group(), parallel_state.get_pp_group())
     )
-    layers = config.model_config.get_num_layers(config.parallel_config)
-    model = hashed_model.HashedModel(ranks, stages, layers, _weights(worker))
+    ledger, costs = Ledger(ranks, stages), PassCosts(worker.model_runner)
     encoder_cache = None
     if config.model_config.is_multimodal_model and worker.model_runner.supports_mm_inputs and stages.index == 0:
         adapters.use_encoder_cache(worker.model_runner, encoder_cache := embeddings.EncoderCache())
-    (light if is_light else real).attach(worker, model, encoder_cache)
+    runner = (light.LightRunner if is_light else real.RealRunner)(worker, ledger, costs, encoder_cache)
+
+    def on_kv_cache(worker: Any) -> None:
+        ledger.layers = layers.layers_of(worker.model_runner, worker.model_runner.kv_cache_config)
+        costs.count_caches(ledger.model_layers)
+        runner.on_kv_cache()
+        _claim_device()
+
+    after(worker, "initialize_from_config", on_kv_cache)
 
 
-def _weights(worker: Any) -> hashed_model.Weights:
-    config, named = worker.vllm_config, dict(worker.model_runner.get_model().named_parameters())
-    tables = [weight.numel() for name, weight in named.items() if "embed_tokens" in name or "lm_head" in name]
-    weights = list(named.values())
-    text = config.model_config.hf_text_config
-    experts = getattr(text, "n_routed_experts", None) or getattr(text, "num_experts", None)
-    routed = sum(weight.numel() for weight in weights if weight.dim() == 3) if experts else 0
-    share = getattr(text, "num_experts_per_tok", 1) / (experts or 1)
-    bytes_each = run_spec().weight_bits / 8 if config.quant_config else config.model_config.dtype.itemsize
-    dense = sum(weight.numel() for weight in weights) - routed - sum(tables)
-    return hashed_model.Weights(dense, max(tables, default=0), routed, min(share, 1), bytes_each)
-
-
-def _on_kv_cache(worker: Any) -> None:
+def _claim_device() -> None:
     spec, device = this_process().spec, torch_api.physical_device()
     loop.emit(
         DeviceClaimed, spec.instance, spec.host, device, npu.allocator.allocated_bytes, spec.run.device.usable_bytes
     )
-    steps.watch_connector()
     getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)(0)  # what building the model left behind

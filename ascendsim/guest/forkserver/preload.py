@@ -36,13 +36,12 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         library.install()
 
     from ascendsim.guest.engine import engine_core
-    from ascendsim.guest.model import attention, shapes
     from ascendsim.guest.npu import by_address, libraries
     from ascendsim.guest.npu.device import npu
+    from ascendsim.guest.ops import image
     from ascendsim.guest.shims.distributed import collectives
 
-    kernels = shapes.TORCH_NPU | attention.TORCH_NPU, attention.ATB, shapes.C_ASCEND | attention.C_ASCEND
-    libraries.install(generation, libraries.Kernels(*kernels))
+    libraries.install(generation, libraries.Kernels(image.UNCHANGED, {}, image.UNCHANGED_C_ASCEND))
     collectives.install()
     commands.update(
         read_memory=by_address.read_memory,
@@ -59,7 +58,11 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
 
 def target(spec: TargetSpec) -> None:
     from ascendsim.guest.compat import arguments
+    from ascendsim.guest.model import attention
+    from ascendsim.guest.ops import image
 
+    assert spec.image is not None
+    image.present(spec.image, attention.EFFECTS)
     adapters.stand_in_for_the_build(spec)
     arguments.parser()  # this loads the platform and the plugins, which patch vLLM
     importlib.import_module("vllm.plugins").load_general_plugins()

@@ -24,6 +24,8 @@ _OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
 _EMULATED = "_ascendsim_emulated"
 _transparent: set[CodeType] = set()
 _read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
+_got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
+_NEAREST_CALLERS = 3
 _configuring = False
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -66,10 +68,16 @@ def mark_caller_read_fake_value() -> None:
 
     If that function then raises, the value may be why.
     """
+    _read_fake_value.update(itertools.islice(_callers(), 1))
+
+
+def mark_callers_got_guessed_shape(op: str) -> None:
+    _got_guessed_shape.update(dict.fromkeys(itertools.islice(_callers(), _NEAREST_CALLERS), op))
+
+
+def _callers() -> Iterator[CodeType]:
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-    _read_fake_value.update(
-        itertools.islice((code for code in codes if locations.target_location(code.co_filename, 0)), 1)
-    )
+    return (code for code in codes if locations.target_location(code.co_filename, 0))
 
 
 def fatal_on_error(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -117,6 +125,8 @@ def _topic(error: BaseException) -> Topic | None:
             return "kv-cache-memory"
         if _constructs_connector(entry) or type(frame.f_locals.get("self")).__name__.endswith("TransferConfig"):
             return "connector"
+        if frame.f_code.co_name in ("get_quant_method", "create_weights", "process_weights_after_loading"):
+            return "weights"
     return None
 
 
@@ -212,6 +222,12 @@ def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
         return f"an op on this device: {str(error).partition('. ')[0][:200]}"
     if entries and entries[-1].tb_frame.f_code in _read_fake_value and _was_raised(entries[-1]):
         return f"a check of the values of weights or activations: {_describe(error)[:200]}"
+    nearest = [entry.tb_frame.f_code for entry in entries if _location(entry)][-2:]
+    op = next(filter(None, map(_got_guessed_shape.get, nearest)), None)
+    if op and isinstance(error, RuntimeError | ValueError | IndexError | AssertionError):
+        return f"the result of {op}, whose shapes are not published: {_describe(error)[:200]}"
+    if isinstance(error, FileNotFoundError) and _is_on_the_server(error.filename):
+        return f"the file {error.filename}, which is not on this machine"
     if isinstance(error, MemoryError):
         return "a machine with more memory than this one has free"
     if isinstance(error, ImportError) and error.name and not _is_targets(error.name):
@@ -240,6 +256,12 @@ def _our_fault(error: BaseException, entries: list[TracebackType]) -> str | None
                 return None
             return f"this case. The error is in ascendsim's own code: {_describe(error)} ({ours})"
     return None
+
+
+def _is_on_the_server(path: object) -> bool:
+    """Return whether a path is neither the target's nor the run's. Then a real server may well have it."""
+    is_absolute = isinstance(path, str) and os.path.isabs(path)
+    return is_absolute and not locations.in_scratch(str(path)) and not locations.target_location(str(path), 0)
 
 
 def _is_targets(module: str) -> bool:

@@ -2,7 +2,7 @@
 
 import importlib.abc
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -24,7 +24,16 @@ class Placeholder(type):
 
 
 def placeholder(path: str) -> Any:
-    return Placeholder(path.rpartition(".")[2], (), {"_path": path})
+    name = path.rpartition(".")[2]
+    return _offered.get(path.partition(".")[0], {}).get(name) or Placeholder(name, (), {"_path": path})
+
+
+_offered: dict[str, Mapping[str, Any]] = {}
+
+
+def offer(package: str, functions: Mapping[str, Any]) -> None:
+    """Put these functions into every module of a stand-in package. Such packages move their functions often."""
+    _offered[package] = functions
 
 
 def inert(*args: Any, **kwargs: Any) -> None:
@@ -32,13 +41,18 @@ def inert(*args: Any, **kwargs: Any) -> None:
 
 
 class StandIn(ModuleType):
+    """A stand-in module makes a placeholder for each name that it lacks."""
+
+    _complete = "__"  # The module has every real name that starts so. With another, `hasattr` is false.
+    _make: Callable[[str], Any] | None = None  # This makes something better than a placeholder.
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
+        if name.startswith(("__", self._complete)):
+            raise AttributeError(f"{self.__name__} has no attribute {name}", name=name, obj=self)
         path = f"{self.__name__}.{name}"
         if any(known == path or known.startswith(f"{path}.") for known in _contents):
             return importlib.import_module(path)
-        setattr(self, name, made := placeholder(path))
+        setattr(self, name, made := self._make(name) if self._make else placeholder(path))
         return made
 
 

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ascendsim.guest.model import hashed_model, images
+from ascendsim.guest.model import images, stamps
 from ascendsim.guest.npu import memory
 
 
 def stamp(embedding: torch.Tensor, ids: NDArray[Any]) -> None:
     cells = memory.cells(embedding, writing=True)
-    cells[...] = hashed_model.encode(ids.astype(np.uint32), cells.shape[-1])
+    cells[...] = stamps.encode(ids.astype(np.uint32), cells.shape[-1])
 
 
 def ids_in(embedding: torch.Tensor) -> NDArray[Any]:
-    return hashed_model.decode(memory.cells(embedding))
+    return stamps.decode(memory.cells(embedding))
 
 
 class EncoderCache(dict[str, torch.Tensor]):

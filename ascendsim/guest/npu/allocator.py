@@ -2,6 +2,7 @@
 
 import mmap
 import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ PHANTOM_BASE = 1 << 56  # This is no valid x86 or Arm address, so a stray access
 LARGE_BYTES = 64 << 10
 _ALIGNMENT = 512
 _PAGE_CELLS = 4096
+_REMEMBERED_WRITES = 1024
 _MAP_NORESERVE = 0x4000
 
 
@@ -22,6 +24,7 @@ class Allocator:
         self.allocated_bytes = self.peak_bytes = 0
         self.kv_on_host = False  # KV has been copied into real memory, and may come back.
         self.phantoms: weakref.WeakValueDictionary[int, Backing] = weakref.WeakValueDictionary()
+        self.writes: deque[Any] = deque(maxlen=_REMEMBERED_WRITES)  # This log explains wrong KV.
         self._next_address = PHANTOM_BASE
 
     def phantom(self, nbytes: int) -> "Backing":
@@ -31,6 +34,12 @@ class Allocator:
 
     def real(self, nbytes: int, storage: Any) -> "Backing":
         return Backing(self, storage.data_ptr(), nbytes, storage)
+
+    def move_to_host(self, store: "Backing | None") -> None:
+        """Stop counting a phantom that has just been made, because it stands for host memory."""
+        if store:
+            self.allocated_bytes -= store.nbytes
+            self.peak_bytes, store.allocator = self.allocated_bytes, Allocator()
 
     def reach(self, extra_bytes: int) -> None:
         """Raise the peak as if `extra_bytes` were allocated now."""
@@ -43,11 +52,22 @@ class Allocator:
 class Backing:
     """A backing is the memory behind one storage. `host` is a CPU storage, or None for a phantom."""
 
-    __slots__ = ("__weakref__", "_allocator", "_written", "address", "cells", "host", "made_up", "nbytes", "untouched")
+    __slots__ = (
+        "__weakref__",
+        "_written",
+        "address",
+        "allocator",
+        "cells",
+        "host",
+        "is_cache",
+        "made_up",
+        "nbytes",
+        "untouched",
+    )
 
     def __init__(self, allocator: Allocator, address: int, nbytes: int, host: Any) -> None:
-        self._allocator, self.address, self.nbytes, self.host = allocator, address, nbytes, host
-        self.untouched = False
+        self.allocator, self.address, self.nbytes, self.host = allocator, address, nbytes, host
+        self.untouched = self.is_cache = False
         self.made_up = host is None  # Its values are not those that a real device would hold.
         self.cells: NDArray[np.uint8] | None = None
         self._written: bytearray | None = None  # This has a 1 for each page of cells that may not be zero.
@@ -55,7 +75,7 @@ class Backing:
         allocator.allocated_bytes += nbytes
 
     def __del__(self) -> None:
-        self._allocator.allocated_bytes -= self.nbytes
+        self.allocator.allocated_bytes -= self.nbytes
 
     def ensure_cells(self) -> NDArray[np.uint8]:
         """Return the cells. Whoever writes to some of them must also call `mark_written`."""

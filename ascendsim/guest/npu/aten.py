@@ -5,7 +5,7 @@ An op on real tensors runs on the CPU. One with a phantom among its operands run
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import host_ops, kv_copy_ops, memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import CPU, META, Layout
+from ascendsim.guest.npu.operands import map_over, signature, tensors_in
 
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _VIEWS = (
@@ -25,35 +26,9 @@ _VIEWS = (
 )  # fmt: skip
 _COMPOSITES_TO_CATCH = ("arange", "arange.start", "arange.start_step")
 _DATA_DEPENDENT = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "equal", "bincount"}
+_PROMOTING = ("mm", "bmm")  # On an NPU these take operands of two types. The result has the first one's type.
 _libraries: list[torch.library.Library] = []
 _layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its results' layouts
-
-
-def _map(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
-    if isinstance(value, kind):
-        return function(value)
-    if type(value) is dict:
-        return {key: _map(function, item, kind) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
-        items = [_map(function, item, kind) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value
-
-
-def _tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif type(value) in (list, tuple):
-            found += _tensors_in(value)
-    return found
-
-
-def _signature(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.stride(), value.dtype
-    return tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 
 class _Kernel:
@@ -73,7 +48,7 @@ class _Kernel:
             if kwargs.get(ignored) is not None:
                 kwargs[ignored] = None
         args = self._numbers_as_tensors(args)
-        tensors = _tensors_in((*args, *kwargs.values()))
+        tensors = tensors_in((*args, *kwargs.values()))
         stores = [store for store in map(memory.backing, tensors) if store and store.host is None]
         arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
         outputs = [arguments[name] for name in self.written]
@@ -83,7 +58,9 @@ class _Kernel:
             result = self._compute(args, kwargs, outputs)
         else:
             result = self._shape(args, kwargs, outputs)
-            if any(store.cells is not None for store in stores):
+            if npu.scope != "runner":
+                memory.note_cache_op(tensors)
+            elif any(store.cells is not None for store in stores):
                 npu.queue.launch(kv_copy_ops.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
             elif self.name == "argmax":
                 npu.on_argmax(outputs[0] if outputs else result)
@@ -99,7 +76,7 @@ class _Kernel:
         numbers = [at for at in self.tensor_positions if at < len(args) and isinstance(args[at], int | float | complex)]
         if not numbers:
             return args
-        other = next(iter(_tensors_in(args)), args[numbers[0]])
+        other = next(iter(tensors_in(args)), args[numbers[0]])
         return tuple(
             torch.tensor(value, dtype=torch.result_type(other, value), device=CPU) if at in numbers else value
             for at, value in enumerate(args)
@@ -109,20 +86,28 @@ class _Kernel:
     def _run(self, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
         convert = memory.meta if device is META else memory.host
         placed = {"device": device} if "device" in kwargs else {}
+        if device is META and self.name in _PROMOTING:
+            args = map_over(lambda tensor: memory.meta(tensor).to(args[0].dtype), args)
+        if self.name == "histc" and not args[0].is_floating_point():  # The CPU has it only for floats.
+            return self.op(convert(args[0]).float(), *args[1:], **kwargs).to(args[0].dtype)
         try:
             with npu.around_kernel(self.name):
-                return self.op(*_map(convert, args), **_map(convert, kwargs) | placed)
+                return self.op(*map_over(convert, args), **map_over(convert, kwargs) | placed)
         except NotImplementedError:
+            if device is META:
+                raise
             unsupported(f"the op aten.{self.name} on these operands")
 
     def _layout(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        key = self, _signature(args), _signature(tuple(kwargs.items())), torch.get_default_dtype()
+        key = self, signature(args), signature(tuple(kwargs.items())), torch.get_default_dtype()
         if key not in _layouts:
             with contextlib.suppress(Exception):
-                _layouts[key] = _map(Layout.of, self._run(args, kwargs, META))
+                _layouts[key] = map_over(Layout.of, self._run(args, kwargs, META))
         if key not in _layouts:
             # Some meta kernels reject a valid call, or need its values. The call is wrong only if the CPU agrees.
-            return _map(Layout.of, self._run(_map(memory.scratch_copy, args), _map(memory.scratch_copy, kwargs), CPU))
+            return map_over(
+                Layout.of, self._run(map_over(memory.scratch_copy, args), map_over(memory.scratch_copy, kwargs), CPU)
+            )
         return _layouts[key]
 
     def _create(self, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -135,7 +120,7 @@ class _Kernel:
         unsized = [out for out in outputs if isinstance(out, torch.Tensor) and not out.numel()]
         if outputs and not (unsized and self.name[-1] != "_"):
             return None
-        result = _map(functools.partial(memory.allocate, computed=True), self._layout(args, kwargs), Layout)
+        result = map_over(functools.partial(memory.allocate, computed=True), self._layout(args, kwargs), Layout)
         self._resize(outputs, result)
         return result
 
@@ -143,8 +128,8 @@ class _Kernel:
         if self.name in _DATA_DEPENDENT:
             npu.read_back(self.name)
         if not outputs:
-            made_up = any(map(memory.is_made_up, _tensors_in(args)))
-            result = _map(functools.partial(memory.adopt, made_up=made_up), self._run(args, kwargs, CPU))
+            made_up = any(map(memory.is_made_up, tensors_in(args)))
+            result = map_over(functools.partial(memory.adopt, made_up=made_up), self._run(args, kwargs, CPU))
             if npu.queue.recording:
                 npu.queue.launch(lambda: _refill(result, self._run(args, kwargs, CPU)))
             return result
@@ -152,7 +137,7 @@ class _Kernel:
             fresh = {
                 name: torch.empty(0, dtype=kwargs[name].dtype, device=CPU) for name in self.written if name in kwargs
             }
-            self._resize(outputs, _map(memory.adopt, self._run(args, kwargs | fresh, CPU)))
+            self._resize(outputs, map_over(memory.adopt, self._run(args, kwargs | fresh, CPU)))
         elif npu.queue.recording or not self._zeroes_fresh_memory(args):
             npu.queue.launch(lambda: self._run(args, kwargs, CPU))
         return None
@@ -174,7 +159,7 @@ class _Kernel:
 
 
 def _refill(result: Any, values: Any) -> None:
-    for tensor, value in zip(_tensors_in([result]), _tensors_in([values]), strict=True):
+    for tensor, value in zip(tensors_in([result]), tensors_in([values]), strict=True):
         memory.host(tensor).copy_(value)
 
 
@@ -189,7 +174,9 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         torch.broadcast_to(memory.meta(source), destination.shape)  # raises if the shapes do not agree
     _time_copy(destination, source, non_blocking)
     to_phantom = memory.is_phantom(destination)
-    if memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
+    if to_phantom and npu.scope != "runner":
+        memory.note_cache_op((source, destination))
+    elif memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
         npu.queue.launch(kv_copy_ops.copy(destination, source))
     elif not to_phantom:
         npu.queue.launch(lambda: _copy_values(destination, source))

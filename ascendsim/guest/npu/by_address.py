@@ -1,8 +1,10 @@
 """Mooncake reads and writes a process's memory by address. An answer that is a string names a gap."""
 
+import array
 import bisect
 import ctypes
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,6 +38,33 @@ class _Place(NamedTuple):
         return not np.count_nonzero(self.view())
 
 
+class Write(NamedTuple):
+    writer: str
+    spans: "array.array[int]"  # Each address is followed by a length.
+
+    def covers(self, address: int) -> bool:
+        starts, lengths = np.array(self.spans, np.int64).reshape(-1, 2).T
+        return bool(((starts <= address) & (address < starts + lengths)).any())
+
+
+def phantom_cells(address: int, granules: int, writer: str | None) -> NDArray[np.uint8] | None:
+    """Return the cells from an address on, or None if no phantom holds them all. Name a writer to change them."""
+    global _last_mapper
+    span = address, granules * granule_bytes()
+    [place] = _last_mapper.map([span]) if _last_mapper else [None]
+    if place is None:
+        [place] = (_last_mapper := _Mapper(caches_only=True)).map([span])
+    if place is None:
+        [place] = _Mapper().map([span])
+    if place and place.phantom and writer:
+        place.phantom.mark_written(place.start, granules)
+        writes = npu.allocator.writes
+        if not (writes and isinstance(writes[-1], Write) and writes[-1].writer is writer):  # This is a new launch.
+            writes.append(Write(writer, array.array("q")))
+        writes[-1].spans.extend(span)
+    return place and place.view()[:, 0]
+
+
 def read_memory(spans: Sequence[Span]) -> list[Packed | None] | str:
     try:
         places = _Mapper().map(spans)
@@ -44,13 +73,14 @@ def read_memory(spans: Sequence[Span]) -> list[Packed | None] | str:
     return [place and (place.granules if place.is_zero() else place.view()[:, 0].tobytes()) for place in places]
 
 
-def write_memory(pieces: Sequence[tuple[int, Packed]]) -> bool | str:
+def write_memory(pieces: Sequence[tuple[int, Packed]], writer: str) -> bool | str:
     granule = granule_bytes()
     spans = [(address, granule * (data if isinstance(data, int) else len(data))) for address, data in pieces]
     try:
         places = _Mapper().map(spans)
     except Unmodelled as error:
         return error.what
+    npu.allocator.writes.append(Write(writer, array.array("q", itertools.chain(*spans))))
     for place, (_, data) in zip(places, pieces, strict=True):
         if place is None:
             return False
@@ -67,9 +97,10 @@ def write_memory(pieces: Sequence[tuple[int, Packed]]) -> bool | str:
 class _Mapper:
     """This class finds the memory at an address."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, caches_only: bool = False) -> None:
         self._granule = granule_bytes()
-        self._phantoms = list(npu.allocator.phantoms.values())  # They were made in the order of their addresses.
+        # The phantoms were made in the order of their addresses.
+        self._phantoms = [each for each in npu.allocator.phantoms.values() if each.is_cache or not caches_only]
         self._starts = [store.address for store in self._phantoms]
 
     def map(self, spans: Sequence[Span]) -> list[_Place | None]:
@@ -96,3 +127,6 @@ class _Mapper:
         with open("/proc/self/maps") as lines:
             ranges = [line.split()[0].split("-") for line in lines if line.split()[1].startswith("rw")]
         return [(int(start, 16), int(end, 16)) for start, end in ranges]
+
+
+_last_mapper: _Mapper | None = None  # A kernel reaches the KV cache thousands of times, and that never moves.

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Literal
 
+from ascendsim.events import Collective
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.npu.allocator import Allocator
 from ascendsim.guest.npu.launch_queue import LaunchQueue
 from ascendsim.guest.npu.timeline import Timeline
+
+Scope = Literal["runner", "drafter", "model"]
 
 
 class Device:
@@ -18,6 +21,22 @@ class Device:
         self.capturing = False
         self.around_kernel: Callable[[str], AbstractContextManager[Any]] = nullcontext  # It gets the kernel's name.
         self.on_argmax: Callable[[Any], None] = lambda result: None
+        self.on_cache_op: Callable[[], None] = lambda: None  # An op whose effect we do not know has got a KV cache.
+        self.collectives: list[Collective] = []  # These were issued since the worker last reported them.
+        self._scope: Scope = "runner"
+
+    @property
+    def scope(self) -> Scope:
+        """Return whose code runs. Only the ops of the runner and its connector move KV. Elsewhere the ledger does."""
+        return self._scope if self._scope == "runner" or this_process().on_main_thread() else "runner"
+
+    @contextmanager
+    def within(self, scope: Scope) -> Iterator[None]:
+        before, self._scope = self._scope, scope
+        try:
+            yield
+        finally:
+            self._scope = before
 
     @contextmanager
     def warm_up(self) -> Iterator[None]:

@@ -12,13 +12,14 @@ import torch._dynamo
 import torch.utils._triton
 from torch._higher_order_ops import effects
 
-from ascendsim.guest.instrument.placeholders import Placeholder, StandIn, inert, stand_in
+from ascendsim.guest.instrument.placeholders import StandIn, inert, stand_in
 from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
 from ascendsim.guest.npu import aten, streams, torch_api, triton
 
 _TORCH_NPU_VERSION = "2.10.0"
 # They come with CANN or torch_npu, and targets import them whether or not they go on to use them.
 _ONLY_IMPORTED = ("acl", "fla_npu", "llm_datadist", "npugraph_ex", "torchair")
+_REAL_OPS = (str, torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.library.CustomOpDef)
 
 
 def _namespace(name: str, kernels: dict[str, Any]) -> StandIn:
@@ -37,7 +38,7 @@ def _ignore_compiler_hints(namespace: str) -> None:
 
     torch.library.Library.impl = impl
     declare = effects._register_effectful_op
-    effects._register_effectful_op = lambda op, effect: None if isinstance(op, Placeholder) else declare(op, effect)
+    effects._register_effectful_op = lambda op, effect: declare(op, effect) if isinstance(op, _REAL_OPS) else None
 
 
 def _do_without_native_libraries() -> None:
@@ -81,7 +82,11 @@ def install(generation: str, own: Kernels) -> None:
                 "npu": npu,
                 "atb": _namespace("torch_npu.atb", own.atb),
             },
-            "torch_npu._C": {"_weak_ref_tensor": lambda tensor: tensor, "_NPUTaskGroupHandle": streams.TaskGroup},
+            "torch_npu._C": {
+                "_weak_ref_tensor": lambda tensor: tensor,
+                "_NPUTaskGroupHandle": streams.TaskGroup,
+                "_npu_getOption": inert,
+            },
             "torch_npu._C._distributed_c10d": {"ProcessGroupHCCL": Bundle(Options=Bundle)},
             "torch_npu.op_plugin.atb._atb_ops": {"_register_atb_extensions": inert},
             "torch_npu.profiler.dynamic_profile": {"step": inert},

@@ -55,8 +55,33 @@ def is_made_up(tensor: torch.Tensor) -> bool:
 
 
 def holds_kv(tensor: torch.Tensor) -> bool:
+    """Return whether an op must treat the tensor as KV. Inside a model or a drafter, it is like any other phantom."""
     found = backing(tensor)
-    return found is not None and found.cells is not None
+    return found is not None and found.cells is not None and npu.scope == "runner"
+
+
+def is_cache(tensor: torch.Tensor) -> bool:
+    found = backing(tensor)
+    return found is not None and found.is_cache
+
+
+def mark_as_cache(tensor: torch.Tensor) -> None:
+    if store := backing(tensor):
+        store.is_cache = True
+        store.ensure_cells()
+
+
+def note_cache_op(tensors: Iterable[torch.Tensor]) -> bool:
+    """Tell the ledger if a model's op has a KV cache among its operands. Return whether it has."""
+    found = npu.scope != "runner" and any(map(is_cache, tensors))
+    if found:
+        npu.queue.launch(lambda: npu.on_cache_op())
+    return found
+
+
+def mark_made_up(tensor: torch.Tensor, made_up: bool = True) -> None:
+    if store := backing(tensor):
+        store.made_up = made_up
 
 
 @functools.cache
@@ -200,6 +225,20 @@ def cells(tensor: torch.Tensor, *, writing: bool = False, by_row: bool = False) 
     if not by_row:
         store.mark_written(offset // granule, _extent(shape, scaled))
     return view
+
+
+def fits_granules(tensor: torch.Tensor) -> bool:
+    """Return whether each row of the tensor consists of whole granules."""
+    strides = (stride for size, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False) if size > 1)
+    extents = tensor.shape[-1], tensor.storage_offset(), *strides
+    return tensor.stride(-1) == 1 and not any(extent * tensor.element_size() % granule_bytes() for extent in extents)
+
+
+def address_of(view: NDArray[np.uint8], tensor: torch.Tensor) -> int:
+    """Return the device address of the first cell of `view`, which is a part of the tensor's cells."""
+    store = backing(tensor)
+    assert store is not None
+    return store.address + (view.ctypes.data - store.ensure_cells().ctypes.data) * granule_bytes()
 
 
 def mark_rows(tensor: torch.Tensor, view: NDArray[np.uint8], rows: Iterable[int]) -> None:

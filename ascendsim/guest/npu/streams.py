@@ -5,14 +5,17 @@ not seen. A graph records the launches that have a value to compute, and runs th
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
+from ascendsim.events import Collective
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.launch_queue import Gate, Launch
+
+_updating = ExitStack()
 
 
 class Event:
@@ -92,15 +95,19 @@ class Stream:
 class NPUGraph:
     def __init__(self) -> None:
         self._launches: list[Launch | Gate] = []
+        self._collectives: list[Collective] = []
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
         npu.capturing, self._launches = True, npu.queue.begin_recording()
+        self._collectives, npu.collectives = npu.collectives, []
 
     def capture_end(self) -> None:
         npu.capturing = False
+        self._collectives, npu.collectives = npu.collectives, self._collectives
         npu.queue.end_recording()
 
     def replay(self) -> None:
+        npu.collectives += self._collectives
         if not npu.warming_up:
             npu.timeline.count("device_ops", "graph replay")
             npu.queue.replay(self._launches)
@@ -151,7 +158,9 @@ def graph_task_group_end(stream: Any) -> TaskGroup:
 def graph_task_update_begin(stream: Any, handle: TaskGroup) -> None:
     npu.timeline.count("device_ops", "graph task update")
     handle.launches = npu.queue.begin_recording()
+    _updating.enter_context(npu.within("model"))  # The task is one of the model's ops.
 
 
 def graph_task_update_end(stream: Any) -> None:
+    _updating.close()
     npu.queue.end_recording()

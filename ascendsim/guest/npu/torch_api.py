@@ -24,6 +24,7 @@ from ascendsim.guest.npu.device import npu
 from ascendsim.interfaces import DeviceProfile
 
 _DEVICES_PER_HOST = 16
+_SOC_VERSIONS = {"A2": 220, "A3": 250, "A5": 260, "_310P": 202}
 _LARGE_HOST_BYTES = 1 << 20
 _NOTHING_TO_DO = contextlib.nullcontext()
 _FACTORIES = (
@@ -135,14 +136,12 @@ def _module(generation: str) -> StandIn:
         stream=lambda stream: contextlib.nullcontext(),
         device=lambda device: contextlib.nullcontext(),
         mem_get_info=_free_and_total,
-        get_soc_version=lambda: (
-            _profile().soc_version if this_process().thread_name() else {"A2": 220, "A3": 250}[generation]
-        ),
+        get_soc_version=lambda: _profile().soc_version if this_process().thread_name() else _SOC_VERSIONS[generation],
         get_device_name=_name,
         get_device_properties=_properties,
         graph_pool_handle=lambda: (0, 1),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        config=Bundle(),
+        config=Bundle(allow_internal_format=True),
     )
     return module
 
@@ -197,6 +196,14 @@ def _patch_generator() -> None:
     torch.Generator = Generator
 
 
+def _ignore_resizing_of_storages() -> None:
+    """Leave a device storage as it is. The target resizes one only to free it early."""
+    resize = torch.UntypedStorage.resize_
+    torch.UntypedStorage.resize_ = lambda storage, size: (
+        storage if hasattr(storage, "_backing") else resize(storage, size)
+    )
+
+
 def _thread_local_state_set_aside() -> contextlib.AbstractContextManager[None]:
     """Put this thread's torch state away while other threads run. Greenlets share torch's thread-local state."""
     plain = (
@@ -233,6 +240,7 @@ def install(generation: str) -> StandIn:
     torch.Tensor.is_pinned = lambda tensor, device=None: getattr(tensor.untyped_storage(), "_pinned", False)
     torch.Tensor.record_stream = inert
     _patch_generator()
+    _ignore_resizing_of_storages()
 
     vars(torch.accelerator).update(
         _memory_functions(),

@@ -1,11 +1,14 @@
 """A Triton kernel on real tensors is interpreted from its own source. A kernel that writes only phantoms is skipped.
 
-A kernel that is skipped wrongly looks like a bug in the engine, so a kernel that fits neither case is a gap.
+A kernel that is skipped wrongly looks like a bug in the engine, so a kernel of the runner that fits neither case is a
+gap. Inside a model, nothing that a kernel computes decides a token.
 """
 
+import contextlib
 import inspect
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,11 +18,16 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.npu import memory, triton_language
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.npu.triton_language import OutOfBoundsError, Pointer, block
-from ascendsim.guest.npu.triton_stores import stored_through
+from ascendsim.guest.npu.triton_memory import OutOfBoundsError, Pointer, block, moving_kv
+from ascendsim.guest.npu.triton_stores import is_flat, stored_through
+
+_MANY_PROGRAMS = 16
 
 
 class JITFunction:
+    pre_run_hooks = ()
+    src = Bundle(signature={"": "constexpr"})
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = self.__wrapped__ = fn
         self.__name__, self.__module__ = fn.__name__, fn.__module__
@@ -34,8 +42,9 @@ class JITFunction:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *args, **kwargs: self._launch(grid, args, kwargs)
 
-    def warmup(self, *args: Any, **kwargs: Any) -> None:
-        """Do nothing, because there is nothing to compile."""
+    def warmup(self, *args: Any, **kwargs: Any) -> Self:
+        """Return the kernel, because there is nothing to compile. Some callers launch what they get."""
+        return self
 
     def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         this_process().note_progress()
@@ -49,25 +58,38 @@ class JITFunction:
         tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
         if any(map(memory.holds_kv, tensors.values())):
             unsupported(f"the Triton kernel {self.__name__} on KV")
-        if any(map(memory.is_phantom, tensors.values())):
-            if not all(memory.is_phantom(tensors[name]) for name in stored_through(self.fn) & tensors.keys()):
+        # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
+        if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
+            outputs = [tensors[name] for name in stored_through(self.fn) & tensors.keys()]
+            if npu.scope == "runner" and not all(map(memory.is_phantom, outputs)):
                 unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
+            for output in outputs:
+                memory.mark_made_up(output)
+            memory.note_cache_op(tensors.values())
             return
         for name, heuristic in self.heuristics.items():
             arguments[name] = heuristic(arguments)
         sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
-        npu.queue.launch(lambda: self._interpret([*sizes, 1, 1][:3], arguments))
+        writer = f"the kernel {self.__name__}" if npu.scope == "runner" else None
+        npu.queue.launch(lambda: self._interpret([*sizes, 1, 1][:3], arguments, writer))
 
-    def _interpret(self, grid: list[int], arguments: dict[str, Any]) -> None:
+    def _interpret(self, grid: list[int], arguments: dict[str, Any], kv_writer: str | None) -> None:
         operands = {name: self._operand(name, value) for name, value in arguments.items()}
+
+        def run() -> None:
+            this_process().note_progress()
+            self.fn(**operands)
+
         try:
-            with np.errstate(all="ignore"), npu.around_kernel(self.__name__):
-                for _ in triton_language.programs(grid):
-                    this_process().note_progress()
-                    self.fn(**operands)
+            with np.errstate(all="ignore"), npu.around_kernel(self.__name__), moving_kv(kv_writer):
+                if math.prod(grid) > _MANY_PROGRAMS and is_flat(self.fn):
+                    triton_language.run_in_rows(grid, run)
+                else:
+                    for _ in triton_language.programs(grid):
+                        run()
         except OutOfBoundsError:
-            # A device would read or write whatever lies next to the tensor, and that may do no harm.
-            unsupported(f"the Triton kernel {self.__name__} reaching outside a tensor")
+            # A device would write over whatever lies next to the tensor, and that may do no harm.
+            unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
         except Exception as error:
             unsupported(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
 
@@ -77,7 +99,7 @@ class JITFunction:
                 unsupported(f"the Triton kernel {self.__name__} on bfloat16 bookkeeping")
             storage = memory.host(value).untyped_storage()
             span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-            return Pointer(value.data_ptr(), str(value.dtype).removeprefix("torch."), 0, span)
+            return Pointer(value.data_ptr(), str(value.dtype).removeprefix("torch."), span)
         constant = "constexpr" in str(self.parameters[name].annotation).lower()
         return block(value) if type(value) in (int, float) and not constant else value
 
@@ -116,8 +138,10 @@ MODULES: dict[str, dict[str, Any]] = {
         "cdiv": lambda x, div: (x + div - 1) // div,
         "next_power_of_2": lambda n: 1 << (int(n) - 1).bit_length(),
         "set_allocator": inert,
+        "AsyncCompileMode": contextlib.nullcontext,
     },
     "triton.language": triton_language.NAMES,
+    "triton.language.extra.cann.extension": triton_language.ASCEND_NAMES,
     "triton.runtime": {"driver": Bundle(active=Bundle(utils=Bundle(get_device_properties=_device_properties)))},
     "triton.runtime.jit": {"JITFunction": JITFunction},
     "triton.backends": {"backends": {"ascend": Bundle(driver=Bundle(is_active=lambda: True))}},

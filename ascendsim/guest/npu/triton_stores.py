@@ -1,4 +1,4 @@
-"""This module works out from a Triton kernel's source which of its parameters it may store through."""
+"""This module works out from a Triton kernel's source where and when it may store."""
 
 import ast
 import functools
@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+_ELEMENTWISE = ("program_id", "arange", "zeros", "load", "cast", "pointer_type", "to", "where")
+
 
 @functools.cache
 def stored_through(function: Callable[..., Any]) -> frozenset[str]:
     """Return the parameters that a kernel may store through. A pointer that is passed to a helper counts too."""
-    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    tree = _source(function)
     sources: dict[str, set[str]] = defaultdict(set)
     pending: list[str] = []
     for node in ast.walk(tree):
@@ -32,6 +34,26 @@ def stored_through(function: Callable[..., Any]) -> frozenset[str]:
             found.add(name)
             pending += sources[name]
     return frozenset(found)
+
+
+@functools.cache
+def is_flat(function: Callable[..., Any]) -> bool:
+    """Return whether a kernel works on one dimension, element by element, and stores only in its last statement.
+
+    Many programs of such a kernel can run at once, each in one row of its blocks.
+    """
+    body = _source(function).body
+    nodes = [node for statement in body for node in ast.walk(statement)]
+    called = [getattr(node.func, "attr", "") for node in nodes if isinstance(node, ast.Call)]
+    ends_with_store = isinstance(body[-1], ast.Expr) and ast.unparse(body[-1]).startswith("tl.store(")
+    is_straight = not any(isinstance(node, ast.For | ast.While | ast.Subscript) for node in nodes)
+    return ends_with_store and is_straight and [name for name in called if name not in _ELEMENTWISE] == ["store"]
+
+
+def _source(function: Callable[..., Any]) -> ast.FunctionDef:
+    [definition] = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    assert isinstance(definition, ast.FunctionDef)
+    return definition
 
 
 def _names(node: ast.AST) -> Iterator[str]:

@@ -5,25 +5,24 @@ There is no input preparation, no forward pass and no graph. The connector is ca
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 from vllm.distributed import kv_transfer, parallel_state
 from vllm.forward_context import set_forward_context
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, DraftTokenIds
 
-from ascendsim import mocks
+from ascendsim import mocks, oracle
 from ascendsim.guest.compat import adapters, connector_hooks
 from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import run_spec
-from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.guest.model import embeddings, images
-from ascendsim.guest.model.hashed_model import HashedModel
+from ascendsim.guest.model.costs import PassCosts
+from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import light_costs, steps
-from ascendsim.guest.runners.batch import KVCaches, LayerCache, Request, Requests, Sampled, Step
+from ascendsim.guest.runners.batch import Request, Requests, Sampled, Step
 from ascendsim.guest.shims.distributed import groups
 
 
@@ -42,28 +41,25 @@ class _Pending(AsyncModelRunnerOutput):
         return self._output.kv_connector_output
 
 
-class _Steps:
-    def __init__(self, worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
-        self._worker, self._config, self._model = worker, worker.vllm_config, model
+class LightRunner:
+    def __init__(
+        self, worker: Any, ledger: Ledger, costs: PassCosts, encoder_cache: embeddings.EncoderCache | None
+    ) -> None:
+        self._worker, self._config, self._ledger, self._costs = worker, worker.vllm_config, ledger, costs
         self._encoder_cache = encoder_cache
-        self._requests = Requests()
+        self._requests = Requests(ledger, self._config)
         self._output: Any = None
         self._sampled: list[str] = []
         self._unheard = 0  # steps whose tokens the last pipeline stage has yet to tell us
+        for name in ("execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
+            setattr(worker, name, getattr(self, name))
+        worker.model_runner.profile_run = lambda *args, **options: light_costs.reach_peak_memory(self._config)
+        worker.model_runner.profile_cudagraph_memory = lambda: 0
+        adapters.bypass_compiler(worker.model_runner.get_model())
+        worker.compile_or_warm_up_model = adapters.no_compilation_time
 
-    @functools.cached_property
-    def _caches(self) -> KVCaches:
-        caches = adapters.kv_caches(self._config)
-        if not all(len(pair) == 2 for pair in caches.values()):
-            unsupported("a KV cache that is not a pair of keys and values, in the light runner")
-        if len(caches) < self._model.layers:
-            unsupported("a model with layers that have no KV cache, in the light runner")
-        return {
-            name: LayerCache(
-                pair, *(half.transpose(1, 2) if adapters.is_head_major(self._config, name) else half for half in pair)
-            )
-            for name, pair in caches.items()
-        }
+    def on_kv_cache(self) -> None:
+        steps.watch_connector()
 
     @functools.cached_property
     def _layers_are_alike(self) -> bool:
@@ -101,16 +97,12 @@ class _Steps:
         return pending if pending is None or self._config.scheduler_config.async_scheduling else pending.get_output()
 
     def take_draft_token_ids(self) -> Any:
-        """Return placeholders, because the scheduler only counts the drafts.
-
-        `Step` draws them when it verifies them.
-        """
         count = self._config.speculative_config.num_speculative_tokens
-        return DraftTokenIds(list(self._sampled), [[0] * count for _ in self._sampled])
+        return DraftTokenIds(list(self._sampled), [[oracle.DRAFT] * count for _ in self._sampled])
 
     def execute_dummy_batch(self) -> None:
         self._step_together()
-        self._model.idle_pass()
+        self._costs.end(1)
 
     def _step_together(self) -> None:
         """Wait for the other data-parallel ranks. The experts are spread over the ranks, so no rank can step alone."""
@@ -120,17 +112,19 @@ class _Steps:
             npu.timeline.wait_for_others(max(groups.of(parallel_state.get_dp_group().cpu_group).exchange(ready_ns)))
 
     def _follow(self, scheduled: Any) -> None:
-        requests, stages = self._requests, self._model.stages
+        requests, stages = self._requests, self._ledger.stages
         cached = scheduled.scheduled_cached_reqs
         needs = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
         while self._unheard and any(len(requests[name].tokens) <= computed for name, computed in needs.items()):
             self._unheard -= 1
             requests.extend(stages.take(stages.count - 1, "tokens"))
-        requests.block_size = self._config.cache_config.block_size
         requests.follow(scheduled)
         if self._config.speculative_config:  # a scheduler that runs ahead takes every draft in flight as accepted
             for name in needs:
                 requests[name].computed = min(requests[name].computed, len(requests[name].tokens) - 1)
+        for source, destination in getattr(scheduled, "kv_cache_block_copies", None) or ():
+            for cache in (cache for layer in self._ledger.layers for cache in layer.caches):
+                cache.copy_block(source, destination)
         for identifier in scheduled.free_encoder_mm_hashes if self._encoder_cache else ():
             (self._encoder_cache or {}).pop(identifier, None)
 
@@ -146,7 +140,7 @@ class _Steps:
 
     def _tokens_of(self, request: Request, span: range) -> list[int]:
         tokens = request.tokens[span.start : span.stop]
-        for image in request.images if self._model.stages.index == 0 else ():
+        for image in request.images if self._ledger.stages.index == 0 else ():
             if wanted := [(index, row) for index, row in enumerate(images.rows_of(image)) if row in span]:
                 embedding = (self._encoder_cache or {}).get(image.identifier)
                 ids = None if embedding is None else embeddings.ids_in(embedding)
@@ -155,11 +149,11 @@ class _Steps:
         return tokens
 
     def _forward(self, scheduled: Any, connector: Any) -> Any:
-        step, stages = Step(self._requests, scheduled, self._caches, self._model, connector), self._model.stages
+        step, stages = Step(self._requests, scheduled, self._ledger, self._costs, connector), self._ledger.stages
         step.begin(self._tokens_of)
         if self._layers_are_alike and not thread_switches.is_enabled():
             step.shorten()
-        light_costs.launch_forward(self._config, scheduled, self._model.layers)
+        light_costs.launch_forward(self._config, scheduled, self._costs.layers)
         last = mock_method("runner", mocks.LightRunner, "execute")(step)
         if not isinstance(last, Mapping) or not last.keys() <= step.tokens.keys():
             attribution.mock_failed("runner", f"execute() returned {last!r}, not a token for each request of the step")
@@ -175,30 +169,3 @@ class _Steps:
         elif stages.count > 1:
             stages.post(sampled, range(stages.count - 1), "tokens")
         return adapters.runner_output(list(step.tokens), [sampled.get(name, (0, []))[1] for name in step.tokens])
-
-
-@contextmanager
-def loading(worker: Any) -> Iterator[None]:
-    """Build the model without quantisation, and then correct its size. Quantised weights change no token here."""
-    config, before = worker.vllm_config, npu.allocator.allocated_bytes
-    quantised, config.quant_config = config.quant_config, None
-    # A drafter makes its own, which still has to name a method for each layer.
-    with adapters.quantising_nothing(quantised):
-        yield
-    config.quant_config = quantised
-    if quantised:
-        bits = run_spec().weight_bits
-        npu.allocator.allocated_bytes -= (saved := (npu.allocator.allocated_bytes - before) * (16 - bits) // 16)
-        npu.allocator.reset_peak()
-        worker.model_runner.model_memory_usage -= saved
-        note(f"Weights were counted at {bits} bits each. The quantisation's own code did not run.")
-
-
-def attach(worker: Any, model: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
-    light = _Steps(worker, model, encoder_cache)
-    for name in ("execute_model", "sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
-        setattr(worker, name, getattr(light, name))
-    worker.model_runner.profile_run = lambda *args, **options: light_costs.reach_peak_memory(worker.vllm_config)
-    worker.model_runner.profile_cudagraph_memory = lambda: 0
-    adapters.bypass_compiler(worker.model_runner.get_model())
-    worker.compile_or_warm_up_model = adapters.no_compilation_time

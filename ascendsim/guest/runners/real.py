@@ -1,79 +1,128 @@
-"""The `real` runner is the target's own. The hash transformer is computed beside its forward pass.
+"""The `real` runner is the target's own. The ledger follows its forward pass.
 
-The last layer's hashes are written into the model's output. They reach the sampler through the runner's own
-indexing, and `compute_logits` turns them into the tokens that the sampler then "finds".
+Each token's hash is written into the model's output. The hashes reach the sampler through the runner's own indexing,
+and `compute_logits` turns them into the tokens that the sampler then "finds".
 """
 
 import contextlib
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
 import torch
 
-from ascendsim.guest.compat import adapters
+from ascendsim.guest.compat import adapters, batches
 from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
-from ascendsim.guest.model import embeddings
-from ascendsim.guest.model.hashed_model import HashedModel
+from ascendsim.guest.model import embeddings, following
+from ascendsim.guest.model.costs import PassCosts
+from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
-from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import steps
+from ascendsim.guest.npu.device import Scope, npu
+from ascendsim.guest.runners import passes, steps
+from ascendsim.guest.runners.sampling import Sampling
 from ascendsim.guest.runners.warm_up import WarmUp
 
 _HASH_CELLS = 8
 
 
-class _Hooks:
-    def __init__(self, hashed: HashedModel, warm_up: WarmUp) -> None:
-        self._hashed, self._warm_up = hashed, warm_up
-        self._tokens: list[int] | None = None
+class RealRunner:
+    def __init__(
+        self, worker: Any, ledger: Ledger, costs: PassCosts, encoder_cache: embeddings.EncoderCache | None
+    ) -> None:
+        self._runner = runner = worker.model_runner
+        self._ledger, self._layers, self._warm_up = ledger, costs.layers, WarmUp(worker, costs.layers)
+        self._passes, self._sampling = passes.Passes(runner, ledger, costs), Sampling()
+        self._awaits_logits = False
+        model, drafter = runner.get_model(), batches.drafter_of(runner)
+        self._drafts = [each for each in [getattr(drafter, "model", None)] if isinstance(each, torch.nn.Module)]
+        if adapters.bypass_compiler(torch.nn.ModuleList([model, *self._drafts])):
+            note(adapters.COMPILER_BYPASSED)
+        _wrap(model, "forward", self.forward)
+        _wrap(model, "compute_logits", self.compute_logits)
+        if encoder_cache is not None:
+            _wrap(model, "embed_multimodal", functools.partial(self.embed_multimodal, encoder_cache))
+            _wrap(model, "embed_input_ids", self.embed_input_ids)
+        if drafter is not None:
+            self._set_drafter_apart(drafter)
+        self._sampling.attach(runner)
+        _wrap(runner, "sample_tokens" if hasattr(runner, "sample_tokens") else "execute_model", self.last_call)
+        _wrap(worker, "execute_model", self.execute_model)
+
+    def _set_drafter_apart(self, drafter: Any) -> None:
+        """Let the drafter treat the model's output like any other phantom. It has no weights, so it proposes zeros."""
+        for name, _ in inspect.getmembers(type(drafter), inspect.isfunction):
+            if not name.startswith("_"):
+                _wrap(drafter, name, functools.partial(_within, "drafter"))
+        if hasattr(self._runner, "propose_draft_token_ids"):
+            _wrap(self._runner, "propose_draft_token_ids", functools.partial(_within, "drafter"))
+        for model in self._drafts:
+            _wrap(model, "forward", functools.partial(_within, "model"))
+
+    def on_kv_cache(self) -> None:
+        parallel = self._runner.vllm_config.parallel_config
+        whole_batch = getattr(parallel, "prefill_context_parallel_size", 1) == 1
+        following.Follower(self._ledger, follows_kernels=whole_batch).watch(self._runner.get_model(), *self._drafts)
+        steps.watch_connector(self._passes.finish_drafts)
+
+    @attribution.transparent
+    def execute_model(self, execute: Any, scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:
+        self._passes.follow(scheduler_output)
+        return execute(scheduler_output, *args, **kwargs)
 
     @attribution.transparent
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
         if npu.warming_up and not npu.queue.recording:
             steps.model_called("dummy")
-            if kwargs.get("inputs_embeds") is not None:
-                kwargs["inputs_embeds"] = torch.empty_like(kwargs["inputs_embeds"])
-            with self._warm_up.shortened():
+            with self._warm_up.shortened(), npu.within("model"):
                 return forward(*args, **kwargs)
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
         input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
         if positions is None:
             unsupported("a model that is given no positions")
-        if self._hashed.stages.index:
-            npu.queue.launch(lambda: self._hashed.begin(None, None))
-        elif embedded is not None:
-            kwargs["inputs_embeds"] = torch.empty_like(embedded)
-            npu.queue.launch(lambda: self._hashed.begin(embeddings.ids_in(embedded), memory.values(positions)))
-        else:
-            npu.queue.launch(lambda: self._hashed.begin(memory.values(input_ids), memory.values(positions)))
+        npu.queue.launch(lambda: self._passes.begin(self._tokens_in(input_ids, embedded), memory.values(positions)))
         if steps.graph_mode() == "PIECEWISE":
-            npu.timeline.count("device_ops", "graph replay", self._hashed.layers + 1)
+            npu.timeline.count("device_ops", "graph replay", self._layers + 1)
             npu.timeline.in_piece = True
-        unused = npu.warming_up and self._warm_up.is_out_of_reach(positions.shape[-1])
-        with self._warm_up.shortened() if unused else contextlib.nullcontext():
+        count, stages = positions.shape[-1], self._ledger.stages
+        is_short = self._warm_up.shortens_steps or (npu.warming_up and self._warm_up.is_out_of_reach(count))
+        with self._warm_up.shortened() if is_short else contextlib.nullcontext(), npu.within("model"):
             output = forward(*args, **kwargs)
         npu.timeline.in_piece = False
-        if self._hashed.stages.index < self._hashed.stages.count - 1:
-            npu.queue.launch(self._hashed.end)
+        if stages.index < stages.count - 1:
+            npu.queue.launch(lambda: self._passes.end(count))
             return output
-        if not isinstance(output, torch.Tensor) or output.shape[:-1] != positions.shape[-1:]:
+        hidden = output[0] if isinstance(output, tuple) else output  # The rest is for a drafter.
+        if not isinstance(hidden, torch.Tensor) or hidden.dim() != 2:
             unsupported("a model whose output is not one hidden state for each token")
-        rows = memory.cells(output, writing=True)[:, :_HASH_CELLS]
-        npu.queue.launch(lambda: np.copyto(rows, np.asarray(self._hashed.end())[:, None].view(np.uint8)))
+        cells = memory.cells(hidden, writing=True)[:, :_HASH_CELLS]
+
+        def end() -> None:
+            cells[...] = passes.own_share(self._passes.end(count), hidden)[:, None].view(np.uint8)
+            self._awaits_logits = True
+
+        npu.queue.launch(end)
         return output
 
+    def _tokens_in(self, input_ids: Any, embedded: Any) -> Any:
+        if self._ledger.stages.index:
+            return None
+        return memory.values(input_ids) if embedded is None else embeddings.ids_in(embedded)
+
     @attribution.transparent
-    def embed_multimodal(self, embed: Any, cache: embeddings.EncoderCache, **inputs: Any) -> Any:
-        made = embed(**inputs)
+    def embed_multimodal(self, cache: embeddings.EncoderCache, embed: Any, **inputs: Any) -> Any:
+        with self._warm_up.shortened() if run_spec().cut else contextlib.nullcontext(), npu.within("model"):
+            made = embed(**inputs)
         cache.fresh += [] if npu.warming_up else made
         return made
 
     @attribution.transparent
     def embed_input_ids(self, embed: Any, input_ids: Any, multimodal_embeddings: Any = None, **options: Any) -> Any:
         pieces = list(multimodal_embeddings if multimodal_embeddings is not None else ())
-        output = embed(input_ids, multimodal_embeddings and [torch.empty_like(piece) for piece in pieces], **options)
+        with npu.within("model"):
+            output = embed(input_ids, multimodal_embeddings, **options)
         ids = memory.values(input_ids).astype(np.int64)
         if pieces and not npu.warming_up:
             rows = np.flatnonzero(memory.values(options["is_multimodal"]))
@@ -83,50 +132,34 @@ class _Hooks:
 
     @attribution.transparent
     def compute_logits(self, compute_logits: Any, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not npu.warming_up:
+        if not npu.warming_up and npu.scope == "runner":
             if npu.queue.stalled or npu.queue.recording:
                 unsupported("logits that are computed inside a graph, or before its parameters are updated")
             if not memory.holds_kv(hidden_states):
                 unsupported("the way from the model's output to its logits")
-            summed = np.ascontiguousarray(memory.cells(hidden_states)[:, :_HASH_CELLS]).view(np.uint64)[:, 0]
-            self._tokens = self._hashed.sample(summed)
-        return compute_logits(torch.empty_like(hidden_states), *args, **kwargs)
-
-    def fill(self, sampled: torch.Tensor) -> None:
-        if self._tokens is not None and sampled.numel() == len(self._tokens):
-            memory.host(sampled).view(-1).copy_(torch.tensor(self._tokens))
-            if store := memory.backing(sampled):
-                store.made_up = False
-            self._tokens = None
-
-    def sample_in_one_kernel(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        npu.timeline.count("device_ops", "sample")
-        sampled = torch.empty(len(logits), dtype=torch.int64, device=logits.device)
-        self.fill(sampled)
-        return sampled
+            hashes = np.ascontiguousarray(memory.cells(hidden_states)[:, :_HASH_CELLS]).view(np.uint64)[:, 0]
+            self._sampling.pending.extend(filter(None, [self._ledger.sample(hashes)]))
+            self._awaits_logits = False
+        with npu.within("model"):
+            return compute_logits(hidden_states, *args, **kwargs)
 
     @attribution.transparent
-    def must_sample(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+    def last_call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run the runner's last method of a step."""
         output = method(*args, **kwargs)
-        if self._tokens:  # or else its zeros would look like wrong KV
+        if self._sampling.pending or self._awaits_logits:  # Otherwise the sampler's zeros would look like wrong KV.
             unsupported("this target's sampler")
+        npu.queue.launch(self._passes.finish_drafts)
+        npu.queue.launch(lambda: self._ledger.begin(()))
         return output
 
 
-def attach(worker: Any, hashed: HashedModel, encoder_cache: embeddings.EncoderCache | None) -> None:
-    runner, model = worker.model_runner, worker.model_runner.get_model()
-    hooks = _Hooks(hashed, WarmUp(worker, hashed.layers))
-    hashed.on_begin = lambda tokens, positions: steps.model_called(
-        "ordinary", *(() if tokens is None else (tokens, positions))
-    )
-    if adapters.bypass_compiler(model):
-        note(adapters.COMPILER_BYPASSED)
-    model.forward = functools.wraps(model.forward)(functools.partial(hooks.forward, model.forward))
-    model.compute_logits = functools.partial(hooks.compute_logits, model.compute_logits)
-    if encoder_cache is not None:
-        model.embed_multimodal = functools.partial(hooks.embed_multimodal, model.embed_multimodal, encoder_cache)
-        model.embed_input_ids = functools.partial(hooks.embed_input_ids, model.embed_input_ids)
-    npu.on_argmax = hooks.fill
-    adapters.replace_sampling_kernel(hooks.sample_in_one_kernel)
-    last_step = "sample_tokens" if hasattr(runner, "sample_tokens") else "execute_model"
-    setattr(runner, last_step, functools.partial(hooks.must_sample, getattr(runner, last_step)))
+def _wrap(owner: Any, name: str, wrapper: Any) -> None:
+    method = getattr(owner, name)
+    setattr(owner, name, functools.wraps(method)(functools.partial(wrapper, method)))
+
+
+@attribution.transparent
+def _within(scope: Scope, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with npu.within(scope):
+        return method(*args, **kwargs)

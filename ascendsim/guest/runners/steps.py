@@ -15,7 +15,10 @@ from vllm.distributed import kv_transfer
 from ascendsim.events import ModelCalled
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, locations
+from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.model import following
+from ascendsim.guest.model.following import Follower
 from ascendsim.guest.npu import host_ops
 from ascendsim.guest.npu.device import npu
 
@@ -39,11 +42,17 @@ def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     npu.timeline.settle()
 
 
-def watch_connector() -> None:
+def watch_connector(before_last_save: Callable[[], None] = inert) -> None:
+    """Time the connector's calls, and let the ledger catch up before the connector may look at KV."""
     if kv_transfer.has_kv_transfer_group():
         connector = kv_transfer.get_kv_transfer_group()
-        for name in _BLOCKING:
-            setattr(connector, name, _in_connector(getattr(connector, name)))
+        before = {
+            "on_kv_cache_written": lambda: following.launch(Follower.kv_is_written),
+            "save_kv_layer": lambda: following.launch(Follower.attention_is_done),
+            "wait_for_save": lambda: npu.queue.launch(before_last_save),
+        }
+        for name in filter(functools.partial(hasattr, connector), {*_BLOCKING, *before}):
+            setattr(connector, name, _in_connector(name, getattr(connector, name), before.get(name, inert)))
 
 
 def has_layer_hooks() -> bool:
@@ -52,22 +61,24 @@ def has_layer_hooks() -> bool:
         return False
     connector = kv_transfer.get_kv_transfer_group()
     hooks = [connector.wait_for_layer_load.__wrapped__, connector.save_kv_layer.__wrapped__]
-    hooks += [connector.on_kv_cache_written] if hasattr(connector, "on_kv_cache_written") else []
+    hooks += [connector.on_kv_cache_written.__wrapped__] if hasattr(connector, "on_kv_cache_written") else []
     return not all(
         inspect.ismethod(hook) and {each.opname for each in dis.get_instructions(hook)} <= _EMPTY_BODY for hook in hooks
     )
 
 
-def _in_connector(method: Callable[..., Any]) -> Callable[..., Any]:
+def _in_connector(name: str, method: Callable[..., Any], before: Callable[[], None]) -> Callable[..., Any]:
     @functools.wraps(method)
     @attribution.transparent
     def call(*args: Any, **kwargs: Any) -> Any:
-        if method.__name__ == "start_load_kv" and not npu.timeline.tokens_in_step():
+        if name == "start_load_kv" and not npu.timeline.tokens_in_step():
             model_called("connector-only")
         if not loop.on_main_thread():
             return method(*args, **kwargs)
-        with npu.timeline.during("connector"):
-            npu.timeline.settle()
+        before()
+        with npu.timeline.during("connector"), npu.within("runner"):
+            if name in _BLOCKING:
+                npu.timeline.settle()
             return method(*args, **kwargs)
 
     return call

@@ -2,7 +2,7 @@
 
 In a shortened pass, a layer does not run if an equal layer has just run on inputs of the same shapes. So each kind of
 layer still meets each batch size. The first pass of each kind runs whole, and so does the capture of every graph that
-the run can replay. A replay of a shortened graph would be `unsupported`, because it lacks attention kernels.
+the run can replay. In a large cluster that is cut, every pass is shortened.
 """
 
 import contextlib
@@ -17,6 +17,8 @@ from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note
 from ascendsim.guest.instrument.wrapping import after
+from ascendsim.guest.model import following
+from ascendsim.guest.model.following import Follower
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
 
@@ -24,13 +26,15 @@ _NOTE = (
     "To start faster, equal layers ran only once in repeated warm-up passes, "
     "and in the capture of graphs for larger batches than this workload can make."
 )
+_ENCODER_LAYERS = 16  # An image encoder has at least so many.
 _note_once = functools.cache(note)
 
 
 class WarmUp:
     def __init__(self, worker: Any, layers: int) -> None:
         self._config, modules = worker.vllm_config, worker.model_runner.get_model().modules()
-        self._stacks = [each for each in modules if isinstance(each, torch.nn.ModuleList) and len(each) >= layers]
+        fewest = min(layers, _ENCODER_LAYERS) if run_spec().cut else layers
+        self._stacks = [each for each in modules if isinstance(each, torch.nn.ModuleList) and len(each) >= fewest]
         self._kinds_of_pass: set[Hashable] = set()
         self._memory_is_measured = False
         after(worker, "initialize_from_config", lambda _: setattr(self, "_memory_is_measured", True))
@@ -47,11 +51,17 @@ class WarmUp:
             return False
         return any(requests <= size < tokens for size in compilation.cudagraph_capture_sizes or ())
 
+    @functools.cached_property
+    def shortens_steps(self) -> bool:
+        """Return whether steps are shortened too. They are not if a connector must hear of each layer."""
+        return run_spec().cut is not None and not steps.has_layer_hooks()
+
     @contextlib.contextmanager
     def shortened(self) -> Iterator[None]:
         metadata = getattr(forward_context._forward_context, "attn_metadata", None)
         kind = steps.graph_mode(), metadata is None, npu.queue.recording
-        layers = self._layers if self._memory_is_measured and kind in self._kinds_of_pass else []
+        is_repeated = self._memory_is_measured and kind in self._kinds_of_pass
+        layers = self._layers if is_repeated or run_spec().cut else []
         self._kinds_of_pass.add(kind)
         results: dict[Hashable, Any] = {}
         with contextlib.ExitStack() as stack:
@@ -66,10 +76,14 @@ class WarmUp:
 def _once(results: dict[Hashable, Any], build: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     key = build, *map(_form_of, (*args, *kwargs.values()))
     if key in results:
-        _note_once(_NOTE)
+        if not run_spec().cut:
+            _note_once(_NOTE)
+        npu.collectives += results[key][1]
+        following.launch(Follower.skipped)
     else:
-        results[key] = forward(*args, **kwargs)
-    return results[key]
+        before = len(npu.collectives)
+        results[key] = forward(*args, **kwargs), npu.collectives[before:]
+    return results[key][0]
 
 
 def _form_of(value: Any) -> Hashable:

@@ -16,7 +16,7 @@ from ascendsim.guest.shims.stdlib.time import monotonic
 class Handle:
     pipes: list[int]  # one to each reader
     local_reader_ranks: list[int]
-    remote_subscribe_addr: None = None
+    remote_subscribe_addr: str | None = None
 
 
 class MessageQueue:
@@ -29,6 +29,8 @@ class MessageQueue:
 
     def __init__(self, n_reader: int, n_local_reader: int, local_reader_ranks: Any = None, *a: Any, **k: Any) -> None:
         self._handle = Handle([new_pipe() for _ in range(n_reader)], list(local_reader_ranks or range(n_reader)))
+        if n_local_reader < n_reader:
+            self._handle.remote_subscribe_addr = "other hosts"
 
     def export_handle(self) -> Handle:
         return self._handle
@@ -36,13 +38,17 @@ class MessageQueue:
     @classmethod
     def create_from_handle(cls, handle: Handle, rank: int) -> Self:
         self = object.__new__(cls)
-        self._pipe = handle.pipes[handle.local_reader_ranks.index(rank)]
+        self._pipe = handle.pipes[
+            max(rank, 0) if handle.remote_subscribe_addr else handle.local_reader_ranks.index(rank)
+        ]
         return self
 
     @classmethod
     def create_from_process_group(cls, pg: Any, *sizes: int, writer_rank: int = 0, **options: Any) -> Self:
         self = object.__new__(cls)
         self._group = pg, torch.distributed.get_process_group_ranks(pg)[writer_rank]
+        if not options.get("blocking", True):  # This is the engine's own queue, to workers on several hosts.
+            return cls.create_from_handle(self.broadcast_object(options["external_writer_handle"]), pg.rank())
         return self
 
     def broadcast_object(self, obj: Any = None) -> Any:

@@ -48,6 +48,7 @@ class Reading:
     set_aside: dict[str, None] = field(default_factory=dict)  # flags and variables
     stand_ins: dict[str, None] = field(default_factory=dict)  # variables
     unchecked: dict[str, None] = field(default_factory=dict)
+    headings: str = ""  # On a page, these name the section and the tab of the servers.
     steps: int = 0
 
     def spend(self, steps: int = 1) -> None:

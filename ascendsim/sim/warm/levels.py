@@ -95,7 +95,8 @@ class Levels:
     def _upper(self, order: Order, used: list[_Level], progress: Progress) -> tuple[_Level, bool]:
         """Return the order's upper level, and whether its import failed. Add the level that works to `used`."""
         target, failed = order.key.target, False
-        key = order.key.interpreter, order.key.coverage, target.ascend, target.vllm, metadata_of(target)
+        image = target.image(order.key.interpreter.generation)
+        key = order.key.interpreter, order.key.coverage, target.ascend, target.vllm, metadata_of(target), image
 
         def tick() -> None:
             progress(f"Importing vllm-ascend {target.name}")

@@ -8,7 +8,8 @@ import numpy as np
 
 from ascendsim.guest.instrument.placeholders import stand_in
 from ascendsim.guest.npu import triton_language
-from ascendsim.guest.npu.triton_language import block, elementwise
+from ascendsim.guest.npu.triton_language import elementwise
+from ascendsim.guest.npu.triton_memory import block
 
 
 def _max(

@@ -17,10 +17,20 @@ from torch._C._distributed_c10d import FakeProcessGroup
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.shims.distributed import groups
+from ascendsim.guest.shims.distributed import groups, issued
 from ascendsim.guest.shims.distributed.tcp_store import TCPStore
 
 _ON_PHANTOMS_ONLY = ("reduce_scatter_tensor", "reduce_scatter", "all_to_all", "reduce", "gather", "scatter")
+
+_ON_THE_DEVICE = (
+    *_ON_PHANTOMS_ONLY,
+    "all_reduce",
+    "broadcast",
+    "all_gather",
+    "all_gather_into_tensor",
+    "all_to_all_single",
+)
+_ON_ACTIVATIONS = ("all_to_all", "reduce", "gather", "scatter")
 
 
 class _Work:
@@ -40,6 +50,10 @@ def _has_values(name: str, *tensors: torch.Tensor) -> bool:
     if any(map(memory.holds_kv, tensors)):
         unsupported(f"the collective {name} on KV")
     if any(map(memory.is_phantom, tensors)):
+        return False
+    if npu.scope == "model" and not tensors[0].is_cpu and (npu.queue.recording or name.startswith(_ON_ACTIVATIONS)):
+        for tensor in tensors:  # Small or quantised activations are real memory, but their values do not matter.
+            memory.mark_made_up(tensor)
         return False
     if npu.queue.recording:
         unsupported(f"the collective {name} on bookkeeping inside a graph")
@@ -96,9 +110,17 @@ def all_gather(tensor_list: list[torch.Tensor], tensor: torch.Tensor, group: Any
 def all_gather_into_tensor(
     output_tensor: torch.Tensor, input_tensor: torch.Tensor, group: Any = None, async_op: bool = False
 ) -> Any:
-    if _has_values("all_gather_into_tensor", output_tensor, input_tensor):
+    if memory.holds_kv(input_tensor):  # These are hidden states that carry the oracle's hashes.
+        memory.cells(output_tensor, writing=True)
+        npu.queue.launch(lambda: _gather_cells(output_tensor, input_tensor, group))
+    elif _has_values("all_gather_into_tensor", output_tensor, input_tensor):
         memory.host(output_tensor).copy_(torch.stack(_gathered(input_tensor, group)).view(output_tensor.shape))
     return _Work() if async_op else None
+
+
+def _gather_cells(output: torch.Tensor, own: torch.Tensor, group: Any) -> None:
+    parts = groups.of(group).exchange(memory.cells(own).copy())
+    memory.store_cells(output, np.concatenate(parts).reshape(*output.shape[:-1], -1))
 
 
 def all_to_all_single(
@@ -162,6 +184,12 @@ def all_gather_object(object_list: list[Any], obj: Any, group: Any = None) -> No
     object_list[:] = groups.of(group).exchange(obj)
 
 
+def gather_object(obj: Any, object_gather_list: Any = None, dst: Any = None, group: Any = None, **options: Any) -> None:
+    gathered = groups.of(group).exchange(obj)
+    if object_gather_list is not None:
+        object_gather_list[:] = gathered
+
+
 def _on_phantoms_only(name: str) -> Callable[..., Any]:
     def collective(*args: Any, **kwargs: Any) -> Any:
         given = [
@@ -205,22 +233,19 @@ def install() -> None:
         extended_api=True,
         devices=["cpu", "npu"],
     )
-    FakeProcessGroup.get_hccl_comm_name = lambda backend, rank, **options: "hccl"
+    FakeProcessGroup.get_hccl_comm_name = issued.communicator_name
     for kind in (dist.ProcessGroup, groups.Group):
         kind.send, kind.recv = _send_method, _recv_method  # type: ignore[union-attr]
     for name in ("allreduce", "allgather", "broadcast"):
         setattr(dist.ProcessGroup, name, lambda *args, name=name, **options: unsupported(f"ProcessGroup.{name}"))
     modelled = (
         all_reduce, broadcast, all_gather, all_gather_into_tensor, all_to_all_single, isend, irecv, send, recv, barrier,
-        broadcast_object_list, all_gather_object, init_process_group,
+        broadcast_object_list, all_gather_object, gather_object, init_process_group,
     )  # fmt: skip
+    own = {each.__name__: each for each in modelled} | {name: _on_phantoms_only(name) for name in _ON_PHANTOMS_ONLY}
     vars(dist).update(
-        {function.__name__: function for function in modelled},
-        **{name: _on_phantoms_only(name) for name in _ON_PHANTOMS_ONLY},
-        **{
-            name: lambda *a, name=name, **k: unsupported(name)
-            for name in ("gather_object", "send_object_list", "recv_object_list")
-        },
+        own | {name: issued.listed(own[name], name) for name in _ON_THE_DEVICE},
+        **{name: lambda *a, name=name, **k: unsupported(name) for name in ("send_object_list", "recv_object_list")},
         monitored_barrier=barrier,
         is_hccl_available=lambda: True,
         is_backend_available=lambda backend: backend == "hccl" or is_available(backend),

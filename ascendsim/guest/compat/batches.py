@@ -1,0 +1,109 @@
+"""This module reads the batch that a model runner has prepared, from model runner V1 or V2."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.unsupported import unsupported
+
+
+@dataclass
+class GroupTables:
+    block_table: torch.Tensor  # It has a row for each request of the batch.
+    parts: int
+    slot_mapping: torch.Tensor | None
+
+
+@dataclass
+class Batch:
+    names: Sequence[str]
+    query_start_loc: torch.Tensor
+    seq_lens: torch.Tensor
+    groups: Sequence[GroupTables]
+    accepted: tuple[torch.Tensor, Sequence[int]] | None  # These are the counts, and each request's place among them.
+    drafts: Sequence[int]
+    # With prefill context parallelism, the other fields describe the whole batch, and a rank computes only `local`.
+    input_ids: torch.Tensor | None = None
+    local: Any = None
+
+
+def _on_device(buffer: Any) -> Any:
+    return getattr(buffer, "gpu", buffer)
+
+
+class BatchReader:
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
+        self._prepared: tuple[Any, ...] = ()
+        if hasattr(runner, "prepare_attn"):
+            runner.prepare_attn = functools.partial(self._prepare_attn, runner.prepare_attn)
+        elif getattr(runner.vllm_config.parallel_config, "prefill_context_parallel_size", 1) > 1:
+            unsupported("prefill context parallelism on model runner V1")
+
+    @attribution.transparent
+    def _prepare_attn(self, prepare: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        made = prepare(batch, *args, **kwargs)
+        self._prepared = batch, *made
+        return made
+
+    def read(self, scheduled: Any) -> Batch:
+        return self._read_v2(*self._prepared) if self._prepared else self._read_v1(scheduled)
+
+    def _read_v2(self, batch: Any, tables: Any, slots: Any) -> Batch:
+        runner, local = self._runner, None
+        if manager := getattr(runner, "pcp_manager", None):
+            local, batch, slots = batch, manager._global_batch, manager._global_batch_slot_mappings
+            tables = [table.gpu[batch.idx_mapping] for table in runner.block_tables.block_tables]
+        parts = getattr(runner.block_tables, "blocks_per_kv_block", [1] * len(tables))
+        accepted = getattr(getattr(runner, "model_state", None), "num_accepted_tokens_gpu", None)
+        drafts = getattr(batch, "num_draft_tokens_per_req", None)
+        return Batch(
+            batch.req_ids,
+            batch.query_start_loc,
+            batch.seq_lens,
+            [GroupTables(*each) for each in zip(tables, parts, slots, strict=False)],
+            None if accepted is None else (accepted, batch.idx_mapping_np),
+            [0] * len(batch.req_ids) if drafts is None else drafts,
+            batch.input_ids,
+            local,
+        )
+
+    def _read_v1(self, scheduled: Any) -> Batch:
+        runner = self._runner
+        names = list(runner.input_batch.req_ids)
+        groups = [
+            GroupTables(
+                _on_device(table.block_table),
+                getattr(table, "blocks_per_phys_block", 1),
+                getattr(table.slot_mapping, "gpu", None),
+            )
+            for table in runner.input_batch.block_table.block_tables
+        ]
+        counts = runner.vllm_config.speculative_config and getattr(runner, "num_accepted_tokens", None)
+        return Batch(
+            names,
+            _on_device(runner.query_start_loc),
+            _on_device(runner.seq_lens),
+            groups,
+            (_on_device(counts), range(len(names))) if counts else None,
+            [len(scheduled.scheduled_spec_decode_tokens.get(name, ())) for name in names],
+        )
+
+
+def checkpoints(layers: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """Return the rows whose prefill also keeps an earlier recurrent state, and after how many tokens it does."""
+    from vllm import forward_context
+
+    metadata = getattr(forward_context._forward_context, "attn_metadata", None)
+    for own in map(metadata.get, layers) if isinstance(metadata, dict) else ():
+        if (found := getattr(own, "checkpoint", None)) is not None:
+            return found.request_rows, found.checkpoint_offsets
+    return None
+
+
+def drafter_of(runner: Any) -> Any:
+    return getattr(runner, "speculator", None) or getattr(runner, "drafter", None)

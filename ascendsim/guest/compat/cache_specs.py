@@ -1,0 +1,106 @@
+"""This module reads vLLM's KV cache specs into one form, whichever release they come from."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from ascendsim.guest.instrument.unsupported import unsupported
+
+Kind = Literal["tokens", "ring", "state"]
+# These caches are not a function of the prefix, or not all of them is on the device.
+_NOT_MODELLED = ("CrossAttention", "HiSparse", "Sink", "RSWA", "HiddenState")
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    name: str
+    group: int
+    kind: Kind
+    module: Any
+    own: Any  # This is the layer's cache, as the target holds it.
+    tensors: list[torch.Tensor]
+    block_size: int
+    tokens_per_state: int
+    window: int | None
+    chunk: int | None
+    replicated: bool  # Every tensor-parallel rank holds the same.
+    dcp_sharded: bool
+    head_major: bool
+    moves: bool  # A state moves to a new block whenever one is full.
+    drafts: int  # A state has room for so many drafts.
+    checkpoint_alignment: int | None
+
+
+def layer_specs(config: Any, kv_cache_config: Any) -> list[LayerSpec]:
+    """Return this worker's layers that have a cache of their own, in the model's order."""
+    found = {name: (number, spec, policy) for number, name, spec, policy in _layers(kv_cache_config)}
+    return [
+        _read(name, module, *found[name], config)
+        for name, module in config.compilation_config.static_forward_context.items()
+        if name in found and not getattr(module, "kv_sharing_target_layer_name", None)
+        if "EncoderOnly" not in type(found[name][1]).__name__
+    ]
+
+
+def _layers(kv_cache_config: Any) -> Iterator[tuple[int, str, Any, dict[str, Any]]]:
+    for number, group in enumerate(kv_cache_config.kv_cache_groups):
+        manager = getattr(group, "manager_config", None)  # Older releases keep the policy in the spec.
+        policy = dataclasses.asdict(manager.params) | {"manager": manager.manager_cls} if manager else {}
+        specs = getattr(group if manager else group.kv_cache_spec, "kv_cache_specs", None)
+        for name in group.layer_names:
+            yield number, name, specs[name] if specs else group.kv_cache_spec, policy
+
+
+def _read(name: str, module: Any, group: int, spec: Any, policy: dict[str, Any], config: Any) -> LayerSpec:
+    classes = " ".join(base.__name__ for each in (type(spec), policy.get("manager", object)) for base in each.__mro__)
+    facts = vars(spec) | policy
+    ratio = max(facts.get("tokens_per_state", 1), facts.get("compress_ratio", 1))
+    kind: Kind = "state" if "MambaSpec" in classes else "ring" if "CircularBuffer" in classes else "tokens"
+    unknown = kind != "state" and ("AttentionSpec" not in classes or not isinstance(ratio, int))
+    if unknown or any(word in classes for word in _NOT_MODELLED) or facts.get("bounded_replay"):
+        unsupported(f"a KV cache of the kind {type(spec).__name__}, as in {name}")
+    if facts.get("mamba_cache_mode") == "all":
+        unsupported("recurrent states with --mamba-cache-mode all")
+    own = module.kv_cache
+    own = own[0] if isinstance(own, list) and len(own) == 1 else own  # Older releases have one for each virtual engine.
+    return LayerSpec(
+        name,
+        group,
+        kind,
+        module,
+        own,
+        list(_tensors(own)),
+        spec.block_size,
+        ratio,
+        facts.get("sliding_window"),
+        facts.get("attention_chunk_size"),
+        replicated="MLA" in classes or facts.get("tp_replicated", False),
+        dcp_sharded=facts.get("dcp_sharded", kind == "tokens"),
+        head_major=bool(getattr(getattr(module, "impl", None), "use_bnsd_kv_cache", False)),
+        moves=facts.get("enable_prefix_caching", facts.get("mamba_cache_mode") == "align"),
+        drafts=facts.get("num_speculative_blocks", 0),
+        checkpoint_alignment=facts.get("prefill_checkpoint_alignment"),
+    )
+
+
+def _tensors(cache: Any) -> Iterator[torch.Tensor]:
+    if isinstance(cache, torch.Tensor):
+        yield from cache if cache.dim() == 5 and len(cache) == 2 else [cache]  # Keys and values may be one tensor.
+    elif isinstance(cache, list | tuple):
+        for part in cache:
+            yield from _tensors(part)
+
+
+def reuse_rules(scheduler: Any) -> tuple[int, int, bool]:
+    """Return the alignment of a prefix hit, the size of a hashed block, and whether every block is kept."""
+    layers = list(_layers(scheduler.kv_cache_config))
+    sizes = [spec.block_size for _, _, spec, _ in layers] or [scheduler.block_size]
+    compressed = [spec.block_size * getattr(spec, "compress_ratio", 1) for _, _, spec, policy in layers if not policy]
+    partial = ("shapes", "sliding_window", "attention_chunk_size")
+    keeps_all = not any((vars(spec) | policy).get(key) for _, _, spec, policy in layers for key in partial)
+    alignment = math.lcm(scheduler.block_size, *sizes, *compressed)
+    return alignment, getattr(scheduler, "hash_block_size", min(sizes)), keeps_all

@@ -1,0 +1,62 @@
+"""A preset has no quant_model_description.json. This module answers for it, by each weight's name.
+
+The target's own quantisation code then runs, as it would for a model that ModelSlim has quantised.
+"""
+
+import functools
+import re
+from typing import Any
+
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import run_spec
+
+_LATENT = re.compile(r"\.(q_a_proj|q_b_proj|kv_a_proj_with_mqa)$")
+_LINEAR = re.compile(r"\.((q|k|v|o|qkv|gate|up|down|gate_up)_proj|w[123]|wq_a|wq_b|wkv|wo_b)$")
+_NEVER = re.compile(r"visual|vision|indexer|compressor|linear_attn|hyper_connection")
+
+
+def scheme_of(prefix: str) -> str:
+    schemes = run_spec().quantisation
+    assert schemes is not None
+    if ".experts" in prefix:
+        return schemes.experts
+    if _LATENT.search(prefix):  # The fused op before latent attention needs static scales.
+        return "W8A8" if schemes.linear == "W8A8_DYNAMIC" else schemes.linear
+    return schemes.linear if _LINEAR.search(prefix) and not _NEVER.search(prefix) else "FLOAT"
+
+
+class _Description(dict[str, Any]):
+    def __missing__(self, key: str) -> str:
+        if not key.endswith(".weight"):
+            raise attribution.emulated(KeyError(key))
+        return scheme_of(key.removesuffix(".weight"))
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(key) or key.endswith(".weight")
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+def describe_on_demand(quant_config: Any) -> None:
+    """Wrap the config's class, because a drafter makes a config of its own, and vLLM renames the keys of each."""
+    kind = type(quant_config)
+    if run_spec().quantisation is None or not hasattr(quant_config, "quant_description"):
+        return
+    choose, is_skipped = kind.get_quant_method, getattr(kind, "is_layer_skipped_ascend", None)
+
+    @functools.wraps(choose)
+    @attribution.transparent
+    def get_quant_method(config: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(config.quant_description, _Description):
+            config.quant_description = _Description(config.quant_description)
+        return choose(config, *args, **kwargs)
+
+    @attribution.transparent
+    def is_layer_skipped_ascend(config: Any, prefix: str, *args: Any, **kwargs: Any) -> Any:
+        config.quant_description[f"{prefix}.weight"] = scheme_of(prefix)  # This method goes through all the keys.
+        return is_skipped and is_skipped(config, prefix, *args, **kwargs)
+
+    kind.get_quant_method = get_quant_method
+    if is_skipped:
+        kind.is_layer_skipped_ascend = is_layer_skipped_ascend

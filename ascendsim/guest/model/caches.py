@@ -1,0 +1,282 @@
+"""Each kind of cache has a rule here, which says what a step writes into one tensor, and what it reads there."""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.model import stamps
+from ascendsim.guest.model.rows import Blocks, Indices, Row
+from ascendsim.guest.model.stamps import Cells
+from ascendsim.guest.npu import memory
+
+NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
+
+
+class Mismatch(NamedTuple):
+    """A mismatch is the first wrong place that a row has read in one tensor."""
+
+    cache: "Cache"
+    block: int  # as the scheduler counts them
+    slot: int
+    positions: tuple[int, int]  # the first and the last token that the block has wrong
+    head: int  # among this rank's
+    cells: Cells  # This is a view of the place.
+
+
+@dataclass(eq=False, kw_only=True)
+class Cache:
+    """A cache is one tensor of one layer."""
+
+    layer: str
+    index: int  # among the layer's tensors
+    label: str  # This names the tensor in the same way in every instance.
+    group: int
+    tensor: torch.Tensor
+    heads: range  # among the whole model's
+    block_size: int  # One of the scheduler's blocks has so many slots in this tensor.
+
+    def __post_init__(self) -> None:
+        self.cells = memory.cells(self.tensor, writing=True, by_row=True)
+        self.salts = stamps.salts(self.label, self.heads)
+
+    @property
+    def geometry(self) -> Hashable:
+        """Return a value that is equal for caches in which a step writes the same slots."""
+        return type(self).__name__, self.group, self.block_size
+
+    def advance(self, row: Row) -> Mismatch | None:
+        """Write the row's part. A state is read first, because the new state replaces it."""
+        raise NotImplementedError
+
+    def read(self, row: Row) -> Mismatch | None:
+        return None
+
+    @functools.cached_property
+    def bytes_per_slot(self) -> float:
+        return self.tensor[0].nbytes
+
+    def copy_block(self, source: int, destination: int) -> None:
+        raise NotImplementedError
+
+
+class Sharding(NamedTuple):
+    """With decode context parallelism, the ranks take turns to keep runs of tokens."""
+
+    ranks: int = 1
+    rank: int = 0
+    run: int = 1
+
+
+UNSHARDED = Sharding()
+
+
+@dataclass(eq=False, kw_only=True)
+class TokenCache(Cache):
+    """This cache has a slot for each token, or for each whole run of tokens. Its tensor is [block, slot, head, width].
+
+    It stands for keys, values, latents, an indexer's keys and their scales. A step reads every slot in its window,
+    because a real top-k may pick any of them.
+    """
+
+    tokens_per_slot: int = 1
+    slots_per_row: int = 1  # Slots of under a granule share a row of the tensor. The first one's stamp counts.
+    window: int | None = None
+    chunk: int | None = None
+    sharding: Sharding = UNSHARDED
+    is_draft: bool = False
+
+    @property
+    def geometry(self) -> Hashable:
+        return super().geometry, self.tokens_per_slot, self.slots_per_row, self.sharding
+
+    def advance(self, row: Row) -> Mismatch | None:
+        blocks, ratio = row.groups[self.group], self.tokens_per_slot
+        states = np.arange(row.done // ratio, row.length // ratio)
+        if blocks.slots is not None and ratio == 1:
+            slots = blocks.slots
+        else:
+            states, slots = self._slots(states, blocks)
+        kept = (slots >= self.block_size) & (slots % self.slots_per_row == 0)
+        row.written[self.geometry] = slots = slots[kept] // self.slots_per_row
+        self.store(self.tensor, self.cells, slots, row.new_words()[states[kept] * ratio + ratio - 1])
+        return None
+
+    def store(self, tensor: torch.Tensor, cells: Cells, slots: Indices, words: stamps.Words) -> None:
+        """Write stamps into this tensor, or into the one that a kernel was given instead."""
+        blocks, offsets = np.divmod(slots, cells.shape[1])
+        check_blocks(blocks, cells)
+        cells[blocks, offsets] = stamps.encode(words[:, None] + self.salts, cells.shape[-1])
+        memory.mark_rows(tensor, cells, set(blocks.tolist()))
+
+    def read(self, row: Row) -> Mismatch | None:
+        ratio, blocks = self.tokens_per_slot, row.groups[self.group]
+        if self.is_whole and not self.is_draft and blocks.parts * self.cells.shape[1] == self.block_size:
+            return self.read_whole(row, self.cells, blocks.table, row.length)
+        query = row.length if self.is_draft else row.done  # A drafter attends only from the end of the sequence.
+        first = max(0, query + 1 - self.window) if self.window else query - query % self.chunk if self.chunk else 0
+        states, slots = self._slots(np.arange(first // ratio, row.length // ratio), blocks)
+        kept = (slots % self.slots_per_row == 0) & (slots >= self.block_size * self.is_draft)
+        return self._compare(row, self.cells, slots[kept] // self.slots_per_row, states[kept] * ratio + ratio - 1)
+
+    @property
+    def is_whole(self) -> bool:
+        """Return whether every token has a row of its own on this rank, and is read."""
+        return self.tokens_per_slot == self.slots_per_row == self.sharding.ranks == 1 and not (
+            self.window or self.chunk
+        )
+
+    def read_whole(self, row: Row, cells: Cells, table: Indices, length: int) -> Mismatch | None:
+        """Read the first tokens through a table of the tensor's own blocks. This is the usual case, and it is quick."""
+        size = cells.shape[1]
+        blocks = table[: -(-length // size)]
+        check_blocks(blocks, cells)
+        found = cells[blocks].reshape(-1, *cells.shape[2:])[:length]
+        if np.array_equal(found, stamps.encode(row.history.words[:length, None] + self.salts, cells.shape[-1])):
+            return None
+        positions = np.arange(length)
+        return self._compare(row, cells, _entries(table, positions // size) * size + positions % size, positions)
+
+    def _slots(self, states: Indices, blocks: Blocks) -> tuple[Indices, Indices]:
+        """Return those of the states that this rank keeps, and their slots."""
+        ranks, rank, run = self.sharding
+        states = states[states // run % ranks == rank]
+        local, size = states // (run * ranks) * run + states % run, self.block_size // blocks.parts
+        return states, _entries(blocks.table, local // size) * size + local % size
+
+    def _compare(self, row: Row, cells: Cells, slots: Indices, positions: Indices) -> Mismatch | None:
+        blocks, offsets = np.divmod(slots, cells.shape[1])
+        check_blocks(blocks, cells)
+        expected = stamps.encode(row.history.words[positions, None] + self.salts, cells.shape[-1])
+        wrong = (cells[blocks, offsets] != expected).any(axis=-1)
+        if not wrong.any():
+            return None
+        at, head = map(int, np.argwhere(wrong)[0])
+        numbers = slots * self.slots_per_row // self.block_size
+        within = positions[wrong.any(axis=-1) & (numbers == numbers[at])]
+        span = int(within[0]) - self.tokens_per_slot + 1, int(within[-1])
+        return Mismatch(self, int(numbers[at]), int(slots[at]), span, head, cells[blocks[at], offsets[at], head])
+
+    @functools.cached_property
+    def bytes_per_slot(self) -> float:
+        return self.tensor[0, 0].nbytes / (self.slots_per_row * self.sharding.ranks)
+
+    def copy_block(self, source: int, destination: int) -> None:
+        count = max(1, self.block_size // self.slots_per_row // self.cells.shape[1])
+        rows = range(destination * count, (destination + 1) * count)
+        self.cells[rows.start : rows.stop] = self.cells[source * count : (source + 1) * count]
+        memory.mark_rows(self.tensor, self.cells, rows)
+
+
+@dataclass(eq=False, kw_only=True)
+class RingCache(TokenCache):
+    """A request has one block, in which its last tokens go round. A step reads those of the run that is still open."""
+
+    open_run: int
+
+    def advance(self, row: Row) -> Mismatch | None:
+        start = int(row.groups[self.group].table[0]) * self.block_size
+        read = np.arange(row.done - row.done % self.open_run, row.done)
+        mismatch = self._compare(row, self.cells, start + read % self.block_size, read) if row.checked else None
+        if mismatch is None:  # Otherwise the place must stay as it is, to be explained.
+            kept = np.arange(row.done, row.length)[-self.block_size :]
+            row.written[self.geometry] = slots = start + kept % self.block_size
+            self.store(self.tensor, self.cells, slots, row.new_words()[kept])
+        return mismatch
+
+    def read(self, row: Row) -> Mismatch | None:
+        return None
+
+
+@dataclass(eq=False, kw_only=True)
+class StateCache(Cache):
+    """A recurrent state holds the hash of all that it has taken in. Its tensor is [block, head, ..., width]."""
+
+    tokens_per_block: int | None  # With prefix caching, a state moves to a new block after so many tokens.
+
+    def advance(self, row: Row) -> Mismatch | None:
+        table, column = row.groups[self.group].table, self._column(row.scheduled or row.length)
+        source = self._column(row.scheduled_before or row.done) if row.scheduled else column
+        if row.done and row.checked and (mismatch := self._read(row, table[source:])):
+            return mismatch
+        written = self._write(row, table[column:], row.length, row.drafts)
+        if row.checkpoint and table[earlier := self._column(row.length) - 1] != NULL_BLOCK:
+            written += self._write(row, table[earlier:], row.checkpoint, 0)
+        if row.scheduled and self.tokens_per_block:
+            full = row.length - row.length % self.tokens_per_block
+            if full > row.done and self._column(full) == source != column:
+                written += self._write(row, table[source:], full, 0)
+        row.written[self.geometry] = np.array(written)
+        memory.mark_rows(self.tensor, self.cells, written)
+        return None
+
+    def _column(self, length: int) -> int:
+        return max(0, length - 1) // self.tokens_per_block if self.tokens_per_block else 0
+
+    def _stamp(self, word: np.uint32) -> Cells:
+        encoded = stamps.encode(word + self.salts, self.cells.shape[-1])
+        return encoded.reshape(len(encoded), *[1] * (self.cells.ndim - 3), -1)
+
+    def _read(self, row: Row, blocks: Indices) -> Mismatch | None:
+        block = int(blocks[row.accepted - 1])
+        wrong = self.cells[block] != self._stamp(row.history.words[row.done - 1])
+        if not wrong.any():
+            return None
+        place = np.unravel_index(wrong.argmax(), wrong.shape)[:-1]
+        return Mismatch(self, block, block, (0, row.done - 1), int(place[0]), self.cells[block][place])
+
+    def _write(self, row: Row, blocks: Indices, length: int, drafts: int) -> list[int]:
+        chosen: list[int] = blocks[: drafts + 1].tolist()
+        check_blocks(blocks[: drafts + 1], self.cells)
+        for block, word in zip(chosen, row.new_words()[length - drafts - 1 : length], strict=False):
+            self.cells[block] = self._stamp(word)
+        return chosen
+
+    def copy_block(self, source: int, destination: int) -> None:
+        self.cells[destination] = self.cells[source]
+        memory.mark_rows(self.tensor, self.cells, [destination])
+
+
+@dataclass(eq=False, kw_only=True)
+class ConvolutionCache(StateCache):
+    """A convolution's state has a row for each of the last tokens, and one for each draft: [block, token, width].
+
+    Connectors cut its width at any place, so every cell of a row holds the same byte.
+    """
+
+    window: int
+
+    def _marks(self, words: stamps.Words, start: int, end: int) -> Cells:
+        marks = ((words[max(start, 0) : end] + self.salts[0]) % 255 + 1).astype(np.uint8)
+        return np.concatenate((np.zeros(max(-start, 0), np.uint8), marks))[:, None]
+
+    def _read(self, row: Row, blocks: Indices) -> Mismatch | None:
+        block, start = int(blocks[0]), row.done - self.window
+        found = self.cells[block, row.accepted - 1 :][: self.window]
+        wrong = found != self._marks(row.history.words, start, row.done)
+        if not wrong.any():
+            return None
+        token, cell = np.argwhere(wrong)[0]
+        return Mismatch(self, block, block, (max(start, 0), row.done - 1), 0, found[token, cell : cell + 1])
+
+    def _write(self, row: Row, blocks: Indices, length: int, drafts: int) -> list[int]:
+        check_blocks(blocks[:1], self.cells)
+        marks = self._marks(row.new_words(), length - drafts - self.window, length)
+        self.cells[blocks[0], : len(marks)] = marks
+        return [int(blocks[0])]
+
+
+def _entries(table: Indices, columns: Indices) -> Indices:
+    """Return entries of a block table. Past its end, a request has no block."""
+    padded = np.append(table, NULL_BLOCK).astype(np.int64)
+    return padded[np.minimum(columns, len(table))]
+
+
+def check_blocks(blocks: Indices, cells: Cells) -> None:
+    listed = blocks.ravel().tolist()
+    if listed and not 0 <= min(listed) <= max(listed) < len(cells):
+        raise emulated(RuntimeError(f"a kernel reaches outside the KV cache: block {max(listed)} of {len(cells)}"))

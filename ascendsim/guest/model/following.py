@@ -1,0 +1,158 @@
+"""On the real runner, the ledger follows the forward pass from one decoder layer to the next.
+
+In plain attention, the kernels themselves write and read, with the tensors, slots, tables and lengths that they are
+given. That also checks the attention backend's own metadata. Any other layer is visited with the runner's block tables
+and slots, when the pass leaves the layer or tells the connector about it.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.model import explanations, stamps
+from ascendsim.guest.model.caches import TokenCache
+from ascendsim.guest.model.layers import Layer
+from ascendsim.guest.model.ledger import Ledger
+from ascendsim.guest.model.rows import Indices
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
+
+
+@dataclass
+class Sequences:
+    """This class describes the batch as an attention kernel sees it."""
+
+    query_ends: Sequence[int]  # cumulative
+    kv_lengths: Sequence[int]  # These are cumulative too, if there is no block table.
+    block_table: Any  # None: there is no cache to read, only this step's keys
+
+
+class Follower:
+    def __init__(self, ledger: Ledger, *, follows_kernels: bool) -> None:
+        self._ledger, self._follows_kernels = ledger, follows_kernels
+        self._current: Sequence[Layer] = ()
+        self._plain: Layer | None = None
+        self._other_op = self._any_kernel = False
+        self._views: dict[object, stamps.Cells] = {}  # A phantom's address is never used again.
+
+    def watch(self, *models: torch.nn.Module) -> None:
+        global _follower
+        _follower, npu.on_cache_op = self, self._note_other_op
+        by_module = {id(layer.spec.module): layer for layer in self._ledger.layers}
+        for decoder_layer in (each for model in models for each in _decoder_layers(model)):
+            if layers := [by_module.pop(id(each)) for each in decoder_layer.modules() if id(each) in by_module]:
+                decoder_layer.register_forward_pre_hook(_launching(functools.partial(self._enter, layers)))
+                decoder_layer.register_forward_hook(_launching(self._leave))
+
+    def _enter(self, layers: Sequence[Layer]) -> None:
+        if self._ledger.rows:
+            self._current, self._other_op, self._any_kernel = layers, False, False
+            self._plain = layers[0] if self._follows_kernels and len(layers) == 1 and layers[0].pair else None
+
+    def _leave(self) -> None:
+        if self._plain and not (self._any_kernel or self._other_op):
+            unsupported(f"a forward pass in which no kernel gets the KV cache of {self._plain.spec.name}")
+        self.attention_is_done()
+        self._current, self._plain = (), None
+
+    def _note_other_op(self) -> None:
+        self._other_op = True
+
+    def skipped(self) -> None:
+        """Note that this layer's own code does not run, so that none of its kernels will."""
+        self._note_other_op()
+
+    def kv_is_written(self) -> None:
+        for layer in self._current:
+            if layer is not self._plain or self._other_op:
+                self._ledger.write(layer)
+
+    def attention_is_done(self) -> None:
+        for layer in self._current:
+            if layer is self._plain and not self._other_op:
+                self._ledger.leave_writing_to_kernels(layer)
+            self._ledger.visit(layer)
+
+    def kernel_writes(self, key_cache: torch.Tensor, value_cache: torch.Tensor, slots: Indices) -> None:
+        pairs = self._pairs(key_cache, value_cache)
+        if not (self._plain and pairs):
+            return
+        self._ledger.leave_writing_to_kernels(self._plain)
+        words = np.ones(len(slots), np.uint32)  # A graph's padding may be written too.
+        for row in self._ledger.rows:
+            own = slice(row.first, row.first + row.length - row.done)
+            words[own] = row.new_words()[row.done :][: len(words[own])]
+            row.written[pairs[0][0].geometry] = slots[own].copy()
+        for cache, tensor, cells in pairs:
+            cache.store(tensor, cells, slots[slots >= 0], words[slots >= 0])
+
+    def kernel_attends(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
+        ledger, layer, paged = self._ledger, self._plain, batch.block_table is not None
+        pairs = self._pairs(key_cache, value_cache) if paged else []
+        if layer is None or (paged and not pairs):
+            return
+        self.kv_is_written()
+        ledger.leave_reading_to_kernels(layer)
+        self._any_kernel = True
+        ends = list(batch.query_ends[: len(batch.kv_lengths)])
+        sequences = {(start, end): index for index, (start, end) in enumerate(zip([0, *ends], ends, strict=False))}
+        lengths = batch.kv_lengths if paged else np.diff(batch.kv_lengths, prepend=0).tolist()
+        for row in ledger.rows:
+            count = row.length - row.done
+            index = sequences.get((row.first, row.first + count))
+            if index is not None and lengths[index] != row.length:
+                what = f"the attention kernel reads {lengths[index]} of its {row.length} tokens"
+                ledger.misread(row, explanations.wrong_input(row, what, layer.spec.name))
+                continue
+            if index is not None and paged:
+                table = batch.block_table[index]
+                mismatches = [cache.read_whole(row, cells, table, row.length) for cache, _, cells in pairs]
+            else:  # The backend has cut the batch in its own way, or has gathered the KV itself.
+                mismatches = [cache.read(row) for cache in layer.caches if row.done]
+            if mismatch := next(filter(None, mismatches), None):
+                ledger.mismatched(row, layer, mismatch)
+
+    def _pairs(self, *given: torch.Tensor) -> list[tuple[TokenCache, torch.Tensor, stamps.Cells]]:
+        """Return the current layer's caches, with the kernel's tensors and their cells, if the layouts agree."""
+        pair = self._plain and self._plain.pair
+        views = [self._view(tensor, cache) for cache, tensor in zip(pair or (), given, strict=False)]
+        if not pair or any(view is None for view in views):
+            self._note_other_op()
+            return []
+        self._any_kernel = True
+        return list(zip(pair, given, views, strict=True))  # type: ignore[arg-type]
+
+    def _view(self, tensor: torch.Tensor, cache: TokenCache) -> stamps.Cells | None:
+        """Return the tensor's cells as [block, token, head, cell]. The tensor may lack a dimension for the heads."""
+        key = tensor.data_ptr(), tensor.shape, tensor.stride()
+        if key not in self._views:
+            if tensor.dim() not in (3, 4) or not memory.is_cache(tensor) or not memory.fits_granules(tensor):
+                return None
+            cells = memory.cells(tensor, writing=True, by_row=True)
+            self._views[key] = cells if cells.ndim == 4 else cells.reshape(*cells.shape[:2], len(cache.heads), -1)
+        return self._views[key] if self._views[key].shape[2:] == cache.cells.shape[2:] else None
+
+
+def _decoder_layers(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    if isinstance(module, torch.nn.ModuleList | torch.nn.ModuleDict):
+        yield from module.children()
+    else:
+        for child in module.children():
+            yield from _decoder_layers(child)
+
+
+def _launching(action: Callable[[], None]) -> Callable[..., None]:
+    return lambda *hook_arguments: npu.queue.launch(action)
+
+
+_follower: Follower | None = None
+
+
+def launch(action: Callable[[Follower], None]) -> None:
+    """Launch a kernel's part of the ledger's work. Nothing follows a model before its KV cache exists."""
+    npu.queue.launch(lambda: action(_follower) if _follower else None)

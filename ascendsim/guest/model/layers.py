@@ -1,0 +1,125 @@
+"""This module gives each tensor of a layer's cache its rule, by the layer's spec."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ascendsim.guest.compat import adapters, cache_specs
+from ascendsim.guest.compat.cache_specs import LayerSpec
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.unsupported import note, unsupported
+from ascendsim.guest.model.caches import UNSHARDED, Cache, ConvolutionCache, RingCache, Sharding, StateCache, TokenCache
+from ascendsim.guest.npu import memory
+
+
+@dataclass(eq=False)
+class Layer:
+    spec: LayerSpec
+    caches: list[Cache]
+    is_draft: bool
+
+    @functools.cached_property
+    def pair(self) -> tuple[TokenCache, TokenCache] | None:
+        """Return the keys and the values, if this is plain attention. Only then can we follow its kernels."""
+        plain = [each for each in self.caches if type(each) is TokenCache and each.is_whole]
+        if self.is_draft or self.spec.replicated or not len(plain) == len(self.spec.tensors) == 2:
+            return None
+        return plain[0], plain[1]
+
+
+def layers_of(runner: Any, kv_cache_config: Any) -> list[Layer]:
+    config, own = runner.vllm_config, set(map(id, runner.get_model().modules()))
+    specs = cache_specs.layer_specs(config, kv_cache_config)
+    drafts = [spec.name for spec in specs if config.speculative_config and id(spec.module) not in own]
+    layers = []
+    for spec in specs:
+        # A drafter numbers its layers after those of its pipeline stage, so their names differ between instances.
+        label = f"draft {drafts.index(spec.name)}" if spec.name in drafts else spec.name
+        maker = _Maker(spec, label, config, kv_cache_config.num_blocks, is_draft=spec.name in drafts)
+        caches = [maker.cache(index, tensor) for index, tensor in enumerate(spec.tensors) if tensor.numel()]
+        layers.append(Layer(spec, [cache for cache in caches if cache], spec.name in drafts))
+    return layers
+
+
+class _Maker:
+    def __init__(self, spec: LayerSpec, label: str, config: Any, blocks: int, *, is_draft: bool) -> None:
+        self._spec, self._label, self._config, self._blocks, self._is_draft = spec, label, config, blocks, is_draft
+
+    def cache(self, index: int, tensor: torch.Tensor) -> Cache | None:
+        spec = self._spec
+        if not memory.is_phantom(tensor):
+            unsupported("a KV cache of under 64 KiB, or in host memory")
+        memory.mark_as_cache(tensor)
+        named = {"layer": spec.name, "index": index, "label": f"{self._label}/{index}", "group": spec.group}
+        made = self._state(tensor, named) if spec.kind == "state" else self._tokens(tensor, named)
+        if made is None:
+            note(
+                f"`wrong-kv` does not check KV tensors of type {tensor.dtype} with blocks of {tuple(tensor.shape[1:])}."
+            )
+        return made
+
+    def _state(self, tensor: torch.Tensor, named: dict[str, Any]) -> Cache | None:
+        spec = self._spec
+        if tensor.dim() < 3 or not memory.fits_granules(tensor):
+            return None
+        named |= {"tensor": tensor, "block_size": 1, "tokens_per_block": spec.block_size if spec.moves else None}
+        if tensor.dim() == 3:
+            return ConvolutionCache(**named, heads=range(1), window=tensor.shape[1] - spec.drafts)
+        count = tensor.shape[1]
+        first = 0 if spec.replicated else count * adapters.rank_group("tp").rank_in_group
+        return StateCache(**named, heads=range(first, first + count))
+
+    def _tokens(self, tensor: torch.Tensor, named: dict[str, Any]) -> Cache | None:
+        spec = self._spec
+        if tensor.dim() not in (3, 4):
+            return None
+        tensor = tensor[:, :, None] if tensor.dim() == 3 else tensor.transpose(1, 2) if spec.head_major else tensor
+        # Releases disagree on whether a compressed block's size counts tokens or slots. The tensor tells.
+        slots = spec.block_size if spec.tokens_per_state == 1 else tensor.shape[1] * max(1, len(tensor) // self._blocks)
+        if slots % tensor.shape[1] or len(tensor) * tensor.shape[1] < self._blocks * slots:
+            return None
+        heads, sharing = self._heads(tensor.shape[2]), 1
+        if not memory.fits_granules(tensor):
+            sharing = max(1, memory.granule_bytes() // tensor[0, 0].nbytes)
+            if tensor.shape[1] % sharing or not tensor[0].is_contiguous():
+                return None
+            tensor, heads = tensor.view(len(tensor), tensor.shape[1] // sharing, 1, -1), heads[:1]
+            if not memory.fits_granules(tensor):
+                return None
+        named |= {"tensor": tensor, "heads": heads, "block_size": slots, "is_draft": self._is_draft}
+        if spec.kind == "ring":
+            return RingCache(**named, open_run=self._open_run()) if sharing == 1 else None
+        return TokenCache(
+            **named,
+            tokens_per_slot=spec.tokens_per_state,
+            slots_per_row=sharing,
+            window=spec.window,
+            chunk=spec.chunk,
+            sharding=self._sharding(),
+        )
+
+    def _heads(self, count: int) -> range:
+        """Return this rank's heads. With more ranks than KV heads, several ranks hold the same one."""
+        ranks = adapters.rank_group("tp")
+        if self._spec.replicated or (count == 1 and len(self._spec.tensors) == 1):
+            return range(count)
+        draft = self._config.speculative_config.draft_model_config if self._is_draft else None
+        total = draft.get_total_num_kv_heads() if draft else run_spec().shape.kv_heads
+        total = count * ranks.world_size if count > 1 else min(total, ranks.world_size)
+        first = ranks.rank_in_group * total // ranks.world_size
+        return range(first, first + count)
+
+    def _sharding(self) -> Sharding:
+        parallel = self._config.parallel_config
+        if getattr(parallel, "decode_context_parallel_size", 1) == 1 or not self._spec.dcp_sharded:
+            return UNSHARDED
+        group = adapters.rank_group("dcp")
+        return Sharding(group.world_size, group.rank_in_group, getattr(parallel, "cp_kv_cache_interleave_size", 1))
+
+    def _open_run(self) -> int:
+        """Return a run of tokens that surely stays in the ring, whatever the drafts overwrite."""
+        speculative = self._config.speculative_config
+        room = self._spec.block_size - (speculative.num_speculative_tokens if speculative else 0)
+        return min(1 << max(room, 1).bit_length() - 1, self._spec.block_size & -self._spec.block_size)

@@ -1,0 +1,87 @@
+"""A row is one request's part of a step. Both runners describe their steps to the ledger as rows."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ascendsim import oracle
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.model import stamps
+
+Indices = NDArray[Any]
+
+
+class History:
+    """A history holds the hash of each prefix of a request, as far as this worker knows the tokens."""
+
+    def __init__(self, known: Sequence[int], *, has_images: bool = False) -> None:
+        self.has_images, self.given = has_images, len(known)
+        self._tokens, self._sums = np.zeros(0, np.int64), np.zeros(0, np.uint64)
+        self.prefixes, self.words = self._sums, np.zeros(0, np.uint32)
+        self.put(0, known)
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def first_unexpected(self, start: int, tokens: Indices) -> tuple[int, int] | None:
+        """Return the first position at which these are not the request's tokens, and the right token for it.
+
+        After the prompt, only the first token is certain. The others may be drafts.
+        """
+        if start >= self.given:
+            right = np.array(oracle.next_tokens(self.prefixes[start - 1 : start], run_spec().shape))
+        else:
+            right = self._tokens[start : self.given][: len(tokens)]
+        wrong = np.flatnonzero(tokens[: len(right)] != right)
+        return (start + int(wrong[0]), int(right[wrong[0]])) if len(wrong) else None
+
+    def put(self, start: int, tokens: ArrayLike) -> None:
+        """Set the tokens from `start` on. If they are known already, what follows them stays."""
+        new = np.asarray(tokens, np.int64)
+        if np.array_equal(self._tokens[start : start + len(new)], new):
+            return
+        sums = oracle.prefix_sums(new, start, int(self._sums[start - 1]) if start else 0)
+        prefixes = oracle.prefix_hashes(sums)
+        self._tokens = np.concatenate((self._tokens[:start], new))
+        self._sums = np.concatenate((self._sums[:start], sums))
+        self.prefixes = np.concatenate((self.prefixes[:start], prefixes))
+        self.words = np.concatenate((self.words[:start], stamps.words(prefixes)))
+
+
+@dataclass
+class Blocks:
+    """These are a request's blocks in one KV cache group."""
+
+    table: Indices
+    parts: int = 1  # The table has so many entries for each of the scheduler's blocks.
+    slots: Indices | None = None  # These are the new tokens' slots, if the runner has worked them out.
+
+
+@dataclass(eq=False)
+class Row:
+    name: str
+    history: History
+    first: int  # This is the first new token's place in the batch.
+    done: int  # So many tokens were computed before this step.
+    length: int  # So many are computed after it.
+    groups: Sequence[Blocks]
+    checked: bool = True  # If not, the row only writes, for others that share its prefix.
+    spoilt: bool = False
+
+    # The other fields say where recurrent states are.
+    drafts: int = 0  # Each of the row's last so many tokens is a draft, and gets a state of its own.
+    accepted: int = 1  # The last step kept so many of its tokens.
+    checkpoint: int | None = None  # The state after so many tokens is also kept, in the block before the last.
+    # The light runner moves no state between blocks. It gives the lengths of this step and of the last one instead.
+    scheduled: int | None = None
+    scheduled_before: int | None = None
+
+    written: dict[Hashable, Indices] = field(default_factory=dict)  # These are the slots, by a cache's geometry.
+
+    def new_words(self) -> stamps.Words:
+        """Return the words for the whole sequence, as this step writes them."""
+        words = self.history.words[: self.length]
+        return words ^ stamps.SPOILT if self.spoilt else words

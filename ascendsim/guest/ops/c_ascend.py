@@ -1,0 +1,76 @@
+"""The target's own ops are in `torch.ops._C_ascend`. One without a rule of ours uses the target's meta kernel.
+
+That kernel is C++. The coordinator compiles it when it is first needed, and keeps it in the cache.
+"""
+
+import ctypes
+import functools
+import json
+import operator
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.unsupported import note, unsupported
+from ascendsim.guest.npu.operands import signature, tensors_in
+from ascendsim.guest.ops.native import Effect, NativeOp, Rule
+from ascendsim.protocol import META_NAMESPACE
+
+_libraries: list[Any] = []
+
+
+def install(rules: Mapping[str, Rule], effects: Mapping[str, Effect]) -> None:
+    def make(name: str) -> NativeOp:
+        rule = functools.partial(_shape, name, rules.get(name))
+        return NativeOp(f"_C_ascend.{name}", lambda overload: rule, effects.get(name))
+
+    vars(torch.ops._C_ascend)["_make"] = make
+
+
+def _shape(name: str, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        results = rule(*args, **kwargs) if rule else NotImplemented
+    except (TypeError, KeyError, IndexError, ValueError, AttributeError):  # The rule does not know this form of call.
+        results = NotImplemented
+    if results is NotImplemented or run_spec().watch.meta_kernels:
+        own, results = results, _compiled(name, args, kwargs)
+        if run_spec().watch.meta_kernels and _differ(own, results):
+            note(f"The rule for _C_ascend.{name} gives {signature(own)}, and the meta kernel {signature(results)}.")
+    return results
+
+
+def _differ(own: Any, compiled: Any) -> bool:
+    """Compare two results. An op that works in place may also return its arguments, which nobody uses."""
+    layouts = ([(each.shape, each.dtype) for each in tensors_in([results])] for results in (own, compiled))
+    return own is NotImplemented or (own is not None and operator.ne(*layouts))
+
+
+def load(folder: Path, soc_name: str) -> None:
+    """Define the ops of a compiled folder in a namespace of their own."""
+    _libraries.append(library := torch.library.Library(META_NAMESPACE, "FRAGMENT"))
+    for schema in json.loads((folder / "schemas.json").read_text()):
+        library.define(schema)
+    (ctypes.c_char * 64).in_dll(ctypes.CDLL(str(folder / "meta.so")), "soc_name").value = soc_name.encode()
+
+
+def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not _libraries:
+        folder, problem = loop.call("ops.meta_kernels", name)
+        if problem:
+            unsupported(f"the op _C_ascend.{name}, because {problem}")
+        load(Path(folder), torch.npu.get_device_name())
+    packet = getattr(getattr(torch.ops, META_NAMESPACE), name, None)
+    if packet is None:
+        unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")
+    try:
+        return packet(*args, **kwargs)
+    except NotImplementedError:
+        if any(getattr(packet, each)._schema.returns for each in packet.overloads()):
+            unsupported(f"the op _C_ascend.{name}, which has no meta kernel")
+    except Exception as error:
+        unsupported(f"this call of _C_ascend.{name}: {' '.join(str(error).split())[:300]}")
+    return None

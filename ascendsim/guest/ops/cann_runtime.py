@@ -1,0 +1,68 @@
+"""Some models keep a large table in host memory that the device can read. They get it from CANN through ctypes.
+
+Such a table becomes a phantom. Any other use of a native library that this machine lacks is a gap.
+"""
+
+import ctypes
+import errno
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.allocator import lazy_zeros
+from ascendsim.guest.npu.device import npu
+
+_allocations: list[tuple[range, Any]] = []
+
+
+def _malloc_host(pointer: Any, size: int, *flags: int) -> None:
+    zeros = lazy_zeros(size)
+    _allocations.append((range(zeros.ctypes.data, zeros.ctypes.data + size), zeros))
+    pointer._obj.value = zeros.ctypes.data
+
+
+def _get_device_pointer(host: ctypes.c_void_p, pointer: Any, flags: int) -> None:
+    pointer._obj.value = host.value
+
+
+def _succeeding(action: Callable[..., Any] = lambda *args: None) -> Callable[..., int]:
+    return lambda *args: action(*args) or 0
+
+
+def install() -> None:
+    load, from_buffer = ctypes.CDLL.__init__, torch.frombuffer
+    runtime = Bundle(
+        aclrtMallocHost=_succeeding(_malloc_host),
+        aclrtHostGetDevicePointer=_succeeding(_get_device_pointer),
+        **{name: _succeeding() for name in ("aclrtFreeHost", "aclrtHostRegisterV2", "aclrtHostUnregister")},
+    )
+
+    def __init__(library: Any, name: Any, *args: Any, **kwargs: Any) -> None:
+        if name == "libascendcl.so":
+            vars(library).update(vars(runtime), _name=name, _handle=0)
+            library.__class__ = _Runtime
+            return
+        try:
+            load(library, name, *args, **kwargs)
+        except OSError:
+            raise WithheldError(errno.ENOENT, f"the native library {os.path.basename(name)}") from None
+
+    @attribution.transparent
+    def frombuffer(buffer: Any, *, dtype: torch.dtype, **options: Any) -> torch.Tensor:
+        if isinstance(buffer, ctypes.Array) and any(ctypes.addressof(buffer) in span for span, _ in _allocations):
+            table = memory.allocate(memory.Layout.contiguous((ctypes.sizeof(buffer),), torch.uint8))
+            npu.allocator.move_to_host(memory.backing(table))
+            return table.view(dtype)
+        return from_buffer(buffer, dtype=dtype, **options)
+
+    ctypes.CDLL.__init__, torch.frombuffer = __init__, frombuffer  # type: ignore[method-assign, assignment]
+
+
+class _Runtime(ctypes.CDLL):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name, name=name, obj=self)

@@ -1,0 +1,108 @@
+"""A native op computes nothing here. It gives results of the right shapes, which a rule finds on meta tensors."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.memory import Layout
+from ascendsim.guest.npu.operands import map_over, signature, tensors_in
+from ascendsim.guest.shims.distributed import issued
+
+Rule = Callable[..., Any]
+Effect = Callable[..., bool]  # It does what the op does to KV. It returns False for a call that it does not follow.
+_MOST_LAYOUTS = 4096
+
+
+class _Operand(NamedTuple):
+    """This result is one of the op's own tensors."""
+
+    number: int
+
+
+class NativeOp:
+    def __init__(self, path: str, rule_for: Callable[[str], Rule], effect: Effect | None = None) -> None:
+        """`rule_for` gives the rule of an overload. It is first called when the op is."""
+        self._path, self._rule_for, self._effect, self._overload = path, rule_for, effect, ""
+        self.__name__ = path.rpartition(".")[2]
+        self._layouts: dict[Any, Any] = {}
+
+    def __getattr__(self, overload: str) -> "NativeOp":
+        if overload.startswith("_") or self._overload:
+            raise AttributeError(overload)
+        made = NativeOp(self._path, self._rule_for, self._effect)
+        made._overload = overload
+        setattr(self, overload, made)
+        return made
+
+    @attribution.transparent
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        this_process().note_progress()
+        tensors = tensors_in((*args, *kwargs.values()))
+        key = signature(args), signature(tuple(kwargs.items()))
+        if key not in self._layouts:
+            if len(self._layouts) > _MOST_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[key] = self._shape(args, kwargs, tensors)
+        issued.note_native_op(self.__name__, (*args, *kwargs.values()))
+        if not (self._effect and self._effect(*args, **kwargs)):
+            if any(map(memory.holds_kv, tensors)):
+                unsupported(f"the op {self.__name__} on KV")
+            if memory.note_cache_op(tensors):
+                npu.timeline.launch_attention(self.__name__)
+            else:
+                npu.timeline.count("device_ops", self.__name__)
+
+        def made(result: Layout | _Operand) -> torch.Tensor:
+            return tensors[result.number] if isinstance(result, _Operand) else memory.allocate(result, computed=True)
+
+        results = map_over(made, self._layouts[key], Layout | _Operand)
+        return _with_chosen_experts(results, tensors[0]) if "gating_top_k" in self.__name__ else results
+
+    @attribution.transparent
+    def _shape(self, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
+        metas = {id(tensor): _for_rule(tensor) for tensor in tensors}
+        numbers = {id(metas[id(tensor)]): number for number, tensor in enumerate(tensors)}
+        args, kwargs = (map_over(lambda tensor: metas[id(tensor)], each) for each in (args, kwargs))
+        results = self._rule_for(self._overload)(*args, **kwargs)
+        return map_over(lambda made: _Operand(numbers[id(made)]) if id(made) in numbers else Layout.of(made), results)
+
+
+def _for_rule(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a meta tensor. Lengths keep their values, because an op may take a tensor as a number or a list."""
+    is_length = tensor.dtype in (torch.int32, torch.int64) and tensor.dim() <= tensor.is_cpu
+    return memory.host(tensor).clone() if is_length else memory.meta(tensor)
+
+
+def _with_chosen_experts(results: Any, scores: torch.Tensor) -> Any:
+    """Spread the tokens evenly over the experts. The host counts them, and sizes its all-to-all by the counts."""
+    weights, chosen, *others = results
+    spread = torch.arange(chosen.numel(), dtype=chosen.dtype, device=memory.CPU).view(chosen.shape) % scores.shape[-1]
+    return weights, memory.adopt(spread, made_up=True), *others
+
+
+def by_rule(path: str, rule: Rule, effect: Effect | None = None) -> NativeOp:
+    """Return an op that has a rule of ours. If that rule fails, the fault is ours."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return rule(*args, **kwargs)
+        except Exception as error:
+            unsupported(f"this call of {path} ({type(error).__name__}: {error})")
+
+    return NativeOp(path, lambda overload: checked, effect)
+
+
+def by_guess(path: str, rule: Rule) -> NativeOp:
+    """Return an op whose maker has published no shapes. If its callers then reject a result, the fault may be ours."""
+
+    def guessing(*args: Any, **kwargs: Any) -> Any:
+        attribution.mark_callers_got_guessed_shape(path)
+        return rule(*args, **kwargs)
+
+    return by_rule(path, guessing)

@@ -1,0 +1,124 @@
+"""These packages are in the target's image, and on no index. Our rules follow the target's use of their results."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascendsim.guest.instrument.placeholders import inert
+from ascendsim.guest.ops.rules import like, plan
+
+_MX_BLOCK = 64  # So many elements share two scales.
+
+
+def _chunked(q: Tensor, k: Tensor, v: Tensor, *args: Any, initial_state: Any = None, **options: Any) -> Any:
+    output = like(v.transpose(1, 2) if options.get("layout") == "BNSD" else v)
+    return output, None if initial_state is None else like(initial_state), *[None] * 8
+
+
+def _convolution(x: Tensor, *args: Any, head_num: int = 0, **options: Any) -> Tensor:
+    return like(x.unflatten(-1, (head_num, -1)).transpose(0, 1) if head_num else x)
+
+
+def _selected(query: Tensor, *args: Any, **options: Any) -> Any:
+    count = options.get("topk") or next(each for each in args if isinstance(each, int))
+    shape = len(query), 1, count
+    scores = query.new_empty(shape, dtype=torch.bfloat16) if options.get("return_value") else None
+    return query.new_empty(shape, dtype=torch.int32), scores
+
+
+def _pools(query: Tensor, *args: Any, topk: int, pool_size: int, **options: Any) -> Any:
+    """Return the chosen tokens. Those of the pool that is still open come last."""
+    shapes = (len(query), topk + pool_size - 1), (len(query), topk // pool_size)
+    return query.new_empty(shapes[0], dtype=torch.int32), query.new_empty(shapes[1], dtype=torch.float32)
+
+
+def _pages(query: Tensor, *args: Any, block_table: Tensor, topk: int = 0, return_choice: int = 0, **_: Any) -> Any:
+    """Return a score for each page, for each head and token. Or return the best pages, and perhaps their scores."""
+    shape = query.shape[1], len(query), topk if return_choice else block_table.shape[1]
+    scores, pages = (query.new_empty(shape, dtype=dtype) for dtype in (torch.float32, torch.int32))
+    return (scores, pages, (pages, scores))[return_choice]
+
+
+def _attention(query: Tensor, *args: Any, head_dim_v: int = 0, layout_out: str = "TND", **options: Any) -> Any:
+    """Return the output, and the logarithm of each softmax's sum. An 8-bit query gives a 16-bit output."""
+    tokens, heads, width = query.shape
+    shape = (heads, tokens) if layout_out == "NTD" else (tokens, heads)
+    output = query.new_empty((*shape, head_dim_v or width), dtype=query.dtype if query.itemsize > 1 else torch.bfloat16)
+    return output, query.new_empty((heads, tokens), dtype=torch.float32)
+
+
+def _latent_prolog(*, token_x: Tensor, weight_uk: Tensor, weight_dq: Tensor, kr_cache: Tensor, **options: Any) -> Any:
+    """Return the query's two parts and their scales, and then the normed query and its scales."""
+    tokens, (heads, _, rank) = token_x.shape[:-1], weight_uk.shape
+    kind = options["kv_cache"].dtype if options.get("query_quant_mode") else torch.bfloat16
+    return (
+        token_x.new_empty((*tokens, heads, rank), dtype=kind),
+        token_x.new_empty((*tokens, heads, kr_cache.shape[-1]), dtype=torch.bfloat16),
+        token_x.new_empty((tokens.numel(), heads, 1), dtype=torch.float32),
+        token_x.new_empty((*tokens, weight_dq.shape[1])),
+        token_x.new_empty((tokens.numel(), 1), dtype=torch.float32),
+    )
+
+
+def _gated_mx(*, x: Tensor, **options: Any) -> Any:
+    width = x.shape[-1] // 2
+    scales = x.new_empty((*x.shape[:-1], -(-width // _MX_BLOCK), 2), dtype=torch.uint8)
+    return x.new_empty((*x.shape[:-1], width), dtype=torch.float8_e4m3fn), scales
+
+
+def _union(indices: Tensor, counts: Tensor, *args: Any, **options: Any) -> Any:
+    return like(indices), like(counts), like(indices)
+
+
+def _experts(x: Tensor, chosen: Tensor, weights: Tensor, first: Any, *args: Any, **options: Any) -> Any:
+    """Return the output, and the number of tokens for each local expert. The experts come as a list, or stacked."""
+    return like(x), chosen.new_empty(len(first) if len(first) > 1 else len(first[0]))
+
+
+def _wide_plan(*args: Any, **options: Any) -> Tensor:
+    return plan().repeat(2)
+
+
+_ATTENTIONS = "flash_attn quant_flash_attn flash_mla sparse_flash_mla mixed_quant_sparse_flash_mla"
+_PLANNED = f"{_ATTENTIONS} generic_block_sparse_attention lightning_indexer quant_lightning_indexer"
+RULES: dict[str, dict[str, Any]] = {
+    "fla_npu": {
+        "_get_direct_op": inert,
+        "causal_conv1d_fn": _convolution,
+        "causal_conv1d_update": lambda x, *args, out=None, **options: like(x) if out is None else out,
+        "recurrent_gated_delta_rule": lambda q, k, v, *args, **options: like(v),
+        "recurrent_kda": lambda q, k, v, *args, **options: (like(v), None),
+        "chunk_kda_fwd": _chunked,
+        "chunk_gated_delta_rule_fwd": _chunked,
+    },
+    "cann_ops_transformer": {
+        "load": inert,  # An op's builder would compile it.
+        **dict.fromkeys(_ATTENTIONS.split(), _attention),
+        **dict.fromkeys(("generic_block_sparse_attention", "quant_flash_mla", "quant_sparse_flash_mla"), _attention),
+        **{f"{name}_metadata": plan for name in _PLANNED.split()},
+        "quant_flash_mla_metadata": lambda *args, **options: plan().repeat(2, 1),
+        "quant_sparse_flash_mla_metadata": _wide_plan,
+        "lightning_indexer": _selected,
+        "quant_lightning_indexer": _selected,
+        "pool_key_indexer": _pools,
+        "msa_index_score": _pages,
+        "msa_index_score_v2": _pages,
+        "kv_compress_epilog": inert,
+        "indexer_quant_cache": inert,
+        "mla_prolog": _latent_prolog,
+        "get_symm_buffer_for_mega_moe": plan,
+        "mega_moe": _experts,
+        "text_gated_residual": lambda x, *args, channels, **options: [
+            x.new_empty((*x.shape[:-1], width)) for width in (x.shape[-1] // channels, channels)
+        ],
+    },
+    "cann_ops_nn": {
+        "load": inert,
+        "union_sparse_gen": _union,
+        "union_sparse_gen_launch": _union,
+        "situ_mx_quant": _gated_mx,
+    },
+    "flash_attn_npu_3": {"get_scheduler_metadata": plan, "flash_attn_with_kvcache": like},
+    "flashinfer": {"quant_flash_attn_metadata": plan, "quant_flash_attn": _attention},
+}

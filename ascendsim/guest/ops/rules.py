@@ -1,0 +1,49 @@
+"""These are our rules for ops whose makers publish no meta kernel. A rule takes meta tensors, and returns some."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascendsim.guest.instrument.placeholders import inert
+from ascendsim.guest.ops.native import Rule
+from ascendsim.guest.ops.torch_npu import workspace
+
+
+def like(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
+    return tensor.new_empty(tensor.shape)
+
+
+def _grouped_matmul(x: Sequence[Tensor], weight: Sequence[Tensor], *, output_dtype: Any = None, **options: Any) -> Any:
+    """Return one result for all groups. Where two 4-bit weights share a byte, the scales have the true width."""
+    scales = (options.get("antiquant_scale") or options["scale"])[0]
+    assert options["split_item"] in (2, 3) and len(x) == 1
+    width = scales.shape[-2] if scales.dim() == weight[0].dim() + 1 else scales.shape[-1]
+    return [
+        x[0].new_empty(
+            (len(x[0]), width), dtype=output_dtype if isinstance(output_dtype, torch.dtype) else torch.bfloat16
+        )
+    ]
+
+
+def plan(*args: Any, **options: Any) -> Tensor:
+    """Return the buffer in which an op plans how a later kernel splits its work."""
+    return torch.empty(1024, dtype=torch.int32, device="meta")
+
+
+# The ops of ATB have their schemas only in a native library. They write their results into arguments.
+_ATB = (
+    "_npu_reshape_and_cache _npu_paged_attention _npu_paged_attention_splitfuse _npu_flash_attention "
+    "_npu_flash_attention_qlens _npu_flash_attention_unpad _npu_rotary_embedding _npu_matmul_add_fp32"
+)
+TORCH_NPU: dict[str, Rule] = {
+    **dict.fromkeys(_ATB.split(), inert),
+    "_npu_paged_attention_get_workspace": workspace,
+    "npu_top_k_top_p": like,
+    "npu_apply_rotary_pos_emb": lambda query, key, *args, **options: (query, key),
+    "npu_mrope": lambda positions, query, key, *args, **options: (like(query), like(key)),
+}
+ATB: dict[str, Rule] = {"npu_paged_cache_load": inert, "npu_ring_mla": inert}
+# The wheel's meta kernels of these ops refuse some calls that the real kernels take.
+WHERE_REFUSED: dict[str, Rule] = {"npu_grouped_matmul": _grouped_matmul}

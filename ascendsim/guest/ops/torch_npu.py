@@ -1,0 +1,139 @@
+"""torch_npu's own schemas check each call of its ops, and its own meta kernels shape the results.
+
+Both come from its wheel. An op is defined in torch's dispatcher only when it is first called.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.placeholders import Placeholder
+from ascendsim.guest.instrument.unsupported import Bundle, unsupported
+from ascendsim.guest.npu.operands import tensors_in
+from ascendsim.guest.ops.native import Effect, NativeOp, Rule, by_rule
+from ascendsim.protocol import Image
+
+_NAMESPACE = "ascendsim_npu"
+# These are torch_npu's numbers for its own types.
+_TYPES = {"uint8": 256, "int4": 285, "hifloat8": 290, "float8_e5m2": 291, "float8_e4m3fn": 292, "float8_e8m0fnu": 293}
+_TYPES |= {"float4_e2m1fn_x2": 296, "float4_e1m2fn_x2": 297}
+
+
+class _MetaKernelError(Exception):
+    pass
+
+
+class TorchNpu:
+    def __init__(self, image: Image, rules: Mapping[str, Rule], where_refused: Mapping[str, Rule]) -> None:
+        """`rules` are ours, for the ops to which the wheel gives no meta kernel."""
+        self._image, self._rules, self._where_refused = image, rules, where_refused
+        self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
+        self._kernels: dict[str, Rule] = {}
+        self._defined: set[str] = set()
+        self._schemas: dict[str, list[str]] = defaultdict(list)
+        listed = json.loads(Path(image.torch_npu, "ops.json").read_text())
+        self._wrapped = set(listed["wrapped"])
+        for schema in listed["schemas"]:
+            self._schemas[schema.partition("(")[0].partition(".")[0]].append(schema)
+
+    def install(self, effects: Mapping[str, Effect]) -> None:
+        ops = {name: by_rule(f"torch_npu.{name}", rule, effects.get(name)) for name, rule in self._rules.items()}
+        for name in self._schemas:
+            ops[name] = NativeOp(f"torch_npu.{name}", functools.partial(self._rule_for, name), effects.get(name))
+        module = importlib.import_module("torch_npu")
+        for holder in (module, torch.ops.npu):
+            vars(holder).update({name: op for name, op in ops.items() if name not in vars(holder)})
+        version = self._image.torch_npu_version
+        vars(module).update(_TYPES, __version__=version, version=Bundle(__version__=version), _complete="npu_")
+        self._load_meta_kernels()
+
+    def _load_meta_kernels(self) -> None:
+        """Run the wheel's file, and collect what it would register."""
+
+        def collect(library: str, name: str, *options: Any) -> Callable[[Rule], Rule]:
+            return lambda kernel: self._kernels.setdefault(name, kernel) if library == "npu" else kernel
+
+        spec = importlib.util.spec_from_file_location("torch_npu_meta", Path(self._image.torch_npu, "meta.py"))
+        assert spec and spec.loader
+        real = torch.library.Library, torch.library.impl
+        torch.library.Library, torch.library.impl = lambda namespace, *options: namespace, collect
+        importlib.import_module("torch_npu.utils._error_code").ops_error = lambda code: ""  # type: ignore[attr-defined]
+        try:
+            spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        finally:
+            torch.library.Library, torch.library.impl = real
+
+    def _rule_for(self, name: str, overload: str) -> Rule:
+        if name not in self._defined:
+            self._defined.add(name)
+            for text in dict.fromkeys(self._schemas[name]):
+                self._library.define(text)
+                kernel = functools.partial(self._run_kernel, torch._C.parse_schema(text))
+                self._library.impl(text.partition("(")[0], kernel, "CompositeExplicitAutograd")
+        packet = getattr(getattr(torch.ops, _NAMESPACE), name)
+        return functools.partial(self._call, name, getattr(packet, overload, None) if overload else packet)
+
+    @attribution.transparent
+    def _call(self, name: str, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        version = self._image.torch_npu_version
+        if op is None or any(isinstance(value, Placeholder) for value in (*args, *kwargs.values())):
+            unsupported(f"this form of torch_npu.{name}, in torch_npu {version}")
+        if isinstance(kwargs.get("out"), list | tuple) and hasattr(op, "_schema"):  # This list stands for all outputs.
+            kwargs |= zip((each.name for each in op._schema.arguments if each.is_out), kwargs.pop("out"), strict=False)
+        try:
+            return op(*args, **kwargs)
+        except _MetaKernelError as error:
+            unsupported(f"this call of torch_npu.{name}: {error}")
+        except (RuntimeError, TypeError) as error:
+            problem = " ".join(str(error).replace(f"{_NAMESPACE}::", "npu::").partition("Declaration")[0].split())[:400]
+        if name in self._wrapped:
+            unsupported(f"a call of torch_npu's own wrapper of {name} that the op's schema rejects: {problem}")
+        if not self._image.torch_npu_is_pinned:
+            unsupported(f"a call that torch_npu {version} rejects, but the target asks for another build: {problem}")
+        raise attribution.emulated(RuntimeError(problem))
+
+    def _run_kernel(self, schema: Any, /, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
+        written = [given.get(each.name) for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+        name = ".".join(filter(None, (schema.name, schema.overload_name)))
+        kernel = self._rules.get(name) or self._kernels.get(name)
+        if kernel is None and "workspace" in name:
+            kernel = workspace
+        if kernel is None and (schema.overload_name == "out" or all(each.alias_info for each in schema.returns)):
+            outputs = tensors_in(written)[: len(schema.returns)]
+            return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
+        if kernel is None:
+            raise _MetaKernelError("it has no meta kernel")
+        try:
+            results = kernel(*args, **kwargs)
+        except Exception as error:  # A meta kernel is not what runs on a device, so it is no judge of the target.
+            with contextlib.suppress(Exception):
+                return self._where_refused[schema.name](*args, **kwargs)
+            raise _MetaKernelError(f"its meta kernel says: {' '.join(str(error).split())[:300]}") from None
+        return results if schema.returns else None
+
+
+def workspace(*args: Any, **kwargs: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device="meta")
+
+
+def present_cann(version: str) -> None:
+    def numbers(text: str) -> list[int]:
+        return [int(part) for part in text.split(".") if part.isdecimal()]
+
+    functions = {
+        "get_cann_version": lambda module="CANN": version,
+        "_is_gte_cann_version": lambda wanted, module="CANN": numbers(version) >= numbers(wanted),
+    }
+    torch.version.cann = version
+    for name in ("torch_npu.npu.utils", "torch_npu.utils.collect_env"):
+        vars(importlib.import_module(name)).update(functions)
+    vars(importlib.import_module("torch_npu.npu._backends")).update(get_soc_version=torch.npu.get_soc_version)

@@ -1,0 +1,29 @@
+"""In a cluster that is cut, each rank holds more experts than at full size. The extra ones are not counted."""
+
+from typing import Any
+
+import torch
+
+from ascendsim.guest.compat import batches
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.operands import tensors_in
+
+
+def count_as_at_full_size(runner: Any) -> None:
+    cut = run_spec().cut
+    if not cut or not (share := cut.shares.get(this_process().spec.instance)):
+        return
+    models = [runner.get_model(), getattr(batches.drafter_of(runner), "model", None)]
+    weights = (
+        value
+        for module in torch.nn.ModuleList(each for each in models if isinstance(each, torch.nn.Module)).modules()
+        for name, value in (*vars(module).items(), *module._parameters.items())
+        if name.startswith(("w13_", "w2_"))  # vLLM gives the weights of routed experts these names.
+    )
+    stores = {store for store in map(memory.backing, tensors_in(weights)) if store}
+    extra_bytes = round(sum(store.nbytes for store in stores) * (1 - share))
+    npu.allocator.allocated_bytes -= extra_bytes
+    npu.allocator.reset_peak()
+    runner.model_memory_usage -= extra_bytes

@@ -1,0 +1,126 @@
+"""This module gives the ledger the real runner's forward passes: what goes into the model, and what comes out."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascendsim import oracle
+from ascendsim.guest.compat import adapters, batches
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.model import explanations, images
+from ascendsim.guest.model.costs import PassCosts
+from ascendsim.guest.model.ledger import Ledger
+from ascendsim.guest.model.rows import Blocks, History, Indices, Row
+from ascendsim.guest.npu import memory
+from ascendsim.guest.runners import steps
+from ascendsim.guest.shims.distributed import groups
+
+
+class Passes:
+    def __init__(self, runner: Any, ledger: Ledger, costs: PassCosts) -> None:
+        self._ledger, self._costs, self._reader = ledger, costs, batches.BatchReader(runner)
+        self._scheduled: Any = None
+        self._local: Any = None
+        self._tokens: dict[str, Indices] = {}
+
+    def follow(self, scheduled: Any) -> None:
+        """Learn the prompts of a step's new requests. The model does not see the part that is cached."""
+        self._scheduled = scheduled
+        self._ledger.forget(scheduled.finished_req_ids)
+        for new in scheduled.scheduled_new_reqs:
+            tokens = images.expanded(adapters.known_tokens(new), new.mm_features)
+            self._ledger.histories[new.req_id] = History(tokens, has_images=bool(new.mm_features))
+
+    def begin(self, tokens: Indices | None, positions: Indices) -> None:
+        """Begin a pass. A later pipeline stage is given no tokens."""
+        ledger, batch = self._ledger, self._reader.read(self._scheduled)
+        rows, self._local = self._rows(batch), batch.local
+        if tokens is None:
+            self._tokens, spoilt = ledger.take_over()
+        else:
+            whole = tokens if batch.local is None else memory.values(batch.input_ids)
+            self._tokens = {row.name: whole[row.first : row.first + row.length - row.done].copy() for row in rows}
+            spoilt = set()
+        ledger.begin(rows)
+        for row in rows:
+            own = self._tokens.get(row.name, np.zeros(0))
+            row.spoilt = row.name in spoilt
+            if len(own) != row.length - row.done or not 0 <= row.done <= len(row.history):
+                unsupported(f"a step that computes tokens {row.done} to {row.length} of {len(row.history)} known ones")
+            if tokens is not None and (unexpected := row.history.first_unexpected(row.done, own)):
+                position, right = unexpected
+                what = f"the model is given token {own[position - row.done]} at position {position}, and not {right}"
+                ledger.misread(row, explanations.wrong_input(row, what))
+            row.history.put(row.done, own)
+            if batch.local is None and not row.history.has_images:  # Images have positions in several dimensions.
+                # Drafts that come with the end of a prompt are only padding.
+                count = len(own) - row.drafts * (row.done < row.history.given)
+                self._check_positions(row, positions[..., row.first : row.first + count])
+        steps.model_called("ordinary", *(() if tokens is None else (tokens, positions)))
+        self._costs.begin()
+
+    def _check_positions(self, row: Row, positions: Indices) -> None:
+        if (positions != np.arange(row.done, row.done + positions.shape[-1])).any():
+            what = f"the model is given positions {positions.flat[0]}-{positions.flat[-1]}"
+            self._ledger.misread(row, explanations.wrong_input(row, what))
+
+    def _rows(self, batch: batches.Batch) -> list[Row]:
+        starts, lengths = (memory.values(each).tolist() for each in (batch.query_start_loc, batch.seq_lens))
+        tables = [memory.values(group.block_table) for group in batch.groups]
+        slots = [None if group.slot_mapping is None else memory.values(group.slot_mapping) for group in batch.groups]
+        states = [layer.spec.name for layer in self._ledger.model_layers if layer.spec.checkpoint_alignment]
+        checkpoints = dict(
+            zip(*(memory.values(each).tolist() for each in batches.checkpoints(states) or ()), strict=True)
+        )
+        rows = []
+        for index, name in enumerate(batch.names):
+            first, end, length = starts[index], starts[index + 1], lengths[index]
+            blocks = [
+                Blocks(table[index].copy(), group.parts, None if own is None else own[first:end].astype(np.int64))
+                for table, group, own in zip(tables, batch.groups, slots, strict=True)
+            ]
+            row = Row(name, self._ledger.histories[name], first, length - (end - first), length, blocks)
+            row.drafts = min(int(batch.drafts[index]), end - first - 1)
+            if batch.accepted:
+                row.accepted = max(1, int(memory.values(batch.accepted[0])[batch.accepted[1][index]]))
+            if checkpoints.get(index):
+                row.checkpoint = row.done + checkpoints[index]
+            rows += [row] if end > first else []
+        return rows
+
+    def end(self, count: int) -> oracle.Hashes:
+        """End a pass of so many tokens, and return their hashes."""
+        ledger, rows = self._ledger, self._ledger.rows
+        for layer in ledger.model_layers:
+            ledger.visit(layer)
+        self._costs.end(count, [row.length - row.done for row in rows], [row.length for row in rows])
+        if ledger.stages.index < ledger.stages.count - 1:
+            ledger.hand_on(self._tokens)
+        return ledger.outputs(count) if self._local is None else self._local_outputs(count)
+
+    def _local_outputs(self, count: int) -> oracle.Hashes:
+        """Return the hashes of this rank's runs of tokens. Attention has mixed in the KV of the other ranks."""
+        rows, local = {row.name: row for row in self._ledger.rows}, self._local
+        others = groups.of(adapters.rank_group("pcp").cpu_group)
+        spoilt = set().union(*others.exchange({name for name, row in rows.items() if row.spoilt}))
+        hashes = np.full(count, oracle.SPOILT)
+        starts, positions = memory.values(local.query_start_loc), memory.values(local.positions)
+        for name, start, end in zip(local.req_ids, starts, starts[1:], strict=False):
+            hashes[start:end] = rows[name].history.prefixes[positions[start:end]] | np.uint64(name in spoilt)
+        return hashes
+
+    def finish_drafts(self) -> None:
+        """Visit the drafter's layers, if the drafter has not run through them in a way that we follow."""
+        for layer in self._ledger.layers if self._ledger.rows else ():
+            if layer.is_draft:
+                self._ledger.visit(layer)
+
+
+def own_share(hashes: oracle.Hashes, output: torch.Tensor) -> oracle.Hashes:
+    """Return the hashes for a model's output. With sequence parallelism, each rank has one part of the tokens."""
+    ranks = adapters.rank_group("tp")
+    if len(output) == len(hashes):
+        return hashes
+    start = len(output) * ranks.rank_in_group if len(output) < len(hashes) else 0
+    return np.concatenate((hashes, np.full(start + len(output), oracle.SPOILT)))[start : start + len(output)]

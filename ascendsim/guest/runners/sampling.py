@@ -1,0 +1,68 @@
+"""The real runner's samplers run on logits that have no values. This module makes them find the oracle's tokens."""
+
+import functools
+import importlib
+import inspect
+import itertools
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascendsim.guest.compat import adapters
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.npu import memory
+from ascendsim.guest.npu.device import npu
+
+
+class Sampling:
+    def __init__(self) -> None:
+        self.pending: deque[list[int]] = deque()  # The next samples find these tokens, one list each.
+
+    def attach(self, runner: Any) -> None:
+        """Model runner V1 samples with argmax. V2 has a Triton kernel for sampling, and one for drafts."""
+        npu.on_argmax = self._fill
+        adapters.replace_everywhere("gumbel_sample", self._sample)
+        verifier = getattr(runner, "rejection_sampler", None)
+        if isinstance(verifier, torch.nn.Module):
+            verifier.forward = functools.partial(self._verify_with_argmax, verifier.forward)
+        elif verifier is not None:
+            real = importlib.import_module("vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils").rejection_sample
+            adapters.replace_everywhere(
+                "rejection_sample", functools.partial(self._verify, inspect.signature(real)), within="spec_decode"
+            )
+
+    def _fill(self, sampled: torch.Tensor) -> None:
+        # Logits may be padded for other ranks, and then cut again.
+        if npu.scope == "runner" and self.pending and 0 < sampled.numel() <= len(self.pending[0]):
+            memory.host(sampled).view(-1).copy_(torch.tensor(self.pending.popleft()[: sampled.numel()]))
+            memory.mark_made_up(sampled, False)
+
+    def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        npu.timeline.count("device_ops", "sample")
+        sampled = torch.empty(len(logits), dtype=torch.int64, device=logits.device)
+        self._fill(sampled)
+        return sampled
+
+    @attribution.transparent
+    def _verify_with_argmax(self, verify: Any, metadata: Any, *args: Any, **kwargs: Any) -> Any:
+        """Let the target's own rejection sampler run. It samples the bonus tokens first, then the drafts' places."""
+        if self.pending:
+            tokens = np.array(self.pending.popleft())
+            places = map(memory.values, (metadata.bonus_logits_indices, metadata.target_logits_indices))
+            self.pending.extend(tokens[each].tolist() for each in places if len(each))
+        return verify(metadata, *args, **kwargs)
+
+    def _verify(self, signature: inspect.Signature, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """Accept each request's drafts up to the first wrong one, as greedy rejection sampling does."""
+        npu.timeline.count("device_ops", "rejection_sample")
+        given = signature.bind_partial(*args, **kwargs).arguments
+        ends, drafts = memory.values(given["cu_num_logits"]).tolist(), memory.values(given["draft_sampled"])
+        right = self.pending.popleft() if self.pending else [0] * len(given["target_logits"])
+        sampled = np.zeros((len(ends) - 1, given["num_speculative_steps"] + 1), np.int64)
+        counts = np.zeros(len(sampled), np.int32)
+        for row, (start, end) in enumerate(itertools.pairwise(ends)):
+            count = next((at for at in range(start + 1, end) if drafts[at] != right[at - 1]), end) - start
+            sampled[row, :count], counts[row] = right[start : start + count], count
+        return memory.adopt(torch.from_numpy(sampled)), memory.adopt(torch.from_numpy(counts))

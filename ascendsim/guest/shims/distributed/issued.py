@@ -1,0 +1,72 @@
+"""A collective on phantoms does not wait for the other ranks. So each one is listed, for the check `collective`."""
+
+import functools
+import inspect
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ascendsim.events import Collective, CollectivesIssued
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution, locations
+from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.operands import tensors_in
+from ascendsim.guest.shims.distributed import groups
+
+_EQUAL_SIZES = ("all_reduce", "broadcast", "all_gather_into_tensor", "reduce_scatter_tensor")
+_by_name: dict[str, Any] = {}
+
+
+@functools.cache
+def _identity(group: Any) -> tuple[str, tuple[int, ...]]:
+    name = f"hccl:{zlib.crc32(repr(groups.of(group).name).encode()):x}"
+    _by_name[name] = group
+    return name, tuple(dist.get_process_group_ranks(group or dist.group.WORLD))
+
+
+def _add(group: Any, op: str, size: str = "") -> None:
+    name, ranks = _identity(group)
+    if len(ranks) > 1 and loop.on_main_thread():
+        npu.collectives.append(Collective(name, ranks, op, size, locations.here()))
+
+
+def listed(collective: Callable[..., Any], op: str) -> Callable[..., Any]:
+    """Wrap one of our collectives. One on host tensors really waits, so it needs no list."""
+    place = list(inspect.signature(getattr(dist, op)).parameters).index("group")
+
+    @functools.wraps(collective)
+    @attribution.transparent
+    def call(*args: Any, **kwargs: Any) -> Any:
+        first, group = (
+            tensors_in((*args, *kwargs.values()))[0],
+            args[place] if place < len(args) else kwargs.get("group"),
+        )
+        if not first.is_cpu and not isinstance(group, groups.Group):
+            _add(group, op, f"{math.prod(first.shape)} x {first.dtype}" if op in _EQUAL_SIZES else "")
+        return collective(*args, **kwargs)
+
+    return call
+
+
+def communicator_name(backend: Any, *args: Any, **options: Any) -> str:
+    """Return the name by which a native op, such as MC2's dispatch, is told its group."""
+    own = (group for group in dist.distributed_c10d._world.pg_map if group._get_backend(torch.device("npu")) is backend)
+    return _identity(next(own))[0]
+
+
+def note_native_op(op: str, arguments: tuple[Any, ...]) -> None:
+    for name in dict.fromkeys(value for value in arguments if isinstance(value, str) and value in _by_name):
+        _add(_by_name[name], op)
+
+
+def report() -> None:
+    if npu.collectives and not npu.capturing:
+        loop.record(
+            CollectivesIssued(loop.now_ns, this_process().spec.instance, dist.get_rank(), tuple(npu.collectives))
+        )
+        npu.collectives = []

@@ -1,0 +1,89 @@
+"""A preset is a bundled model config. Its name may end in a quantisation, as in `glm-5.2-w4a8`.
+
+In `data/models.json`, `like` names a preset that an entry changes. `also` names models with the same dimensions, and
+`stands_in_for` names models whose true config is not public. `with_dspark` has the keys that differ in the checkpoint
+that brings its own DSpark drafter, and `on_950` those of a published FP8 checkpoint, which only the 950 can run.
+`usual_bits` is the quantisation to assume if an instance asks for one and the name gives none.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ascendsim.protocol import Quantisation
+
+_LISTED: dict[str, Any] = json.loads((Path(__file__).parent.parent / "data" / "models.json").read_text())
+_QUANTISATION = re.compile(r"(?<![a-z\d])(?:w(?P<weights>[48])a(?P<inputs>4|8|16)(?P<kv>-?c8)?|(?=mxfp8))")
+_NOT_INHERITED = ("also", "stands_in_for")
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: _merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
+    return base | changes | inner
+
+
+def _whole(name: str) -> dict[str, Any]:
+    own: dict[str, Any] = _LISTED[name]
+    base = _whole(own["like"]) if "like" in own else {}
+    return _merged({key: value for key, value in base.items() if key not in _NOT_INHERITED}, own)
+
+
+PRESETS = {name: _whole(name) for name in _LISTED}
+_NAMES = {
+    alias: name
+    for name, preset in PRESETS.items()
+    for alias in (name, *preset.get("also", ()), *preset.get("stands_in_for", ()))
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    preset: dict[str, Any]
+    quantisation: Quantisation | None
+    guesses: tuple[str, ...]  # These say what about the config is not known to be true.
+
+
+def preset_named(name: str) -> Choice | None:
+    suffix = quantisation_in(name)
+    base = name.lower().removesuffix(f"-{suffix}")
+    if base not in _NAMES:
+        return None
+    preset, guesses = PRESETS[_NAMES[base]], []
+    if base in preset.get("stands_in_for", ()):
+        guesses.append(f"No config of {base} is public, so {_NAMES[base]} stands in for it.")
+    elif preset.get("guessed"):
+        guesses.append(f"Some dimensions of {base} are not public, and are guessed.")
+    return Choice(preset, quantisation_named(suffix) if suffix else None, tuple(guesses))
+
+
+def preset_for(path: str) -> str | None:
+    """Return the name of the preset that is in the path. A name does not count if it only starts another model's."""
+    text = path.lower().replace("_", "-")
+    fitting = [
+        alias for alias in _NAMES if re.search(rf"(?<![a-z\d]){re.escape(alias)}(?![\w.]|-a?\d+b|-\d\b|-distill)", text)
+    ]
+    if not fitting:
+        return None
+    alias = max(fitting, key=len)
+    return alias if alias in PRESETS[_NAMES[alias]].get("stands_in_for", ()) else _NAMES[alias]
+
+
+def quantisation_in(path: str) -> str | None:
+    """Return the quantisation that a model's path names, as the suffix for a preset's name."""
+    text = path.lower().replace("_", "-")
+    if not (found := _QUANTISATION.search(text)):
+        return None
+    bits = f"w{found['weights'] or 8}a{found['inputs'] or 8}"
+    return bits + ("c8" if found["kv"] else "") + ("-mxfp" if "mxfp" in text else "")
+
+
+def quantisation_named(suffix: str) -> Quantisation:
+    """Return the schemes that ModelSlim usually gives such a model. Only routed experts get fewer than 8 bits."""
+    bits, is_mx = suffix.removesuffix("-mxfp").removesuffix("c8").upper(), suffix.endswith("-mxfp")
+    if bits.endswith("A16"):
+        return Quantisation("W8A16" if bits == "W8A16" else "FLOAT", "W4A16" if bits == "W4A16" else "FLOAT", False)
+    linear = "W8A8_MXFP8" if is_mx or bits == "W4A4" else "W8A8_DYNAMIC"
+    experts = {"W8A8": linear, "W4A8": "W4A8_MXFP" if is_mx else "W4A8_DYNAMIC"}.get(bits, "W4A4_MXFP4")
+    return Quantisation(linear, experts, "c8" in suffix)

@@ -1,0 +1,109 @@
+"""This module cuts a large cluster down to the ranks that run. docs/models.md says what is still judged in full."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from ascendsim.protocol import Cut
+from ascendsim.scenario.cluster import replicas_of, size_of, workers_of
+from ascendsim.scenario.roles import connectors_of, roles_of
+from ascendsim.scenario.schema import Instance, Scenario
+
+MOST_UNCUT_WORKERS = 12
+_SIZE, _LOCAL = "data-parallel-size", "data-parallel-size-local"
+_LAYERS_NOTE = (
+    "In each forward pass, equal layers ran only once. Every layer's KV was still checked, "
+    "but times and counts of ops are too low. `scale: full` runs everything."
+)
+
+
+def running_workers(scenario: Scenario) -> int:
+    return sum(workers_of(each.args) for each in scenario.instances.values() if not each.configure_only)
+
+
+def at_full_scale(scenario: Scenario) -> Scenario:
+    """Return the scenario for a command that counts or times the work, or that aims faults at every instance."""
+    return scenario.model_copy(update={"scale": "full"})
+
+
+def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
+    """Return the scenario that runs, what its workers must know about the cut, and notes for the report."""
+    is_large = running_workers(scenario) > MOST_UNCUT_WORKERS
+    if scenario.scale == "full" or scenario.budget or not (is_large or scenario.scale == "cut"):
+        return scenario, None, []
+    instances, notes = dict(scenario.instances), [_LAYERS_NOTE] if scenario.runner == "real" else []
+    stages, shares = {name: role.stage for name, role in roles_of(scenario).items()}, dict[str, float]()
+    resized: dict[tuple[str, int], int] = {}
+    for names in _groups(scenario) if is_large and _has_plain_traffic(scenario) else ():
+        full = size_of(instances[names[0]].args[_SIZE])
+        if (kept := _ranks_to_keep(instances[names[0]].args, full)) < full:
+            instances |= {name: _with_ranks_below(kept, instances[name]) for name in names}
+            shares |= dict.fromkeys(names, kept / full)
+            resized[stages[names[0]], full] = kept
+            notes.append(
+                f"Only {kept} of the {full} data-parallel ranks of {names[0]} ran. The others' arguments and HTTP "
+                "ports were checked, and memory was counted as at full size. Their connectors bound no port."
+            )
+    instances = {name: _with_peer_sizes(each, resized, scenario) for name, each in instances.items()}
+    changed = {name: each.args for name, each in scenario.instances.items() if each != instances[name]}
+    return scenario.model_copy(update={"instances": instances}), Cut(changed, shares), notes
+
+
+def _has_plain_traffic(scenario: Scenario) -> bool:
+    """Return whether nothing may name an instance that no longer runs."""
+    return not scenario.faults and not any(each.via for each in scenario.workload.arrivals)
+
+
+def _first_rank(args: Mapping[str, Any]) -> int:
+    text = str(args.get("data-parallel-rank", args.get("data-parallel-start-rank", 0)))
+    return int(text[:9]) if text.isdecimal() else 0
+
+
+def _groups(scenario: Scenario) -> list[list[str]]:
+    """Return the instances of each data-parallel group that has every rank exactly once. Any other runs as written."""
+    groups: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for name, instance in scenario.instances.items():
+        args = instance.args
+        if (size := size_of(args.get(_SIZE))) > 1 and size_of(args.get("nnodes")) == 1 and not instance.configure_only:
+            meeting = (str(args.get(f"data-parallel-{flag}")) for flag in ("address", "rpc-port"))
+            groups[(size, name) if replicas_of(args) == size else (size, *meeting)].append(name)
+
+    def ranks(names: list[str]) -> list[int]:
+        every = (scenario.instances[name].args for name in names)
+        return sorted(_first_rank(args) + index for args in every for index in range(replicas_of(args)))
+
+    return [
+        names
+        for (size, *_), names in groups.items()
+        if len(own := ranks(names)) == size and own == list(range(len(own)))
+    ]
+
+
+def _ranks_to_keep(args: Mapping[str, Any], full: int) -> int:
+    """Return the smallest divisor of the size that is at least 2, and that holds each group of fine-grained TP."""
+    extra = args.get("additional-config")
+    fine = extra.get("finegrained_tp_config") if isinstance(extra, dict) else None
+    step = math.lcm(*map(size_of, fine.values())) if isinstance(fine, dict) else 1
+    return next((count for count in range(2, full) if full % count == 0 == count % step), full)
+
+
+def _with_ranks_below(kept: int, instance: Instance) -> Instance:
+    first = _first_rank(instance.args)
+    if first >= kept:
+        return instance.model_copy(update={"configure_only": True})
+    changes: dict[str, Any] = {_SIZE: kept}
+    if _LOCAL in instance.args:
+        changes[_LOCAL] = min(replicas_of(instance.args), kept - first)
+    return instance.model_copy(update={"args": instance.args | changes})
+
+
+def _with_peer_sizes(instance: Instance, resized: Mapping[tuple[str, int], int], scenario: Scenario) -> Instance:
+    """Change the sizes that a connector is told for each side. A size that was wrong stays wrong."""
+    args = copy.deepcopy(instance.args)
+    for connector in () if instance.configure_only else connectors_of(args, scenario):
+        for stage, sizes in connector.extra.items():
+            if isinstance(sizes, dict) and (kept := resized.get((stage, size_of(sizes.get("dp_size"))))):
+                sizes["dp_size"] = kept
+    return instance.model_copy(update={"args": args})

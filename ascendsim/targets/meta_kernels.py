@@ -1,0 +1,93 @@
+"""This module compiles the target's own meta kernels against the runtime's torch, without CANN or torch_npu."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from ascendsim.protocol import META_NAMESPACE
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.target import Target
+
+_LITERAL = r'"((?:[^"\\]|\\.)*)"'
+_MOST_NESTED_HEADERS = 8
+_PRELUDE = """
+#include <torch/library.h>
+#include <torch/types.h>
+#include <torch/version.h>
+#define VLLM_ENABLE_ATB_AND_DIRECT_KERNELS
+extern "C" { char soc_name[64]; }
+static const char *aclrtGetSocName() { return soc_name; }
+"""
+_failures: dict[str, str] = {}  # A command with many runs tries each source only once.
+
+
+class NoMetaKernelsError(Exception):
+    """The kernels cannot be had. The text says why."""
+
+
+def ensure_meta_kernels(target: Target, cache: Cache) -> Path:
+    """Return a folder with `meta.so` and `schemas.json`."""
+    source, schemas = _read(target)
+    [torch] = [folder / "torch" for folder in target.runtime if (folder / "torch").is_dir()]
+    key = hashlib.sha256(f"{torch}{source}{schemas}".encode()).hexdigest()[:16]
+
+    def build(folder: Path, scratch: Path) -> None:
+        compiler = shutil.which(os.environ.get("CXX") or "c++")
+        if compiler is None:
+            raise NoMetaKernelsError("its meta kernel needs a C++ compiler. Install one, or set CXX")
+        cache.progress("Compiling the target's meta kernels (once)")
+        (scratch / "meta.cpp").write_text(source)
+        includes = (f"-I{torch / 'include' / each}" for each in ("", "torch/csrc/api/include"))
+        options = "-std=c++20", "-O0", "-w", "-shared", "-fPIC", *includes, f"-L{torch / 'lib'}"
+        command = [compiler, *options, "meta.cpp", "-lc10", "-ltorch_cpu", "-o", str(folder / "meta.so")]
+        result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            first = next((line for line in result.stderr.splitlines() if "error" in line), "")
+            _failures[key] = f"the target's meta kernels do not compile here: {first.strip()[:200]}"
+            raise NoMetaKernelsError(_failures[key])
+        (folder / "schemas.json").write_text(json.dumps(schemas))
+
+    if key in _failures:
+        raise NoMetaKernelsError(_failures[key])
+    return cache.ensure("meta_kernels", key, build)
+
+
+def defines(target: Target, op: str) -> bool:
+    return any(schema.partition("(")[0].partition(".")[0] == op for schema in _read(target)[1])
+
+
+def _read(target: Target) -> tuple[str, list[str]]:
+    """Return a source file that needs only torch, and the ops' schemas."""
+    folder = target.sources and target.sources / "csrc"
+    if not folder or not all((folder / name).is_file() for name in ("torch_binding.cpp", "torch_binding_meta.cpp")):
+        raise NoMetaKernelsError("the target comes without csrc/, which has its meta kernel")
+    binding, meta = (_code(folder / name) for name in ("torch_binding.cpp", "torch_binding_meta.cpp"))
+    # Each file registers its ops for the 310P first, and then for the other devices.
+    runs = re.findall(rf"ops\.def\(((?:\s*{_LITERAL})+)", binding.rpartition("\nTORCH_LIBRARY_EXPAND(")[2])
+    texts = ("".join(re.findall(_LITERAL, run)).replace('\\"', '"').strip() for run, _ in runs)
+    schemas = {text.partition("(")[0].strip(): text for text in texts}
+    headers = (folder / name for name in re.findall(r'#include "(.+meta\.h)"', meta))
+    body = re.split(r"(?:#ifdef \w+\s*)?namespace\s*\{\s*TORCH_LIBRARY_IMPL_EXPAND", meta)[0]
+    body = re.sub(r"(?m)^#(include|pragma).*", "", "".join(map(_with_own_headers, headers)) + body)
+    kernels = dict(re.findall(r'ops\.impl\(\s*"([\w.]+)",\s*&?\s*([\w:]+)\s*\)', meta))
+    registered = (
+        f'ops.impl("{name}", &{function});'
+        for name, function in kernels.items()
+        if name in schemas and re.search(rf"\b{function.rpartition(':')[2]}\s*\(", body)
+    )
+    registration = f"TORCH_LIBRARY_IMPL({META_NAMESPACE}, CompositeExplicitAutograd, ops) {{ {' '.join(registered)} }}"
+    return f"{_PRELUDE}{body}\n{registration}\n", list(schemas.values())
+
+
+def _with_own_headers(header: Path, depth: int = 0) -> str:
+    if not header.is_file() or depth > _MOST_NESTED_HEADERS:
+        return ""
+    return re.sub(r'#include "(.+)"', lambda line: _with_own_headers(header.parent / line[1], depth + 1), _code(header))
+
+
+def _code(file: Path) -> str:
+    return re.sub(r"(?m)^\s*//.*", "", file.read_text(errors="replace"))

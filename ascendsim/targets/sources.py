@@ -1,0 +1,39 @@
+"""A target's wheel lacks its Dockerfiles and its C++ source. This module finds them, and reads the Dockerfiles."""
+
+import re
+from pathlib import Path
+
+from ascendsim.targets import archive, catalog
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.tree import Tree
+
+_DOCKERFILES = {"A2": "Dockerfile", "A3": "Dockerfile.a3", "A5": "Dockerfile.a5", "_310P": "Dockerfile.310p"}
+_CANN = re.compile(r"""(?:^FROM \S+/cann:|^ARG CANN_VERSION=["']?)(\d+\.\d+\.\w+?)(?:[-_"']|$)""", re.M)
+
+
+def ensure_sources(ascend: Tree, cache: Cache) -> Path | None:
+    """Return the folder with the target's Dockerfiles and `csrc/`: its own, or that of its release."""
+    version = ascend.version()
+    if (ascend.root / "csrc").is_dir():
+        return ascend.root
+    if version is None or version.is_devrelease or version.local:
+        return None
+
+    def fetch(folder: Path, scratch: Path) -> None:
+        from ascendsim.targets import index  # This is slow to import.
+
+        if version in index.versions("vllm-ascend"):
+            file = index.download("vllm-ascend", version, scratch, prefer_wheel=False, progress=cache.progress)
+            archive.unpack_native_sources(file, folder)
+
+    return cache.ensure("vllm_ascend_sources", str(version), fetch)
+
+
+def image_contents(sources: Path | None, generation: str) -> tuple[str, tuple[str, ...]]:
+    """Return the CANN version of the target's image for this generation of device, and the packages that it adds."""
+    file = sources and sources / _DOCKERFILES[generation]
+    text = file.read_text(errors="replace") if file and file.is_file() else ""
+    text = re.sub(r"(?m)^\s*#.*", "", text)
+    cann = _CANN.search(text)
+    packages = (name for word, names in catalog.IMAGE_PACKAGES.items() if word in text for name in names)
+    return cann[1] if cann else catalog.DEFAULT_CANN, tuple(packages)

@@ -1,0 +1,33 @@
+version: 1
+description: One cache group has layers with different numbers of KV heads.
+model: qwen3-tiny
+device: a3
+instances:
+  prefill:
+    args:
+      max-num-seqs: 4
+      max-model-len: 2048
+      max-num-batched-tokens: 1024
+      num-gpu-blocks-override: 256
+      enforce-eager: true
+      speculative-config: {method: eagle3, model: draft-model, num_speculative_tokens: 1}
+      kv-transfer-config:
+        kv_connector: MooncakeConnectorV1
+        kv_role: kv_producer
+        kv_port: 36000
+        kv_connector_extra_config: {prefill: {dp_size: 1, tp_size: 1}, decode: {dp_size: 1, tp_size: 1}}
+  decode:
+    host: node1
+    args:
+      max-num-seqs: 4
+      max-model-len: 2048
+      max-num-batched-tokens: 1024
+      num-gpu-blocks-override: 256
+      enforce-eager: true
+      speculative-config: {method: eagle3, model: draft-model, num_speculative_tokens: 1}
+      kv-transfer-config:
+        kv_connector: MooncakeConnectorV1
+        kv_role: kv_consumer
+        kv_port: 36100
+        kv_connector_extra_config: {prefill: {dp_size: 1, tp_size: 1}, decode: {dp_size: 1, tp_size: 1}}
+workload: {requests: 2, input_tokens: 300, output_tokens: 8}

@@ -1,0 +1,35 @@
+version: 1
+description: A model with MLA and a drafter without it are handed from four ranks to two.
+model: deepseek-tiny
+device: a3
+instances:
+  prefill:
+    args:
+      max-num-seqs: 4
+      max-model-len: 2048
+      max-num-batched-tokens: 1024
+      num-gpu-blocks-override: 256
+      tensor-parallel-size: 4
+      enforce-eager: true
+      speculative-config: {method: eagle3, model: draft-model, num_speculative_tokens: 1}
+      kv-transfer-config:
+        kv_connector: MooncakeConnectorV1
+        kv_role: kv_producer
+        kv_port: 36000
+        kv_connector_extra_config: {prefill: {dp_size: 1, tp_size: 4}, decode: {dp_size: 1, tp_size: 2}}
+  decode:
+    host: node1
+    args:
+      max-num-seqs: 4
+      max-model-len: 2048
+      max-num-batched-tokens: 1024
+      num-gpu-blocks-override: 256
+      tensor-parallel-size: 2
+      enforce-eager: true
+      speculative-config: {method: eagle3, model: draft-model, num_speculative_tokens: 1}
+      kv-transfer-config:
+        kv_connector: MooncakeConnectorV1
+        kv_role: kv_consumer
+        kv_port: 36100
+        kv_connector_extra_config: {prefill: {dp_size: 1, tp_size: 4}, decode: {dp_size: 1, tp_size: 2}}
+workload: {requests: 2, input_tokens: 300, output_tokens: 8}
