@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -67,6 +68,12 @@ def play(target, servers_for):
         return replay(load(scenario, overrides=overrides), Options(name, **options), servers_for(name))
 
     return play
+
+
+@pytest.fixture
+def run(play, write):
+    """Replays a scenario that is given as data."""
+    return lambda scenario, *overrides, **options: play(write(json.dumps(scenario)), *overrides, **options)
 
 
 @pytest.fixture

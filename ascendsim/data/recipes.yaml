@@ -8,6 +8,7 @@ MooncakeConnectorV1: &pull
   extra: &sizes
     prefill: {dp_size: 1, tp_size: $prefill_tp}
     decode: {dp_size: 1, tp_size: $decode_tp}
+  caches: [latent, sparse, recurrent]
   switches:
     tp: &tp
       1to1: {}
@@ -15,16 +16,19 @@ MooncakeConnectorV1: &pull
 
 MooncakeHybridConnector:
   <<: *pull
+  caches: [compressed]
   switches: {}
 
 MooncakeD2RHConnectorV1:
   <<: *pull
   addresses: {<<: *kv-port, d2rh_zmq_port: {default: 38100}, d2rh_scheduler_ready_port: {default: 38200}}
   separate_hosts: true
+  caches: []
   switches: {}
 
 MooncakeLayerwiseConnector:
   <<: *pull
+  caches: [latent]
   proxy: decode-first
   prefill: &eager {args: {enforce-eager: true}}
 
@@ -34,6 +38,7 @@ MooncakeConnectorV2:
   addresses: *kv-port
   config: {kv_port: $port}
   decode_first_if: use_layerwise
+  caches: [latent, sparse, compressed, recurrent]
   switches:
     mode:
       pull: {}
@@ -59,6 +64,7 @@ AscendStoreConnector:
   addresses: {lookup_rpc_port: {scheme: ipc}}
   load_switches: [{key: enable_lookup}, {key: consumer_is_to_load, roles: [kv_consumer]}]
   separate_hosts: true
+  caches: [latent, sparse, compressed, recurrent, window]
   switches:
     backend:
       mooncake: {extra: {backend: mooncake}}

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ascendsim.matrix.caches import CACHES, CacheSetting
 from ascendsim.matrix.registry import Registered, Sources
-from ascendsim.scenario.recipes import Layer, Option, Recipe, Setting, all_recipes
+from ascendsim.scenario.recipes import CacheKind, Layer, Option, Recipe, Setting, all_recipes
 
 ROLES = ("producer", "consumer", "both")
 # Small engines start quickly.
@@ -41,26 +42,39 @@ def role_cells(
     for connector in _subjects(registered, own, recipes):
         recipe = recipes.get(connector.name, Recipe(separate_hosts=True))  # we cannot know how to set its ports
         has = partial(sources.has, connector) if sources.knows(connector) else lambda word: True
-        for role in (f"{connector.kind}_{role}" for role in ROLES):
-            offered = [
-                [(switch, name, option) for name, option in options.items() if _offered(option, role, has)]
-                for switch, options in recipe.switches.items()
-            ]
-            for chosen in itertools.product(*filter(None, offered)):
-                switches = {switch: name for switch, name, _ in chosen}
-                suffix = ",".join(f"{switch}={name}" for switch, name in switches.items())
-                cell = _Cell(connector, role, recipe, [option for _, _, option in chosen], recipes, has)
-                scenario = cell.scenario()
-                if recipe.medium == "offload" or connector.name in own:  # a cell's workload fits any tier
-                    kept = recipe.model_dump(exclude_defaults=True, include=_MEANING)
-                    scenario["recipes"] = {
-                        connector.name: kept | {"lossless": True} if recipe.medium == "offload" else kept
-                    }
-                values = {"connector": connector.name, "role": role} | switches
-                yield "/".join(filter(None, (connector.name, role, suffix))), values, scenario
+        for role, chosen, cache in _variants(connector, recipe, has):
+            switches = {"cache": cache} if cache else {switch: name for switch, name, _ in chosen}
+            suffix = ",".join(f"{switch}={name}" for switch, name in switches.items())
+            options = [option for _, _, option in chosen]
+            scenario = _Cell(connector, role, recipe, options, recipes, has, cache and CACHES[cache]).scenario()
+            if recipe.medium == "offload" or connector.name in own:  # a cell's workload fits any tier
+                kept = recipe.model_dump(exclude_defaults=True, include=_MEANING)
+                scenario["recipes"] = {
+                    connector.name: kept | {"lossless": True} if recipe.medium == "offload" else kept
+                }
+            values = {"connector": connector.name, "role": role} | switches
+            yield "/".join(filter(None, (connector.name, role, suffix))), values, scenario
 
 
-_MEANING = set(Recipe.model_fields) - set(Layer.model_fields) - {"switches", "separate_hosts", "workload"}
+def _variants(
+    connector: Registered, recipe: Recipe, has: Callable[[str], bool]
+) -> Iterator[tuple[str, Sequence[tuple[str, str, Option]], CacheKind | None]]:
+    """Yield each cell's role, the position of each switch, and its kind of cache.
+
+    The other kinds of cache meet only the role that loads, and only the first position of each switch.
+    """
+    loading = "kv_consumer" if recipe.medium == "handoff" else "kv_both"
+    for role in (f"{connector.kind}_{role}" for role in ROLES):
+        offered = [
+            [(switch, name, option) for name, option in options.items() if _offered(option, role, has)]
+            for switch, options in recipe.switches.items()
+        ]
+        combinations = list(itertools.product(*filter(None, offered)))
+        yield from ((role, chosen, None) for chosen in combinations)
+        yield from ((role, combinations[0], cache) for cache in recipe.caches if role == loading)
+
+
+_MEANING = set(Recipe.model_fields) - set(Layer.model_fields) - {"switches", "caches", "separate_hosts", "workload"}
 
 
 def _subjects(
@@ -97,6 +111,11 @@ class _Cell:
     options: list[Option]
     recipes: Mapping[str, Recipe]
     has: Callable[[str], bool]
+    cache: CacheSetting | None
+
+    @property
+    def for_cache(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.cache.for_medium(self.medium) if self.cache else ({}, {})
 
     @property
     def medium(self) -> str:
@@ -123,9 +142,9 @@ class _Cell:
             )
         return {
             "version": 1,
-            "model": "qwen3-vl-tiny" if self.medium == "encoder" else "qwen3-tiny",
+            "model": self.cache.model if self.cache else "qwen3-vl-tiny" if self.medium == "encoder" else "qwen3-tiny",
             "instances": instances,
-            "workload": _WORKLOAD | _WORKLOADS.get(self.medium, {}) | self.recipe.workload,
+            "workload": _WORKLOAD | _WORKLOADS.get(self.medium, {}) | self.recipe.workload | self.for_cache[1],
         }
 
     def _members(self) -> list[InstanceRole]:
@@ -159,7 +178,7 @@ class _Cell:
         return [*members, replace(members[1], name="decode2")] if role == "kv_producer" else members
 
     def _instance(self, member: InstanceRole) -> dict[str, Any]:
-        args: dict[str, Any] = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {})
+        args: dict[str, Any] = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {}) | self.for_cache[0]
         env: dict[str, str | None] = {}
         configs: dict[str, list[dict[str, Any]]] = {"kv": [], "ec": []}
 

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ascendsim.scenario.sections import Environment, Flags, Positive, Section
 
 Medium = Literal["handoff", "pool", "offload", "encoder"]
+CacheKind = Literal["latent", "sparse", "compressed", "recurrent", "window"]
 RoleName = Literal["kv_producer", "kv_consumer", "kv_both", "ec_producer", "ec_consumer", "ec_both"]
 
 _LOADERS: dict[Medium | None, list[RoleName]] = {
@@ -72,6 +73,7 @@ class Recipe(Layer):
     addresses: dict[str, AddressKey] = Field(default={}, description="The keys that decide its ports and ipc paths.")
     unsupported: str | None = Field(default=None, description="What it needs that ascendsim does not model.")
     switches: dict[str, dict[str, Option]] = {}
+    caches: list[CacheKind] = Field(default=[], description="Each of these kinds of cache gets a cell of its own.")
     separate_hosts: bool = Field(default=False, description="Each instance of a cell gets a host of its own.")
     workload: dict[str, Any] = {}
 

@@ -1,4 +1,4 @@
-"""A worker asks for the target's compiled meta kernels when it meets an op for which we have no rule."""
+"""A worker asks for the schemas of the target's own ops, and for their compiled meta kernels where we have no rule."""
 
 from collections.abc import Callable
 
@@ -12,11 +12,12 @@ class NativeOps:
     def __init__(self, target: Target, progress: Callable[[str], None]) -> None:
         self._target, self._progress = target, progress
 
-    def meta_kernels(self, process: SimProcess, op: str) -> tuple[str, str]:
+    def schemas(self, process: SimProcess, op: str) -> list[str]:
+        return meta_kernels.schemas_of(self._target, op)
+
+    def meta_kernels(self, process: SimProcess) -> tuple[str, str]:
         """Return the kernels' folder, or the reason why there is none."""
         try:
-            if not meta_kernels.defines(self._target, op):
-                return "", "the target's source does not define it"
             return str(meta_kernels.ensure_meta_kernels(self._target, Cache(progress=self._progress))), ""
         except meta_kernels.NoMetaKernelsError as error:
             return "", str(error)

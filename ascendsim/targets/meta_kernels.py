@@ -1,5 +1,6 @@
 """This module compiles the target's own meta kernels against the runtime's torch, without CANN or torch_npu."""
 
+import functools
 import hashlib
 import json
 import os
@@ -56,8 +57,17 @@ def ensure_meta_kernels(target: Target, cache: Cache) -> Path:
     return cache.ensure("meta_kernels", key, build)
 
 
-def defines(target: Target, op: str) -> bool:
-    return any(schema.partition("(")[0].partition(".")[0] == op for schema in _read(target)[1])
+def schemas_of(target: Target, op: str) -> list[str]:
+    """Return each schema that the target's source has for the op, whichever device it is for."""
+    file = target.sources and target.sources / "csrc" / "torch_binding.cpp"
+    every = _schemas(_code(file)) if file and file.is_file() else ()
+    return [schema for schema in every if schema.partition("(")[0].partition(".")[0].strip() == op]
+
+
+@functools.lru_cache(4)
+def _schemas(code: str) -> tuple[str, ...]:
+    runs = re.findall(rf"ops\.def\(((?:\s*{_LITERAL})+)", code)
+    return tuple("".join(re.findall(_LITERAL, run)).replace('\\"', '"').strip() for run, _ in runs)
 
 
 def _read(target: Target) -> tuple[str, list[str]]:
@@ -67,8 +77,7 @@ def _read(target: Target) -> tuple[str, list[str]]:
         raise NoMetaKernelsError("the target comes without csrc/, which has its meta kernel")
     binding, meta = (_code(folder / name) for name in ("torch_binding.cpp", "torch_binding_meta.cpp"))
     # Each file registers its ops for the 310P first, and then for the other devices.
-    runs = re.findall(rf"ops\.def\(((?:\s*{_LITERAL})+)", binding.rpartition("\nTORCH_LIBRARY_EXPAND(")[2])
-    texts = ("".join(re.findall(_LITERAL, run)).replace('\\"', '"').strip() for run, _ in runs)
+    texts = _schemas(binding.rpartition("\nTORCH_LIBRARY_EXPAND(")[2])
     schemas = {text.partition("(")[0].strip(): text for text in texts}
     headers = (folder / name for name in re.findall(r'#include "(.+meta\.h)"', meta))
     body = re.split(r"(?:#ifdef \w+\s*)?namespace\s*\{\s*TORCH_LIBRARY_IMPL_EXPAND", meta)[0]

@@ -30,3 +30,4 @@ instances:
         kv_port: 36100
         kv_connector_extra_config: {prefill: {dp_size: 1, tp_size: 2}, decode: {dp_size: 1, tp_size: 1}}
 workload: {requests: 2, input_tokens: 300, output_tokens: 8}
+runner: light

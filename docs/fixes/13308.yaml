@@ -15,6 +15,6 @@ instances:
         kv_connector_extra_config: {backend: memcache, use_layerwise: true}
       max-model-len: 20000
       max-num-batched-tokens: 20000
-      num-gpu-blocks-override: 12000
+      num-gpu-blocks-override: 16000
 workload: {requests: 1, input_tokens: 16500, output_tokens: 2}
 runner: light

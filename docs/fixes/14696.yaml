@@ -9,7 +9,7 @@ instances:
       max-num-seqs: 4
       max-model-len: 2048
       max-num-batched-tokens: 1024
-      num-gpu-blocks-override: 256
+      num-gpu-blocks-override: 2048
       tensor-parallel-size: 2
       enable-expert-parallel: true
       enforce-eager: true

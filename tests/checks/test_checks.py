@@ -177,3 +177,39 @@ def test_a_key_that_nothing_reads_is_a_warning_once_the_instance_has_served(read
 def test_a_port_is_reserved_only_within_a_range_on_its_own_host(host, first, found):
     other = e.InstanceLaunched(0, "b", (), (), host), e.InstanceReady(0, "b", 128)
     assert names(*up("a"), *other, opened("bind"), e.PortsReserved(0, "b", first, 9, "Mooncake")) == found
+
+
+def issued(rank, *calls, time_ns=0):
+    return e.CollectivesIssued(time_ns, "a", rank, tuple(e.Collective("g", (0, 1), *call, "f.py:1") for call in calls))
+
+
+REDUCE, SMALLER, GATHER = ("all_reduce", "8 x int8"), ("all_reduce", "4 x int8"), ("all_gather", "")
+
+
+def test_ranks_may_issue_their_collectives_in_other_batches():
+    assert not names(*up("a"), issued(0, REDUCE, GATHER), issued(1, REDUCE), issued(1, GATHER), e.RestReached(S))
+
+
+@pytest.mark.parametrize("theirs", [(GATHER, REDUCE), (SMALLER, GATHER), (REDUCE,), (REDUCE, GATHER, GATHER)])
+def test_another_collective_size_or_number_of_them_would_hang(theirs):
+    assert names(*up("a"), issued(0, REDUCE, GATHER), issued(1, *theirs), e.RestReached(S)) == ["collective"]
+
+
+def test_a_rank_that_was_killed_in_a_step_is_excused():
+    assert not names(*up("a"), issued(0, REDUCE), e.InstanceDown(0, "a"), e.RestReached(S))
+
+
+def misread(*, is_draft=False, found="never-written"):
+    return e.KVMisread(0, "a", "worker0", 0, e.Misread(0, found, None, 0, 127, "layer.1", 0, 5, 0, is_draft))
+
+
+def test_a_wrong_token_is_explained_by_the_first_misread_and_not_by_what_follows_from_it():
+    [found] = judge(*up("a"), misread(found="spoilt"), misread(), e.TokensCompared(0, 0, "a", (3,), (2,)))
+    assert "block 5 of layer.1 (tensor 0, head 0, positions 0-127) was never written" in found.message
+
+
+def test_a_misread_counts_only_if_its_step_is_kept():
+    right = e.TokensCompared(0, 0, "a", (2,), (2,))
+    assert [found.code for found in judge(*up("a"), misread(is_draft=True), right)] == ["wrong-draft"]
+    assert not judge(*up("a"), misread(), right)
+    assert not judge(*up("a"), misread(is_draft=True), e.KVRecomputed(0, "a", "worker0", 0, True), right)

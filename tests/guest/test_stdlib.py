@@ -1,3 +1,4 @@
+import pickle
 import queue
 
 import pytest
@@ -5,7 +6,7 @@ from in_process import StuckError
 
 from ascendsim.events import Crashed
 from ascendsim.guest.instrument import imports
-from ascendsim.guest.shims.stdlib import futures, threading, time
+from ascendsim.guest.shims.stdlib import futures, shared_objects, threading, time
 from ascendsim.guest.shims.stdlib import queue as virtual_queue
 
 
@@ -84,3 +85,25 @@ def test_a_thread_that_dies_is_reported(simulation):
     simulation.run(lambda: threading.Thread(target=lambda: 1 / 0, name="sender").start())
     [crash] = [event for event in simulation.world.events if isinstance(event, Crashed)]
     assert (crash.thread, crash.fatal, crash.message) == ("sender", False, "ZeroDivisionError: division by zero")
+
+
+def test_a_shared_queue_keeps_its_order_and_its_limit(simulation):
+    def main():
+        shared = shared_objects.Queue(maxsize=2)
+        shared.put("first")
+        shared.put_nowait("second")
+        with pytest.raises(queue.Full):
+            shared.put("third", timeout=3)
+        return shared.full(), shared.get(), shared.full(), shared.get(), shared.empty()
+
+    assert simulation.run(main) == (True, "first", False, "second", True)
+    assert simulation.world.now_ns >= 3 * 10**9
+
+
+def test_a_copy_of_a_managers_dictionary_shares_its_content(simulation):
+    def main():
+        shared = shared_objects.Manager().dict({"a": 1})
+        pickle.loads(pickle.dumps(shared))["b"] = 2
+        return dict(shared), shared.get("c")
+
+    assert simulation.run(main) == ({"a": 1, "b": 2}, None)

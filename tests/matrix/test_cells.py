@@ -85,3 +85,15 @@ def test_a_bad_recipe_is_named_by_its_line(write, text, words):
     with pytest.raises(AscendsimError, match=r"recipes\.yaml:2") as caught:
         load_recipes(write(text, "recipes.yaml"))
     assert words in caught.value.remedy
+
+
+def test_each_documented_kind_of_cache_gets_one_cell_with_the_first_position_of_each_switch():
+    cells = {name: data for name, data in built_in("MooncakeConnectorV2").items() if "cache=" in name}
+    assert {data["model"] for data in cells.values()} == {
+        "deepseek-tiny",
+        "sparse-tiny",
+        "compressed-tiny",
+        "hybrid-tiny",
+    }
+    assert all(name.startswith("MooncakeConnectorV2/kv_consumer/cache=") for name in cells)
+    assert "use_layerwise" not in str(cells)

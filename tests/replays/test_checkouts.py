@@ -1,10 +1,14 @@
 """A checkout whose worker runs, in each step, whatever the environment variable PLANTED says."""
 
 import json
+import shutil
 import socket
 
 import pytest
 from outcomes import assert_passes, edit, errors, finding
+
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.target import resolve
 
 pytestmark = pytest.mark.target("0.26.0rc1", group="copies")
 WORKER = "vllm_ascend/worker/worker.py"
@@ -14,6 +18,7 @@ WEIGHTS = "w = torch.ones(999, 999, device='npu')"
 @pytest.fixture(scope="module")
 def checkout(copy_of):
     copy = copy_of("0.26.0rc1")
+    shutil.copytree(resolve("0.26.0rc1", None, Cache()).sources, copy, dirs_exist_ok=True)
     line = "        self.log_memory_stats()\n"
     edit(copy / WORKER, line, line + "        exec(__import__('os').environ['PLANTED'])\n")
     return copy
@@ -21,9 +26,9 @@ def checkout(copy_of):
 
 @pytest.fixture
 def plant(play, checkout):
-    def plant(code):
+    def plant(code, *more):
         settings = f"instances.server.env.PLANTED={json.dumps(code)}", "instances.server.args.enforce-eager=true"
-        return play("single", *settings, "workload.requests=2", on=checkout)
+        return play("single", *settings, "workload.requests=2", *more, on=checkout)
 
     return plant
 
@@ -108,3 +113,33 @@ def test_a_target_cannot_write_outside_the_runs_folder(plant, tmp_path):
 def test_an_op_with_a_number_works_on_the_device_and_a_wrong_shape_is_still_a_crash(plant):
     assert_passes(plant(f"assert (torch.arange(127, 130).npu() % 128).tolist() == [127, 0, 1]; {WEIGHTS}; w % 2"))
     assert errors(plant(f"{WEIGHTS}; w + torch.ones(7, device='npu')")) == ["crash"]
+
+
+@pytest.mark.parametrize(
+    ("call", "found"),
+    [
+        ("torch.distributed.all_reduce(w)", []),
+        ("torch.distributed.all_reduce(w[self.rank :])", ["collective"]),
+        ("self.rank and torch.distributed.all_reduce(w)", ["collective"]),
+    ],
+)
+def test_ranks_that_issue_different_collectives_are_found(plant, call, found):
+    assert errors(plant(f"{WEIGHTS}; {call}", "instances.server.args.tensor-parallel-size=2")) == found
+
+
+@pytest.mark.parametrize(
+    "call", ["torch_npu.npu_rms_norm(w, w[0]{})", "torch.ops._C_ascend.npu_gemma_rms_norm(w, w[0]{})"]
+)
+def test_a_call_that_breaks_its_schema_is_a_crash(plant, call):
+    assert_passes(plant(f"{WEIGHTS}; {call.format('')}"))
+    assert "no_such_option" in finding(plant(f"{WEIGHTS}; {call.format(', no_such_option=1')}"), "crash").message
+
+
+def test_a_death_in_native_code_shows_the_python_stack(plant):
+    report = plant("__import__('ctypes').string_at(0)")
+    assert (report.verdict, report.findings) == ("unsupported", [])
+    assert f'{WORKER}", line' in report.unsupported[0].what
+
+
+def test_a_file_that_only_the_server_has_is_not_the_targets_fault(plant):
+    assert "/etc/on_their_server" in plant(as_the_targets_own("open('/etc/on_their_server')")).unsupported[0].what

@@ -1,38 +1,13 @@
-import json
-
 import pytest
+from clusters import SMALL, alone, split
 from outcomes import assert_passes, errors, on
 
-SMALL = {"max-num-seqs": 4, "max-model-len": 2048, "max-num-batched-tokens": 1024, "num-gpu-blocks-override": 128}
 DP, TP, PP = ({f"{kind}-parallel-size": 2} for kind in ("data", "tensor", "pipeline"))
 EXPERTS = DP | {"enable-expert-parallel": True}
 MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 2}}
 PRODUCTION = EXPERTS | MTP | {"quantization": "ascend"}
 MOE = {"model": "deepseek-tiny", "runner": "light"}
 both_releases = pytest.mark.parametrize("_", [on("0.26.0rc1"), on("0.35.0rc1", slow=True)])
-
-
-def alone(args, **top):
-    return {"instances": {"server": {"args": SMALL | args}}, **top}
-
-
-def split(prefill, decode, copies=1, **top):
-    sides = {"prefill": prefill, "decode": decode}
-    kinds = {"dp": "data", "tp": "tensor", "pp": "pipeline"}
-    sizes = {
-        side: {f"{short}_size": args.get(f"{kind}-parallel-size", 1) for short, kind in kinds.items()}
-        for side, args in sides.items()
-    }
-    config = {"kv_connector": "MooncakeConnectorV1", "kv_port": 36000, "kv_connector_extra_config": sizes}
-    instances = {
-        f"{side}{copy}": {
-            "host": f"{side}{copy}",
-            "args": SMALL | args | {"kv-transfer-config": config | {"kv_role": role}},
-        }
-        for (side, args), role in zip(sides.items(), ("kv_producer", "kv_consumer"), strict=True)
-        for copy in range(copies)
-    }
-    return {"instances": instances, "runner": "light", **top}
 
 
 def across_hosts(first, second):
@@ -50,11 +25,6 @@ CLUSTERS = {
     "a rank on each host": across_hosts({"data-parallel-rank": 0}, {"data-parallel-rank": 1}),
     "a headless rank": across_hosts(LOCAL, LOCAL | {"headless": True, "data-parallel-start-rank": 1}),
 }
-
-
-@pytest.fixture
-def run(play, write):
-    return lambda scenario, *overrides: play(write(json.dumps(scenario)), *overrides)
 
 
 @both_releases

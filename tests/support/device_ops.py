@@ -1,5 +1,6 @@
 """Prints the expressions that the virtual NPU and the CPU compute differently, or that only one of them rejects."""
 
+import copy
 import json
 from types import SimpleNamespace
 
@@ -40,6 +41,7 @@ FORMS = [
     "torch.where(t > 2, t, n)",
     "t.masked_fill(t > 2, n)",
     "t.clamp(1, n)",
+    "copy.deepcopy(t)",
     "t.repeat_interleave(2)",
     "t.repeat_interleave(torch.ones(len(t), dtype=torch.long, device=t.device), 0)",
     "t[t > 0] if t.dim() == 1 else t",
@@ -49,7 +51,7 @@ WRONG_SHAPES = ["t + t[..., 1:]", "torch.cat([t, t[None]])", "t @ t[..., 1:]"]
 
 def result(form, tensor, number):
     try:
-        value = eval(form, {"torch": torch, "t": tensor, "n": number})
+        value = eval(form, {"torch": torch, "copy": copy, "t": tensor, "n": number})
     except (NotImplementedError, Unmodelled):
         return "no kernel"  # The CPU has none for this type, and an NPU may have one.
     except (RuntimeError, TypeError, IndexError):

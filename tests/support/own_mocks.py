@@ -72,3 +72,18 @@ class RacingClock(mocks.SharedClock):
 class CopiesNothing(mocks.Fabric):
     def complete(self, transfer):
         return 0
+
+
+class DropsASegment(mocks.Fabric):
+    """This transfer loses one segment of a run: the first for which `chooses(address)` holds."""
+
+    chooses = dropped = None
+
+    def complete(self, transfer):
+        kind = type(self)
+        for segment in transfer.segments:
+            if kind.dropped is None and kind.chooses(segment.destination):
+                kind.dropped = range(segment.destination, segment.destination + segment.size_bytes)
+            else:
+                segment.copy()
+        return 0

@@ -20,6 +20,8 @@ def scheme_of(prefix: str) -> str:
     assert schemes is not None
     if ".experts" in prefix:
         return schemes.experts
+    if prefix.endswith(".wo_a"):  # Only the 950 has a quantised kernel for this batched product.
+        return schemes.linear if "MXFP" in schemes.linear else "FLOAT"
     if _LATENT.search(prefix):  # The fused op before latent attention needs static scales.
         return "W8A8" if schemes.linear == "W8A8_DYNAMIC" else schemes.linear
     return schemes.linear if _LINEAR.search(prefix) and not _NEVER.search(prefix) else "FLOAT"

@@ -79,7 +79,9 @@ def _around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
 def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     config, is_light = worker.vllm_config, run_spec().runner == "light"
     quantisation.describe_on_demand(config.quant_config)
+    npu.loading_weights = True
     load(*args, **kwargs)
+    npu.loading_weights = False
     experts.count_as_at_full_size(worker.model_runner)
     ranks, stages = (
         groups.of(each.cpu_group) for each in (parallel_state.get_tp_group(), parallel_state.get_pp_group())

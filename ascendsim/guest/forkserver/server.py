@@ -19,6 +19,7 @@ from ascendsim.guest.instrument import attribution, imports, locations, process_
 from ascendsim.guest.shims.stdlib import entropy
 from ascendsim.protocol import Channel, ProcessSpec, RunSpec
 
+_STDERR = 2
 _process = SimulatedProcess()
 
 
@@ -54,7 +55,7 @@ def serve(descriptor: int) -> NoReturn:
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException as error:
-        os.write(2, "".join(traceback.format_exception(error)).encode(errors="replace"))
+        os.write(_STDERR, "".join(traceback.format_exception(error)).encode(errors="replace"))
         os._exit(1)
 
 
@@ -91,6 +92,8 @@ def _begin(run: RunSpec) -> None:
 
 def _start(spec: ProcessSpec, entry: bytes) -> None:
     _process.spec = spec
+    faulthandler.disable()  # Some libraries have replaced its handlers with their own, which show no Python stack.
+    faulthandler.enable(_STDERR)
     logs.show(spec.run.verbose)
     environ.adopt(spec.env)
     os.chdir(spec.run.folder)

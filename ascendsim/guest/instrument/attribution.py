@@ -26,6 +26,7 @@ _transparent: set[CodeType] = set()
 _read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
 _got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
 _NEAREST_CALLERS = 3
+_QUANTISED_WEIGHT = re.compile(r"Linear' object has no attribute '\w*(scale|offset|quant_bias)")
 _configuring = False
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -236,6 +237,8 @@ def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
         return f"a package that a library needs here ({' '.join(str(error).split())[:200]})"
     if isinstance(error, AttributeError) and error.name and (owner := _foreign_owner(error.obj)):
         return f"{owner}.{error.name}"
+    if isinstance(error, AttributeError) and run_spec().quantisation and _QUANTISED_WEIGHT.search(str(error)):
+        return f"a guess of which layers are quantised ({error}). Give the model's own folder, with `--model`"
     if "'ascendsim.guest." in str(error) or "<ascendsim.guest." in str(error):
         return f"this use of one of its stand-ins: {type(error).__name__}: {error}"
     call = re.match(r"([\w.<>]+)\(\) (got|takes|missing)", str(error)) if isinstance(error, TypeError) else None

@@ -26,6 +26,7 @@ class Allocator:
         self.phantoms: weakref.WeakValueDictionary[int, Backing] = weakref.WeakValueDictionary()
         self.writes: deque[Any] = deque(maxlen=_REMEMBERED_WRITES)  # This log explains wrong KV.
         self._next_address = PHANTOM_BASE
+        self._host_tables: list[NDArray[np.uint8]] = []
 
     def phantom(self, nbytes: int) -> "Backing":
         store = self.phantoms[self._next_address] = Backing(self, self._next_address, nbytes, None)
@@ -34,6 +35,14 @@ class Allocator:
 
     def real(self, nbytes: int, storage: Any) -> "Backing":
         return Backing(self, storage.data_ptr(), nbytes, storage)
+
+    def host_table(self, nbytes: int) -> NDArray[np.uint8]:
+        """Return host memory for weights that the device reads from there. A tensor over it is a phantom."""
+        self._host_tables.append(lazy_zeros(nbytes))
+        return self._host_tables[-1]
+
+    def is_host_table(self, address: int) -> bool:
+        return any(0 <= address - table.ctypes.data < len(table) for table in self._host_tables)
 
     def move_to_host(self, store: "Backing | None") -> None:
         """Stop counting a phantom that has just been made, because it stands for host memory."""

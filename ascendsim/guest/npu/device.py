@@ -18,7 +18,7 @@ class Device:
         self.index = 0  # This counts among the devices that the process can see.
         self.allocator, self.queue, self.timeline = Allocator(), LaunchQueue(), Timeline()
         self.warming_up = False  # Start-up runs dummy batches, whose results nobody reads.
-        self.capturing = False
+        self.capturing = self.loading_weights = False
         self.around_kernel: Callable[[str], AbstractContextManager[Any]] = nullcontext  # It gets the kernel's name.
         self.on_argmax: Callable[[Any], None] = lambda result: None
         self.on_cache_op: Callable[[], None] = lambda: None  # An op whose effect we do not know has got a KV cache.

@@ -120,9 +120,25 @@ class Layout(NamedTuple):
         return 0 if 0 in self.shape else (last + 1) * self.dtype.itemsize
 
 
-def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
+def _storage(store: Backing) -> Any:
     storage = torch._C._construct_storage_from_data_pointer(store.address, device(), store.nbytes)
     storage._backing = store
+    return storage
+
+
+def cloned(store: Backing) -> Any:
+    """Return a device storage with a copy of the memory. `copy.deepcopy` of a tensor asks for one."""
+    if store.cells is not None:
+        unsupported("a copy of a whole storage that holds KV")
+    if store.host is None:
+        return _storage(npu.allocator.phantom(store.nbytes))
+    copy = npu.allocator.real(store.nbytes, store.host.clone())
+    copy.made_up = store.made_up
+    return _storage(copy)
+
+
+def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
+    storage = _storage(store)
     if npu.index:
         tensor = _alias(_CPU_KEYS, _blank(layout.dtype, npu.index), (0,), (1,))
     else:

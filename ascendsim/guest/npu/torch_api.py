@@ -18,7 +18,7 @@ from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.placeholders import StandIn, inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Bundle
-from ascendsim.guest.npu import streams
+from ascendsim.guest.npu import memory, streams
 from ascendsim.guest.npu.allocator import lazy_zeros
 from ascendsim.guest.npu.device import npu
 from ascendsim.interfaces import DeviceProfile
@@ -196,12 +196,15 @@ def _patch_generator() -> None:
     torch.Generator = Generator
 
 
-def _ignore_resizing_of_storages() -> None:
-    """Leave a device storage as it is. The target resizes one only to free it early."""
-    resize = torch.UntypedStorage.resize_
-    torch.UntypedStorage.resize_ = lambda storage, size: (
-        storage if hasattr(storage, "_backing") else resize(storage, size)
-    )
+def _patch_storages() -> None:
+    """Replace the methods that need an allocator, which a Python backend lacks.
+
+    A device storage keeps its size, because the target resizes one only to free it early.
+    """
+    kind = torch.UntypedStorage
+    resize, clone = kind.resize_, kind.clone
+    kind.resize_ = lambda storage, size: storage if hasattr(storage, "_backing") else resize(storage, size)
+    kind.clone = lambda storage: memory.cloned(storage._backing) if hasattr(storage, "_backing") else clone(storage)
 
 
 def _thread_local_state_set_aside() -> contextlib.AbstractContextManager[None]:
@@ -240,7 +243,7 @@ def install(generation: str) -> StandIn:
     torch.Tensor.is_pinned = lambda tensor, device=None: getattr(tensor.untyped_storage(), "_pinned", False)
     torch.Tensor.record_stream = inert
     _patch_generator()
-    _ignore_resizing_of_storages()
+    _patch_storages()
 
     vars(torch.accelerator).update(
         _memory_functions(),

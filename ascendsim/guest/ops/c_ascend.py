@@ -7,6 +7,7 @@ import ctypes
 import functools
 import json
 import operator
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from typing import Any
 import torch
 
 from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.placeholders import Placeholder
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.npu.operands import signature, tensors_in
@@ -31,7 +34,27 @@ def install(rules: Mapping[str, Rule], effects: Mapping[str, Effect]) -> None:
     vars(torch.ops._C_ascend)["_make"] = make
 
 
+@functools.cache
+def _schemas(name: str) -> list[Any]:
+    return list(map(torch._C.parse_schema, loop.call("ops.schemas", name)))
+
+
+def _check_call(name: str, args: Any, kwargs: dict[str, Any]) -> None:
+    """Raise what torch would raise, if the call fits no schema. The target's op is built from this very source."""
+    problem = ""
+    for schema in _schemas(name):
+        try:
+            torch._C._check_schema_allow_fake_script_object(schema, *args, **kwargs)
+        except (RuntimeError, TypeError) as error:
+            problem = " ".join(re.split("Declaration|Schema", str(error))[0].split())[:400]
+        else:
+            return
+    if problem and not any(isinstance(value, Placeholder) for value in (*args, *kwargs.values())):
+        raise attribution.emulated(RuntimeError(problem))
+
+
 def _shape(name: str, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
+    _check_call(name, args, kwargs)
     try:
         results = rule(*args, **kwargs) if rule else NotImplemented
     except (TypeError, KeyError, IndexError, ValueError, AttributeError):  # The rule does not know this form of call.
@@ -58,8 +81,10 @@ def load(folder: Path, soc_name: str) -> None:
 
 
 def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not _schemas(name):
+        unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")
     if not _libraries:
-        folder, problem = loop.call("ops.meta_kernels", name)
+        folder, problem = loop.call("ops.meta_kernels")
         if problem:
             unsupported(f"the op _C_ascend.{name}, because {problem}")
         load(Path(folder), torch.npu.get_device_name())

@@ -14,16 +14,11 @@ import torch
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
 from ascendsim.guest.npu import memory
-from ascendsim.guest.npu.allocator import lazy_zeros
 from ascendsim.guest.npu.device import npu
-
-_allocations: list[tuple[range, Any]] = []
 
 
 def _malloc_host(pointer: Any, size: int, *flags: int) -> None:
-    zeros = lazy_zeros(size)
-    _allocations.append((range(zeros.ctypes.data, zeros.ctypes.data + size), zeros))
-    pointer._obj.value = zeros.ctypes.data
+    pointer._obj.value = npu.allocator.host_table(size).ctypes.data
 
 
 def _get_device_pointer(host: ctypes.c_void_p, pointer: Any, flags: int) -> None:
@@ -54,11 +49,12 @@ def install() -> None:
 
     @attribution.transparent
     def frombuffer(buffer: Any, *, dtype: torch.dtype, **options: Any) -> torch.Tensor:
-        if isinstance(buffer, ctypes.Array) and any(ctypes.addressof(buffer) in span for span, _ in _allocations):
-            table = memory.allocate(memory.Layout.contiguous((ctypes.sizeof(buffer),), torch.uint8))
+        tensor = from_buffer(buffer, dtype=dtype, **options)
+        if npu.allocator.is_host_table(tensor.data_ptr()):
+            table = memory.allocate(memory.Layout.contiguous((tensor.nbytes,), torch.uint8))
             npu.allocator.move_to_host(memory.backing(table))
             return table.view(dtype)
-        return from_buffer(buffer, dtype=dtype, **options)
+        return tensor
 
     ctypes.CDLL.__init__, torch.frombuffer = __init__, frombuffer  # type: ignore[method-assign, assignment]
 

@@ -8,7 +8,7 @@ import torch.distributed
 
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.attribution import emulated
-from ascendsim.guest.shims.stdlib.multiprocessing import new_pipe
+from ascendsim.guest.shims.stdlib.pipes import new_pipe
 from ascendsim.guest.shims.stdlib.time import monotonic
 
 

@@ -7,6 +7,7 @@ virtual time. The fake group would leave garbage in the result, so a collective 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -160,6 +161,20 @@ def irecv(
     return _Work(land)
 
 
+@dataclass
+class P2POp:
+    op: Callable[..., _Work]
+    tensor: torch.Tensor
+    peer: int | None = None
+    group: Any = None
+    tag: int = 0
+    group_peer: int | None = None
+
+
+def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[_Work]:
+    return [each.op(each.tensor, each.peer, each.group, each.tag, each.group_peer) for each in p2p_op_list]
+
+
 def send(*args: Any, **kwargs: Any) -> None:
     isend(*args, **kwargs)
 
@@ -240,7 +255,7 @@ def install() -> None:
         setattr(dist.ProcessGroup, name, lambda *args, name=name, **options: unsupported(f"ProcessGroup.{name}"))
     modelled = (
         all_reduce, broadcast, all_gather, all_gather_into_tensor, all_to_all_single, isend, irecv, send, recv, barrier,
-        broadcast_object_list, all_gather_object, gather_object, init_process_group,
+        broadcast_object_list, all_gather_object, gather_object, init_process_group, P2POp, batch_isend_irecv,
     )  # fmt: skip
     own = {each.__name__: each for each in modelled} | {name: _on_phantoms_only(name) for name in _ON_PHANTOMS_ONLY}
     vars(dist).update(
