@@ -62,7 +62,7 @@ class InstanceDown(Event):
 
 
 # The target was checking or building this when it raised.
-Topic = Literal["connector", "kv-cache-memory", "weights"]
+Topic = Literal["connector", "kv-cache-memory", "weights", "parallel-config"]
 
 
 class Crashed(Event):
@@ -195,6 +195,15 @@ class CollectivesIssued(Observation):
     instance: str
     rank: int
     calls: tuple[Collective, ...]
+
+
+class NegativeLengthGiven(Observation):
+    instance: str
+    process: str
+    op: str
+    argument: str
+    value: int
+    where: str | None
 
 
 class ModelCalled(Observation):

@@ -4,6 +4,7 @@ from ascendsim.checks.start import StartFailed
 from ascendsim.findings import Finding, Gap
 from ascendsim.scenario.models import Model
 
+_WITHOUT_MODEL = ("connector", "parallel-config")
 _ON_WEIGHTS = ("kv-cache-memory", "weights")
 
 
@@ -26,5 +27,5 @@ def without_guesswork(findings: list[Finding], model: Model) -> tuple[list[Findi
 
 def _rests_on(failure: StartFailed, model: Model) -> bool:
     if model.guesses:
-        return failure.topic != "connector" and not failure.error.startswith("vllm serve: error")
+        return failure.topic not in _WITHOUT_MODEL and not failure.error.startswith("vllm serve: error")
     return model.quantisation is not None and failure.topic in _ON_WEIGHTS

@@ -5,6 +5,7 @@ from ascendsim.checks.check import Check
 from ascendsim.checks.collective import CollectiveCheck
 from ascendsim.checks.crash import CrashCheck
 from ascendsim.checks.hang import HangCheck
+from ascendsim.checks.kernel_input import KernelInputCheck
 from ascendsim.checks.leak import LeakCheck
 from ascendsim.checks.no_reuse import NoReuseCheck
 from ascendsim.checks.request_error import RequestErrorCheck
@@ -20,6 +21,7 @@ CHECKS: tuple[type[Check], ...] = (
     CrashCheck,
     HangCheck,
     CollectiveCheck,
+    KernelInputCheck,
     WrongKVCheck,
     RequestErrorCheck,
     LeakCheck,

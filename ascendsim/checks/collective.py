@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from ascendsim import events
 from ascendsim.findings import Details, Finding
 
+_LONGEST_STEP_NS = 120 * events.SECOND
+
 
 class CollectivesDiffer(Details, check="collective", code="collectives-differ", cause=("call", "other_call")):
     rank: int
@@ -31,7 +33,7 @@ class CollectiveCheck:
     def __init__(self) -> None:
         self._waiting: dict[str, dict[int, Waiting]] = defaultdict(lambda: defaultdict(deque))
         self._findings: dict[str, Finding] = {}  # After a group's first difference, all its calls are out of step.
-        self._rest_ns: int | None = None
+        self._due_ns = 0  # Every rank should have issued the collectives from before this time.
         self._interrupted = False
 
     def on(self, event: events.Event) -> None:
@@ -42,9 +44,10 @@ class CollectiveCheck:
                         self._waiting[call.group][event.rank].append((event, call))
                         self._match(call)
             case events.InstanceDown() | events.Crashed(fatal=True):  # Some ranks have stopped in the middle of a step.
+                self._due_ns = self._due_ns if self._interrupted else event.time_ns - _LONGEST_STEP_NS
                 self._interrupted = True
-            case events.RestReached():
-                self._rest_ns = event.time_ns
+            case events.RestReached() if not self._interrupted:
+                self._due_ns = event.time_ns
 
     def _match(self, last: events.Collective) -> None:
         queues = self._waiting[last.group]
@@ -63,9 +66,9 @@ class CollectiveCheck:
         self._findings.setdefault(call.group, Finding.at(event.time_ns, event.instance, details, call.where))
 
     def findings(self) -> Iterable[Finding]:
-        for queues in self._waiting.values() if self._rest_ns and not self._interrupted else ():
+        for queues in self._waiting.values():
             for event, call in (queue[0] for queue in list(queues.values()) if queue):
-                if event.time_ns < (self._rest_ns or 0):
+                if event.time_ns < self._due_ns:
                     self._add(event, call, next(rank for rank in call.ranks if not queues[rank]), None)
         first_of_each = {each.instance: each for each in sorted(self._findings.values(), key=lambda each: -each.time_s)}
         return first_of_each.values()

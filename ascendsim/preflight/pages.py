@@ -92,8 +92,7 @@ def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[s
 def follow(deployment: Deployment, launches: Launches) -> None:
     first = deployment.servers[0].script
     base, origin = launches.shell(first), first.name
-    tabs = re.findall(r"(?m)^\s*=== .*", deployment.servers[0].lead)
-    launches.reading.headings = " ".join((deployment.servers[0].heading, *tabs))
+    launches.reading.headings = " ".join((deployment.servers[0].heading, *deployment.servers[0].tabs))
     for block in deployment.preludes:
         with contextlib.suppress(ScenarioError):  # it may be any text at all
             base.reading, notes = launches.reading, dict(launches.reading.notes)
@@ -122,8 +121,7 @@ def _exported_by(preludes: Sequence[Block], servers: Sequence[Block]) -> set[str
 def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[tuple[Command, Block]]:
     """Pair each launch command with its template.
 
-    Use the file's name if the page gives it. Otherwise pair them in order: one to one, or one side to one size of
-    cluster.
+    Use the file's name if the page gives it. Otherwise pair them in order: one to one, or one side to one cluster.
     """
     named = [_named(command, templates) for command in commands]
     if all(named):
@@ -132,14 +130,27 @@ def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[
     if len(commands) == len(templates):
         yield from zip(commands, templates, strict=True)
         return
-    sizes = ("dp-size", "tp-size", "pcp-size", "pp-size")
-    groups = [list(group) for _, group in itertools.groupby(commands, lambda c: [options_of(c).get(k) for k in sizes])]
+    groups = _clusters(commands)
     sides = [list(group) for _, group in itertools.groupby(templates, _side)]
     if len(groups) != len(sides):
         remedy = "Save each node's template and launch command as files, and check those."
         raise ScenarioError("cannot tell which template this launch command goes with", remedy, commands[0].where)
     for group, side in zip(groups, sides, strict=True):
         yield from ((command, side[min(index, len(side) - 1)]) for index, command in enumerate(group))
+
+
+def _clusters(commands: Sequence[Command]) -> list[list[Command]]:
+    """Group the commands. Another cluster begins where the sizes change, or where the ranks start again from 0."""
+    groups: list[list[Command]] = []
+    before = None
+    for command in commands:
+        options = options_of(command)
+        sizes = [options.get(key) for key in ("dp-size", "tp-size", "pcp-size", "pp-size")]
+        if sizes != before or options.get("dp-rank-start") == ["0"]:
+            groups.append([])
+        groups[-1].append(command)
+        before = sizes
+    return groups
 
 
 def _named(command: Command, templates: Sequence[Block]) -> Block | None:

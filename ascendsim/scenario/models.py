@@ -16,6 +16,7 @@ from ascendsim.scenario import drafters
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.presets import PRESETS, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
+from ascendsim.scenario.tokenizer import byte_tokenizer
 
 _MAX_CONFIG_BYTES = 16 << 20
 
@@ -105,7 +106,8 @@ def _find(scenario: Scenario) -> Model:
     if choice := preset_named(name):
         preset = choice.preset
         files = {name: json.dumps(content) for name, content in preset.get("files", {}).items()}
-        tokenizer = {"tokenizer.json": _byte_tokenizer(preset["special_tokens"])} if "special_tokens" in preset else {}
+        special = preset.get("special_tokens")
+        tokenizer = {"tokenizer.json": byte_tokenizer(special, preset.get("first_special", 256))} if special else {}
         has_dspark = any(each.get("method") == "dspark" for each in drafters.speculative_configs(scenario))
         config = preset["config"] | (preset.get("with_dspark", {}) if has_dspark else {})
         is_as_published = find_device(scenario).generation == "A5" and not (
@@ -157,23 +159,6 @@ def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
         config,
         ModelShape(**sizes),
         files | {"config.json": json.dumps(config)},
-    )
-
-
-def _byte_tokenizer(special: list[str]) -> str:
-    """Return a tokenizer with a token for each byte, and then the special tokens. An image processor needs one."""
-    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    alphabet = map(chr, [*visible, *range(256, 512 - len(visible))])
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
-    bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
-    return json.dumps(
-        {
-            "version": "1.0",
-            "added_tokens": [{"id": 256 + index, "content": token} | flags for index, token in enumerate(special)],
-            "pre_tokenizer": bytewise,
-            "decoder": bytewise,
-            "model": {"type": "BPE", "vocab": {letter: index for index, letter in enumerate(alphabet)}, "merges": []},
-        }
     )
 
 

@@ -3,7 +3,8 @@
 In `data/models.json`, `like` names a preset that an entry changes. `also` names models with the same dimensions, and
 `stands_in_for` names models whose true config is not public. `with_dspark` has the keys that differ in the checkpoint
 that brings its own DSpark drafter, and `on_950` those of a published FP8 checkpoint, which only the 950 can run.
-`usual_bits` is the quantisation to assume if an instance asks for one and the name gives none.
+`usual_bits` is the quantisation to assume if an instance asks for one and the name gives none. `special_tokens` are
+for a model that cannot start without a tokenizer, and their ids count from `first_special`.
 """
 
 import json
@@ -14,7 +15,7 @@ from typing import Any
 
 from ascendsim.protocol import Quantisation
 
-_LISTED: dict[str, Any] = json.loads((Path(__file__).parent.parent / "data" / "models.json").read_text())
+_LISTED: dict[str, Any] = json.loads((Path(__file__).parent.parent / "data" / "models.json").read_bytes())
 _QUANTISATION = re.compile(r"(?<![a-z\d])(?:w(?P<weights>[48])a(?P<inputs>4|8|16)(?P<kv>-?c8)?|(?=mxfp8))")
 _NOT_INHERITED = ("also", "stands_in_for")
 

@@ -1,6 +1,6 @@
 version: 1
 description: Quantised experts run on model runner V2.
-model: moe-tiny-w8a8
+model: deepseek-tiny-w8a8
 device: a3
 instances:
   server:
@@ -14,4 +14,4 @@ instances:
       enable-expert-parallel: true
       compilation-config: {cudagraph_mode: FULL_DECODE_ONLY, cudagraph_capture_sizes: [4]}
       quantization: ascend
-workload: {requests: 1, input_tokens: 300, output_tokens: 8}
+workload: {requests: 1, input_tokens: 2, output_tokens: 8}

@@ -1,6 +1,6 @@
 version: 1
 description: A shared expert has MXFP weights of four bits.
-model: compressed-tiny-w4a8-mxfp
+model: compressed-tiny
 device: 950dt
 instances:
   server:
@@ -12,6 +12,5 @@ instances:
       tensor-parallel-size: 2
       enable-expert-parallel: true
       enforce-eager: true
-      quantization: ascend
       additional-config: {multistream_overlap_shared_expert: true}
 workload: {requests: 2, input_tokens: 300, output_tokens: 8}

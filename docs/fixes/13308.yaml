@@ -4,6 +4,7 @@ model: compressed-tiny
 device: a3
 instances:
   server:
+    env: {MMC_LOCAL_CONFIG_PATH: sdma.conf}
     args:
       max-num-seqs: 4
       tensor-parallel-size: 2

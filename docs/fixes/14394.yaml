@@ -1,6 +1,6 @@
 version: 1
 description: A batch is smaller than its full graph, on model runner V2.
-model: deepseek-tiny
+model: qwen3-tiny
 device: a3
 instances:
   server:

@@ -197,6 +197,7 @@ def test_another_collective_size_or_number_of_them_would_hang(theirs):
 
 def test_a_rank_that_was_killed_in_a_step_is_excused():
     assert not names(*up("a"), issued(0, REDUCE), e.InstanceDown(0, "a"), e.RestReached(S))
+    assert names(*up("a"), issued(0, REDUCE), e.InstanceDown(300 * S, "a")) == ["collective"]
 
 
 def misread(*, is_draft=False, found="never-written"):

@@ -143,3 +143,9 @@ def test_a_death_in_native_code_shows_the_python_stack(plant):
 
 def test_a_file_that_only_the_server_has_is_not_the_targets_fault(plant):
     assert "/etc/on_their_server" in plant(as_the_targets_own("open('/etc/on_their_server')")).unsupported[0].what
+
+
+@pytest.mark.parametrize(("length", "found"), [(0, []), (-2, ["kernel-input"])])
+def test_a_negative_sequence_length_is_found(plant, length, found):
+    lengths = f"torch.tensor([{length}], dtype=torch.int32, device='npu')"
+    assert errors(plant(f"{WEIGHTS}; torch_npu._npu_flash_attention_unpad(query=w, seq_len={lengths})")) == found

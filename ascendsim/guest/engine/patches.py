@@ -22,7 +22,7 @@ from ascendsim.guest.engine import engine_core, held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.process_context import run_spec, this_process
-from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, after, guard_worker, make_fatal
+from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, after, guard_engine, guard_worker, make_fatal
 from ascendsim.guest.model import embeddings, layers
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
@@ -50,7 +50,7 @@ def install() -> None:
     for config in (getattr(vllm.config, name, None) for name in ("KVTransferConfig", "ECTransferConfig")):
         if config:
             after(config, "__post_init__", extra_config.watch)
-    make_fatal(EngineCoreProc, "__init__", "run_busy_loop")
+    guard_engine(EngineCoreProc)
     make_fatal(WorkerProc, "__init__")
     make_fatal(wrapper, "init_worker")
 

@@ -126,6 +126,8 @@ def _topic(error: BaseException) -> Topic | None:
             return "kv-cache-memory"
         if _constructs_connector(entry) or type(frame.f_locals.get("self")).__name__.endswith("TransferConfig"):
             return "connector"
+        if type(frame.f_locals.get("self")).__name__ == "ParallelConfig":
+            return "parallel-config"
         if frame.f_code.co_name in ("get_quant_method", "create_weights", "process_weights_after_loading"):
             return "weights"
     return None

@@ -26,9 +26,15 @@ def after(owner: Any, name: str, then: Callable[[Any], None]) -> None:
     setattr(owner, name, wrapped)
 
 
-def make_fatal(owner: type, *names: str) -> None:
+def make_fatal(owner: object, *names: str) -> None:
     for name in names:
         setattr(owner, name, attribution.fatal_on_error(getattr(owner, name)))
+
+
+def guard_engine(kind: type) -> None:
+    """Catch the exceptions of an engine core. Each subclass, such as the data-parallel one, has a loop of its own."""
+    make_fatal(kind, "__init__")
+    after(kind, "__init__", lambda engine: make_fatal(engine, "run_busy_loop"))
 
 
 def guard_worker(wrapper: Any, around: Around) -> None:

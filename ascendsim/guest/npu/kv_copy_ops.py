@@ -88,9 +88,21 @@ def _per_granule(index: torch.Tensor, like: torch.Tensor, name: str) -> torch.Te
     unsupported(f"the op aten.{name} on pieces of KV of under {memory.granule_bytes()} bytes")
 
 
+def _in_whole_granules(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Join the last dimensions until a row has whole granules. A page of scales, for example, has short rows."""
+    while tensors[0].dim() > 1 and tensors[0].numel() and not memory.fits_granules(tensors[0]):
+        if not all(
+            each.shape == tensors[0].shape and each[(0,) * (each.dim() - 2)].is_contiguous() for each in tensors
+        ):
+            break
+        tensors = tuple(each.flatten(-2) for each in tensors)
+    return tensors
+
+
 def copy(destination: torch.Tensor, source: torch.Tensor) -> Callable[[], None]:
     if source.dtype != destination.dtype and (memory.holds_kv(source) or memory.looks_like_kv(source)):
         unsupported(f"a conversion of KV from {source.dtype} to {destination.dtype}")
+    destination, source = _in_whole_granules(destination, source)
     if memory.is_phantom(destination):
         memory.cells(destination, writing=True)
     if source.dtype != destination.dtype or not (memory.is_phantom(source) or memory.looks_like_kv(source)):

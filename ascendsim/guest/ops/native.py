@@ -12,6 +12,7 @@ from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
+from ascendsim.guest.ops import lengths
 from ascendsim.guest.shims.distributed import issued
 
 Rule = Callable[..., Any]
@@ -50,6 +51,7 @@ class NativeOp:
                 self._layouts.clear()
             self._layouts[key] = self._shape(args, kwargs, tensors)
         issued.note_native_op(self.__name__, (*args, *kwargs.values()))
+        lengths.watch(self.__name__, kwargs)
         if not (self._effect and self._effect(*args, **kwargs)):
             if any(map(memory.holds_kv, tensors)):
                 unsupported(f"the op {self.__name__} on KV")
@@ -105,4 +107,6 @@ def by_guess(path: str, rule: Rule) -> NativeOp:
         attribution.mark_callers_got_guessed_shape(path)
         return rule(*args, **kwargs)
 
-    return by_rule(path, guessing)
+    op = by_rule(path, guessing)
+    op.__doc__ = rule.__doc__
+    return op

@@ -72,7 +72,10 @@ def _union(indices: Tensor, counts: Tensor, *args: Any, **options: Any) -> Any:
 
 
 def _experts(x: Tensor, chosen: Tensor, weights: Tensor, first: Any, *args: Any, **options: Any) -> Any:
-    """Return the output, and the number of tokens for each local expert. The experts come as a list, or stacked."""
+    """Return the output, and the number of tokens for each local expert. The experts come as a list, or stacked.
+
+    The target searches an op's docstring for its options. This one takes `activation` and `activation_params`.
+    """
     return like(x), chosen.new_empty(len(first) if len(first) > 1 else len(first[0]))
 
 

@@ -19,6 +19,7 @@ class Block:
     script: Script
     heading: str
     lead: str  # the text since the last block
+    tabs: tuple[str, ...] = ()  # These are the titles of the tabs that the block is in.
 
 
 def is_markdown(script: Script) -> bool:
@@ -36,8 +37,19 @@ def shell_blocks(page: Script) -> Iterator[Block]:
             margin = len(re.split("[`~]", lines[start])[0])
             text = re.sub(r"(?m)^\$ |^ *:\w+:.*$", "", text)  # These are a prompt, and a directive's options.
             lead = "".join(f"{line}\n" for line in lines[lead_start:start])
-            yield Block(Script(page.name, text, start + 2, margin), heading, lead)
+            yield Block(Script(page.name, text, start + 2, margin), heading, lead, _tabs(lines[:start], margin))
         lead_start = end
+
+
+def _tabs(before: list[str], margin: int) -> tuple[str, ...]:
+    titles = []
+    for line in filter(str.strip, reversed(before)):
+        if not margin:
+            break
+        if (indent := len(line) - len(line.lstrip())) < margin:
+            margin = indent
+            titles += re.findall(r"^\s*===\S* (.*)", line)
+    return tuple(titles)
 
 
 def _parts(text: str, offset: int) -> Iterator[tuple[str, int, int, str]]:

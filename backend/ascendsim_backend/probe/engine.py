@@ -7,7 +7,7 @@ from typing import Any
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.instrument import attribution, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.guest.instrument.wrapping import after, make_fatal
+from ascendsim.guest.instrument.wrapping import after, guard_engine
 from ascendsim_backend.messages import EngineStarted
 
 _engine: Any = None
@@ -15,7 +15,7 @@ _engine: Any = None
 
 def watch(module: Any) -> None:
     after(module.EngineCore, "__init__", _started)
-    make_fatal(module.EngineCoreProc, "__init__", "run_busy_loop")
+    guard_engine(module.EngineCoreProc)
 
 
 def _started(engine: Any) -> None:

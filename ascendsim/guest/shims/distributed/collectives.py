@@ -21,11 +21,12 @@ from ascendsim.guest.npu.device import npu
 from ascendsim.guest.shims.distributed import groups, issued
 from ascendsim.guest.shims.distributed.tcp_store import TCPStore
 
-_ON_PHANTOMS_ONLY = ("reduce_scatter_tensor", "reduce_scatter", "all_to_all", "reduce", "gather", "scatter")
+_ON_PHANTOMS_ONLY = ("reduce_scatter", "all_to_all", "reduce", "gather", "scatter")
 
 _ON_THE_DEVICE = (
     *_ON_PHANTOMS_ONLY,
     "all_reduce",
+    "reduce_scatter_tensor",
     "broadcast",
     "all_gather",
     "all_gather_into_tensor",
@@ -70,6 +71,7 @@ def _unpacked(raw: bytes, like: torch.Tensor) -> torch.Tensor:
 
 
 def _gathered(tensor: torch.Tensor, group: Any) -> list[torch.Tensor]:
+    issued.report()  # This rank may now wait for ever.
     return [_unpacked(raw, tensor) for raw in groups.of(group).exchange(_packed(tensor))]
 
 
@@ -79,12 +81,24 @@ def _peer(rank: int | None, group: Any, in_group: int | None) -> int:
     return dist.get_group_rank(group or dist.group.WORLD, rank or 0)
 
 
+def _reduced(tensor: torch.Tensor, op: Any, group: Any) -> torch.Tensor:
+    reductions = {dist.ReduceOp.SUM: torch.sum, dist.ReduceOp.MAX: torch.amax, dist.ReduceOp.MIN: torch.amin}
+    if op not in reductions:
+        unsupported(f"a reduction with {op}")
+    return reductions[op](torch.stack(_gathered(tensor, group)), dim=0)
+
+
 def all_reduce(tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, group: Any = None, async_op: bool = False) -> Any:
     if _has_values("all_reduce", tensor):
-        reductions = {dist.ReduceOp.SUM: torch.sum, dist.ReduceOp.MAX: torch.amax, dist.ReduceOp.MIN: torch.amin}
-        if op not in reductions:
-            unsupported(f"all_reduce with {op}")
-        memory.host(tensor).copy_(reductions[op](torch.stack(_gathered(tensor, group)), dim=0))
+        memory.host(tensor).copy_(_reduced(tensor, op, group))
+    return _Work() if async_op else None
+
+
+def reduce_scatter_tensor(
+    output: torch.Tensor, input: torch.Tensor, op: Any = dist.ReduceOp.SUM, group: Any = None, async_op: bool = False
+) -> Any:
+    if _has_values("reduce_scatter_tensor", output, input):
+        memory.host(output).copy_(_reduced(input, op, group).view(-1, *output.shape)[groups.of(group).index])
     return _Work() if async_op else None
 
 
@@ -256,6 +270,7 @@ def install() -> None:
     modelled = (
         all_reduce, broadcast, all_gather, all_gather_into_tensor, all_to_all_single, isend, irecv, send, recv, barrier,
         broadcast_object_list, all_gather_object, gather_object, init_process_group, P2POp, batch_isend_irecv,
+        reduce_scatter_tensor,
     )  # fmt: skip
     own = {each.__name__: each for each in modelled} | {name: _on_phantoms_only(name) for name in _ON_PHANTOMS_ONLY}
     vars(dist).update(
