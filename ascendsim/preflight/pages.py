@@ -52,7 +52,8 @@ def deployments(page: Script) -> list[Deployment]:
         if any(_TEMPLATE.search(block.script.text) for block in each.servers):
             each.launchers = _serving(blocks[start:end], later, _LAUNCHES)
         if len({_side(block) for block in each.servers} - {None}) > 1:
-            each.proxies = _serving(blocks[start:end], later, _PROXIES)
+            in_no_other_tab = [block for block in later if {*block.tabs} <= {*each.servers[0].tabs}]
+            each.proxies = _serving(blocks[start:end], in_no_other_tab, _PROXIES)
         each.preludes = [
             block
             for block in blocks[: blocks.index(each.servers[-1])]

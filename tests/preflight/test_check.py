@@ -1,4 +1,5 @@
 import json
+import textwrap
 
 import pytest
 from command import ascendsim
@@ -188,3 +189,14 @@ def test_the_saved_scenario_is_the_one_that_ran(plan, write):
 def test_no_output_may_replace_a_script(write):
     script = write(PREFILL, "p.sh")
     assert (ascendsim("check", script, "--save", script).returncode, script.read_text()) == (2, PREFILL)
+
+
+def test_a_tab_names_the_device_and_keeps_its_proxy_to_itself(plan):
+    def tab(title, *scripts):
+        blocks = "".join(f"Then:\n\n```sh\n{script}\n```\n\n" for script in scripts)
+        return f'=== "{title}"\n\n' + textwrap.indent(blocks, "    ")
+
+    page = "# PD\n\n" + tab("950DT", "echo", PREFILL, DECODE) + tab("A2", PREFILL, DECODE, PROXY)
+    first, second = (plan(page, suffix="md", deployment=number) for number in (1, 2))
+    assert (first.scenario.device, first.proxy) == ("950dt", None)
+    assert (second.scenario.device, second.proxy.order) == ("910b3", "prefill-first")

@@ -67,7 +67,7 @@ def lose_a_segment(run, monkeypatch):
 
         def in_such_a_layer(address):
             spans = (span for layer, tensors in layouts.items() if word in layer for span in tensors if span)
-            return any(address >= start and (address - start) % step == 0 for start, step, _ in spans)
+            return any(address in range(start, end, step) for start, end, step, _ in spans)
 
         monkeypatch.setattr(own_mocks.DropsASegment, "chooses", in_such_a_layer)
         monkeypatch.setattr(own_mocks.DropsASegment, "dropped", None)
@@ -77,7 +77,7 @@ def lose_a_segment(run, monkeypatch):
             instance["args"]["kv-transfer-config"]["kv_connector_module_path"] = "telling_connector"
         found = finding(run(scenario, "mocks.transfer=own_mocks:DropsASegment", log=note), "wrong-kv")
         misread, dropped = found.details.misread, own_mocks.DropsASegment.dropped
-        start, step, extent = layouts[misread.layer][misread.tensor]
+        start, _, step, extent = layouts[misread.layer][misread.tensor]
         named = start + misread.block * step
         assert named < dropped.stop and dropped.start < named + extent, found.message
         assert (found.details.misread_in, misread.found) == ("decode0", "never-written")
@@ -104,5 +104,5 @@ def test_a_lost_segment_is_named_by_its_layer_and_block(lose_a_segment, kind, wo
 
 @pytest.mark.target(NEW)
 def test_a_drafters_lost_segment_is_named_too(lose_a_segment):
-    found = lose_a_segment("latent", "layers.2.", MTP)
+    found = lose_a_segment("latent", "layers.4.", MTP)
     assert (found.code, found.details.misread.is_draft) == ("wrong-draft", True)

@@ -149,3 +149,8 @@ def test_a_file_that_only_the_server_has_is_not_the_targets_fault(plant):
 def test_a_negative_sequence_length_is_found(plant, length, found):
     lengths = f"torch.tensor([{length}], dtype=torch.int32, device='npu')"
     assert errors(plant(f"{WEIGHTS}; torch_npu._npu_flash_attention_unpad(query=w, seq_len={lengths})")) == found
+
+
+def test_nor_is_a_package_that_the_target_asks_for(plant):
+    report = plant(as_the_targets_own("raise RuntimeError('No such extension. Install its wheel.')"))
+    assert (report.verdict, report.findings) == ("unsupported", [])

@@ -87,3 +87,10 @@ class DropsASegment(mocks.Fabric):
             else:
                 segment.copy()
         return 0
+
+
+class SkipsTheLastSegment(mocks.Fabric):
+    def complete(self, transfer):
+        for segment in transfer.segments[:-1]:
+            segment.copy()
+        return 0

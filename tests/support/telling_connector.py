@@ -3,10 +3,10 @@
 import json
 
 import torch
-from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+from vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake.connector import MooncakePullConnector
 
 
-class TellingConnectorV2(KVConnectorFactory.get_connector_class_by_name("MooncakeConnectorV2")):
+class TellingConnectorV2(MooncakePullConnector):
     def register_kv_caches(self, kv_caches):
         blocks = self._kv_cache_config.num_blocks
         for layer, cache in kv_caches.items():
@@ -16,9 +16,10 @@ class TellingConnectorV2(KVConnectorFactory.get_connector_class_by_name("Mooncak
 
 
 def layout(tensor, blocks):
-    """Gives the address of block 0, the distance between blocks, and the extent of one."""
+    """Gives the addresses at which the blocks start and end, the distance between blocks, and the extent of one."""
     if not tensor.numel():
         return None
     parts, size = max(1, len(tensor) // blocks), tensor.element_size()
     last = sum((count - 1) * stride for count, stride in zip(tensor[:parts].shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), parts * tensor.stride(0) * size, (last + 1) * size
+    start, step = tensor.data_ptr(), parts * tensor.stride(0) * size
+    return start, start + blocks * step, step, (last + 1) * size

@@ -100,3 +100,14 @@ def test_a_trace_has_both_lanes_and_the_hand_offs_and_changes_nothing(play, tmp_
         each["args"]["name"] for each in records if each["name"] == "thread_name"
     }
     assert [each["ph"] for each in records if each["name"] == "hand-off"] == ["s", "f"] * 8
+
+
+@pytest.mark.parametrize(
+    "model",
+    [on("0.35.0rc1", "hybrid-tiny"), *(on("0.35.0rc1", name, slow=True) for name in ("moe-tiny", "sparse-tiny"))],
+)
+def test_a_model_with_experts_or_states_has_a_bubble_too(account, model):
+    report = account(f"model={model}")
+    assert_passes(report)
+    assert report.per_step["device_ops"] > 0
+    assert 0 < report.per_step["bubble_ms"] < report.per_step["step_ms"]

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from ascendsim.guest.instrument import attribution, imports, locations
+from ascendsim.guest.instrument import attribution, import_hooks, imports, locations
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.protocol import TargetSpec
@@ -276,3 +276,20 @@ def run_own_weight_loaders() -> None:
                     scale.weight_loader(scale, torch.empty(channels, dtype=scale.dtype, device=scale.device))
 
     DummyModelLoader.load_weights = load_weights
+
+
+def run_eplb_policy_in_place() -> None:
+    """Let EPLB's thread call its policy itself. The target starts other programs for that, to stay clear of the GIL."""
+
+    def hold(process: Any, policy: Any, *options: Any) -> None:
+        process.rebalance_experts, process.close = policy.rebalance_experts, lambda: None
+
+    def for_vllm(module: Any) -> None:
+        module.EplbPolicyProcess.__init__ = hold
+
+    def for_stair(module: Any) -> None:
+        if plan := getattr(module.StairEplbPolicy, "plan_rebalance", None):
+            module.StairEplbPolicy._plan_in_subprocess = plan
+
+    import_hooks.after("vllm.distributed.eplb.policy_process", for_vllm)
+    import_hooks.after("vllm_ascend.distributed.eplb.policy.stair", for_stair)

@@ -40,6 +40,7 @@ def install() -> None:
     parallel_state.in_the_same_node_as = lambda group, source_rank=0: [True] * group.size()
     # vLLM inspects a model's class in a subprocess, to keep its own process from initialising the device.
     registry._run_in_subprocess = lambda function: function()
+    adapters.run_eplb_policy_in_place()
     adapters.run_own_weight_loaders()
     # Observers.
     wrapper = adapters.worker_wrapper()

@@ -26,6 +26,7 @@ _transparent: set[CodeType] = set()
 _read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
 _got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
 _NEAREST_CALLERS = 3
+_ASKS_TO_INSTALL = re.compile(r"(^|\. )Install |[Pp]lease install |pip install |is not installed")
 _QUANTISED_WEIGHT = re.compile(r"Linear' object has no attribute '\w*(scale|offset|quant_bias)")
 _configuring = False
 
@@ -231,6 +232,8 @@ def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
         return f"the result of {op}, whose shapes are not published: {_describe(error)[:200]}"
     if isinstance(error, FileNotFoundError) and _is_on_the_server(error.filename):
         return f"the file {error.filename}, which is not on this machine"
+    if entries and _was_raised(entries[-1]) and _ASKS_TO_INSTALL.search(str(error)):
+        return f"a package that the server may have: {_describe(error)[:200]}"
     if isinstance(error, MemoryError):
         return "a machine with more memory than this one has free"
     if isinstance(error, ImportError) and error.name and not _is_targets(error.name):

@@ -13,6 +13,9 @@ from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.model.caches import UNSHARDED, Cache, ConvolutionCache, RingCache, Sharding, StateCache, TokenCache
 from ascendsim.guest.npu import memory
 
+_NZ_WIDTH = 16  # The NZ format cuts a token into pieces of this width. We take each piece for a head.
+_SMALLEST_NZ_BLOCK = 64
+
 
 @dataclass(eq=False)
 class Layer:
@@ -75,7 +78,10 @@ class _Maker:
         spec = self._spec
         if tensor.dim() not in (3, 4):
             return None
-        tensor = tensor[:, :, None] if tensor.dim() == 3 else tensor.transpose(1, 2) if spec.head_major else tensor
+        if tensor.dim() == 3:
+            tensor = tensor[:, :, None]
+        elif spec.head_major or (tensor.shape[-1] == _NZ_WIDTH and tensor.shape[2] >= _SMALLEST_NZ_BLOCK):
+            tensor = tensor.transpose(1, 2)
         # Releases disagree on whether a compressed block's size counts tokens or slots. The tensor tells.
         slots = spec.block_size if spec.tokens_per_state == 1 else tensor.shape[1] * max(1, len(tensor) // self._blocks)
         if slots % tensor.shape[1] or len(tensor) * tensor.shape[1] < self._blocks * slots:

@@ -157,6 +157,10 @@ def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torc
     @functools.wraps(factory)
     @attribution.transparent
     def make(*args: Any, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
+        if args and not isinstance(args[0], torch.Tensor) and hasattr(args[0], "__torch_function__"):
+            return torch.overrides.handle_torch_function(
+                make, args[:1], *args, **kwargs
+            )  # It may ask which op this is.
         tensor = factory(*args, **kwargs)
         return _pin(tensor) if pin_memory else tensor
 

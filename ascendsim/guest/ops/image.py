@@ -15,6 +15,7 @@ from ascendsim.protocol import Image
 _ND_FORMAT = 2
 # These only change how a tensor is stored, or who owns it.
 UNCHANGED: dict[str, Any] = {"npu_format_cast": lambda x, *args, **options: x, "get_npu_format": lambda x: _ND_FORMAT}
+UNCHANGED["empty_with_format"] = lambda size, *, acl_format=_ND_FORMAT, **options: torch.empty(size, **options)
 UNCHANGED["npu_format_cast_"] = UNCHANGED["npu_format_cast"]
 UNCHANGED_C_ASCEND: dict[str, Any] = {
     "weak_ref_tensor": lambda tensor: tensor,

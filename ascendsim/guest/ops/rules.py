@@ -35,7 +35,8 @@ def plan(*args: Any, **options: Any) -> Tensor:
 # The ops of ATB have their schemas only in a native library. They write their results into arguments.
 _ATB = (
     "_npu_reshape_and_cache _npu_paged_attention _npu_paged_attention_splitfuse _npu_flash_attention "
-    "_npu_flash_attention_qlens _npu_flash_attention_unpad _npu_rotary_embedding _npu_matmul_add_fp32"
+    "_npu_flash_attention_qlens _npu_flash_attention_unpad _npu_rotary_embedding _npu_matmul_add_fp32 "
+    "_npu_flash_attention_v3 _npu_flash_attention_unpad_v2 _npu_paged_attention_splitfuse_v2"
 )
 TORCH_NPU: dict[str, Rule] = {
     **dict.fromkeys(_ATB.split(), inert),

@@ -1,0 +1,38 @@
+import pytest
+from outcomes import errors
+
+from ascendsim import load
+from ascendsim.scenario.models import find_model
+from ascendsim.scenario.presets import PRESETS, preset_for, quantisation_in
+
+
+@pytest.mark.parametrize(
+    ("path", "preset", "bits"),
+    [
+        ("/weights/GLM-5.2-w4a8", "glm-5.2", "w4a8"),
+        ("Eco-Tech/Qwen3.8-Flash-Next-w4a8c8-mxfp", "qwen3.8-flash-next", "w4a8c8-mxfp"),
+        ("/m/DeepSeek-V4-Flash-w8a8-mtp", "deepseek-v4-flash", "w8a8"),
+        ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", "deepseek-r1-distill-qwen-7b", None),
+        ("Qwen/Qwen3-30B-A3B-Instruct-2507", "qwen3-30b-a3b-2507", None),
+        ("/m/DeepSeek-V3.7", None, None),
+        ("/m/Qwen3.5-122B-A10B", None, None),
+    ],
+)
+def test_a_path_names_its_preset_and_its_quantisation(path, preset, bits):
+    assert (preset_for(path), quantisation_in(path)) == (preset, bits)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_preset_has_a_source_and_dimensions(name):
+    assert PRESETS[name]["source"]
+    assert find_model(load("single", overrides=[f"model={name}"])).shape.layers > 1
+
+
+@pytest.mark.target("0.35.0rc1")
+def test_a_refusal_that_rests_on_a_guess_is_unsupported_and_asks_for_the_model(play):
+    too_long = "instances.server.args.max-model-len=99000000"
+    assert errors(play("single", "model=qwen3.5-27b", too_long)) == ["start"]
+    report = play("single", "model=qwen3.8-27b", too_long)
+    assert (report.verdict, report.findings) == ("unsupported", [])
+    assert "--model" in report.unsupported[0].what
+    assert any("qwen3.5-27b stands in" in note for note in report.notes)
