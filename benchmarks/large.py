@@ -49,7 +49,10 @@ def weigh(target: str, folder: Path) -> str:
 
 def compare(target: str, folder: Path, model: str, *sides: tuple[int, int]) -> str:
     reports = [api.run(deployment(folder, model, *sides, scale=scale), target=target) for scale in ("auto", "full")]
-    cut, full = (f"{summary(each)}, with {min(each.kv_blocks.values(), default=0)} KV blocks" for each in reports)
+    cut, full = (
+        f"{summary(each)}, with {min(each.kv_blocks.values(), default=0)} KV blocks on the ranks that ran"
+        for each in reports
+    )
     return f"{model}\n  cut:  {cut}\n  full: {full}"
 
 

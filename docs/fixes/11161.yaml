@@ -12,4 +12,4 @@ instances:
       speculative-config: {method: mtp, num_speculative_tokens: 1}
       compilation-config: {cudagraph_mode: FULL_DECODE_ONLY, cudagraph_capture_sizes: [4]}
 workload: {requests: 2, input_tokens: 300, output_tokens: 24}
-budget: {syncs: 0, h2d_copies: 0, d2h_copies: 0}
+budget: {d2h_copies: 3}

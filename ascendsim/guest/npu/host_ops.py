@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import run_spec
-from ascendsim.guest.npu import torch_api
+from ascendsim.guest.npu import memory, torch_api
 from ascendsim.guest.npu.device import npu
 
 _LARGE_BYTES = 256 << 10
@@ -26,7 +26,7 @@ def content(value: Any) -> Hashable:
     return (
         value.shape,
         value.dtype,
-        zlib.crc32(value.detach().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()),
+        zlib.crc32(memory.raw_bytes(value.detach())),
     )
 
 

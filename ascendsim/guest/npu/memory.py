@@ -206,6 +206,11 @@ def scratch_copy(tensor: torch.Tensor) -> torch.Tensor:
     )
 
 
+def raw_bytes(tensor: torch.Tensor) -> bytes:
+    """Return the values as bytes. `contiguous` would not do, because it keeps any stride for a single element."""
+    return host(tensor).clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8).numpy().tobytes()
+
+
 def values(source: Any) -> NDArray[Any]:
     """Return the values of a bookkeeping tensor, for a kernel to read."""
     if not isinstance(source, torch.Tensor):

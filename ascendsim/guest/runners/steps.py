@@ -59,9 +59,25 @@ def has_layer_hooks() -> bool:
     """Return whether the connector does anything when the model reaches or leaves a layer."""
     if not kv_transfer.has_kv_transfer_group():
         return False
-    connector = kv_transfer.get_kv_transfer_group()
-    hooks = [connector.wait_for_layer_load.__wrapped__, connector.save_kv_layer.__wrapped__]
-    hooks += [connector.on_kv_cache_written.__wrapped__] if hasattr(connector, "on_kv_cache_written") else []
+    return _has_layer_hooks(kv_transfer.get_kv_transfer_group())
+
+
+def needs_every_layer() -> bool:
+    """Return whether the connector must hear of each layer. One that says it works with full graphs need not."""
+    if not has_layer_hooks():
+        return False
+    whole = kv_transfer.get_kv_transfer_group()
+    for connector in filter(_has_layer_hooks, getattr(whole, "_connectors", [whole])):
+        extra = connector._kv_transfer_config.kv_connector_extra_config
+        name = "requires_piecewise_for_cudagraph"
+        if name not in vars(type(connector)) or getattr(connector, name)(dict(dict.items(extra))):
+            return True
+    return False
+
+
+def _has_layer_hooks(connector: Any) -> bool:
+    names = "wait_for_layer_load", "save_kv_layer", "on_kv_cache_written"
+    hooks = [getattr(hook, "__wrapped__", hook) for name in names if (hook := getattr(connector, name, None))]
     return not all(
         inspect.ismethod(hook) and {each.opname for each in dis.get_instructions(hook)} <= _EMPTY_BODY for hook in hooks
     )

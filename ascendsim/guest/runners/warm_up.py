@@ -54,7 +54,7 @@ class WarmUp:
     @functools.cached_property
     def shortens_steps(self) -> bool:
         """Return whether steps are shortened too. They are not if a connector must hear of each layer."""
-        return run_spec().cut is not None and not steps.has_layer_hooks()
+        return run_spec().cut is not None and not steps.needs_every_layer()
 
     @contextlib.contextmanager
     def shortened(self) -> Iterator[None]:

@@ -62,17 +62,13 @@ def _has_values(name: str, *tensors: torch.Tensor) -> bool:
     return True
 
 
-def _packed(tensor: torch.Tensor) -> bytes:
-    return memory.host(tensor).contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-
-
 def _unpacked(raw: bytes, like: torch.Tensor) -> torch.Tensor:
     return torch.frombuffer(bytearray(raw), dtype=like.dtype).view(like.shape) if raw else memory.host(like)
 
 
 def _gathered(tensor: torch.Tensor, group: Any) -> list[torch.Tensor]:
     issued.report()  # This rank may now wait for ever.
-    return [_unpacked(raw, tensor) for raw in groups.of(group).exchange(_packed(tensor))]
+    return [_unpacked(raw, tensor) for raw in groups.of(group).exchange(memory.raw_bytes(tensor))]
 
 
 def _peer(rank: int | None, group: Any, in_group: int | None) -> int:
@@ -110,7 +106,7 @@ def broadcast(
     group_src: int | None = None,
 ) -> Any:
     if _has_values("broadcast", tensor):
-        raw = groups.of(group).broadcast(_packed(tensor), _peer(src, group, group_src))
+        raw = groups.of(group).broadcast(memory.raw_bytes(tensor), _peer(src, group, group_src))
         memory.host(tensor).copy_(_unpacked(raw, tensor))
     return _Work() if async_op else None
 
@@ -158,7 +154,7 @@ def all_to_all_single(
 def isend(
     tensor: torch.Tensor, dst: int | None = None, group: Any = None, tag: int = 0, group_dst: int | None = None
 ) -> _Work:
-    raw = _packed(tensor) if _has_values("send", tensor) else b""
+    raw = memory.raw_bytes(tensor) if _has_values("send", tensor) else b""
     groups.of(group).post(raw, [_peer(dst, group, group_dst)], tag)
     return _Work()
 
