@@ -19,6 +19,7 @@ from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document
 from ascendsim.scenario.presets import quantisation_in
 from ascendsim.scenario.roles import roles_of
+from ascendsim.scenario.scale import cut_down
 from ascendsim.scenario.schema import Scenario
 
 _DEVICES_OF_AN_A2 = 8
@@ -63,8 +64,9 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
         named[name]["configure_only"] = True
     document = Document(found[0].server.origin, data)
     document.places = {("instances", name): served.where() for name, served in servers.items()}
-    scenario = from_document(Source(document, overridden=frozenset({"model"})), ())
-    data |= {"workload": {"arrivals": _arrivals(scenario)}}
+    scaling = [each for each in overrides if each.startswith("scale=")]
+    scenario = from_document(Source(document, overridden=frozenset({"model"})), scaling)
+    data |= {"workload": {"arrivals": _arrivals(cut_down(scenario)[0])}}
     return Plan(from_document(Source(document, overridden=frozenset({"model"})), overrides), servers, proxy, reading)
 
 
@@ -115,7 +117,8 @@ def _arrivals(scenario: Scenario) -> list[dict[str, Any]]:
 
     One warms the caches, single ones then probe each instance, and a burst follows.
     """
-    stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
+    running = {name for name, each in scenario.instances.items() if not each.configure_only}
+    stages = {name: role.stage for name, role in roles_of(scenario).items() if name in running and not role.headless}
     probes = max(2, *Counter(stages.values()).values(), 0) + 1 if next(plan_routes(stages), None) else 1
     instances = scenario.instances.values()
     block = max(size_of(each.args.get("block-size", 128)) for each in instances)

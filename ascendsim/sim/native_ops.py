@@ -1,5 +1,6 @@
 """A worker asks for the schemas of the target's own ops, and for their compiled meta kernels where we have no rule."""
 
+import functools
 from collections.abc import Callable
 
 from ascendsim.sim.world import SimProcess
@@ -10,14 +11,15 @@ from ascendsim.targets.target import Target
 
 class NativeOps:
     def __init__(self, target: Target, progress: Callable[[str], None]) -> None:
-        self._target, self._progress = target, progress
+        self._schemas = functools.cache(lambda op: meta_kernels.schemas_of(target, op))
+        self._folder = functools.cache(lambda: meta_kernels.ensure_meta_kernels(target, Cache(progress=progress)))
 
     def schemas(self, process: SimProcess, op: str) -> list[str]:
-        return meta_kernels.schemas_of(self._target, op)
+        return self._schemas(op)
 
     def meta_kernels(self, process: SimProcess) -> tuple[str, str]:
         """Return the kernels' folder, or the reason why there is none."""
         try:
-            return str(meta_kernels.ensure_meta_kernels(self._target, Cache(progress=self._progress))), ""
+            return str(self._folder()), ""
         except meta_kernels.NoMetaKernelsError as error:
             return "", str(error)

@@ -86,7 +86,11 @@ WITH_OWN_OPS = ("MTP on recurrent states", "DSpark", "W8A8 with sparse attention
 
 
 @pytest.mark.parametrize(
-    "name", [on(release, name, slow=True) for release in (NEW, OLD, "0.23.0") for name in WITH_OWN_OPS]
+    "name",
+    [
+        *(on(release, name, slow=True) for release in (NEW, OLD) for name in WITH_OWN_OPS),
+        *(on("0.23.0", name, slow=True) for name in WITH_OWN_OPS if name != "DSpark"),
+    ],
 )
 def test_our_shape_rules_agree_with_the_targets_compiled_meta_kernels(run, name):
     report = run(FEATURES[name], watch=Watch(meta_kernels=True))

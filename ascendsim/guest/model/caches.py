@@ -95,6 +95,16 @@ class TokenCache(Cache):
         return super().geometry, self.tokens_per_slot, self.slots_per_row, self.sharding
 
     def advance(self, row: Row) -> Mismatch | None:
+        geometry = self.geometry
+        if geometry not in row.new_slots:  # Most layers have the same slots.
+            row.new_slots[geometry] = self._new_slots(row)
+        slots, positions = row.new_slots[geometry]
+        row.written[geometry] = slots
+        self.store(self.tensor, self.cells, slots, row.new_words()[positions])
+        return None
+
+    def _new_slots(self, row: Row) -> tuple[Indices, Indices]:
+        """Return the slots that a step writes, and the last position that each one stands for."""
         blocks, ratio = row.groups[self.group], self.tokens_per_slot
         states = np.arange(row.done // ratio, row.length // ratio)
         if blocks.slots is not None and ratio == 1:
@@ -102,9 +112,7 @@ class TokenCache(Cache):
         else:
             states, slots = self._slots(states, blocks)
         kept = (slots >= self.block_size) & (slots % self.slots_per_row == 0)
-        row.written[self.geometry] = slots = slots[kept] // self.slots_per_row
-        self.store(self.tensor, self.cells, slots, row.new_words()[states[kept] * ratio + ratio - 1])
-        return None
+        return slots[kept] // self.slots_per_row, states[kept] * ratio + ratio - 1
 
     def store(self, tensor: torch.Tensor, cells: Cells, slots: Indices, words: stamps.Words) -> None:
         """Write stamps into this tensor, or into the one that a kernel was given instead."""

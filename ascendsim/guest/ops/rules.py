@@ -27,6 +27,10 @@ def _grouped_matmul(x: Sequence[Tensor], weight: Sequence[Tensor], *, output_dty
     ]
 
 
+def _without_unused_scales(results: Any, *, weight_quant_mode: int = 0, **options: Any) -> Any:
+    return results if weight_quant_mode else (*results[:4], None, *results[5:])
+
+
 def plan(*args: Any, **options: Any) -> Tensor:
     """Return the buffer in which an op plans how a later kernel splits its work."""
     return torch.empty(1024, dtype=torch.int32, device="meta")
@@ -48,3 +52,5 @@ TORCH_NPU: dict[str, Rule] = {
 ATB: dict[str, Rule] = {"npu_paged_cache_load": inert, "npu_ring_mla": inert}
 # The wheel's meta kernels of these ops refuse some calls that the real kernels take.
 WHERE_REFUSED: dict[str, Rule] = {"npu_grouped_matmul": _grouped_matmul}
+# The wheel's meta kernels of these ops give a tensor where the real op, in Ascend/op-plugin, gives None.
+CORRECTIONS: dict[str, Rule] = {"npu_mla_prolog_v3": _without_unused_scales}

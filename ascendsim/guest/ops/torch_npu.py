@@ -32,9 +32,15 @@ class _MetaKernelError(Exception):
 
 
 class TorchNpu:
-    def __init__(self, image: Image, rules: Mapping[str, Rule], where_refused: Mapping[str, Rule]) -> None:
+    def __init__(
+        self,
+        image: Image,
+        rules: Mapping[str, Rule],
+        where_refused: Mapping[str, Rule],
+        corrections: Mapping[str, Rule],
+    ) -> None:
         """`rules` are ours, for the ops to which the wheel gives no meta kernel."""
-        self._image, self._rules, self._where_refused = image, rules, where_refused
+        self._image, self._rules, self._where_refused, self._corrections = image, rules, where_refused, corrections
         self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
         self._kernels: dict[str, Rule] = {}
         self._defined: set[str] = set()
@@ -118,6 +124,8 @@ class TorchNpu:
             with contextlib.suppress(Exception):
                 return self._where_refused[schema.name](*args, **kwargs)
             raise _MetaKernelError(f"its meta kernel says: {' '.join(str(error).split())[:300]}") from None
+        if correct := self._corrections.get(schema.name):
+            return correct(results, **given)
         return results if schema.returns else None
 
 
