@@ -138,7 +138,7 @@ class Driver:
         for seconds in _RECOUNTS_S:
             self._until(lambda: False, rest_ns + seconds * SECOND - self._backend.now_ns)
             holders = [name for name in holders if name not in self._proxy.down]
-            for name in filter(self._stages.__contains__, holders):  # old engines free blocks only when they step
+            for name in filter(self._needs_settling, holders):
                 self._proxy.admit(Request(next(self._settling), 0, [1, 2, 3], 1, "", 0), (name,))
             self._while_serving(lambda: bool(self._proxy.active_requests))
             self._until(lambda: False, _REST_NS // 10)
@@ -148,6 +148,13 @@ class Driver:
             holders = [name for name, blocks in counts.items() if blocks]
             if not holders:
                 return
+
+    def _needs_settling(self, name: str) -> bool:
+        """Return whether to send the instance a tiny request, because old engines free blocks only when they step.
+
+        A decode instance may be unable to compute a prompt by itself, so it gets one only if it holds blocks.
+        """
+        return name in self._stages and (self._stages[name] != "decode" or bool(self._backend.count_blocks(name)))
 
     def _while_serving(self, busy: Callable[[], bool]) -> None:
         self._progressed_ns = self._backend.now_ns

@@ -10,7 +10,7 @@ from ascendsim.preflight.hosts import is_address
 from ascendsim.preflight.launches import options_of
 from ascendsim.preflight.servers import Served
 from ascendsim.preflight.shell.state import Command
-from ascendsim.preflight.shell.unknowns import plain
+from ascendsim.preflight.shell.unknowns import is_unknown, plain
 
 _LOCAL = ("localhost", "127.0.0.1", "0.0.0.0")
 
@@ -34,9 +34,13 @@ class Proxy:
         options = options_of(self.command)
         for stage, word in (("prefill", "prefiller"), ("decode", "decoder")):
             hosts, ports = (options.get(f"{word}-{key}s") or options.get(f"{word}-{key}") for key in ("host", "port"))
-            for host, port in itertools.zip_longest(hosts or ["localhost"], ports or (), fillvalue=""):
-                if ports:
-                    yield stage, host, plain(port)
+            if not ports:
+                continue
+            hosts = hosts or ["localhost"]
+            if len(hosts) != len(ports) and any(map(is_unknown, min(hosts, ports, key=len))):
+                continue  # An unknown value may stand for several words.
+            for host, port in itertools.zip_longest(hosts, ports, fillvalue=""):
+                yield stage, host, plain(port)
 
 
 def serving(host: str, port: str, servers: Mapping[str, Served]) -> list[str]:

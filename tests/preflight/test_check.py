@@ -7,6 +7,7 @@ from command import ascendsim
 from ascendsim import AscendsimError, load
 from ascendsim.preflight.advice import advised
 from ascendsim.preflight.building import build
+from ascendsim.preflight.proxies import proxy_problems
 from ascendsim.preflight.sources import read_launches
 from ascendsim.replay import Options, replay
 from ascendsim.scenario.saving import scenario_text
@@ -200,3 +201,10 @@ def test_a_tab_names_the_device_and_keeps_its_proxy_to_itself(plan):
     first, second = (plan(page, suffix="md", deployment=number) for number in (1, 2))
     assert (first.scenario.device, first.proxy) == ("950dt", None)
     assert (second.scenario.device, second.proxy.order) == ("910b3", "prefill-first")
+
+
+@pytest.mark.parametrize(("hosts", "problems"), [("192.0.2.1", 1), ("$(cat /etc/our_hosts)", 0)])
+def test_a_list_that_cannot_be_known_is_not_too_short(plan, hosts, problems):
+    proxy = f"python load_balance_proxy_server_example.py --decoder-hosts {hosts} --decoder-ports 8101 8101"
+    made = plan(HOST + PREFILL + DECODE + proxy)
+    assert len(proxy_problems(made.proxy, made.servers, ("prefill", "decode"))) == problems

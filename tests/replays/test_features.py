@@ -89,6 +89,7 @@ WITH_OWN_OPS = ("MTP on recurrent states", "DSpark", "W8A8 with sparse attention
     "name",
     [
         *(on(release, name, slow=True) for release in (NEW, OLD) for name in WITH_OWN_OPS),
+        on(NEW, "a 950", slow=True),
         *(on("0.23.0", name, slow=True) for name in WITH_OWN_OPS if name != "DSpark"),
     ],
 )

@@ -12,6 +12,8 @@ from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.ops.native import Rule
 from ascendsim.guest.ops.rules import like, plan
 
+_MX_MODE = 2
+
 
 def _floats(near: Tensor, *shape: int) -> Tensor:
     return near.new_empty(shape, dtype=torch.float32)
@@ -45,6 +47,14 @@ def _halved(x: Tensor, width: int) -> tuple[Tensor, Tensor]:
 
 def _grouped_swiglu(x: Tensor, weight: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
     return *_halved(x, weight.shape[2] * (8 if weight.dtype == torch.int32 else 1)), _floats(x)
+
+
+def _mx_swiglu(x: Tensor, *args: Any, quant_mode: int, **options: Any) -> Any:
+    if quant_mode != _MX_MODE:
+        return NotImplemented
+    shape = *x.shape[:-1], x.shape[-1] // 2
+    scales = x.new_empty((*shape[:-1], -(-shape[-1] // 64), 2), dtype=torch.float8_e8m0fnu)
+    return x.new_empty(shape, dtype=torch.float8_e4m3fn), scales, x.new_empty(shape)
 
 
 def _selected(query: Tensor, key: Tensor, count: int, values: Any, value_type: Any) -> tuple[Tensor, Tensor]:
@@ -112,7 +122,8 @@ def _outputs(*args: Any, **options: Any) -> tuple[Tensor, ...]:
 
 _IN_PLACE = (
     "transpose_kv_cache_by_block npu_scatter_pa_kv_cache swap_blocks_batch batch_matmul_transpose store_kv_block "
-    "inplace_partial_rotary_mul npu_scatter_nd_update_sk npu_scatter_nd_update_v2 dispatch_ffn_combine"
+    "inplace_partial_rotary_mul npu_scatter_nd_update_sk npu_scatter_nd_update_v2 dispatch_ffn_combine "
+    "indexer_compress_epilog_v2"
 )
 _PLANS = "npu_sparse_attn_sharedkv npu_quant_lightning_indexer_v2 npu_vllm_quant_lightning_indexer"
 RULES: dict[str, Rule] = {
@@ -127,6 +138,7 @@ RULES: dict[str, Rule] = {
     "moe_gating_top_k_hash": _gating,
     "npu_moe_init_routing_custom": _routing,
     "npu_dequant_swiglu_quant": lambda x, **options: _halved(x, x.shape[-1]),
+    "npu_swiglu_group_quant": _mx_swiglu,
     "grouped_matmul_swiglu_quant_weight_nz": _grouped_swiglu,
     "grouped_matmul_swiglu_quant_v2": lambda x, weight, weight_scale, *a, **k: _halved(x, weight_scale[0].shape[-1]),
     "grouped_matmul_swiglu_quant_weight_nz_tensor_list": lambda x, weight, *args, **options: (

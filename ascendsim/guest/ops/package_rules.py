@@ -33,6 +33,11 @@ def _pools(query: Tensor, *args: Any, topk: int, pool_size: int, **options: Any)
     return query.new_empty(shapes[0], dtype=torch.int32), query.new_empty(shapes[1], dtype=torch.float32)
 
 
+def _pooled_keys(x: Tensor, weight: Tensor, *args: Any, cu_seqlens: Tensor, cmp_ratio: int, **options: Any) -> Tensor:
+    """Return a key for each pool that the tokens may complete."""
+    return x.new_empty((min(len(x), len(x) // cmp_ratio + len(cu_seqlens) - 1), len(weight)))
+
+
 def _pages(query: Tensor, *args: Any, block_table: Tensor, topk: int = 0, return_choice: int = 0, **_: Any) -> Any:
     """Return a score for each page, for each head and token. Or return the best pages, and perhaps their scores."""
     shape = query.shape[1], len(query), topk if return_choice else block_table.shape[1]
@@ -104,6 +109,7 @@ RULES: dict[str, dict[str, Any]] = {
         "quant_sparse_flash_mla_metadata": _wide_plan,
         "lightning_indexer": _selected,
         "quant_lightning_indexer": _selected,
+        "key_pool": _pooled_keys,
         "pool_key_indexer": _pools,
         "msa_index_score": _pages,
         "msa_index_score_v2": _pages,

@@ -8,7 +8,7 @@ from ascendsim.preflight.shell.expansion import unescaped
 from ascendsim.preflight.shell.state import Shell
 from ascendsim.preflight.shell.unknowns import is_unknown, plain
 
-_DIRECTIVE = re.compile(r"%(-?\d{0,3})([sdi%])|%")
+_DIRECTIVE = re.compile(r"%(-?\d{0,3}(?:\.\d{1,3}(?=s))?)([sdi%])|%")
 
 Utility = Callable[[list[str], str | None, Shell], str | None]  # given its arguments and its input
 

@@ -29,7 +29,7 @@ GRAMMAR = {
         "${«name»«/¦//»«.¦ ¦x*¦?»/«¦_¦$n»}",
         "${«b:2¦b:1:3¦b: -2¦b^^¦1¦2¦3¦arr[1]¦arr[-1]¦arr[n-1]»}",
         "$(( «number» ))",
-        "«$(echo \"$a\" z)¦$(seq -s, 0 $n)¦`echo x`¦$(printf '%s-%03d' x 7)¦$(basename a/b)»",
+        "«$(echo \"$a\" z)¦$(seq -s, 0 $n)¦`echo x`¦$(printf '%s-%03d' x 7)¦$(printf 'h %.0s' 1 2)¦$(printf %.2s abc)¦$(basename a/b)»",
     ],
     "double": ["«letters»", "«expansion»", "« ¦\\\"¦\\$¦'¦\\x¦{¦}¦\\\n»", "«double»«double»"],
     "single": ["«letters»", '« ¦"¦$a¦\\¦{"k": 1}¦\n¦#»', "«single»«single»"],
