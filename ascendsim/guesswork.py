@@ -26,6 +26,8 @@ def without_guesswork(findings: list[Finding], model: Model) -> tuple[list[Findi
 
 
 def _rests_on(failure: StartFailed, model: Model) -> bool:
+    if failure.error.startswith("vllm serve: error"):
+        return False
     if model.guesses:
-        return failure.topic not in _WITHOUT_MODEL and not failure.error.startswith("vllm serve: error")
-    return model.quantisation is not None and failure.topic in _ON_WEIGHTS
+        return failure.topic not in _WITHOUT_MODEL
+    return model.quantisation is not None and (failure.topic in _ON_WEIGHTS or "quantiz" in failure.error.lower())

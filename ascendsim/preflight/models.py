@@ -24,7 +24,8 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
             remedy = "Add --model with a folder that has its config.json, its hub id, or a preset of docs/models.md."
             raise ScenarioError(f"the model {spelt} is not here, and no preset has its name", remedy, served.where())
         if (suffix := quantisation_in(spelt)) and preset_named(model) and not quantisation_in(model):
-            model += f"-{suffix}"
+            has_mx_kv = "mxfp" in str(served.args.get("kv-cache-dtype"))  # Only a model with MXFP weights has that.
+            model += f"-{suffix}-mxfp" if has_mx_kv and "mxfp" not in suffix else f"-{suffix}"
         if preset_named(model) and quantisation_in(model) and not {"quantization", "-q"} & served.args.keys():
             served.args["quantization"] = "ascend"
             reading.notes["The model's name says that it is quantised, so --quantization ascend was added."] = None

@@ -37,7 +37,8 @@ class Proxy:
             if not ports:
                 continue
             hosts = hosts or ["localhost"]
-            if len(hosts) != len(ports) and any(map(is_unknown, min(hosts, ports, key=len))):
+            shorter = hosts if len(hosts) < len(ports) else ports
+            if len(hosts) != len(ports) and any(map(is_unknown, shorter)):
                 continue  # An unknown value may stand for several words.
             for host, port in itertools.zip_longest(hosts, ports, fillvalue=""):
                 yield stage, host, plain(port)

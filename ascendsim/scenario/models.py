@@ -93,8 +93,9 @@ def _describe(model: Model, schemes: Quantisation) -> str:
     layers = [f"model.layers.{index}.self_attn" for index in range(model.shape.layers)]
     if text.get("q_lora_rank") and text.get("kv_lora_rank") and schemes.linear == "W8A8_DYNAMIC":
         described["model.norm.bias"] = "FLOAT"  # With static scales, ModelSlim also gives each norm a bias.
-    # Models with an indexer choose 8-bit KV by their arguments instead.
-    if schemes.has_8_bit_kv and not any("index" in key or "sparse" in key for key in text):
+    # Models with an indexer or with MXFP weights choose 8-bit KV by their arguments instead.
+    by_arguments = "MXFP" in schemes.experts or any("index" in key or "sparse" in key for key in text)
+    if schemes.has_8_bit_kv and not by_arguments:
         latent = text.get("kv_lora_rank")
         described |= {"fa_quant_type": "FAKQuant"} if latent else {"kv_cache_type": "C8"}
         described |= {f"{layer}.{'fa_k.scale' if latent else 'k_proj.kv_cache_scale'}": "FLOAT" for layer in layers}

@@ -105,9 +105,12 @@ def broadcast(
     async_op: bool = False,
     group_src: int | None = None,
 ) -> Any:
-    if _has_values("broadcast", tensor):
+    # Token ids that one rank has made up may be a phantom there, while the other ranks wait for real ones.
+    is_bookkeeping = tensor.dtype in (torch.int32, torch.int64) and npu.scope == "runner" and not npu.queue.recording
+    if _has_values("broadcast", tensor) or is_bookkeeping:
         raw = groups.of(group).broadcast(memory.raw_bytes(tensor), _peer(src, group, group_src))
-        memory.host(tensor).copy_(_unpacked(raw, tensor))
+        if not memory.is_phantom(tensor):
+            memory.host(tensor).copy_(_unpacked(raw, tensor))
     return _Work() if async_op else None
 
 
