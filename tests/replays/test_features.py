@@ -47,6 +47,7 @@ FEATURES = {
     "PCP": served("deepseek-tiny", EAGER | {"prefill-context-parallel-size": 2}),
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
+    "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),
     "a 310P": served("qwen3-tiny", EAGER | {"dtype": "float16"}, device="310p3"),
 }
 IN_CI = (
@@ -80,6 +81,16 @@ def test_a_long_prompt_takes_the_all_to_all_and_a_decode_step_takes_mc2(run):
     ops = {call.op for event in events if isinstance(event, CollectivesIssued) for call in event.calls}
     assert "all_to_all_single" in ops
     assert any("distribute_dispatch" in op for op in ops)
+
+
+@pytest.mark.target(NEW)
+def test_each_rank_of_the_all_to_all_finds_the_same_room_for_kv(run):
+    args = EAGER | EXPERTS | {"data-parallel-size": 2, "max-num-batched-tokens": 16384, "num-gpu-blocks-override": None}
+    lines = []
+    assert_passes(run(served("moe-tiny", args), log=lines.append))
+    room = [line.rpartition(": ")[2] for line in lines if "Available KV cache memory" in line]
+    assert len(room) == 2
+    assert room[0] == room[1]
 
 
 WITH_OWN_OPS = ("MTP on recurrent states", "DSpark", "W8A8 with sparse attention", "W4A8")

@@ -27,6 +27,7 @@ _VIEWS = (
 _COMPOSITES_TO_CATCH = ("arange", "arange.start", "arange.start_step")
 _DATA_DEPENDENT = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "equal", "bincount"}
 _PROMOTING = ("mm", "bmm")  # On an NPU these take operands of two types. The result has the first one's type.
+_USUAL_BINS = 100
 _libraries: list[torch.library.Library] = []
 _layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its results' layouts
 
@@ -54,6 +55,8 @@ class _Kernel:
         outputs = [arguments[name] for name in self.written]
         if not tensors:
             result = self._create(args, kwargs)
+        elif self.name == "histc" and not outputs and memory.is_made_up(args[0]):
+            result = _even_counts(args[0], arguments.get("bins", _USUAL_BINS))
         elif not stores or (self.name in _DATA_DEPENDENT and not any(map(memory.holds_kv, tensors))):
             result = self._compute(args, kwargs, outputs)
         else:
@@ -156,6 +159,12 @@ class _Kernel:
         for out, made in zip(outputs, result if isinstance(result, tuple) else (result,), strict=False):
             if not out.numel() and made.numel():
                 memory.assign(out, made)
+
+
+def _even_counts(values: torch.Tensor, bins: int) -> torch.Tensor:
+    """Spread made-up values evenly. They are the experts of a dummy batch, and their counts size the all-to-all."""
+    counts = (values.numel() + torch.arange(bins - 1, -1, -1, device=CPU)) // bins
+    return memory.adopt(counts.to(values.dtype), made_up=True)
 
 
 def _refill(result: Any, values: Any) -> None:

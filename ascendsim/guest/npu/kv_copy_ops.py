@@ -42,6 +42,8 @@ def plan(op: Any, name: str, arguments: dict[str, Any], result: Any) -> Callable
         return _erasure(arguments)
     if name not in _MOVES or not _MOVES[name][1](arguments) or "reduce" in arguments or "value" in arguments:
         unsupported(f"the op aten.{name} on KV")
+    if name == "_index_put_impl_" and len(arguments["indices"]) == 1 and not _may_be_kv(arguments["values"]):
+        return _erasure({"self": arguments["self"], "dim": 0, "index": arguments["indices"][0]})
     data = _MOVES[name][0]
     written = "out" if "out" in arguments else "self" if name.endswith("_") else None
     if written and not memory.is_phantom(result):
@@ -67,11 +69,18 @@ def plan(op: Any, name: str, arguments: dict[str, Any], result: Any) -> Callable
     return move
 
 
+def _may_be_kv(tensor: torch.Tensor) -> bool:
+    return memory.is_phantom(tensor) or memory.looks_like_kv(tensor)
+
+
 def _erasure(arguments: dict[str, Any]) -> Callable[[], None]:
+    dim = arguments["dim"] % arguments["self"].dim() if "index" in arguments else -1
+    [tensor] = _in_whole_granules(arguments["self"], kept=dim + 1)
+
     def erase() -> None:
-        target = torch.from_numpy(memory.cells(arguments["self"]))
+        target = torch.from_numpy(memory.cells(tensor))
         if "index" in arguments:
-            target.index_fill_(arguments["dim"], memory.host(arguments["index"]), 0)
+            target[(*[slice(None)] * dim, memory.host(arguments["index"]))] = 0
         else:
             target.zero_()
 
@@ -88,9 +97,9 @@ def _per_granule(index: torch.Tensor, like: torch.Tensor, name: str) -> torch.Te
     unsupported(f"the op aten.{name} on pieces of KV of under {memory.granule_bytes()} bytes")
 
 
-def _in_whole_granules(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def _in_whole_granules(*tensors: torch.Tensor, kept: int = 0) -> tuple[torch.Tensor, ...]:
     """Join the last dimensions until a row has whole granules. A page of scales, for example, has short rows."""
-    while tensors[0].dim() > 1 and tensors[0].numel() and not memory.fits_granules(tensors[0]):
+    while tensors[0].dim() > kept + 1 and tensors[0].numel() and not memory.fits_granules(tensors[0]):
         if not all(
             each.shape == tensors[0].shape and each[(0,) * (each.dim() - 2)].is_contiguous() for each in tensors
         ):
@@ -102,9 +111,9 @@ def _in_whole_granules(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
 def copy(destination: torch.Tensor, source: torch.Tensor) -> Callable[[], None]:
     if source.dtype != destination.dtype and (memory.holds_kv(source) or memory.looks_like_kv(source)):
         unsupported(f"a conversion of KV from {source.dtype} to {destination.dtype}")
+    if source.dtype != destination.dtype or not _may_be_kv(source):
+        return _erasure({"self": destination})
     destination, source = _in_whole_granules(destination, source)
     if memory.is_phantom(destination):
         memory.cells(destination, writing=True)
-    if source.dtype != destination.dtype or not (memory.is_phantom(source) or memory.looks_like_kv(source)):
-        return _erasure({"self": destination})
     return lambda: memory.store_cells(destination, memory.cells(source).copy())

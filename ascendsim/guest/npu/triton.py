@@ -5,6 +5,7 @@ gap. Inside a model, nothing that a kernel computes decides a token.
 """
 
 import contextlib
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -46,9 +47,15 @@ class JITFunction:
         """Return the kernel, because there is nothing to compile. Some callers launch what they get."""
         return self
 
+    @functools.cached_property
+    def _counts_computed_tokens(self) -> bool:
+        """Return whether the kernel must also run in warm-up. Pipeline stages decide by this count what they send."""
+        names = [name for name in self.arg_names if "num_computed_tokens" in name]
+        return bool(names and stored_through(self.fn).intersection(names))
+
     def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         this_process().note_progress()
-        if npu.warming_up and not npu.queue.recording:
+        if npu.warming_up and not npu.queue.recording and not self._counts_computed_tokens:
             return
         npu.timeline.count("device_ops", self.__name__)
         named = {

@@ -125,7 +125,10 @@ _IN_PLACE = (
     "inplace_partial_rotary_mul npu_scatter_nd_update_sk npu_scatter_nd_update_v2 dispatch_ffn_combine "
     "indexer_compress_epilog_v2"
 )
-_PLANS = "npu_sparse_attn_sharedkv npu_quant_lightning_indexer_v2 npu_vllm_quant_lightning_indexer"
+_PLANS = (
+    "npu_sparse_attn_sharedkv npu_quant_lightning_indexer_v2 npu_vllm_quant_lightning_indexer "
+    "npu_generic_block_sparse_attention"
+)
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_IN_PLACE.split(), inert),
     **{f"{name}_metadata": plan for name in _PLANS.split()},
