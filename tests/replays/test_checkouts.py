@@ -128,7 +128,7 @@ def test_ranks_that_issue_different_collectives_are_found(plant, call, found):
 
 
 @pytest.mark.parametrize(
-    "call", ["torch_npu.npu_rms_norm(w, w[0]{})", "torch.ops._C_ascend.npu_gemma_rms_norm(w, w[0]{})"]
+    "call", ["torch_npu.npu_gemma_rms_norm(w, w[0]{})", "torch.ops._C_ascend.npu_gemma_rms_norm(w, w[0]{})"]
 )
 def test_a_call_that_breaks_its_schema_is_a_crash(plant, call):
     assert_passes(plant(f"{WEIGHTS}; {call.format('')}"))

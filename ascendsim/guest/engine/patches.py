@@ -37,7 +37,7 @@ def install() -> None:
     # Shared memory and native sockets between an instance's processes.
     message_queue.replace(shm_broadcast.MessageQueue)
     utils.stateless_init_torch_distributed_process_group = collectives.stateless_group
-    parallel_state.in_the_same_node_as = lambda group, source_rank=0: [True] * group.size()
+    adapters.replace_everywhere("in_the_same_node_as", lambda group, source_rank=0: [True] * group.size())
     # vLLM inspects a model's class in a subprocess, to keep its own process from initialising the device.
     registry._run_in_subprocess = lambda function: function()
     adapters.run_eplb_policy_in_place()

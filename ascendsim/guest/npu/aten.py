@@ -215,6 +215,8 @@ def _copy_values(destination: torch.Tensor, source: torch.Tensor) -> None:
 
 def _to_copy(source: torch.Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> torch.Tensor:
     copy = torch.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
+    if npu.scope == "model" and memory.is_made_up(source):
+        memory.mark_made_up(copy)
     return _copy(copy, source, options.get("non_blocking", False))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,8 +31,33 @@ class DivergenceError(Exception):
     """Of the programs that run at once, only some take a branch. The argument marks those."""
 
 
+class IntegerType:
+    """This is a NumPy type that also tells its width, as Triton's types do. NumPy takes it by its `dtype`."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.primitive_bitwidth = dtype, 8 * dtype.itemsize
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dtype, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.dtype == other)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+
+@functools.cache
+def _type_of(dtype: np.dtype[Any]) -> Any:
+    return IntegerType(dtype) if dtype.kind in "iu" else dtype
+
+
 class Block(np.ndarray):
     """A block is a Triton value. It is immutable, and it stays a block when it has no dimensions."""
+
+    @property
+    def dtype(self) -> Any:
+        return _type_of(super().dtype)
 
     def to(self, dtype: Any, bitcast: bool = False, **options: Any) -> Any:
         if isinstance(dtype, PointerType):
@@ -93,7 +119,7 @@ class Pointer:
 
     @property
     def dtype(self) -> PointerType:
-        return PointerType(self.element)
+        return PointerType(_type_of(self.element))
 
     type = dtype
 

@@ -40,7 +40,8 @@ class Process:
 
     def start(self) -> None:
         self.sentinel = pipes.new_pipe()  # it ends when the child does
-        pipes.passed_on[:] = [self.sentinel]
+        pipes.passed_on.clear()
+        pipes.passed_on.append(self.sentinel)
         job = bytes(ForkingPickler.dumps(self._job))
         entry = pickle.dumps((f"{__name__}:run_child", (self.name, job)))
         short = process_context.child_name(this_process().spec.name, self.name)
