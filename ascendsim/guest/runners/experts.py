@@ -1,5 +1,6 @@
 """In a cluster that is cut, each rank holds more experts than at full size. The extra ones are not counted."""
 
+import re
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.operands import tensors_in
+
+_OF_EXPERTS = re.compile(r"(^|_)w(1|13|2)_")  # The weights of routed experts have such names, in any of their forms.
 
 
 def count_as_at_full_size(runner: Any) -> None:
@@ -20,7 +23,7 @@ def count_as_at_full_size(runner: Any) -> None:
         value
         for module in torch.nn.ModuleList(each for each in models if isinstance(each, torch.nn.Module)).modules()
         for name, value in (*vars(module).items(), *module._parameters.items())
-        if name.startswith(("w13_", "w2_"))  # vLLM gives the weights of routed experts these names.
+        if _OF_EXPERTS.search(name)
     )
     stores = {store for store in map(memory.backing, tensors_in(weights)) if store}
     extra_bytes = round(sum(store.nbytes for store in stores) * (1 - share))
