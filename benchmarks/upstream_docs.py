@@ -93,7 +93,9 @@ def judge(deployment: pages.Deployment, options: Options, most_workers: int, ser
         plan = answering(attempt, {})
         if running_workers(cut_down(plan.scenario)[0]) > most_workers:
             return "skipped: too many workers"
-        return summary(advised(replay(plan.scenario, options, servers), plan))
+        report = advised(replay(plan.scenario, options, servers), plan)
+        served = report.verdict != "pass" or report.metrics.get("completed")
+        return summary(report) if served else "only arguments: no request could be sent"
     except AscendsimError as error:
         return "no preset: its model" if "no preset" in error.problem else f"not read: {error.problem}"
 

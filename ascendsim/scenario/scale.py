@@ -14,8 +14,8 @@ from ascendsim.scenario.schema import Instance, Scenario
 MOST_UNCUT_WORKERS = 12
 _SIZE, _LOCAL = "data-parallel-size", "data-parallel-size-local"
 _LAYERS_NOTE = (
-    "In each forward pass, equal layers ran only once. Every layer's KV was still checked, "
-    "but times and counts of ops are too low. `scale: full` runs everything."
+    "In each forward pass, equal layers ran only once, and so did equal dummy batches. "
+    "Every layer's KV was still checked, but times and counts of ops are too low. `scale: full` runs everything."
 )
 
 

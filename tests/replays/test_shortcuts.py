@@ -80,3 +80,10 @@ def test_a_shortened_start_still_finds_a_layer_that_fails_at_one_batch_size(play
     report = play("single", deep_model, "workload={requests: 1, input_tokens: 20}", on=checkout)
     assert errors(report) == ["start"]
     assert any(SHORTENED in note for note in report.notes)
+
+
+@pytest.mark.target("0.35.0rc1")
+def test_a_step_whose_tokens_are_all_held_sends_nothing(play):
+    report = play("single", LONG, runner="light")
+    assert_passes(report, 40)
+    assert max(socket.messages for socket in report.sockets) < 200  # There are over 300 steps.

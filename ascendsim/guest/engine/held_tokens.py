@@ -15,7 +15,7 @@ from ascendsim.request_ids import request_number
 
 _HEADER = "ascendsim-ages-ns"
 _MOST_OUTPUTS, _LONGEST_NS = 256, 10 * SECOND  # The driver must still see that a slow request makes progress.
-_ALWAYS_SET = {"engine_index", "outputs", "timestamp"}
+_ALWAYS_SET = {"engine_index", "outputs", "timestamp", "weight_version"}
 
 
 @dataclass

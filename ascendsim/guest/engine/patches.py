@@ -70,7 +70,7 @@ def _around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     if name in ("execute_model", "sample_tokens"):
         context = steps.timed(name, arguments)
     elif name in WARM_UP_CALLS or (name == "execute_dummy_batch" and run_spec().runner == "real"):
-        context = npu.warm_up()
+        context = npu.warm_up(idling=name == "execute_dummy_batch")
     with context:
         yield
     issued.report()

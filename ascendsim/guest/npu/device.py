@@ -19,6 +19,7 @@ class Device:
         self.allocator, self.queue, self.timeline = Allocator(), LaunchQueue(), Timeline()
         self.warming_up = False  # Start-up runs dummy batches, whose results nobody reads.
         self.capturing = self.loading_weights = False
+        self.idling = False  # This dummy batch keeps a rank in step with the other data-parallel ranks.
         self.around_kernel: Callable[[str], AbstractContextManager[Any]] = nullcontext  # It gets the kernel's name.
         self.on_argmax: Callable[[Any], None] = lambda result: None
         self.on_cache_op: Callable[[], None] = lambda: None  # An op whose effect we do not know has got a KV cache.
@@ -39,10 +40,11 @@ class Device:
             self._scope = before
 
     @contextmanager
-    def warm_up(self) -> Iterator[None]:
+    def warm_up(self, *, idling: bool = False) -> Iterator[None]:
+        self.idling = idling
         stepping, self.timeline.stepping, self.warming_up = self.timeline.stepping, False, True
         yield
-        self.timeline.stepping, self.warming_up = stepping, False
+        self.timeline.stepping, self.warming_up, self.idling = stepping, False, False
 
     def synchronize(self, op: str, *, counted: bool = True) -> None:
         if not self.warming_up:

@@ -21,7 +21,7 @@ from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import Scope, npu
-from ascendsim.guest.runners import passes, steps
+from ascendsim.guest.runners import dummies, passes, steps
 from ascendsim.guest.runners.sampling import Sampling
 from ascendsim.guest.runners.warm_up import WarmUp
 
@@ -59,7 +59,7 @@ class RealRunner:
         if hasattr(self._runner, "propose_draft_token_ids"):
             _wrap(self._runner, "propose_draft_token_ids", functools.partial(_within, "drafter"))
         for model in self._drafts:
-            _wrap(model, "forward", functools.partial(_within, "model"))
+            _wrap(model, "forward", _plain_forward)
 
     def on_kv_cache(self) -> None:
         parallel = self._runner.vllm_config.parallel_config
@@ -76,8 +76,8 @@ class RealRunner:
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
         if npu.warming_up and not npu.queue.recording:
             steps.model_called("dummy")
-            with self._warm_up.shortened(), npu.within("model"):
-                return forward(*args, **kwargs)
+            with self._warm_up.shortened():
+                return _plain_forward(forward, *args, **kwargs)
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
         input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
         if positions is None:
@@ -163,3 +163,12 @@ def _wrap(owner: Any, name: str, wrapper: Any) -> None:
 def _within(scope: Scope, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     with npu.within(scope):
         return method(*args, **kwargs)
+
+
+@attribution.transparent
+def _plain_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a pass whose output decides no token: a dummy batch, or the drafter's."""
+    with npu.within("model"):
+        if npu.idling and run_spec().cut:
+            return dummies.forward_once(forward, *args, **kwargs)
+        return forward(*args, **kwargs)

@@ -123,16 +123,26 @@ def graph_mode() -> str:
     return getattr(getattr(forward_context._forward_context, "cudagraph_runtime_mode", None), "name", "NONE")
 
 
+def context_fields() -> tuple[tuple[str, str], ...]:
+    """Return the plain values of the forward context."""
+    context = forward_context._forward_context
+    fields = {**(getattr(context, "additional_kwargs", None) or {}), **getattr(context, "__dict__", {})}
+    return tuple(
+        (key, repr(value)) for key, value in sorted(fields.items()) if isinstance(value, _PLAIN) and key != "_made_at"
+    )
+
+
+def tokens_across_dp() -> str:
+    metadata = getattr(forward_context._forward_context, "dp_metadata", None)
+    counts = getattr(metadata, "num_tokens_across_dp_cpu", None)
+    return "" if counts is None else str(counts.tolist())
+
+
 def model_called(step: str, tokens: Any = (), positions: Any = ()) -> None:
     context = forward_context._forward_context
     if run_spec().watch.inputs and context is not None:
-        fields = {**(getattr(context, "additional_kwargs", None) or {}), **vars(context)}
-        plain = tuple(
-            (key, repr(value))
-            for key, value in sorted(fields.items())
-            if isinstance(value, _PLAIN) and key != "_made_at"
-        )
+        plain, made_at = context_fields(), getattr(context, "_made_at", None)
         count = npu.timeline.tokens_in_step()  # the rest is a graph's padding
         inputs = (tuple(map(int, each[..., :count].ravel())) if len(each) else () for each in (tokens, positions))
         place = this_process().spec.instance, this_process().spec.name, step
-        loop.record(ModelCalled(loop.now_ns, *place, next(inputs), next(inputs), plain, fields.get("_made_at")))
+        loop.record(ModelCalled(loop.now_ns, *place, next(inputs), next(inputs), plain, made_at))

@@ -36,9 +36,11 @@ class Group:
         return list(map(pickle.loads, loop.call("group.all_gather", call, self.index, self.count, pickle.dumps(value))))
 
     def post(self, value: Any, ranks: Iterable[int], tag: Hashable = 0) -> None:
+        _calls["posts"] += 1
         loop.post("group.send", [(self.name, self.index, rank, tag) for rank in ranks], pickle.dumps(value))
 
     def take(self, rank: int, tag: Hashable = 0) -> Any:
+        _calls["posts"] += 1
         return pickle.loads(loop.call("group.receive", (self.name, rank, self.index, tag)))
 
     def broadcast(self, value: Any, source: int) -> Any:
@@ -47,6 +49,11 @@ class Group:
             return self.take(source, "broadcast")
         self.post(value, (rank for rank in range(self.count) if rank != source), "broadcast")
         return value
+
+
+def exchanges() -> int:
+    """Return how many times this process has met other ranks."""
+    return _calls.total()
 
 
 def rendezvous(address: str) -> Hashable:
