@@ -31,6 +31,7 @@ class InstanceLaunched(Event):
     loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool", "offload", "encoder"
     saves: tuple[str, ...]
     host: str = ""
+    is_headless: bool = field(default=False, repr=False)
 
 
 class KeyGiven(Event):
@@ -109,6 +110,7 @@ class GapHit(Event):
     instance: str | None
     where: str | None
     what: str = field(repr=False)
+    traceback: str | None = field(default=None, repr=False)  # ascendsim itself has crashed.
 
 
 class Noted(Event):

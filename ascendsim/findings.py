@@ -1,8 +1,9 @@
 """A run's result is its findings, its gaps, and the verdict that follows from them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from traceback import format_exception
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from ascendsim.events import SECOND
@@ -10,7 +11,7 @@ from ascendsim.events import SECOND
 Verdict = Literal["pass", "fail", "refused", "unsupported"]
 Severity = Literal["error", "warning"]
 
-
+ASK_FOR_A_REPORT = "This is a bug in ascendsim. Please report it, with this traceback and the command that you ran."
 _NUMBER = re.compile(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+")
 
 
@@ -62,6 +63,7 @@ class Finding:
     refusal: bool  # The target rejects the configuration on purpose.
     code: str
     details: Details
+    follows_from: str | None = field(default=None, kw_only=True)  # It only follows from the crash of this instance.
 
     @classmethod
     def at(
@@ -86,6 +88,18 @@ class Gap:
     what: str
     instance: str | None = None
     where: str | None = None
+    traceback: str | None = None  # This is set if ascendsim itself has crashed.
+
+    @classmethod
+    def of_crash(cls, error: BaseException) -> Self:
+        what = f"this case. ascendsim itself failed with {type(error).__name__}: {error}"
+        return cls(what, traceback="".join(format_exception(error)))
+
+    @property
+    def meaning(self) -> str:
+        if self.traceback:
+            return f"{self.traceback.rstrip()}\n{ASK_FOR_A_REPORT}"
+        return "This is a gap in ascendsim, and says nothing about the target."
 
 
 def verdict_of(findings: list[Finding], gaps: list[Gap]) -> Verdict:
@@ -94,3 +108,13 @@ def verdict_of(findings: list[Finding], gaps: list[Gap]) -> Verdict:
     if errors:
         return "refused" if all(finding.refusal for finding in errors) else "fail"
     return "unsupported" if gaps else "pass"
+
+
+def by_crash(findings: Sequence[Finding]) -> list[tuple[Finding, list[Finding]]]:
+    """Return the findings that stand alone, each with those that only follow from it."""
+    roots = [each for each in findings if not each.follows_from]
+    crashes = {each.instance: each for each in reversed(roots) if isinstance(each.details, Raised)}
+    return [
+        (root, [each for each in findings if each.follows_from and crashes.get(each.follows_from) is root])
+        for root in roots
+    ]

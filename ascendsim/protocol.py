@@ -1,6 +1,6 @@
 """The coordinator and the simulated processes exchange these messages, as pickles on a private Unix socket.
 
-The coordinator asks and the process answers, so only one message is ever in active_. The two sides have different
+The coordinator asks and the process answers, so only one message is ever in flight. The two sides have different
 packages installed, so messages hold only built-in values and classes of ours.
 """
 

@@ -12,15 +12,17 @@ from pydantic import ValidationError
 
 from ascendsim.checks import CHECKS
 from ascendsim.checks.budget import BudgetCheck
+from ascendsim.checks.consequences import with_consequences
+from ascendsim.checks.unchecked import Unchecked
 from ascendsim.driver.driver import Driver
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
 from ascendsim.findings import Gap, verdict_of
-from ascendsim.guesswork import without_guesswork
 from ascendsim.interfaces import Backend, DeviceProfile
 from ascendsim.launch.capacity import check_capacity
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import find_mocks
+from ascendsim.our_doing import without_our_doing
 from ascendsim.protocol import Watch
 from ascendsim.report.files import ReportFiles
 from ascendsim.report.metrics import Metrics
@@ -33,6 +35,7 @@ from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.scale import cut_down
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
+from ascendsim.scenario.set_aside import ALL_PARTS, set_aside
 from ascendsim.scenario.workload import Traffic, plan_traffic
 from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.servers import ServerPool
@@ -122,7 +125,8 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     scenario, target, device, simulated = setup.scenario, setup.target, setup.device, setup.backend == "sim"
     tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
     budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
-    readers = [tally.on, metrics.on, budget.on, *(check.on for check in checks), *options.observers]
+    unchecked = Unchecked()
+    readers = [unchecked.on, tally.on, metrics.on, budget.on, *(check.on for check in checks), *options.observers]
 
     def read(event: Event) -> None:
         for reader in readers:
@@ -136,12 +140,14 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     if scenario.matrix and not source_of(scenario).overridden:
         tally.notes.append(_UNEXPANDED)
     findings = [finding for check in checks for finding in check.findings()]
-    findings, doubts = without_guesswork(findings, setup.model) if simulated else (findings, [])
+    findings, doubts = without_our_doing(findings, setup) if simulated else (findings, [])
     tally.gaps += doubts
-    findings.sort(key=lambda finding: (finding.severity, finding.time_s))
+    findings = with_consequences(sorted(findings, key=lambda finding: (finding.severity, finding.time_s)))
+    verdict = verdict_of(findings, tally.gaps)
     return replace(
         report,
-        verdict=verdict_of(findings, tally.gaps),
+        verdict=verdict,
+        unchecked=list(unchecked.items(checks)) if verdict == "pass" else [],
         target=target.name,
         vllm=str(target.vllm_version),
         digest=tally.digest,
@@ -166,10 +172,12 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")
     watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
     reporting = options.progress, options.log, options.timeout_s
+    scenario, aside = set_aside(scenario, ALL_PARTS if options.backend == "sim" else ())
     scenario, cut, notes = cut_down(scenario) if options.backend == "sim" else (scenario, None, [])
+    notes = [*model.guesses, *aside.notes(), *notes]
     setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
     # The driver adds a request when the cluster is at rest.
-    setup = replace(setup, most_requests=traffic.count + 1, cut=cut, notes=(*model.guesses, *notes))
+    setup = replace(setup, most_requests=traffic.count + 1, cut=cut, notes=tuple(notes), set_aside=aside.flags)
     return replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs), traffic
 
 

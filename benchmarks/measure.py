@@ -80,12 +80,17 @@ def cost(command: Command, allowed: Sequence[int] = (0,), env: Mapping[str, str]
 
 def import_cpu_s(target: Target, folder: Path) -> float:
     """Return the CPU time in which a plain interpreter imports the target's engine and worker."""
+    command, env = beside_target("plain_import.py", target, folder)
+    return cost(command, env=env).cpu_s
+
+
+def beside_target(script: str, target: Target, folder: Path) -> tuple[Command, dict[str, str]]:
+    """Return the command and the environment in which a script of this folder can import the target."""
     metadata = write_metadata(target, Path(tempfile.mkdtemp(dir=folder)))
     path = [metadata, *target.runtime, target.vllm.root, target.ascend.root]
     env = environment({"PYTHONPYCACHEPREFIX": str(target.bytecode / "benchmark")})
     env |= dict.fromkeys(("HOME", "TMPDIR", "NUMBA_CACHE_DIR"), str(folder))
-    script = Path(__file__).with_name("plain_import.py")
-    return cost([sys.executable, "-S", "-P", script, target.ascend.folder, *path], env=env).cpu_s
+    return [sys.executable, "-S", Path(__file__).with_name(script), target.ascend.folder, *path], env
 
 
 def remembered(file: Path | None, key: str, compute: Callable[[], Any]) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 
-def main(package: str, *folders: str) -> None:
+def import_target(package: str, *folders: str) -> None:
     for folder in folders:
         site.addsitedir(folder)
     spec = importlib.util.spec_from_file_location("ascendsim", Path(__file__).parent.parent / "ascendsim/__init__.py")
@@ -36,8 +36,8 @@ def main(package: str, *folders: str) -> None:
     importlib.import_module("vllm.plugins").load_general_plugins()
     importlib.import_module("vllm.v1.engine.core")
     importlib.import_module(adapters.worker_module())
-    os._exit(0)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    import_target(*sys.argv[1:])
+    os._exit(0)

@@ -56,6 +56,7 @@ class NoReuseCheck:
         self._quiet_since_ns: dict[str, int] = {}
         self._pools_spoiled = False
         self._slack = 1
+        self.judged: set[str] = set()  # These instances were given something to load.
         self._misses = FirstOfEach()
 
     def on(self, event: events.Event) -> None:
@@ -108,6 +109,10 @@ class NoReuseCheck:
                 encoder = self._encoded_by.pop((request, instance))
                 self._misses.add(Finding.at(event.time_ns, instance, ImageEncodedAgain(request, encoder)))
 
+    @property
+    def loaders(self) -> list[str]:
+        return [name for name, role in self._roles.items() if role.loads]
+
     def findings(self) -> Iterable[Finding]:
         return self._misses
 
@@ -123,6 +128,7 @@ class NoReuseCheck:
         loads, previous = self._roles[leg.instance].loads, leg.prefill
         if leg.encoder and "encoder" in loads and "encoder" in self._roles[leg.encoder].saves:
             self._encoded_by[leg.request, leg.instance] = leg.encoder
+            self.judged.add(leg.instance)
         saver = self._stored.get((self._pools.get(leg.instance), request.prefix))
         if previous and "handoff" in loads and "handoff" in self._roles[previous].saves:
             tokens, source, medium = request.input_tokens, previous, "handoff"
@@ -144,6 +150,9 @@ class NoReuseCheck:
         self._expected[leg.request, leg.instance] = max(tokens, 0) // block * block, medium, source
 
     def _judge(self, leg: events.LegScheduled, expected: int, medium: str, source: str) -> None:
-        if leg.reused_tokens < expected and not (medium == "pool" and self._pools_spoiled):
+        if not expected or (medium == "pool" and self._pools_spoiled):
+            return
+        self.judged.add(leg.instance)
+        if leg.reused_tokens < expected:
             details = KVNotLoaded(leg.request, leg.reused_tokens, expected, medium, source)
             self._misses.add(Finding.at(leg.time_ns, leg.instance, details))

@@ -13,8 +13,9 @@ from typing import Annotated
 import typer
 
 from ascendsim.cli import bubble, calibrate, check, doctor, fuzz, matrix, run, scenarios, targets, warm
-from ascendsim.cli.console import UNUSABLE, complain
+from ascendsim.cli.console import CRASHED, UNUSABLE, complain
 from ascendsim.errors import AscendsimError
+from ascendsim.findings import Gap
 
 _YOUNG_OBJECTS = 50_000  # With Python's own limit, the collector takes a tenth of the time of our imports.
 
@@ -65,3 +66,6 @@ def main() -> None:
     except AscendsimError as error:
         complain(f"error: {error}")
         sys.exit(UNUSABLE)
+    except Exception as error:
+        complain(Gap.of_crash(error).meaning)
+        sys.exit(CRASHED)

@@ -9,7 +9,7 @@ from rich.console import Console
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
 from ascendsim.report.bubble import print_bubble
-from ascendsim.report.files import write_atomically, write_json
+from ascendsim.report.files import json_text, write_each
 from ascendsim.report.idle import print_idle
 from ascendsim.report.page.profile import idle_page
 from ascendsim.report.report import Report
@@ -34,11 +34,12 @@ def bubble(
         if any((against, common.target, common.vllm, common.runner, common.overrides, common.junit, common.trace)):
             raise AscendsimError("--profile only reads a recording", "Leave out every option but --json and --html.")
         idle = account(str(profile), kernels := read_profile(profile))
-        if common.json:
-            write_json(idle.to_dict(), common.json)
-        if common.html:
-            write_atomically(common.html, idle_page(idle, kernels))
-        print_idle(idle, Console(highlight=False))
+        try:
+            print_idle(idle, Console(highlight=False))
+        finally:
+            write_each(
+                (common.json, lambda: json_text(idle.to_dict())), (common.html, lambda: idle_page(idle, kernels))
+            )
         return None
 
     loaded = common.load(str(scenario))

@@ -10,7 +10,7 @@ from rich.console import Console
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
 from ascendsim.report.calibration import CalibrationReport, FittedFigure, FittedMetric, print_calibration
-from ascendsim.report.files import write_atomically, write_json
+from ascendsim.report.files import json_text, write_each
 
 _FITTED = ("memory_efficiency", "compute_efficiency", "api_ms", "host_scale")
 
@@ -55,7 +55,6 @@ def calibrate(
             chosen = replace(chosen, runner=chosen.runner or "light")
             fits.append(calibration.fit_benchmark(benchmarked, result, device, chosen, servers))
             device = fits[-1].profile
-    write_atomically(save, profile_text(device))
     report = CalibrationReport(
         scenario=scenario,
         saved=str(save),
@@ -67,6 +66,7 @@ def calibrate(
         },
         figures={key: FittedFigure(getattr(start, key), getattr(device, key)) for key in _FITTED},
     )
-    if common.json:
-        write_json(asdict(report), common.json)
-    print_calibration(report, Console(highlight=False))
+    try:
+        print_calibration(report, Console(highlight=False))
+    finally:
+        write_each((save, lambda: profile_text(device)), (common.json, lambda: json_text(asdict(report))))

@@ -9,9 +9,9 @@ import typer
 from rich.console import Console
 
 from ascendsim.cli import options
-from ascendsim.report.check import print_check
 from ascendsim.report.files import write_atomically
 from ascendsim.report.report import Report
+from ascendsim.report.terminal import print_report
 
 
 @options.with_common_options(without=("host_network", "logs"))
@@ -57,7 +57,7 @@ def check(
     )
     result = advised(replace(report, scenario=name, replay=command), plan)
     try:
-        print_check(result, Console(highlight=False))
+        print_report(result, Console(highlight=False))
     finally:
         files.write(result)
     return result

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ascendsim.report.terminal import plain
 
-UNUSABLE = 2
+UNUSABLE, CRASHED = 2, 3
 _REPEAT_S = 10
 
 

@@ -80,4 +80,4 @@ def fuzz(
         print_fuzz(report, Console(highlight=False))
     finally:
         files.write(report)
-    raise interruption or typer.Exit(options.EXIT_CODES[report.verdict])
+    raise interruption or typer.Exit(options.exit_code(report))

@@ -35,7 +35,8 @@ def matrix(
 ) -> None:
     """Run every cell of a scenario's matrix, or every connector that the target registers in every role.
 
-    Exits with 1 if a cell fails, and 2 for unusable input. Refused and unsupported cells count as 0.
+    Exits with 1 if a cell fails, and 2 for unusable input. Refused and unsupported cells count as 0, but it
+    exits with 3 if no cell is judged.
     """
     from ascendsim.matrix.cells import matches, own_cells, select, short_labels
     from ascendsim.report.baseline import read_baseline
@@ -76,4 +77,4 @@ def matrix(
             print_matrix(report, Console(highlight=False), labels)
     finally:
         files.write(report, strict=strict)
-    raise typer.Exit(options.EXIT_CODES[report.verdict])
+    raise typer.Exit(options.exit_code(report))

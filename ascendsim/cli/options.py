@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ascendsim.cli.console import complain, showing_progress
+from ascendsim.cli.console import CRASHED, complain, showing_progress
 from ascendsim.report.files import ReportFiles
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ascendsim.scenario.schema import Scenario
     from ascendsim.sim.servers import Lender, ServerPool
 
-EXIT_CODES = {"pass": 0, "fail": 1, "refused": 1, "unsupported": 3}
+_EXIT_CODES = {"pass": 0, "fail": 1, "refused": 1, "unsupported": 3}
 Command = Callable[..., "Report | None"]
 
 
@@ -106,6 +106,10 @@ class Common:
             complain(f"Tip: after `{shlex.join(words)}`, commands on this target need no import, and start sooner.")
 
 
+def exit_code(report: "Report") -> int:
+    return CRASHED if report.has_crashed else _EXIT_CODES[report.verdict]
+
+
 def with_common_options(*, without: Sequence[str] = ()) -> Callable[[Command], Callable[..., None]]:
     """Replace a command's first parameter, a `Common`, with one option for each of its fields.
 
@@ -127,7 +131,7 @@ def with_common_options(*, without: Sequence[str] = ()) -> Callable[[Command], C
 
                 watch(lambda lender: command(dataclasses.replace(common, lender=lender), **arguments))
             if report := command(common, **arguments):
-                raise typer.Exit(EXIT_CODES[report.verdict])
+                raise typer.Exit(exit_code(report))
 
         call.__signature__ = inspect.Signature([*own.values(), *added.values()])  # type: ignore[attr-defined]
         call.__annotations__ = {name: each.annotation for name, each in (own | added).items()}

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ from ascendsim.report.changes import changes
 from ascendsim.report.report import Report
 from ascendsim.report.terminal import plain
 from ascendsim.sim.fork_server import ForkServer
+from ascendsim.sim.scratch import own_scratch
 from ascendsim.sim.servers import Lender
 from ascendsim.sim.warm import client
 from ascendsim.sim.warm.levels import Levels, Progress
@@ -29,7 +29,7 @@ def watch(command: Callable[[Lender], Report | None]) -> NoReturn:
     """Run the command until the user ends us. Without a warm server, we keep the target imported ourselves."""
     sys.dont_write_bytecode = True  # Python would take the bytecode of a mock for that of a quick, small edit.
     last: Report | None = None
-    with tempfile.TemporaryDirectory(prefix="ascendsim-") as folder, Levels(Path(folder).resolve()) as levels:
+    with own_scratch() as folder, Levels(folder) as levels:
 
         def lend(order: Order, scratch: Path, progress: Progress) -> ForkServer | None:
             return client.borrow(order, scratch, progress) or levels.lend(order, scratch, progress)

@@ -87,7 +87,7 @@ class Driver:
     def _announce(self, name: str) -> None:
         role, host = self._roles[name], self._scenario.instances[name].host
         self._starting.add(name)
-        self._emit(events.InstanceLaunched(self._backend.now_ns, name, role.loads, role.saves, host))
+        self._emit(events.InstanceLaunched(self._backend.now_ns, name, role.loads, role.saves, host, role.headless))
 
     def _restart(self, killed: str) -> None:
         """Restart a killed instance. Its data-parallel partners went down with it, so they are restarted too."""

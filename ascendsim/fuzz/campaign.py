@@ -85,15 +85,21 @@ class Campaign:
             replace(gap, what=f"{gap.what} ({len(seeds)} seeds, the first {min(seeds)})")
             for gap, seeds in sorted(self._gaps.items(), key=lambda entry: min(entry[1]))
         ]
-        report = FuzzReport(**vars(self._base), seeds=len(self._digests), coverage=self._coverage)
+        unjudged = sum(map(len, self._gaps.values()))
+        report = FuzzReport(**vars(self._base), seeds=len(self._digests), unjudged=unjudged, coverage=self._coverage)
         if not self._digests:  # no seed ran after the survey
+            if report.verdict in ("pass", "unsupported") and not report.unsupported:
+                gap = Gap("a campaign in which no seed has run. Give it more --time, or a cluster that serves requests")
+                return replace(report, verdict="unsupported", unsupported=[gap])
             return replace(report, findings=findings or report.findings)
+        is_void = unjudged == len(self._digests) or any(gap.traceback for gap in gaps)
         return replace(
             report,
-            verdict="fail" if findings else "unsupported" if gaps else "pass",
+            verdict="fail" if findings else "unsupported" if is_void else "pass",
             digest=hashlib.sha256(repr(sorted(self._digests.items())).encode()).hexdigest()[:16],
             findings=findings,
             metrics={},
+            unchecked=[],
             unsupported=gaps,
             faults=dict(sorted(self._fired.items())),
             notes=self._notes,

@@ -104,7 +104,7 @@ class _CaseRunner:
         except AscendsimError:
             raise
         except Exception as error:  # A fault of ours costs one seed.
-            report = replace(blank, unsupported=[Gap(f"this run: ascendsim itself failed with {error!r}")])
+            report = replace(blank, unsupported=[Gap.of_crash(error)])
         return Outcome(case, report, seen)
 
     def close(self) -> None:

@@ -1,8 +1,9 @@
 """A setup holds what any backend is given for one run."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.launch.user_mocks import UserMocks
@@ -31,6 +32,7 @@ class Setup:
     most_requests: int | None = None
     cut: Cut | None = None
     notes: tuple[str, ...] = ()
+    set_aside: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the flags of each instance
 
     def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
         return RunSpec(

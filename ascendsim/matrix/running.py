@@ -76,8 +76,7 @@ def _run_cell(options: Options, job_context: JobContext, cell: Cell) -> CellRepo
     except AscendsimError:
         raise
     except Exception as error:  # a fault of ours costs one cell
-        gap = Gap(f"this cell: ascendsim itself failed with {type(error).__name__}: {error}")
-        report = replace(blank_report(scenario, options), unsupported=[gap])
+        report = replace(blank_report(scenario, options), unsupported=[Gap.of_crash(error)])
     if cell.arguments:
         words = ["ascendsim", *cell.arguments, *command_options(scenario, report.target, options)]
         report = replace(report, scenario=cell.name, replay=shlex.join(words))

@@ -19,8 +19,9 @@ from ascendsim.preflight.proxies import ProxyNoServer, proxy_problems, serving
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
-from ascendsim.scenario.cluster import DEVICES
+from ascendsim.scenario.cluster import DEVICES, POOL_FILES
 from ascendsim.scenario.roles import connectors_of, roles_of
+from ascendsim.scenario.set_aside import set_aside
 
 _CONFIG = "kv-transfer-config"
 _NEVER_CHECKED = (
@@ -50,10 +51,12 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
     if stages in ({"prefill"}, {"decode"}):  # its sockets are for the side that is missing
         findings = [finding for finding in findings if finding.check != "unused-socket"]
+    left_out = [*reading.left_out, *set_aside(plan.scenario)[1].names]
     unchecked = [
         *(f"the hand-off, as there is only a {side} side" for side in ("prefill", "decode") if stages == {side}),
         *reading.unchecked,
-        *([f"the flags and variables that were left out: {', '.join(reading.set_aside)}"] if reading.set_aside else []),
+        *([f"the flags and variables that were left out: {', '.join(left_out)}"] if left_out else []),
+        *report.unchecked,
     ]
     if report.runner == "light":
         unchecked.append("the target's own model runner, because the light runner was used")
@@ -64,9 +67,10 @@ def advised(report: Report, plan: Plan) -> CheckReport:
             f"These variables are unknown, so they keep the script's own text: {', '.join(reading.stand_ins)}."
         )
     return replace(
-        CheckReport(**vars(report), unchecked=unchecked, scripts={n: s.where() for n, s in plan.servers.items()}),
+        CheckReport(**vars(report), scripts={n: s.where() for n, s in plan.servers.items()}),
         verdict=verdict_of([*findings], report.unsupported),
         findings=[*findings],
+        unchecked=unchecked,
         notes=[*notes, f"The device is assumed to be {plan.scenario.device}. `--set device=NAME` changes that."],
     )
 
@@ -181,6 +185,9 @@ def _for_a_start(details: StartFailed, served: Served, connectors: list[str]) ->
         "_".join(pair).lower() for pair in pairwise(words)
     ]  # "TP size" is tp_size.
     keys = [name for name in names if config and (name in str(config) or (name.startswith("kv_") and name in error))]
+    for variable in POOL_FILES:
+        if variable in error and variable not in served.env:
+            yield served.where(), f"Export {variable} for this server, with the path of the pool's config file."
     if details.topic == "kv-cache-memory":
         remedy = "Lower --max-model-len, or raise --gpu-memory-utilization. The free memory is ascendsim's estimate"
         yield served.where("max-model-len"), f"{remedy}, and may be off by some GiB."

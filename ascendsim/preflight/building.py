@@ -14,7 +14,7 @@ from ascendsim.preflight.models import choose_model
 from ascendsim.preflight.proxies import Proxy, serving
 from ascendsim.preflight.servers import Served, read_server
 from ascendsim.preflight.shell.state import Reading
-from ascendsim.scenario.cluster import DEVICES, replicas_of, size_of, workers_of
+from ascendsim.scenario.cluster import DEVICES, POOL_FILES, replicas_of, size_of, workers_of
 from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document
 from ascendsim.scenario.presets import quantisation_in
@@ -38,11 +38,11 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
     reading = launches.reading
     found = [read_server(server, reading) for server in launches.servers]
     hosts, model = place(found, reading, same_host=same_host), choose_model(found, model, reading)
-    # The script's environment is all there is: no hash seed is supplied, and no device is given out.
+    # The script's environment is all there is: no hash seed or pool config is supplied, and no device is given out.
     instances: list[dict[str, Any]] = [
         {
             "host": host[-200:],
-            "env": {"PYTHONHASHSEED": None, DEVICES: None, **each.env},
+            "env": dict.fromkeys(("PYTHONHASHSEED", DEVICES, *POOL_FILES)) | each.env,
             "args": {"port": 8000} | each.args,
         }
         for each, host in zip(found, hosts, strict=True)

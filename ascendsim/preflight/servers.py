@@ -13,20 +13,11 @@ from ascendsim.preflight.shell.unknowns import MARKS, VANISHES, is_unknown, plai
 from ascendsim.scenario import flags
 from ascendsim.scenario.cluster import DEVICES
 from ascendsim.scenario.document import Document, parse
+from ascendsim.scenario.set_aside import part_needing
 
 ADDRESS_FLAGS = ("data-parallel-address", "master-addr")
 ADDRESS_VARIABLES = ("VLLM_HOST_IP", "HCCL_IF_IP")
-# They concern the API server, the tokenizer or the weights' files, none of which is here.
-_SET_ASIDE = re.compile(
-    r"tokenizer(-mode|-revision)?|chat-template.*|default-chat-template-kwargs|(tool|reasoning)-.*(parser|plugin|config)"
-    r"|enable-auto-tool-choice|api-server-count|renderer-num-workers|allowed-(local-)?media-.*|ssl-.*|api-key|middleware"
-    r"|generation-config|load-format|model-loader-extra-config|safetensors-.*|download-dir|profiler-config|otlp-.*"
-    r"|log-config-file|lora-modules|mm-processor-cache-type|served-model-name"
-)
-_ENDPOINTS = "ascend_local_comm_res_path"
-_NOT_PASSED_ON = re.compile(
-    r"VLLM_USE_(MODELSCOPE|FASTOKENS)|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*|.*(_KEY|_TOKEN|_SECRET|PASSWORD)"
-)
+_SECRET = re.compile(r"--(api-key|hf-token)|.*(_KEY|_TOKEN|_SECRET|PASSWORD)")  # These must not reach a saved scenario.
 _DECISIVE_VARIABLES = re.compile(rf"{DEVICES}|PYTHONHASHSEED|ASCEND_BASE_PORT|(VLLM|MC)_(?!.*(PATH|DIR|ROOT|IP)$).*")
 _TAKES_A_VALUE = re.compile(
     r"--(?!no-|enable|disable).*(port|size|local|len|rank|addr(ess)?|config|seqs|tokens|host|model|seed)$"
@@ -69,8 +60,6 @@ class Served:
                     position = value.rfind(",", 0, error.pos + 1) if comma else error.pos
                     remedy = "Remove this comma. JSON allows none before a bracket" if comma else error.msg
                     return self._column(flag, value, position), f"{remedy}, in --{flag}."
-                except RecursionError:
-                    continue
         return None
 
     def _column(self, flag: str, value: str, position: int) -> str:
@@ -136,15 +125,16 @@ def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading)
 
 def _settle_flags(served: Served, reading: Reading) -> None:
     args, unknowns = served.args, reading.unknowns
-    _leave_out_endpoints(args, reading)
     if isinstance(speculative := args.get("speculative-config"), dict) and "model" in speculative:
         speculative["model"] = unknowns.spelt(
             str(speculative["model"])
         )  # A draft model that is not here gets a stand-in.
+    _spell_needless_keys(args, reading)
     for flag, value in list(args.items()):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if _SET_ASIDE.fullmatch(flag):
-            reading.set_aside[f"--{flag}"] = None
+        is_needless = flag == "served-model-name" or part_needing(f"--{flag}")
+        if _SECRET.fullmatch(f"--{flag}") or (is_needless and (MARKS.search(text) or PLACEHOLDER.search(text))):
+            reading.left_out[f"--{flag}"] = None
             del args[flag]
         elif flag == "host" and (MARKS.search(text) or PLACEHOLDER.fullmatch(text)):
             reading.notes[f"--host {unknowns.spelt(text)} cannot be known. 0.0.0.0 is used instead."] = None
@@ -155,20 +145,20 @@ def _settle_flags(served: Served, reading: Reading) -> None:
             raise unknown.error(f"--{flag}")
 
 
-def _leave_out_endpoints(config: object, reading: Reading) -> None:
-    """Remove the key that names the files with the 950's network endpoints. Only the real transport reads them."""
-    if isinstance(config, dict) and config.pop(_ENDPOINTS, None):
-        reading.set_aside[_ENDPOINTS] = None
+def _spell_needless_keys(config: object, reading: Reading) -> None:
+    """Let a key that the run will set aside keep the script's own text, so that nobody is asked for its value."""
+    if isinstance(config, dict):
+        config |= {key: reading.unknowns.spelt(str(config[key])) for key in config if part_needing(str(key))}
     for inner in config.values() if isinstance(config, dict) else config if isinstance(config, list) else ():
-        _leave_out_endpoints(inner, reading)
+        _spell_needless_keys(inner, reading)
 
 
 def _environment(server: Server, reading: Reading) -> dict[str, str]:
     env = {}
     for name, value in server.command.env.items():
         unknown = reading.unknowns.first(value)
-        if _NOT_PASSED_ON.fullmatch(name):
-            reading.set_aside[name] = None
+        if _SECRET.fullmatch(name) or (unknown and part_needing(name)):
+            reading.left_out[name] = None
         elif name in ADDRESS_VARIABLES:
             env[name] = value
         elif unknown and _DECISIVE_VARIABLES.fullmatch(name) and (is_unknown(value) or not plain(value)):

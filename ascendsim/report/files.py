@@ -52,14 +52,25 @@ class ReportFiles:
         return tuple(observers)
 
     def write(self, report: Report, *, strict: bool = False) -> None:
-        if self.json:
-            write_json(report.to_dict(), self.json)
-        if self.junit:
-            write_atomically(self.junit, junit_xml(report, strict=strict))
-        if self.trace:
-            write_atomically(self.trace, self.traced.text(report.timing))
-        if self.html:
-            write_atomically(self.html, report_page(report, self.recordings))
+        write_each(
+            (self.json, lambda: json_text(report.to_dict())),
+            (self.junit, lambda: junit_xml(report, strict=strict)),
+            (self.trace, lambda: self.traced.text(report.timing)),
+            (self.html, lambda: report_page(report, self.recordings)),
+        )
+
+
+def write_each(*outputs: tuple[Path | None, Callable[[], str]]) -> None:
+    """Write each file that was asked for. One that fails does not keep the others from being written."""
+    errors: list[Exception] = []
+    for path, text in outputs:
+        try:
+            if path:
+                write_atomically(path, text())
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def save_scenarios(texts: Mapping[str, str], folder: Path) -> list[Path]:
@@ -110,8 +121,12 @@ def check_writable(path: Path) -> None:
         raise AscendsimError(f"cannot write into {folder}", "Create that folder, or name another.", str(path))
 
 
+def json_text(data: Mapping[str, Any]) -> str:
+    return json.dumps(data, indent=2) + "\n"
+
+
 def write_json(data: Mapping[str, Any], path: Path) -> None:
-    write_atomically(path, json.dumps(data, indent=2) + "\n")
+    write_atomically(path, json_text(data))
 
 
 def write_atomically(path: Path, text: str) -> None:

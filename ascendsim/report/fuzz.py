@@ -46,6 +46,7 @@ class FileCoverage:
 @dataclass(frozen=True, kw_only=True)
 class FuzzReport(Report):
     seeds: int
+    unjudged: int = 0  # So many of the seeds are unsupported.
     failures: list[Failure] = field(default_factory=list)  # in the order of `findings`
     faults: dict[str, int] = field(default_factory=dict)  # that fired, by kind
     coverage: list[FileCoverage] = field(default_factory=list)
@@ -57,7 +58,8 @@ def _counted(count: int, noun: str) -> str:
 
 def print_fuzz(report: FuzzReport, console: Console) -> None:
     out = Printer(console)
-    out.verdict(report, f": {report.seeds} seeds, {_counted(len(report.failures), 'distinct failure')}")
+    unjudged = f" ({report.unjudged} unsupported)" if report.unjudged else ""
+    out.verdict(report, f": {report.seeds} seeds{unjudged}, {_counted(len(report.failures), 'distinct failure')}")
     for index, finding in enumerate(report.findings):
         out.finding(finding)
         for failure in report.failures[index : index + 1]:

@@ -42,6 +42,8 @@ def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, st
         out.line()
         out.line(("unsupported", "yellow"), f": ascendsim does not model {what}")
         _names(tuple(names), out)
+        if (gap := cells[names[0]].unsupported[0]).traceback:
+            out.line(gap.meaning)
     _sockets(report.cells, out)
     out.line()
     out.footer(report)

@@ -20,9 +20,10 @@ def junit_xml(report: Report, *, strict: bool = False) -> str:
 
     if isinstance(report, MatrixReport):
         worse = {regression.cell: regression.what for regression in reversed(report.regressions or ())}
+        none_judged = all(each.verdict == "unsupported" for each in report.cells)
         for cell in report.cells:
             failed = cell.name in worse or (cell.verdict == "fail" and report.regressions is None)
-            lacking = strict and cell.verdict == "unsupported"
+            lacking = cell.has_crashed or ((strict or none_judged) and cell.verdict == "unsupported")
             outcome = "failure" if failed else "error" if lacking else None if cell.verdict == "pass" else "skipped"
             case(cell.name, outcome, worse.pop(cell.name, summary(cell)), as_text(cell))
         for name, what in worse.items():

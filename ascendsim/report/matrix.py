@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ascendsim.findings import Finding, Raised, Verdict
+from ascendsim.findings import Finding, Raised, Verdict, by_crash
 from ascendsim.report.report import Report
 
 
@@ -37,7 +37,7 @@ def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
     """Group the findings by cause. A finding without a line is shared only among the cells of one connector."""
     causes: dict[tuple[object, ...], tuple[Finding, dict[str, None]]] = {}
     for cell in cells:
-        for finding in cell.findings:
+        for finding, _ in by_crash(cell.findings):
             scope = finding.where or cell.values.get("connector")
             # One exception is one cause, whether it came before or after the instance was ready.
             kind = Raised if isinstance(finding.details, Raised) and not finding.refusal else finding.code
@@ -51,7 +51,8 @@ def combine(
 ) -> MatrixReport:
     verdicts = Counter(cell.verdict for cell in cells)
     failed = verdicts["fail"] if regressions is None else regressions
-    verdict: Verdict = "fail" if failed else "unsupported" if strict and verdicts["unsupported"] else "pass"
+    unjudged = verdicts["unsupported"] >= (1 if strict else len(cells)) or any(cell.has_crashed for cell in cells)
+    verdict: Verdict = "fail" if failed else "unsupported" if unjudged else "pass"
     return MatrixReport(
         verdict=verdict,
         scenario=scenario,

@@ -36,8 +36,14 @@ class Report:
     kv_blocks: dict[str, int] = field(default_factory=dict)  # by instance
     timing: Timing = "estimated"
     notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # The verdict says nothing about these.
     replay: str | None = None
     logs: str | None = None  # the folder, on a real backend
+
+    @property
+    def has_crashed(self) -> bool:
+        """Return whether ascendsim itself has crashed in some part of the work."""
+        return any(gap.traceback for gap in self.unsupported)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

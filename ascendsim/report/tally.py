@@ -27,7 +27,7 @@ class Tally:
         self._hash.update(repr(event).encode())
         match event:
             case events.GapHit():
-                self.gaps.append(Gap(event.what, event.instance, event.where))
+                self.gaps.append(Gap(event.what, event.instance, event.where, event.traceback))
             case events.Noted(text=text) if text not in self.notes:
                 self.notes.append(text)
             case events.RealRunBegan():

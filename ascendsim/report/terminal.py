@@ -8,7 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from ascendsim.findings import Finding, Gap
+from ascendsim.findings import Finding, Gap, by_crash
 from ascendsim.report.metrics import LATENCIES
 from ascendsim.report.report import Report
 
@@ -55,13 +55,19 @@ class Printer:
         for frame in () if finding.refusal else reversed(finding.stack[-1 - _CALLERS_SHOWN : -1]):
             self.line((f"  from {frame}", "dim"))
 
+    def findings(self, findings: Sequence[Finding]) -> None:
+        for finding, consequences in by_crash(findings):
+            self.finding(finding)
+            for each in consequences:
+                self.line((f"  then {each.check}{_subject(each)}: {each.message.splitlines()[0]}", "dim"))
+
     def gap(self, gap: Gap) -> None:
         self.line()
         self.line(("unsupported", "yellow"), f" on {gap.instance}" if gap.instance else "")
         self.line(_indent(f"ascendsim does not model {gap.what}"))
         if gap.where:
             self.line("  at ", (gap.where, "bold"))
-        self.line("  This is a gap in ascendsim, and says nothing about the target.")
+        self.line(_indent(gap.meaning))
 
     def footer(self, report: Report) -> None:
         if report.vllm:
@@ -83,8 +89,7 @@ def print_report(report: Report, console: Console) -> None:
     out = Printer(console)
     line = out.line
     out.verdict(report)
-    for finding in report.findings:
-        out.finding(finding)
+    out.findings(report.findings)
     for gap in report.unsupported:
         out.gap(gap)
     if report.sockets:
@@ -105,6 +110,9 @@ def print_report(report: Report, console: Console) -> None:
         line()
     for note in report.notes:
         line((f"Note: {note}", "dim"))
+    if report.unchecked:
+        line(("Not checked:", "bold"))
+        line(_indent("\n".join(report.unchecked)))
     out.footer(report)
 
 

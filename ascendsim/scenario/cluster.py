@@ -14,6 +14,7 @@ from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario
 
 DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
+POOL_FILES = ("MOONCAKE_CONFIG_PATH", "MMC_LOCAL_CONFIG_PATH")  # Each names the config file of a kind of pool.
 _FIRST_HOST = ipaddress.ip_address("198.18.0.1")  # from a range that is reserved for tests
 _FIRST_PORT = 8000
 

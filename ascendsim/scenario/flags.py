@@ -9,6 +9,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from ascendsim.scenario.document import MAX_DEPTH
+
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH}. Flatten them"
 _SHORT = {"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size"} | {
     "-dpl": "data-parallel-size-local",
     "-dpn": "data-parallel-rank",
@@ -40,16 +43,30 @@ def normalise(args: Mapping[str, Any] | list[tuple[str, Any]] | str | None) -> d
             holder[part] = dict(holder[part]) if isinstance(holder.get(part), dict) else {}
             holder = holder[part]
         holder[last] = _decode(value)
+        if len(outer) + _depth(holder[last]) > MAX_DEPTH:
+            raise ValueError(f"in --{name}, {_TOO_DEEP}")
     return result
 
 
 def _decode(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
+    return _as_json(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
+
+
+def _as_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while depth <= MAX_DEPTH and (level := [each for each in level if isinstance(each, dict | list)]):
+        depth += 1
+        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
+    return depth
 
 
 def _split(text: str) -> list[tuple[str, Any]]:
@@ -78,9 +95,4 @@ def pairs(words: list[str]) -> list[tuple[str, Any]]:
 def _value(name: str, words: list[str]) -> Any:
     if len(words) != 1:
         return words or True
-    if "." in name:  # a field of a JSON flag has a JSON type
-        try:
-            return json.loads(words[0])
-        except ValueError:
-            pass
-    return words[0]
+    return _as_json(words[0]) if "." in name else words[0]  # A field of a JSON flag has a JSON type.

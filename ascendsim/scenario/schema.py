@@ -80,7 +80,7 @@ class Workload(Section):
     rate: Annotated[float, Field(ge=1e-3), Number] | None = Field(
         default=None, description="Poisson arrivals per second. By default, all at once."
     )
-    concurrency: Positive | None = Field(default=None, description="At most this many requests in active_.")
+    concurrency: Positive | None = Field(default=None, description="At most this many requests in flight.")
     verify: Share | None = Field(
         default=None, description="The share of requests whose tokens the light runner computes and the oracle checks."
     )

@@ -15,13 +15,13 @@ from typing import Any
 
 from ascendsim import oracle
 from ascendsim.errors import TargetError
-from ascendsim.events import SECOND, Event, GapHit, TokensCompared
+from ascendsim.events import SECOND, Event, GapHit, Noted, TokensCompared
 from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
 from ascendsim.protocol import FRONTEND, MockFailed
 from ascendsim.scenario import drafters
-from ascendsim.scenario.cluster import contained
+from ascendsim.scenario.cluster import POOL_FILES, contained
 from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.fork_server import ForkServer, ServerKey
@@ -74,8 +74,8 @@ class SimBackend:
         for name, content in setup.model.files.items():
             (self._folder / "model" / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / "model" / name).write_text(content)
-        (self._folder / "mmc-local.conf").write_text(_MEMCACHE_CONFIG)
-        (self._folder / "mooncake.json").write_text(json.dumps(_POOL_CONFIG))
+        for name, content in zip(POOL_FILES, (json.dumps(_POOL_CONFIG), _MEMCACHE_CONFIG), strict=True):
+            (self._folder / name).write_text(content)
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
         self._run = setup.run_spec(self._folder, "model")
         if setup.cut:
@@ -101,7 +101,9 @@ class SimBackend:
         launch = self._launches[instance]
         env, place = self._environment(launch), SimProcess(instance, "", launch.host, launch.container)
         main = "configure" if self._setup.scenario.instances[instance].configure_only else "serve"
-        entry = pickle.dumps((f"{FRONTEND}:{main}", (self._arguments(launch.args),)))
+        entry = pickle.dumps(
+            (f"{FRONTEND}:{main}", (self._arguments(launch.args), self._setup.set_aside.get(instance, {})))
+        )
         self._frontends[instance] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
 
     def _arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
@@ -187,10 +189,16 @@ class SimBackend:
         self._coordinator.world.notify_activity(instance)
 
     def _environment(self, launch: Launch) -> dict[str, str]:
-        env = dict(launch.env)
-        for name, supplied in (("MOONCAKE_CONFIG_PATH", "mooncake.json"), ("MMC_LOCAL_CONFIG_PATH", "mmc-local.conf")):
-            own = env.get(name) and source_of(self._setup.scenario).path("instances", env[name])
-            env[name] = str(own if own and os.path.isfile(own) else self._folder / supplied)
+        """Return the instance's environment. It gets a config for each kind of pool, unless it unsets that."""
+        env, scenario = dict(launch.env), self._setup.scenario
+        for name in POOL_FILES:
+            if not scenario.instances[launch.name].env.get(name, True):
+                continue
+            own = source_of(scenario).path("instances", env[name]) if name in env else None
+            if own and not os.path.isfile(own):
+                text = f"The file {env[name]} is not here, so a default config of the pool stands in for it."
+                self._coordinator.world.emit(Noted, text)
+            env[name] = str(own if own and os.path.isfile(own) else self._folder / name)
         return environment(env)
 
     def _server(self, env: dict[str, str]) -> ForkServer:

@@ -32,7 +32,7 @@ from ascendsim.sim.zmq_network import Network
 # noticed late by up to two such pauses. Anything that reaches the instance ends the pause at once.
 _IDLE_DIVISOR = 8
 _LONGEST_IDLE_NS = 2 * SECOND
-_STACK_FRAMES = 12
+_STACK_FRAMES = 30
 _zeros = functools.lru_cache(64)(bytes)  # The KV of a request that is not checked is all zeros.
 
 
@@ -101,9 +101,10 @@ class Coordinator:
             self.world.emit(GapHit, process.instance, None, str(stall))
         except (EOFError, ConnectionError):
             # No native code of the target's runs here, so this is our doing, or the machine's.
-            last_words = _last_words(process.server.log.read_text(errors="replace"))
-            what = f"the death of process {process.name} in native code, or for lack of memory. {last_words}"
-            self.world.emit(GapHit, process.instance, None, what.strip())
+            stack = _fatal_stack(process.server.log.read_text(errors="replace"))
+            how = "in native code" if stack else "by a signal from outside, which is mostly for lack of memory"
+            what = f"the death of process {process.name} {how}"
+            self.world.emit(GapHit, process.instance, None, what, stack)
         self.end(process, -signal.SIGKILL)
         return None
 
@@ -236,10 +237,10 @@ class Coordinator:
         self.deliver(process, "reply", ticket, (yield from work))
 
 
-def _last_words(log: str) -> str:
-    """Return the innermost frames of the Python stack that a fatal signal has printed, or else the log's end."""
+def _fatal_stack(log: str) -> str | None:
+    """Return the innermost frames of the Python stack that a fatal signal has printed, if there was one."""
     _, fatal, report = log.rpartition("Fatal Python error")
     if not fatal:
-        return log.strip()[-600:]
+        return None
     frames = [line for line in report.rpartition("Current thread")[2].splitlines() if line.startswith("  File ")]
     return "\n".join([fatal + report.partition("\n")[0], *frames[:_STACK_FRAMES]])

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -185,10 +184,3 @@ def _packages_of(target: Target) -> dict[str, str]:
 def _new_log(scratch: Path) -> Path:
     (log := scratch / f"server-{uuid.uuid4().hex}.log").touch()
     return log
-
-
-def make_scratch(parent: str | Path, prefix: str = "") -> Path:
-    scratch = Path(tempfile.mkdtemp("", prefix, parent)).resolve()
-    for name in ("home", "tmp"):
-        (scratch / name).mkdir()
-    return scratch

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +10,13 @@ from typing import Protocol, Self, TypeVar
 
 from ascendsim.launch.environment import QUIET_ENV, VIRTUAL_DEVICE_ENV
 from ascendsim.protocol import SCRATCH
-from ascendsim.sim.fork_server import ForkServer, ServerKey, compiling_ahead, make_scratch
+from ascendsim.sim.fork_server import ForkServer, ServerKey, compiling_ahead
 from ascendsim.sim.guests import ServerLostError
+from ascendsim.sim.scratch import own_scratch
 from ascendsim.sim.warm import client
 from ascendsim.sim.warm.messages import Order
 from ascendsim.targets.target import Target
 
-_LONGEST_TMPDIR = 30  # The ipc paths of a real backend lie in the scratch folder, and may have only 107 characters.
 _FORCED_ENV = QUIET_ENV | VIRTUAL_DEVICE_ENV | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # as `vllm serve` sets it
 # By default, Numba's cache would be beside the target's source.
 _PRIVATE_ENV = {"HOME": f"{SCRATCH}/home", "TMPDIR": f"{SCRATCH}/tmp", "NUMBA_CACHE_DIR": f"{SCRATCH}/numba"}
@@ -48,8 +46,8 @@ class ServerPool:
     def __init__(
         self, progress: Callable[[str], None] = lambda text: None, lender: Lender | None = client.borrow
     ) -> None:
-        parent = os.path.realpath(tempfile.gettempdir())
-        self.scratch = make_scratch(parent if len(parent) <= _LONGEST_TMPDIR else "/tmp", "ascendsim-")
+        self._files = contextlib.ExitStack()
+        self.scratch = self._files.enter_context(own_scratch())
         self._progress, self._lender = progress, lender
         self._servers: list[tuple[ServerKey, ForkServer]] = []
         self._helpers = contextlib.ExitStack()
@@ -63,7 +61,7 @@ class ServerPool:
         self.end()
         self._parent.shutdown()
         self.end()  # A server may have been starting.
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._files.close()
 
     @property
     def cold_targets(self) -> list[Target]:

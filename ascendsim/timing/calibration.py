@@ -56,7 +56,21 @@ def read_benchmark(path: Path) -> dict[str, Any]:
     for key in ("completed", "total_input_tokens", "total_output_tokens", "mean_ttft_ms", "mean_tpot_ms"):
         if not isinstance(result, dict) or not _is_figure(result.get(key)):
             raise AscendsimError(f"{key} is missing, or no positive number", _REMEDY, str(path))
+    _check_is_plain(result, path)
     return dict(result)
+
+
+def _check_is_plain(result: Mapping[str, Any], path: Path) -> None:
+    """Refuse a benchmark whose requests a scenario cannot repeat. Its latencies would bend the fitted figures."""
+    if _is_figure(result.get("failed")):
+        problem = f"{result['failed']} of its requests failed, and they have loaded the server too"
+        raise AscendsimError(problem, "Run the benchmark again, until none fails.", str(path))
+    if result.get("ramp_up_strategy"):
+        raise AscendsimError("its request rate was ramped up", "Run it again without --ramp-up-strategy.", str(path))
+    # Without a rate, all requests are sent at once, whatever the burstiness.
+    if _is_figure(result.get("request_rate")) and result.get("burstiness") not in (None, 1):
+        problem = f"its burstiness is {result['burstiness']}, and only Poisson arrivals can be repeated"
+        raise AscendsimError(problem, "Run it again without --burstiness.", str(path))
 
 
 def _is_figure(value: object) -> bool:

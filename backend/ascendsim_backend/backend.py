@@ -4,9 +4,10 @@ import json
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ascendsim import events
 from ascendsim.errors import TargetError
@@ -18,6 +19,7 @@ from ascendsim.protocol import MockFailed
 from ascendsim.scenario.cluster import DEVICES, workers_of
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Instance
+from ascendsim.scenario.set_aside import Part, set_aside
 from ascendsim_backend import cpu_binding, npu_binding, reference
 from ascendsim_backend.cluster import Cluster
 from ascendsim_backend.commands import MASTER, Commands
@@ -75,10 +77,20 @@ class RealBackend:
             self._folder, self._logs.file("ascendsim supervisor"), isolated=not setup.host_network
         )
         self._weights = find_weights(setup, self._binding)
+        lacking: dict[Part, bool] = {
+            "the weights' files": self._weights.random,
+            "the tokenizer": not self._weights.has_tokenizer,
+        }
+        _, aside = set_aside(scenario, [part for part, is_lacking in lacking.items() if is_lacking])
+        launches = [
+            replace(each, args=_without(each.args, aside.flags[each.name]), env=_without(each.env, aside.names))
+            for each in launches
+        ]
         self._commands = Commands(setup, self._binding, self._weights, self._supervisor, self._folder, self._logs)
         self._cluster = Cluster(setup, self._supervisor, self._logs, self._interrupted)
         self._launches = {launch.name: launch for launch in launches}
         self._early = [events.RealRunBegan(0, str(self._logs.folder))]
+        self._early += [events.Noted(0, text) for text in aside.notes()]
         if setup.backend == "cpu":
             self._early.append(events.Noted(0, _ON_A_CPU))
         setup.progress(f"Logs go to {self._logs.folder}")
@@ -224,3 +236,7 @@ class RealBackend:
                     raise _NoReferenceError(event.message)
                 return event
         raise _NoReferenceError("it does not answer")
+
+
+def _without(values: Mapping[str, Any], keys: Container[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in keys}

@@ -57,8 +57,6 @@ class Commands:
         self._count += 1
         env, port = self._environment(launch, own), self._port(launch, own)
         args = contained(launch.args, self._setup.scenario) | {"host": LOOPBACK, "port": port}
-        if self._weights.random:
-            args.pop("load-format", None)
         if not self._weights.has_tokenizer:
             args["skip-tokenizer-init"] = True
         (spec := self._folder / f"probe-{self._count}").write_bytes(pickle.dumps(self._spec(launch, args, env)))

@@ -115,7 +115,7 @@ def test_a_stand_in_is_stated_and_a_value_that_matters_is_asked_for(plan):
         plan(script)
     made = plan(script, given={"port": "81"})
     assert made.scenario.instances["server"].args == {"port": "81", "quantization": "ascend"}
-    assert (made.scenario.model, list(made.reading.set_aside)) == ("qwen3-8b-w8a8", ["--tool-call-parser"])
+    assert made.scenario.model == "qwen3-8b-w8a8"
     assert "$(hostname -I) cannot be known" in " ".join(made.reading.notes)
 
 

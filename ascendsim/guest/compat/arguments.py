@@ -29,7 +29,8 @@ def words(args: Mapping[str, Any]) -> list[str]:
     found = []
     for name, value in args.items():
         flag = name if name.startswith("-") else f"--{name}"
-        if value is False and f"--no-{name}" in parser()._option_string_actions:
+        known = parser()._option_string_actions
+        if value is False and (f"--no-{name}" in known or flag not in known):  # The parser refuses an unknown one.
             found.append(f"--no-{name}")
         elif value is True:
             found.append(flag)
@@ -37,6 +38,15 @@ def words(args: Mapping[str, Any]) -> list[str]:
             items = value if isinstance(value, list) else [value]
             found += [flag, *(json.dumps(item) if isinstance(item, dict | list) else str(item) for item in items)]
     return found
+
+
+def check_as_written(args: Mapping[str, Any]) -> None:
+    """Let the parser judge all the arguments, also those that the run sets aside."""
+    attribution.begin_configuring()
+    parsed = parser().parse_args([run_spec().model_folder, *words(args)])
+    parsed.chat_template = None  # It names a file on the server.
+    adapters.serve_arguments().validate_parsed_serve_args(parsed)
+    attribution.end_configuring()
 
 
 def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -53,6 +63,8 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
     parsed = parser().parse_args([folder, *words(args), *forced])
     parsed.model = parsed.model_tag
     adapters.serve_arguments().validate_parsed_serve_args(parsed)
+    if "ray" in (parsed.distributed_executor_backend, getattr(parsed, "data_parallel_backend", None)):
+        unsupported("Ray. Use the backend mp, with --nnodes or --headless for several hosts")
     options = {"usage_context": UsageContext.OPENAI_API_SERVER, "headless": parsed.headless}
     config = AsyncEngineArgs.from_cli_args(parsed).create_engine_config(**options)
     attribution.end_configuring()

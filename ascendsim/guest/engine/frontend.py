@@ -98,7 +98,9 @@ class _Frontend:
         loop.emit(LegAnswered, leg.request, this_process().spec.instance, (), "rejected", None, reason)
 
 
-def configure(args: Mapping[str, Any]) -> None:
+def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    if set_aside:
+        arguments.check_as_written({**args, **set_aside})
     parsed, config = arguments.configure(args)
     if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
         _claim_port(parsed)
@@ -111,7 +113,9 @@ def _claim_port(parsed: Any) -> None:
         loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
 
 
-def serve(args: Mapping[str, Any]) -> None:
+def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    if set_aside:
+        arguments.check_as_written({**args, **set_aside})
     if (cut := run_spec().cut) and (full_args := cut.full_args.get(this_process().spec.instance)):
         arguments.configure(full_args)
     parsed, config = arguments.configure(args)

@@ -26,7 +26,7 @@ _transparent: set[CodeType] = set()
 _read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
 _got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
 _NEAREST_CALLERS = 3
-_ASKS_TO_INSTALL = re.compile(r"(^|\. )Install |[Pp]lease install |pip install |is not installed")
+_ASKS_TO_INSTALL = re.compile(r"(^|\. )Install |[Pp]lease install |pip install |is not installed|[Uu]nable to load ")
 _QUANTISED_WEIGHT = re.compile(r"Linear' object has no attribute '\w*(scale|offset|quant_bias)")
 _configuring = False
 
@@ -164,8 +164,10 @@ def check_for_gap(error: BaseException) -> None:
             unsupported(link.what, link.where)
         _check_for_mock(link, entries)
         lacking = None if run_spec().backend == "npu" else _lacking(link, entries)  # there, nothing is a stand-in
-        if what := lacking or _our_fault(link, entries):
-            unsupported(what, where)
+        if lacking:
+            unsupported(lacking, where)
+        if what := _our_fault(link, entries):
+            unsupported(what, where, "".join(traceback.format_exception(link, chain=False)))
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -26,7 +26,7 @@ class WithheldError(OSError):
     """
 
 
-def unsupported(what: str, where: str | None = None) -> NoReturn:
+def unsupported(what: str, where: str | None = None, traceback: str | None = None) -> NoReturn:
     """Report a gap and stop this thread.
 
     Connectors swallow exceptions, so an exception would look like their failure.
@@ -34,7 +34,7 @@ def unsupported(what: str, where: str | None = None) -> NoReturn:
     where = where or locations.here()
     if this_process().thread_name() is None:
         raise Unmodelled(what, where)
-    this_process().emit(GapHit, this_process().spec.instance, where, locations.strip_scratch_path(what))
+    this_process().emit(GapHit, this_process().spec.instance, where, locations.strip_scratch_path(what), traceback)
     this_process().halt()
 
 

@@ -16,6 +16,10 @@ from ascendsim.preflight.shell.unknowns import Unknown
 _LANGUAGE = tree_sitter.Language(tree_sitter_bash.language())
 _PLACEHOLDER = re.compile(r"(?<!<)<([^\W\d](?:[\w .|/:+-]*\w)?)>")
 _EXPANSION = re.compile(r"\$\{[^{}\n]*\}|\$\(\((?:[^()\n]|\([^()\n]*\))*\)\)")
+_ASSIGNMENTS = tree_sitter.Query(
+    _LANGUAGE, "[(command (variable_assignment) @assignment) (variable_assignments (variable_assignment) @assignment)]"
+)
+_LINE_END = re.compile(rb"[ \t]*\n|[ \t]+#")
 SIMPLE = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
 
 
@@ -66,13 +70,25 @@ def parse(script: Script, reading: Reading, *, own_file: bool = True) -> Node:
     while count:
         masked, count = _EXPANSION.subn(lambda found: "$" + "_" * (len(found[0]) - 1), masked)
     source = re.sub(r"[^\0-\x7f]", "_", masked).encode()
-    root = Node(script, text, tree_sitter.Parser(_LANGUAGE).parse(source + b"\n").root_node)
+    root = Node(script, text, _tree(bytearray(source + b"\n")))
     if broken := _first_error(root):
         what = (
             f"{broken.type} is missing" if broken.own.is_missing else "a quote, a bracket or a keyword has no partner"
         )
         raise ScenarioError(f"this is not valid bash: {what}", "`bash -n` on it says more.", script.where(broken.start))
     return root
+
+
+def _tree(source: bytearray) -> tree_sitter.Node:
+    """Parse the source. After a line with several assignments, the parser reads on, so we end that line for it."""
+    while True:
+        root = tree_sitter.Parser(_LANGUAGE).parse(bytes(source)).root_node
+        found = tree_sitter.QueryCursor(_ASSIGNMENTS).captures(root).get("assignment", [])
+        ends = [each.end_byte for each in found if each.next_sibling and _LINE_END.match(source, each.end_byte)]
+        if not ends:
+            return root
+        for end in ends:
+            source[end] = ord(";")
 
 
 FILLER = "\U0010fffe"  # keeps a placeholder's length, so that columns stay right

@@ -45,7 +45,7 @@ class Reading:
     files: dict[str, str] = field(default_factory=dict)  # that the scripts would write
     notes: dict[str, None] = field(default_factory=dict)
     included: set[str] = field(default_factory=set)  # files that a script has read
-    set_aside: dict[str, None] = field(default_factory=dict)  # flags and variables
+    left_out: dict[str, None] = field(default_factory=dict)  # flags and variables that are secret, or needless
     stand_ins: dict[str, None] = field(default_factory=dict)  # variables
     unchecked: dict[str, None] = field(default_factory=dict)
     headings: str = ""  # On a page, these name the section and the tab of the servers.

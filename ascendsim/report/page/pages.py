@@ -6,8 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from ascendsim.findings import by_crash
 from ascendsim.report.bubble import TITLES, BubbleReport
-from ascendsim.report.check import CheckReport
 from ascendsim.report.comparison import ComparedReport
 from ascendsim.report.fuzz import FuzzReport
 from ascendsim.report.grid import grids, outcome
@@ -58,9 +58,12 @@ def _findings(report: Report, cards: Sequence[Element]) -> Element | None:
 
 
 def _run(report: Report, recording: Recording | None) -> Iterator[Element | None]:
-    yield _findings(report, list(map(finding_card, report.findings)))
-    if isinstance(report, CheckReport):
-        yield section("Not checked", listed(report.unchecked))
+    cards = [
+        finding_card(finding, *listed(f"Then {each.check} on {each.instance}: {each.message}" for each in consequences))
+        for finding, consequences in by_crash(report.findings)
+    ]
+    yield _findings(report, cards)
+    yield section("Not checked", listed(report.unchecked))
     if isinstance(report, ComparedReport):
         differences = [f"{each.kind}: {each.message}" for each in report.comparison.differences]
         yield section("Against the simulation", listed(differences or ["It agrees."]))

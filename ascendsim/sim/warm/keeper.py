@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ascendsim.protocol import Channel
-from ascendsim.sim.fork_server import ForkServer, make_scratch
+from ascendsim.sim.fork_server import ForkServer
+from ascendsim.sim.scratch import make_scratch
 from ascendsim.sim.warm import address
 from ascendsim.sim.warm.levels import Levels, Progress
 from ascendsim.sim.warm.messages import HEARTBEAT_S, Busy, Loan, Order, Status

@@ -16,8 +16,9 @@ from typing import Self
 
 from ascendsim.launch.environment import metadata_of
 from ascendsim.protocol import Imported
-from ascendsim.sim.fork_server import ForkServer, compiling_ahead, make_scratch
+from ascendsim.sim.fork_server import ForkServer, compiling_ahead
 from ascendsim.sim.guests import ServerLostError
+from ascendsim.sim.scratch import make_scratch
 from ascendsim.sim.warm.messages import Order
 from ascendsim.sim.warm.stamps import Stamps
 

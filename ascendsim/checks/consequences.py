@@ -1,0 +1,23 @@
+"""After a crash, requests hang and blocks stay held. This module marks the findings that only follow from one."""
+
+from dataclasses import replace
+
+from ascendsim.findings import Finding, Raised
+
+_AFTER_EFFECTS = ("hang", "request-error", "leak", "no-reuse", "collective", "unused-socket")
+
+
+def with_consequences(findings: list[Finding]) -> list[Finding]:
+    crashes = [each for each in findings if isinstance(each.details, Raised)]
+    crash = min(crashes, key=lambda each: each.time_s, default=None)
+    return [
+        replace(each, follows_from=crash.instance) if crash and _follows(each, crash) else each for each in findings
+    ]
+
+
+def _follows(finding: Finding, crash: Finding) -> bool:
+    if finding is crash or finding.time_s < crash.time_s or finding.code == "busy-loop":
+        return False
+    if finding.check == "crash":
+        return finding.instance == crash.instance
+    return finding.check in _AFTER_EFFECTS or finding.code in ("never-ready", "no-listener")

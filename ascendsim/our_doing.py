@@ -1,0 +1,62 @@
+"""A failure may come from what a simulation guesses, forces or lacks. This module makes such a finding a gap."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+
+from ascendsim.checks.start import StartFailed
+from ascendsim.findings import Finding, Gap, Raised
+from ascendsim.launch.setup import Setup
+from ascendsim.scenario.cluster import POOL_FILES
+from ascendsim.scenario.models import Model
+from ascendsim.scenario.schema import Instance
+
+_WITHOUT_MODEL = ("connector", "parallel-config")
+_ON_WEIGHTS = ("kv-cache-memory", "weights")
+_FORCED = {
+    r"skip.tokenizer.init|tokenizer (is|was) not (initiali[sz]ed|available)|(requires?|needs?) a tokenizer": (
+        "a server that needs its tokenizer"
+    ),
+    r"load.?format\W+dummy|dummy.?(model.?)?load": "a server that needs its weights' files",
+}
+_PATH = re.compile(r"[^\s\"',:=]*(?:/[^\s\"',:=]+|\.(?:json|ya?ml|conf|txt|pt|py|jinja))(?![^\s\"',:=])")
+_ABSENT = re.compile(r"no such file|not exist|n't exist|not found|not a (valid )?(file|dir)|can.?t (load|find)", re.I)
+
+
+def without_our_doing(findings: list[Finding], setup: Setup) -> tuple[list[Finding], list[Gap]]:
+    """Return the findings that hold on a real server too, and a gap for each of the others."""
+    kept, gaps = [], []
+    for each in findings:
+        if what := next(_doubts(each, setup), None):
+            gaps.append(Gap(f"{what}. The server ended with {each.message}", each.instance, each.where))
+        else:
+            kept.append(each)
+    # The peers of an instance that has failed may wait for it in vain.
+    return [each for each in kept if not (gaps and each.code in ("never-ready", "request-stuck"))], gaps
+
+
+def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
+    details = finding.details
+    if not isinstance(details, Raised) or not finding.instance:
+        return
+    if _ABSENT.search(details.error):
+        for path in _paths_in(setup.scenario.instances[finding.instance]):
+            if path in details.error and not (os.path.isabs(path) and os.path.exists(path)):
+                yield f"the file {path}, which only the real server has"
+    if details.error.startswith("vllm serve: error"):
+        return
+    yield from (what for pattern, what in _FORCED.items() if re.search(pattern, details.error, re.I))
+    if isinstance(details, StartFailed) and _rests_on_a_guess(details, setup.model):
+        yield "a model whose config is partly guessed. Give the model's own folder, with `--model` or the key `model`"
+
+
+def _paths_in(instance: Instance) -> list[str]:
+    env = [value for name, value in instance.env.items() if name not in POOL_FILES]
+    return _PATH.findall(json.dumps([instance.args, env], ensure_ascii=False, default=str))
+
+
+def _rests_on_a_guess(failure: StartFailed, model: Model) -> bool:
+    if model.guesses:
+        return failure.topic not in _WITHOUT_MODEL
+    return model.quantisation is not None and (failure.topic in _ON_WEIGHTS or "quantiz" in failure.error.lower())

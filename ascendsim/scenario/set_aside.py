@@ -1,0 +1,65 @@
+"""Some flags and variables concern a part that a run lacks. This module takes them out, so that they do no harm."""
+
+import copy
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ascendsim.scenario.schema import Instance, Scenario
+
+Part = Literal["the tokenizer", "the weights' files", "the API server", "the server's own files and tools"]
+
+# Each pattern matches a flag with its dashes, a key inside a flag's JSON, or an environment variable.
+_PATTERNS: dict[Part, str] = {
+    "the tokenizer": r"--(no-)?skip-tokenizer-init|--tokenizer(-mode|-revision)?|--chat-template.*"
+    r"|--default-chat-template-kwargs|--(tool|reasoning)-(.*-)?(parser|plugin|config)|--enable-auto-tool-choice"
+    r"|reasoning_parser(_plugin)?|VLLM_USE_FASTOKENS",
+    "the weights' files": r"--load-format|--model-loader-extra-config|--safetensors-.*|--download-dir"
+    r"|--generation-config|--lora-modules|VLLM_USE_MODELSCOPE",
+    "the API server": r"--api-server-count|--renderer-num-workers|--allowed-(local-)?media-.*|--ssl-.*|--api-key"
+    r"|--middleware|--mm-processor-cache-type",
+    "the server's own files and tools": r"--profiler-config|--otlp-.*|--collect-detailed-traces|--log-config-file"
+    r"|ascend_local_comm_res_path|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*",
+}
+ALL_PARTS = tuple(_PATTERNS)
+
+
+@dataclass
+class SetAside:
+    flags: dict[str, dict[str, Any]] = field(default_factory=dict)  # The target's parser still reads these.
+    names: dict[str, Part] = field(default_factory=dict)
+
+    def notes(self) -> Iterator[str]:
+        for part in dict.fromkeys(self.names.values()):
+            names = ", ".join(name for name, own in self.names.items() if own == part)
+            yield f"This run is without {part}, so it set aside {names}."
+
+
+def part_needing(name: str) -> Part | None:
+    return next((part for part, pattern in _PATTERNS.items() if re.fullmatch(pattern, name)), None)
+
+
+def set_aside(scenario: Scenario, lacking: Collection[Part] = ALL_PARTS) -> tuple[Scenario, SetAside]:
+    """Return the scenario without all that concerns the lacking parts, and what was taken out."""
+    taken = SetAside()
+
+    def take(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        parts = {key: part for key in values if (part := part_needing(f"{prefix}{key}")) and part in lacking}
+        taken.names |= {prefix + key: part for key, part in parts.items() if values[key] is not None}
+        return {key: values.pop(key) for key in parts}
+
+    def take_keys(value: object) -> None:
+        if isinstance(value, dict):
+            take(value)
+        for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            take_keys(inner)
+
+    instances: dict[str, Instance] = {}
+    for name, instance in scenario.instances.items():
+        args, env = copy.deepcopy(instance.args), dict(instance.env)
+        taken.flags[name] = take(args, "--")
+        take_keys(list(args.values()))
+        take(env)
+        instances[name] = instance.model_copy(update={"args": args, "env": env})
+    return scenario.model_copy(update={"instances": instances}), taken
