@@ -394,7 +394,7 @@ class TokensCompared(Event):
 
 Found = Literal[
     "never-written", "stale", "another-request", "another-position", "another-head", "another-tensor", "spoilt",
-    "unknown", "wrong-input",
+    "another-dtype", "unknown", "wrong-input",
 ]  # fmt: skip
 
 

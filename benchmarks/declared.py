@@ -65,7 +65,7 @@ def _annotated(node: ast.AnnAssign) -> Any:
 def _variables(file: Path) -> Settings:
     nodes = list(ast.walk(ast.parse(file.read_text())))
     typed = {ast.unparse(node.target): node for node in nodes if isinstance(node, ast.AnnAssign)}
-    table = next(node.value for name, node in typed.items() if name.endswith("_variables"))
+    table = (typed.get("environment_variables") or typed["env_variables"]).value
     assert isinstance(table, ast.Dict)
     for name, reader in zip(map(_literal, table.keys), map(ast.unparse, table.values), strict=True):
         if name in typed:
@@ -93,7 +93,7 @@ def _keys(package: Path) -> Settings:
 
 
 def _own_keys(owner: ast.ClassDef) -> Settings:
-    """Yield a class's keys. Newer releases declare them as fields. Older ones look them up, or take them as arguments."""
+    """Yield a class's keys. Newer releases declare fields. Older ones look keys up, or take arguments."""
     if fields := [node for node in owner.body if isinstance(node, ast.AnnAssign) and owner.decorator_list]:
         public = (node for node in fields if "init=False" not in ast.unparse(node))
         yield from ((name, _annotated(node)) for node in public if (name := ast.unparse(node.target))[0] != "_")
@@ -101,7 +101,7 @@ def _own_keys(owner: ast.ClassDef) -> Settings:
     for node in ast.walk(owner):
         match node:
             case ast.Call(ast.Attribute(ast.Name(source), "get"), [ast.Constant(str(key)), *default]):
-                if re.search("config$|kwargs", source):
+                if re.search("config$|kwargs", source) and source != "hf_config":
                     yield key, _other(_literal(next(iter(default), None)))
             case ast.Call(ast.Attribute(attr="_get_config_value"), [_, ast.Constant(str(key)), *_]):
                 yield key, None

@@ -20,6 +20,7 @@ _FOUND = {
     "another-position": "holds the request's KV for {}",
     "another-head": "holds the KV of {}",
     "another-tensor": "holds the KV of {}",
+    "another-dtype": "was written as {}",
     "spoilt": "was itself computed from wrong KV",
     "unknown": "holds data that this worker does not know",
 }

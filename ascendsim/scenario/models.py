@@ -1,5 +1,6 @@
 """A model is its config.json: a bundled preset, a folder's, or a hub's. Weights are never read."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -14,7 +15,7 @@ from ascendsim.oracle import ModelShape
 from ascendsim.protocol import Quantisation
 from ascendsim.scenario import drafters
 from ascendsim.scenario.devices import find_device
-from ascendsim.scenario.presets import PRESETS, preset_for, preset_named, quantisation_in, quantisation_named
+from ascendsim.scenario.presets import PRESETS, merged, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.scenario.tokenizer import byte_tokenizer
 
@@ -47,6 +48,7 @@ class Model:
 
 def find_model(scenario: Scenario) -> Model:
     model, flags = _find(scenario), {flag for each in scenario.instances.values() for flag in each.args}
+    model = replace(model, shape=_overridden_shape(model, scenario))
     if scenario.workload.images and "vision_config" not in model.config:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")
@@ -58,6 +60,15 @@ def find_model(scenario: Scenario) -> Model:
     if any(flag.startswith("speculative-config") or flag == "-sc" for flag in flags):
         return replace(model, shape=replace(model.shape, draft_acceptance=scenario.draft_acceptance))
     return model
+
+
+def _overridden_shape(model: Model, scenario: Scenario) -> ModelShape:
+    """Return the shape after `--hf-overrides`. If instances differ, tokens must fit the smallest vocabulary."""
+    shapes = []
+    for overrides in (each.args.get("hf-overrides") for each in scenario.instances.values()):
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError):
+            shapes.append(_model(merged(model.config, overrides or {}), {}).shape)  # The target judges bad ones.
+    return min(shapes, key=lambda shape: (shape.vocab_size, shape.head_size), default=model.shape)
 
 
 def _is_quantised(scenario: Scenario) -> bool:

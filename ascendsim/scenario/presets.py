@@ -20,15 +20,15 @@ _QUANTISATION = re.compile(r"(?<![a-z\d])(?:w(?P<weights>[48])a(?P<inputs>4|8|16
 _NOT_INHERITED = ("also", "stands_in_for")
 
 
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    inner = {key: _merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
     return base | changes | inner
 
 
 def _whole(name: str) -> dict[str, Any]:
     own: dict[str, Any] = _LISTED[name]
     base = _whole(own["like"]) if "like" in own else {}
-    return _merged({key: value for key, value in base.items() if key not in _NOT_INHERITED}, own)
+    return merged({key: value for key, value in base.items() if key not in _NOT_INHERITED}, own)
 
 
 PRESETS = {name: _whole(name) for name in _LISTED}

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 import vllm.config
 from vllm.distributed import parallel_state, utils
 from vllm.distributed.device_communicators import shm_broadcast
@@ -26,7 +27,7 @@ from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, after, guard_engi
 from ascendsim.guest.model import embeddings, layers
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
-from ascendsim.guest.npu import torch_api
+from ascendsim.guest.npu import rotary, torch_api
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import experts, light, real, steps
 from ascendsim.guest.shims import message_queue
@@ -42,6 +43,7 @@ def install() -> None:
     registry._run_in_subprocess = lambda function: function()
     adapters.run_eplb_policy_in_place()
     adapters.run_own_weight_loaders()
+    torch.nn.modules.module.register_module_buffer_registration_hook(rotary.mark_table)
     # Observers.
     wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()

@@ -18,7 +18,8 @@ from ascendsim.guest.npu import by_address, memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.ops.native import Effect
 
-_CAUSAL_MODES = (0, 3)  # 0 is no mask at all, which is causal for a single query
+_WHOLE_MASK, _RIGHT_DOWN_CAUSAL = 0, 3  # These are values of `sparse_mode`.
+_NO_MASK = "the attention kernel gets no causal mask"
 
 
 def _in_forward(op: str, action: Callable[[Follower], None]) -> bool:
@@ -35,6 +36,8 @@ def _reshape_and_cache(key: Tensor, value: Any, key_cache: Tensor, value_cache: 
     if value is None or value_cache is None or memory.is_made_up(slot_indices):
         return False
     if npu.scope != "runner":
+        if following.is_swapped(key, value):
+            key_cache, value_cache = value_cache, key_cache
         return _in_forward(
             "cache write", lambda follower: follower.kernel_writes(key_cache, value_cache, memory.values(slot_indices))
         )
@@ -141,20 +144,32 @@ def _fused_attention(
     harmless = (
         "atten_mask num_heads num_key_value_heads scale block_size pre_tokens next_tokens workspace inner_precise"
     )
-    if input_layout != "TND" or sparse_mode not in _CAUSAL_MODES or _has_others(options, f"{harmless} out"):
+    if (
+        input_layout != "TND"
+        or sparse_mode not in (_WHOLE_MASK, _RIGHT_DOWN_CAUSAL)
+        or _has_others(options, f"{harmless} out")
+    ):
         return False
     paged = block_table is not None and key.dim() == 4  # then it is [block, head, token, element]
     keys, values = (key.transpose(1, 2), value.transpose(1, 2)) if paged else (key, value)
-    return _attend(keys, values, actual_seq_lengths, actual_seq_lengths_kv, block_table)
+    # Without a causal mode, only a mask for each sequence could hide the later tokens.
+    mask = options.get("atten_mask")
+    is_masked = mask is not None and (sparse_mode == _RIGHT_DOWN_CAUSAL or mask.dim() > 2)
+    return _attend(keys, values, actual_seq_lengths, actual_seq_lengths_kv, block_table, is_masked=is_masked)
 
 
-def _attend(keys: Tensor, values: Tensor, query_ends: Any, kv_lengths: Any, block_table: Tensor | None) -> bool:
+def _attend(
+    keys: Tensor, values: Tensor, query_ends: Any, kv_lengths: Any, block_table: Tensor | None, *, is_masked: bool
+) -> bool:
+    flaw = None if is_masked else _NO_MASK
+    if following.is_swapped(keys, values):
+        flaw = "the attention kernel gets its keys and values swapped"
     # The lengths are host values, so a graph keeps those that it was last given.
     ends, lengths = (memory.values(each).tolist() for each in (query_ends, kv_lengths))
 
     def attend(follower: Follower) -> None:
         table = None if block_table is None else memory.values(block_table)
-        follower.kernel_attends(keys, values, Sequences(ends, lengths, table))
+        follower.kernel_attends(keys, values, Sequences(ends, lengths, table, flaw))
 
     return _in_forward("attention", attend)
 
@@ -162,18 +177,19 @@ def _attend(keys: Tensor, values: Tensor, query_ends: Any, kv_lengths: Any, bloc
 def _paged_attention(
     *, key_cache: Tensor, value_cache: Tensor, block_table: Tensor, context_lens: Tensor, **others: Any
 ) -> bool:
-    return _attend(key_cache, value_cache, range(1, len(context_lens) + 1), context_lens, block_table)
+    return _attend(key_cache, value_cache, range(1, len(context_lens) + 1), context_lens, block_table, is_masked=False)
 
 
 def _chunked_attention(
     *, key_cache: Tensor, value_cache: Tensor, block_table: Tensor, seq_len: Tensor, context_lens: Tensor, **others: Any
 ) -> bool:
-    return _attend(key_cache, value_cache, np.cumsum(memory.values(seq_len)), context_lens, block_table)
+    ends = np.cumsum(memory.values(seq_len))
+    return _attend(key_cache, value_cache, ends, context_lens, block_table, is_masked=others.get("mask") is not None)
 
 
 def _uncached_attention(*, key: Tensor, value: Tensor, seq_len: Tensor, **others: Any) -> bool:
     ends = np.cumsum(memory.values(seq_len))
-    return _attend(key, value, ends, ends, None)
+    return _attend(key, value, ends, ends, None, is_masked=others.get("mask") is not None)
 
 
 def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, direction: int, *hints: Any) -> bool:

@@ -42,7 +42,10 @@ class Cache:
 
     def __post_init__(self) -> None:
         self.cells = memory.cells(self.tensor, writing=True, by_row=True)
-        self.salts = stamps.salts(self.label, self.heads)
+        self.salts = self.salts_for(self.heads, self.tensor.dtype)
+
+    def salts_for(self, heads: range, dtype: torch.dtype) -> stamps.Words:
+        return stamps.salts(f"{self.label}/{dtype}", heads)
 
     @property
     def geometry(self) -> Hashable:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from ascendsim.events import Found, Misread
 from ascendsim.guest.compat import adapters
@@ -16,6 +17,7 @@ from ascendsim.guest.npu.device import npu
 from ascendsim.request_ids import request_number
 
 _MOST_HEADS = 256
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.uint8, torch.float8_e4m3fn)
 
 
 class StepWrite(NamedTuple):
@@ -68,8 +70,11 @@ def _identify(row: Row, mismatch: Mismatch, known: Known) -> tuple[Found, str | 
         for name, history in histories.items():
             if (places := np.flatnonzero(history.words == word)).size:
                 return found, f"position {places[0]} of {_called(name)}"
-    if (heads := np.flatnonzero(np.isin(stamp - stamps.salts(cache.label, range(_MOST_HEADS)), own))).size:
+    if (heads := np.flatnonzero(np.isin(stamp - cache.salts_for(range(_MOST_HEADS), cache.tensor.dtype), own))).size:
         return "another-head", f"head {heads[0]}"
+    for dtype in _DTYPES:
+        if np.isin(stamp - cache.salts_for(cache.heads, dtype), own).any():
+            return "another-dtype", f"{dtype}, but is read as {cache.tensor.dtype}".replace("torch.", "")
     for other in (other for layer in known.layers for other in layer.caches):
         if np.isin(stamp - other.salts, own).any():
             return "another-tensor", f"tensor {other.index} of {other.layer}"

@@ -30,6 +30,7 @@ class Sequences:
     query_ends: Sequence[int]  # cumulative
     kv_lengths: Sequence[int]  # These are cumulative too, if there is no block table.
     block_table: Any  # None: there is no cache to read, only this step's keys
+    flaw: str | None = None  # This says what is wrong with the call, for a sequence of several queries.
 
 
 class Follower:
@@ -38,16 +39,28 @@ class Follower:
         self._current: Sequence[Layer] = ()
         self._plain: Layer | None = None
         self._other_op = self._any_kernel = False
+        self._given = 0, 0  # The model has given its attention a key and a value at these addresses.
         self._views: dict[object, stamps.Cells] = {}  # A phantom's address is never used again.
 
     def watch(self, *models: torch.nn.Module) -> None:
         global _follower
         _follower, npu.on_cache_op = self, self._note_other_op
         by_module = {id(layer.spec.module): layer for layer in self._ledger.layers}
+        for layer in self._ledger.model_layers:
+            if layer.pair:
+                layer.spec.module.register_forward_pre_hook(self._note_inputs)
         for decoder_layer in (each for model in models for each in _decoder_layers(model)):
             if layers := [by_module.pop(id(each)) for each in decoder_layer.modules() if id(each) in by_module]:
                 decoder_layer.register_forward_pre_hook(_launching(functools.partial(self._enter, layers)))
                 decoder_layer.register_forward_hook(_launching(self._leave))
+
+    def _note_inputs(self, module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
+        key, value = (each.data_ptr() if isinstance(each, torch.Tensor) else 0 for each in (*inputs, 0, 0, 0)[1:3])
+        self._given = (key, value) if key != value else (0, 0)
+
+    def is_swapped(self, key: torch.Tensor, value: torch.Tensor) -> bool:
+        """Return whether a kernel gets the model's key as its value, or the other way round. One may be a copy."""
+        return all(self._given) and (value.data_ptr() == self._given[0] or key.data_ptr() == self._given[1])
 
     def _enter(self, layers: Sequence[Layer]) -> None:
         if self._ledger.rows:
@@ -109,6 +122,9 @@ class Follower:
                 what = f"the attention kernel reads {lengths[index]} of its {row.length} tokens"
                 ledger.misread(row, explanations.wrong_input(row, what, layer.spec.name))
                 continue
+            if index is not None and count > 1 and batch.flaw:
+                ledger.misread(row, explanations.wrong_input(row, batch.flaw, layer.spec.name))
+                continue
             if index is not None and paged:
                 table = batch.block_table[index]
                 mismatches = [cache.read_whole(row, cells, table, row.length) for cache, _, cells in pairs]
@@ -151,6 +167,10 @@ def _launching(action: Callable[[], None]) -> Callable[..., None]:
 
 
 _follower: Follower | None = None
+
+
+def is_swapped(key: torch.Tensor, value: torch.Tensor) -> bool:
+    return _follower is not None and npu.scope == "model" and _follower.is_swapped(key, value)
 
 
 def launch(action: Callable[[Follower], None]) -> None:

@@ -8,7 +8,6 @@ import torch
 
 from ascendsim.guest.compat import adapters, cache_specs
 from ascendsim.guest.compat.cache_specs import LayerSpec
-from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.model.caches import UNSHARDED, Cache, ConvolutionCache, RingCache, Sharding, StateCache, TokenCache
 from ascendsim.guest.npu import memory
@@ -111,8 +110,8 @@ class _Maker:
         ranks = adapters.rank_group("tp")
         if self._spec.replicated or (count == 1 and len(self._spec.tensors) == 1):
             return range(count)
-        draft = self._config.speculative_config.draft_model_config if self._is_draft else None
-        total = draft.get_total_num_kv_heads() if draft else run_spec().shape.kv_heads
+        model = self._config.speculative_config.draft_model_config if self._is_draft else self._config.model_config
+        total = 1 if model.use_mla else model.get_total_num_kv_heads()
         total = count * ranks.world_size if count > 1 else min(total, ranks.world_size)
         first = ranks.rank_in_group * total // ranks.world_size
         return range(first, first + count)

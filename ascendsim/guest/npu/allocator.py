@@ -71,6 +71,7 @@ class Backing:
         "is_cache",
         "made_up",
         "nbytes",
+        "rotary",
         "untouched",
     )
 
@@ -79,6 +80,7 @@ class Backing:
         self.untouched = self.is_cache = False
         self.made_up = host is None  # Its values are not those that a real device would hold.
         self.cells: NDArray[np.uint8] | None = None
+        self.rotary: Any = None  # See the module `rotary`.
         self._written: bytearray | None = None  # This has a 1 for each page of cells that may not be zero.
         allocator.reach(nbytes)
         allocator.allocated_bytes += nbytes

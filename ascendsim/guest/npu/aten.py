@@ -14,7 +14,7 @@ from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import host_ops, kv_copy_ops, memory
+from ascendsim.guest.npu import host_ops, kv_copy_ops, memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import CPU, META, Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
@@ -61,12 +61,17 @@ class _Kernel:
             result = self._compute(args, kwargs, outputs)
         else:
             result = self._shape(args, kwargs, outputs)
+            if any(store.rotary is not None for store in stores):
+                rotary.follow(
+                    [each for each in tensors if each is not kwargs.get("out")], tensors_in(outputs or [result])
+                )
             if npu.scope != "runner":
                 memory.note_cache_op(tensors)
             elif any(store.cells is not None for store in stores):
                 npu.queue.launch(kv_copy_ops.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
-            elif self.name == "argmax":
-                npu.on_argmax(outputs[0] if outputs else result)
+            elif self.name == "argmax" or (self.name == "max" and "dim" in arguments):
+                indices = tensors_in(outputs or [result])[-1]
+                npu.on_argmax(indices, args[0].numel() // max(indices.numel(), 1))
         if not outputs:
             return result
         return None if not self.returns else outputs[0] if self.returns == 1 else tuple(outputs)
@@ -182,7 +187,8 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
     if source.shape != destination.shape:
         torch.broadcast_to(memory.meta(source), destination.shape)  # raises if the shapes do not agree
     _time_copy(destination, source, non_blocking)
-    to_phantom = memory.is_phantom(destination)
+    if to_phantom := memory.is_phantom(destination):
+        rotary.follow([source], [destination])
     if to_phantom and npu.scope != "runner":
         memory.note_cache_op((source, destination))
     elif memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):

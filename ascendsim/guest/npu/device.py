@@ -21,7 +21,8 @@ class Device:
         self.capturing = self.loading_weights = False
         self.idling = False  # This dummy batch keeps a rank in step with the other data-parallel ranks.
         self.around_kernel: Callable[[str], AbstractContextManager[Any]] = nullcontext  # It gets the kernel's name.
-        self.on_argmax: Callable[[Any], None] = lambda result: None
+        self.on_argmax: Callable[[Any, int], None] = lambda indices, choices: None
+        self.rotated: list[Any] | None = None  # The ops of this forward pass have rotated by these positions.
         self.on_cache_op: Callable[[], None] = lambda: None  # An op whose effect we do not know has got a KV cache.
         self.collectives: list[Collective] = []  # These were issued since the worker last reported them.
         self._scope: Scope = "runner"

@@ -17,7 +17,7 @@ import torch
 from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
-from ascendsim.guest.npu import memory, triton_language
+from ascendsim.guest.npu import memory, rotary, triton_language
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.triton_memory import OutOfBoundsError, Pointer, block, moving_kv
 from ascendsim.guest.npu.triton_stores import is_flat, stored_through
@@ -65,6 +65,7 @@ class JITFunction:
         tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
         if any(map(memory.holds_kv, tensors.values())):
             unsupported(f"the Triton kernel {self.__name__} on KV")
+        rotary.follow(list(tensors.values()))
         # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
         if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
             outputs = [tensors[name] for name in stored_through(self.fn) & tensors.keys()]

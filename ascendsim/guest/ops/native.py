@@ -8,7 +8,7 @@ import torch
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
@@ -52,6 +52,7 @@ class NativeOp:
             self._layouts[key] = self._shape(args, kwargs, tensors)
         issued.note_native_op(self.__name__, (*args, *kwargs.values()))
         lengths.watch(self.__name__, kwargs)
+        rotary.follow(tensors)
         if not (self._effect and self._effect(*args, **kwargs)):
             if any(map(memory.holds_kv, tensors)):
                 unsupported(f"the op {self.__name__} on KV")

@@ -12,7 +12,8 @@ from ascendsim.guest.model import explanations, images
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Blocks, History, Indices, Row
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import memory, rotary
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
 from ascendsim.guest.shims.distributed import groups
 
@@ -23,6 +24,15 @@ class Passes:
         self._scheduled: Any = None
         self._local: Any = None
         self._tokens: dict[str, Indices] = {}
+        self._positions: dict[Row, Indices] = {}
+        self._must_rotate = False
+        for module in runner.get_model().modules():
+            table = getattr(module, "cos_sin_cache", None)
+            if isinstance(table, torch.Tensor) and memory.is_phantom(table):
+                module.register_forward_pre_hook(lambda *_: npu.queue.launch(self._expect_rotation))
+
+    def _expect_rotation(self) -> None:
+        self._must_rotate = True
 
     def follow(self, scheduled: Any) -> None:
         """Learn the prompts of a step's new requests. The model does not see the part that is cached."""
@@ -43,6 +53,7 @@ class Passes:
             self._tokens = {row.name: whole[row.first : row.first + row.length - row.done].copy() for row in rows}
             spoilt = set()
         ledger.begin(rows)
+        npu.rotated, self._positions, self._must_rotate = [], {}, False
         for row in rows:
             own = self._tokens.get(row.name, np.zeros(0))
             row.spoilt = row.name in spoilt
@@ -64,6 +75,19 @@ class Passes:
         if (positions != np.arange(row.done, row.done + positions.shape[-1])).any():
             what = f"the model is given positions {positions.flat[0]}-{positions.flat[-1]}"
             self._ledger.misread(row, explanations.wrong_input(row, what))
+        self._positions[row] = positions
+
+    def _check_rotation(self, count: int) -> None:
+        """Check that each position has reached the rotary embedding, unless this rank rotates only a part of them."""
+        rotated, npu.rotated = list({id(each): each for each in npu.rotated or ()}.values()), None
+        if any(each is rotary.UNKNOWN for each in rotated):
+            return
+        if max(map(len, rotated)) >= count if rotated else self._must_rotate:
+            seen = set(np.unique(np.concatenate(rotated)).tolist()) if rotated else set()
+            for row, positions in self._positions.items():
+                if missing := set(positions.ravel().tolist()) - seen:
+                    what = f"position {min(missing)} never reaches the rotary embedding"
+                    self._ledger.misread(row, explanations.wrong_input(row, what))
 
     def _rows(self, batch: batches.Batch) -> list[Row]:
         starts, lengths = (memory.values(each).tolist() for each in (batch.query_start_loc, batch.seq_lens))
@@ -92,6 +116,7 @@ class Passes:
     def end(self, count: int) -> oracle.Hashes:
         """End a pass of so many tokens, and return their hashes."""
         ledger, rows = self._ledger, self._ledger.rows
+        self._check_rotation(count)
         for layer in ledger.model_layers:
             ledger.visit(layer)
         self._costs.end(count, [row.length - row.done for row in rows], [row.length for row in rows])

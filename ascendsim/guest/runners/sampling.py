@@ -12,6 +12,7 @@ import torch
 
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 
@@ -19,6 +20,7 @@ from ascendsim.guest.npu.device import npu
 class Sampling:
     def __init__(self) -> None:
         self.pending: deque[list[int]] = deque()  # The next samples find these tokens, one list each.
+        self._choices = 1  # The last reduction, which did not cover the vocabulary, has chosen among so many.
 
     def attach(self, runner: Any) -> None:
         """Model runner V1 samples with argmax. V2 has a Triton kernel for sampling, and one for drafts."""
@@ -33,16 +35,22 @@ class Sampling:
                 "rejection_sample", functools.partial(self._verify, inspect.signature(real)), within="spec_decode"
             )
 
-    def _fill(self, sampled: torch.Tensor) -> None:
+    def _fill(self, sampled: torch.Tensor, choices: int) -> None:
+        """Give an argmax its result. It may take several: one within each rank's logits, then one over the ranks."""
         # Logits may be padded for other ranks, and then cut again.
         if npu.scope == "runner" and self.pending and 0 < sampled.numel() <= len(self.pending[0]):
-            memory.host(sampled).view(-1).copy_(torch.tensor(self.pending.popleft()[: sampled.numel()]))
+            tokens = torch.tensor(self.pending[0][: sampled.numel()])
+            memory.host(sampled).view(-1).copy_(tokens // self._choices % choices)
             memory.mark_made_up(sampled, False)
+            self._choices *= choices
+            if self._choices >= run_spec().shape.vocab_size:
+                self._choices = 1
+                self.pending.popleft()
 
     def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         npu.timeline.count("device_ops", "sample")
         sampled = torch.empty(len(logits), dtype=torch.int64, device=logits.device)
-        self._fill(sampled)
+        self._fill(sampled, run_spec().shape.vocab_size)
         return sampled
 
     @attribution.transparent
