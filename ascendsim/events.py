@@ -63,7 +63,7 @@ class InstanceDown(Event):
 
 
 # The target was checking or building this when it raised.
-Topic = Literal["connector", "kv-cache-memory", "weights", "parallel-config"]
+Topic = Literal["connector", "kv-cache-memory", "weights", "parallel-config", "model-config"]
 
 
 class Crashed(Event):
@@ -302,6 +302,7 @@ class MoveEnded(Event):
     instance: str
     kind: MoveKind
     ok: bool
+    is_full: bool = field(default=False, repr=False)  # A write has failed only because other objects fill the pool.
 
 
 class PoolJoined(Event):

@@ -50,6 +50,8 @@ class Fault:
     share: float = 0.0
     chance: float = 0.0
     factor: float = 1.0
+    call: str = ""
+    raises: bool = False
 
 
 class Backend(Protocol):

@@ -20,6 +20,7 @@ _FORCED = {
     ),
     r"load.?format\W+dummy|dummy.?(model.?)?load": "a server that needs its weights' files",
 }
+_MODEL_WORDS = re.compile(r"ModelConfig|config\.json|heads|experts|layers", re.I)
 _PATH = re.compile(r"[^\s\"',:=]*(?:/[^\s\"',:=]+|\.(?:json|ya?ml|conf|txt|pt|py|jinja))(?![^\s\"',:=])")
 _ABSENT = re.compile(r"no such file|not exist|n't exist|not found|not a (valid )?(file|dir)|can.?t (load|find)", re.I)
 
@@ -47,6 +48,9 @@ def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
     if details.error.startswith("vllm serve: error"):
         return
     yield from (what for pattern, what in _FORCED.items() if re.search(pattern, details.error, re.I))
+    real = setup.scenario.stands_in_for
+    if real and isinstance(details, StartFailed) and _is_about_the_model(details):
+        yield f"{real}, to which {setup.scenario.model} is only similar. Give its own folder with `--model`"
     if isinstance(details, StartFailed) and _rests_on_a_guess(details, setup.model):
         yield "a model whose config is partly guessed. Give the model's own folder, with `--model` or the key `model`"
 
@@ -54,6 +58,10 @@ def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
 def _paths_in(instance: Instance) -> list[str]:
     env = [value for name, value in instance.env.items() if name not in POOL_FILES]
     return _PATH.findall(json.dumps([instance.args, env], ensure_ascii=False, default=str))
+
+
+def _is_about_the_model(failure: StartFailed) -> bool:
+    return failure.topic in (*_ON_WEIGHTS, "model-config") or bool(_MODEL_WORDS.search(failure.error))
 
 
 def _rests_on_a_guess(failure: StartFailed, model: Model) -> bool:

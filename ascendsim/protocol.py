@@ -9,14 +9,15 @@ import socket
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ascendsim.events import Event
+from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.oracle import ModelShape, Sample
 
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
+PHANTOM_BASE = 1 << 56  # Device memory starts here. It is no valid x86 or Arm address, so a stray access faults.
 Span = tuple[int, int]  # address, length
 Packed = bytes | int  # one byte for each granule, or only their number if all are zero
 
@@ -36,6 +37,7 @@ class Image:
 
     cann: str
     packages: tuple[str, ...]  # These are importable there, and the target chooses its paths by them.
+    mooncake: tuple[int, ...]  # This is its version.
     torch_npu: str  # This folder has the schemas and the meta kernels of its wheel.
     torch_npu_version: str
     torch_npu_is_pinned: bool  # The target asks for this very build.
@@ -110,12 +112,27 @@ class RunSpec:
     cut: Cut | None = None
     backend: str = "sim"
     most_requests: int | None = None  # No batch of this run can hold more.
+    mooncake: tuple[int, ...] = (0, 3, 13)  # The stand-in presents this version.
+    failing_calls: frozenset[str] = frozenset()  # A fault is planned for these native calls.
+    shares_devices: bool = False  # Some instances use the same device.
 
     @property
     def granule_bytes(self) -> int:
         """Return how many bytes of KV memory one simulated byte stands for. A 16-bit head must span at least four."""
         head_bytes = 2 * self.shape.head_size
         return next((size for size in (32, 16, 8, 4, 2) if head_bytes % size == 0 and head_bytes >= 4 * size), 1)
+
+
+@dataclass(frozen=True)
+class Transport:
+    """These settings of one transfer engine come from its arguments and its environment."""
+
+    timeout_ns: int = 30 * SECOND  # The call returns after this time, and cancels nothing.
+    is_ascend: bool = False
+    attempt_ns: int = 10 * SECOND  # Ascend's transport gives one attempt so long.
+    checks_registration: bool = False  # Ascend's does so on both sides, except with fabric memory.
+    most_regions: int | None = None
+    hccs: Literal["none", "host", "cluster"] = "none"  # HCCS links reach so far.
 
 
 @dataclass(frozen=True)

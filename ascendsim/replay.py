@@ -174,6 +174,8 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     reporting = options.progress, options.log, options.timeout_s
     scenario, aside = set_aside(scenario, ALL_PARTS if options.backend == "sim" else ())
     scenario, cut, notes = cut_down(scenario) if options.backend == "sim" else (scenario, None, [])
+    if real := scenario.stands_in_for:
+        notes.insert(0, f"{scenario.model} is only similar in name to {real}, whose config may differ.")
     notes = [*model.guesses, *aside.notes(), *notes]
     setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
     # The driver adds a request when the cluster is at rest.

@@ -38,7 +38,7 @@ def _other(default: Any, choices: Sequence[Any] = ()) -> Any:
 def _flags(target: Target) -> Settings:
     with tempfile.TemporaryDirectory() as folder:
         command, env = beside_target("declared_flags.py", target, Path(folder))
-        output = subprocess.run(list(map(str, command)), env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
+        output = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, check=True).stdout
     for flag, action in json.loads(output.splitlines()[-1]).items():
         choices = action["choices"] or ()
         if isinstance(choices, str):  # vLLM shows them in this way, if a plugin may add more.

@@ -4,8 +4,9 @@
 values:
   --(api-server-count|renderer-num-workers|max-cpu-loras|max-parallel-loading-workers|elastic-ep-max-dp-size): 2
   --max-(lora-cls-labels|inflight-kv-loads|num-inflight-kv-loads|async-kv-loads-per-step)|--spec-tokens: 2
-  --max-(num-seqs|num-active-seqs|num-queued-reqs|expert-lora-rank|cudagraph-capture-size): 8
-  --max-(log-len|model-len|tokenize-tokens|num-(batched|scheduled|queued)-tokens)|--encoder-cache-size: 4096
+  --max-(num-seqs|num-active-seqs|num-queued-reqs|cudagraph-capture-size): 2
+  --max-expert-lora-rank: 8
+  --max-(log-len|model-len|tokenize-tokens|num-(batched|scheduled|queued)-tokens)|--encoder-cache-size: 384
   --(cpu-)?distributed-timeout-seconds|--num-gpu-blocks-override|--(mamba-)?block-size: 256
   --(cp-kv-cache-interleave-size|prefix-match-unit): 128
   --data-parallel-(start-)?rank: 0
@@ -112,7 +113,7 @@ values:
   \.mega_moe_max_tokens: 32768
   VLLM_TARGET_DEVICE: empty
   VLLM_MAIN_CUDA_VERSION: '12.8'
-  MAX_JOBS|NVCC_THREADS|VLLM_PP_LAYER_PARTITION: 4
+  MAX_JOBS|NVCC_THREADS|VLLM_PP_LAYER_PARTITION: 2
   CMAKE_BUILD_TYPE: Debug
   .*(_ROOT|_HOME|_PATH|_DIR|_FOLDER|_CACHE|_COMPILER)|\.ascend_log_path: /srv/vllm/folder
   CUDA_VISIBLE_DEVICES|VLLM_(CPU_OMP_THREADS_BIND|RAY_BUNDLE_INDICES): 0
@@ -140,6 +141,8 @@ values:
 
 # Some settings are valid, or do something, only together with others. Every entry that matches counts.
 needs:
+  .*:  # This keeps each start short.
+    args: {max-num-seqs: 4, max-model-len: 512, max-num-batched-tokens: 512, hf-overrides: {num_hidden_layers: 2}}
   --(.*-lora.*|lora-.*): {args: {enable-lora: true}}
   --spec-(method|model): {args: {spec-tokens: 2}}
   --spec-tokens: {args: {spec-method: ngram}}

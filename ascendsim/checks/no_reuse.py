@@ -39,6 +39,11 @@ class ImageEncodedAgain(Details, check="no-reuse", code="image-encoded-again", c
         return f"an image of {name_of(self.request)} was encoded again, although {self.encoder} had encoded it"
 
 
+class PoolWriteFailed(Details, check="no-reuse", code="pool-write-failed"):
+    def describe(self) -> str:
+        return "a write to the pool failed, although no fault was injected and the pool was not full of other KV"
+
+
 class NoReuseCheck:
     def __init__(self) -> None:
         self._roles: dict[str, events.InstanceLaunched] = {}
@@ -54,7 +59,7 @@ class NoReuseCheck:
         self._stored: dict[tuple[str | None, str], str] = {}  # (pool, prefix) -> by whom
         self._pool_calls: Counter[str] = Counter()
         self._quiet_since_ns: dict[str, int] = {}
-        self._pools_spoiled = False
+        self._pools_spoiled = self._disturbed = False
         self._slack = 1
         self.judged: set[str] = set()  # These instances were given something to load.
         self._misses = FirstOfEach()
@@ -88,13 +93,18 @@ class NoReuseCheck:
             case events.MoveEnded(instance=instance, kind=kind) if kind != "transfer":
                 self._pool_calls[instance] -= 1
                 self._quiet_since_ns[instance] = event.time_ns
-                self._pools_spoiled |= kind == "pool-write" and not event.ok
+                if kind == "pool-write" and not event.ok:
+                    self._pools_spoiled = True
+                    if not (event.is_full or self._disturbed):
+                        self._misses.add(Finding.at(event.time_ns, instance, PoolWriteFailed()))
             case events.FaultInjected(kind="thread-switches"):
                 self._slack = _REAL_SLACK
             case events.FaultInjected(kind=kind) if not kind.startswith("transfer"):  # a save may be lost or late
                 self._pools_spoiled |= kind != "abort" or bool(self._computed)
+                self._disturbed |= kind not in ("abort", "slow-worker")
             case events.PoolEvicted() | events.InstanceDown():
                 self._pools_spoiled = True
+                self._disturbed |= isinstance(event, events.InstanceDown)
             case events.LegSubmitted(request=request) if request in self._requests:
                 self._confirm_stored(event.time_ns)
                 self._expect(self._requests[request], event)

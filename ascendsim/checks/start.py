@@ -28,6 +28,7 @@ class StartCheck:
         self._starting: dict[str, list[events.Crashed]] = {}
         self._blocked: dict[str, str] = {}
         self._down: set[str] = set()
+        self._hit: set[str] = set()  # A fault has hit these as they started, so they may exit. They must not hang.
         self._cut_short = False
         self._now_ns = 0
 
@@ -41,6 +42,8 @@ class StartCheck:
                 del self._starting[instance]
             case events.Crashed(instance=instance) if instance in self._starting:
                 self._starting[instance].append(event)
+            case events.FaultInjected(kind="native-error", instance=instance) if instance in self._starting:
+                self._hit.add(instance)
             case events.InstanceDown(instance=instance):
                 self._down.add(instance)
             case events.ThreadBlocked(instance=instance, where=where):
@@ -51,6 +54,8 @@ class StartCheck:
     def findings(self) -> Iterator[Finding]:
         crashed = any(self._starting.values())  # a crash takes the instance's data-parallel partners down too
         for instance, crashes in self._starting.items():
+            if instance in self._hit & self._down:
+                continue
             if crashes:
                 cause, last = crashes[0], crashes[-1]
                 refusal = cause.fatal and cause.deliberate

@@ -10,7 +10,7 @@ from ascendsim import events
 from ascendsim.driver.fault_impact import FaultImpact
 from ascendsim.driver.proxy import Proxy
 from ascendsim.interfaces import Backend, Fault
-from ascendsim.scenario.faults import Abort, FullPool, Kill, Partition, SlowWorker, ThreadSwitches
+from ascendsim.scenario.faults import Abort, FullPool, Kill, NativeError, Partition, SlowWorker, ThreadSwitches
 from ascendsim.scenario.schema import Scenario
 
 
@@ -40,7 +40,7 @@ class Faults:
                 self._after(fault.at, partial(self._begin, Fault(**fault.model_dump(exclude={"at"}))))
             elif isinstance(fault, ThreadSwitches):
                 self._begin(Fault(**fault.model_dump()))
-            elif not isinstance(fault, Abort):
+            elif not isinstance(fault, Abort | NativeError):  # The backend plans the latter as it starts.
                 self._backend.inject(Fault(**fault.model_dump()))
 
     @property

@@ -91,7 +91,8 @@ class _CaseRunner:
         def attempt(options: Options) -> Report:
             traffic = plan_traffic(scenario, self._setup.model.text_tokens)
             setup = replace(self._setup, scenario=scenario, sample=traffic.sample)
-            backend = SimBackend(setup, self._servers, self._snapshot(case) if fuzz_target.snapshots else None)
+            boots_alike = fuzz_target.snapshots and not any(fault.kind == "native-error" for fault in scenario.faults)
+            backend = SimBackend(setup, self._servers, self._snapshot(case) if boots_alike else None)
             try:
                 return run_prepared(blank, setup, traffic, options, backend)
             except Exception:

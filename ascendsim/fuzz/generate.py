@@ -36,6 +36,7 @@ _KINDS = {
     "store-error": (2, "pool-lookup"),
     "store-evict": (1, "pool-lookup"),
     "store-write-error": (1, "pool-write"),
+    "store-write-delay": (2, "pool-write"),
     "store-full": (1, "pool-write"),
     "connection-reset": (2, "message"),
     "partition": (1, "hosts"),

@@ -7,20 +7,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
 from ascendsim.driver.proxy import plan_routes
 from ascendsim.preflight.hosts import first_rank, place
-from ascendsim.preflight.launches import Launches
+from ascendsim.preflight.launches import Launches, options_of
 from ascendsim.preflight.models import choose_model
 from ascendsim.preflight.proxies import Proxy, serving
 from ascendsim.preflight.servers import Served, read_server
 from ascendsim.preflight.shell.state import Reading
+from ascendsim.preflight.shell.unknowns import plain
 from ascendsim.scenario.cluster import DEVICES, POOL_FILES, replicas_of, size_of, workers_of
 from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document
 from ascendsim.scenario.presets import quantisation_in
 from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.scale import cut_down
-from ascendsim.scenario.schema import Scenario
+from ascendsim.scenario.schema import MooncakeMaster, Scenario
 
 _DEVICES_OF_AN_A2 = 8
 _BURST, _PAUSE_S = 8, 5
@@ -37,7 +40,7 @@ class Plan:
 def build(launches: Launches, model: str | None, overrides: Sequence[str], *, same_host: bool = False) -> Plan:
     reading = launches.reading
     found = [read_server(server, reading) for server in launches.servers]
-    hosts, model = place(found, reading, same_host=same_host), choose_model(found, model, reading)
+    hosts, (model, similar) = place(found, reading, same_host=same_host), choose_model(found, model, reading)
     # The script's environment is all there is: no hash seed or pool config is supplied, and no device is given out.
     instances: list[dict[str, Any]] = [
         {
@@ -52,6 +55,8 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
     names = _names([role.stage for role in roles])
     servers, named = dict(zip(names, found, strict=True)), dict(zip(names, instances, strict=True))
     data: dict[str, Any] = {"model": model, "device": _device(found, model, reading), "instances": named}
+    data |= {"stands_in_for": similar} if similar else {}
+    data |= {"mooncake_master": flags} if (flags := _master_flags(launches)) else {}
     data["scale"] = "cut"  # A check asks for no times.
     wanted = "decode-first" if any(role.decode_first for role in roles) else "prefill-first"
     proxy = min(map(Proxy, launches.proxies), key=lambda each: each.order != wanted, default=None)  # a page shows both
@@ -68,6 +73,20 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
     scenario = from_document(Source(document, overridden=frozenset({"model"})), scaling)
     data |= {"workload": {"arrivals": _arrivals(cut_down(scenario)[0])}}
     return Plan(from_document(Source(document, overridden=frozenset({"model"})), overrides), servers, proxy, reading)
+
+
+def _master_flags(launches: Launches) -> dict[str, float]:
+    """Return those flags of the scripts' `mooncake_master` that change what a pool does."""
+    flags: dict[str, float] = {}
+    for command in launches.masters:
+        for name, values in options_of(command).items():
+            key, value = name.replace("-", "_"), plain("".join(values[:1]))
+            if key in MooncakeMaster.model_fields:
+                try:
+                    flags |= MooncakeMaster.model_validate({key: value}).model_dump(exclude_none=True)
+                except ValidationError:
+                    launches.reading.notes[f"{command.where}: --{key} has no usable value, and was left out."] = None
+    return flags
 
 
 def _names(stages: Sequence[str]) -> list[str]:

@@ -41,6 +41,7 @@ class Launches:
     reading: Reading
     servers: list[Server] = field(default_factory=list)
     proxies: list[Command] = field(default_factory=list)
+    masters: list[Command] = field(default_factory=list)  # of Mooncake
     launchers: list[Command] = field(default_factory=list)  # that wait for a template
     find_template: Callable[[Command, str], Script | None] = lambda command, name: None
 
@@ -73,6 +74,8 @@ class Launches:
             self.launch(_from(command, start + 1), origin)
         elif re.fullmatch(r"\w*proxy\w*\.py", program):
             self.proxies.append(_from(command, start))
+        elif program == "mooncake_master":
+            self.masters.append(_from(command, start))
         else:
             if program in _ELSEWHERE and re.search(r"vllm serve|\.sh\b", " ".join(command.words)):
                 self.reading.notes[f"{command.where}: what {program} would start was not followed."] = None

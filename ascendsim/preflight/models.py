@@ -8,11 +8,13 @@ from ascendsim.errors import ScenarioError
 from ascendsim.preflight.servers import Served
 from ascendsim.preflight.shell.state import Reading
 from ascendsim.preflight.shell.unknowns import plain
-from ascendsim.scenario.presets import preset_for, preset_named, quantisation_in
+from ascendsim.scenario.presets import is_only_similar, preset_for, preset_named, quantisation_in
 
 
-def choose_model(servers: Sequence[Served], named: str | None, reading: Reading) -> str:
+def choose_model(servers: Sequence[Served], named: str | None, reading: Reading) -> tuple[str, str | None]:
+    """Return the model to run, and the name of the real one if the two are only similar."""
     chosen: dict[str, Served] = {}
+    similar = None
     for served in servers:
         spelt, folder = reading.unknowns.spelt(served.model), served.server.command.folder / plain(served.model)
         if not named and plain(served.model) and os.path.isfile(folder / "config.json"):
@@ -30,8 +32,9 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
             served.args["quantization"] = "ascend"
             reading.notes["The model's name says that it is quantised, so --quantization ascend was added."] = None
         chosen[model] = served
+        similar = spelt[-200:] if not named and is_only_similar(spelt, model) else similar
         reading.notes[f"{model} is used instead of the model {spelt}."] = None
     if len(chosen) > 1:
         problem = f"the servers have different models: {' and '.join(chosen)}"
         raise ScenarioError(problem, "Check one deployment at a time, or add --model.", [*chosen.values()][1].where())
-    return next(iter(chosen))
+    return next(iter(chosen)), similar

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ascendsim.interfaces import Launch
@@ -43,6 +43,25 @@ def plan_cluster(scenario: Scenario) -> list[Launch]:
         chosen = {key: value for key, value in env.items() if value is not None}
         launches.append(Launch(name, instance.host, instance.container or "", chosen, args))
     return launches
+
+
+def sharing_devices(launches: Sequence[Launch]) -> dict[str, set[str]]:
+    """Return for each instance the earlier ones that use one of its devices."""
+    users: dict[tuple[str, str], set[str]] = defaultdict(set)
+    earlier: dict[str, set[str]] = {launch.name: set() for launch in launches}
+    for launch in launches:
+        visible = launch.env[DEVICES].replace(" ", "").split(",") if DEVICES in launch.env else itertools.count()
+        for device in map(str, itertools.islice(visible, workers_of(launch.args))):
+            earlier[launch.name] |= users[launch.host, device] - {launch.name}
+            users[launch.host, device].add(launch.name)
+    return earlier
+
+
+def spans_instances(args: Mapping[str, Any]) -> bool:
+    """Return whether the instance has only some ranks of a group, and so cannot become ready alone."""
+    return (
+        replicas_of(args) < size_of(args.get("data-parallel-size")) or size_of(args.get("nnodes", args.get("-n"))) > 1
+    )
 
 
 def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:

@@ -24,11 +24,21 @@ class Failure(Section):
 
 
 class Delay(Section):
-    """The nth transfer or pool read takes longer."""
+    """The nth transfer, pool read or pool write takes longer."""
 
-    kind: Literal["transfer-delay", "store-delay"]
+    kind: Literal["transfer-delay", "store-delay", "store-write-delay"]
     nth: Positive = 1
     seconds: Seconds
+
+
+class NativeError(Section):
+    """The nth call of a method of Mooncake or MemCache fails. Calls count from the start of the cluster."""
+
+    kind: Literal["native-error"]
+    call: Name = Field(description="The method's name, such as register_memory or batch_is_exist.")
+    instance: str = Field(default="", description="Only this instance's calls count. By default, all do.")
+    nth: Positive = 1
+    raises: bool = Field(default=False, description="The call raises a RuntimeError, and returns no error code.")
 
 
 class PartialTransfer(Section):
@@ -81,5 +91,7 @@ class SlowWorker(Timed):
     factor: Annotated[float, Field(ge=1, le=1000), Number] = 10
 
 
-AnyFault = Abort | Failure | Delay | PartialTransfer | ThreadSwitches | Kill | FullPool | Partition | SlowWorker
+AnyFault = (
+    Abort | Failure | Delay | NativeError | PartialTransfer | ThreadSwitches | Kill | FullPool | Partition | SlowWorker
+)
 Fault = Annotated[AnyFault, Field(discriminator="kind")]

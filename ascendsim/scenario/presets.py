@@ -17,6 +17,7 @@ from ascendsim.protocol import Quantisation
 
 _LISTED: dict[str, Any] = json.loads((Path(__file__).parent.parent / "data" / "models.json").read_bytes())
 _QUANTISATION = re.compile(r"(?<![a-z\d])(?:w(?P<weights>[48])a(?P<inputs>4|8|16)(?P<kv>-?c8)?|(?=mxfp8))")
+_SAME_CONFIG = {"", "instruct", "chat", "it", "base", "meta", "bf16", "mxfp", "mxfp8", "quarot", "mtp", "models"}
 _NOT_INHERITED = ("also", "stands_in_for")
 
 
@@ -69,6 +70,15 @@ def preset_for(path: str) -> str | None:
         return None
     alias = max(fitting, key=len)
     return alias if alias in PRESETS[_NAMES[alias]].get("stands_in_for", ()) else _NAMES[alias]
+
+
+def is_only_similar(path: str, preset: str) -> bool:
+    """Return whether the model's name has a word that neither the preset's names nor a quantisation explain."""
+    own = _NAMES.get(preset.removesuffix(f"-{quantisation_in(preset)}"))
+    name = _QUANTISATION.sub("", path.lower().replace("_", "-"))
+    name = next((part for part in reversed(name.split("/")) if preset_for(part)), "")
+    known = {word for alias, listed in _NAMES.items() if listed == own for word in alias.split("-")}
+    return bool(set(name.split("-")) - known - _SAME_CONFIG)
 
 
 def quantisation_in(path: str) -> str | None:

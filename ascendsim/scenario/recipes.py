@@ -1,7 +1,7 @@
 """A recipe says what a connector's roles are meant to do, and how to make them do it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,6 +65,7 @@ class Recipe(Layer):
     loads: list[RoleName] | None = None
     saves: list[RoleName] | None = None
     load_switches: list[LoadSwitch] = Field(default=[], description="The first that is set overrides `loads`.")
+    save_switches: list[LoadSwitch] = Field(default=[], description="The first that is set overrides `saves`.")
     lossless: bool = Field(default=False, description="An offload tier is large enough to keep everything.")
     children: str | None = Field(default=None, description="The extra-config key that lists nested connectors.")
     proxy: Literal["prefill-first", "decode-first"] = "prefill-first"
@@ -78,12 +79,17 @@ class Recipe(Layer):
     workload: dict[str, Any] = {}
 
     def role_loads(self, role: str, extra: Mapping[str, Any]) -> bool:
-        keys = (switch.key for switch in self.load_switches if not switch.roles or role in switch.roles)
         usual = _LOADERS.get(self.medium, []) if self.loads is None else self.loads
-        return bool(next((extra[key] for key in keys if key in extra), role in usual))
+        return _is_on(self.load_switches, role, extra, usual)
 
-    def role_saves(self, role: str) -> bool:
-        return role in (_SAVERS.get(self.medium, []) if self.saves is None else self.saves)
+    def role_saves(self, role: str, extra: Mapping[str, Any] = {}) -> bool:
+        usual = _SAVERS.get(self.medium, []) if self.saves is None else self.saves
+        return _is_on(self.save_switches, role, extra, usual)
+
+
+def _is_on(switches: list[LoadSwitch], role: str, extra: Mapping[str, Any], usual: Sequence[str]) -> bool:
+    keys = (switch.key for switch in switches if not switch.roles or role in switch.roles)
+    return bool(next((extra[key] for key in keys if key in extra), role in usual))
 
 
 @functools.cache

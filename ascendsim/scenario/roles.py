@@ -85,7 +85,7 @@ def _role(instance: Instance, connectors: list[Connector]) -> Role:
         # We do not see what an offload tier evicts.
         if recipe.role_loads(connector.role, connector.extra) and (recipe.medium != "offload" or recipe.lossless):
             loads.add(recipe.medium)
-        if recipe.role_saves(connector.role):
+        if recipe.role_saves(connector.role, connector.extra):
             saves.add(recipe.medium)
     unknown = sorted({each.name for each in connectors if not (each.recipe and each.recipe.medium)})
     return Role(

@@ -103,6 +103,15 @@ class Budget(Section):
     host_ops: Count | None = None
 
 
+class MooncakeMaster(Section):
+    """These are flags of `mooncake_master`. The defaults are those of the Mooncake in the target's own image."""
+
+    default_kv_lease_ttl: Count | None = Field(default=None, description="Milliseconds.")
+    client_ttl: Count | None = Field(default=None, description="Seconds.")
+    eviction_high_watermark_ratio: Share | None = None
+    eviction_ratio: Share | None = None
+
+
 class Mocks(Section):
     """Each key names a class of your own, as module:Class, for an interface of `ascendsim.interfaces`."""
 
@@ -122,6 +131,7 @@ class Scenario(Section):
     folder: str | None = Field(default=None, description="Where paths and modules start from. By default, the file's.")
     target: Name | None = Field(default=None, description='A vllm-ascend release, a checkout\'s path, or "installed".')
     model: Name = Field(default="qwen3-tiny", description="A bundled preset, a folder with config.json, or a hub id.")
+    stands_in_for: Name | None = Field(default=None, description="The real model, if `model` is only similar to it.")
     device: Name = Field(default="910b3", description="A bundled device profile, or a file that `calibrate` saved.")
     runner: RunnerName = Field(default="real", description="real: the target's own model runner. light: the fast mock.")
     scale: Literal["auto", "cut", "full"] = Field(
@@ -137,6 +147,7 @@ class Scenario(Section):
     faults: list[Fault] = []
     matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={}, description="Dotted key: values.")
     recipes: dict[str, Recipe] = Field(default={}, description="What your own connectors' roles are meant to do.")
+    mooncake_master: MooncakeMaster = MooncakeMaster()
     budget: Budget | None = None
     mocks: Mocks = Mocks()
     expect: dict[str, list[CheckName]] = Field(

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import pickle
+import re
 import shutil
 import tempfile
 import time
@@ -15,18 +16,20 @@ from typing import Any
 
 from ascendsim import oracle
 from ascendsim.errors import TargetError
-from ascendsim.events import SECOND, Event, GapHit, Noted, TokensCompared
+from ascendsim.events import SECOND, Event, GapHit, InstanceDown, InstanceReady, Noted, TokensCompared
 from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
 from ascendsim.protocol import FRONTEND, MockFailed
 from ascendsim.scenario import drafters
-from ascendsim.scenario.cluster import POOL_FILES, contained
+from ascendsim.scenario.cluster import POOL_FILES, contained, sharing_devices, spans_instances
+from ascendsim.scenario.faults import NativeError
 from ascendsim.scenario.schema import source_of
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.fork_server import ForkServer, ServerKey
 from ascendsim.sim.http import METASERVER
 from ascendsim.sim.native_ops import NativeOps
+from ascendsim.sim.pool import PoolRules
 from ascendsim.sim.servers import ServerPool, default_order, environment
 from ascendsim.sim.snapshots import Snapshot
 from ascendsim.sim.warm.messages import Order
@@ -63,6 +66,7 @@ class SimBackend:
         self._folder = self._snapshot.folder if self._snapshot else Path(tempfile.mkdtemp(dir=servers.scratch))
         self._launches: dict[str, Launch] = {}
         self._frontends: dict[str, Process] = {}
+        self._waiting: dict[str, set[str]] = {}
         self._deadline_s = math.inf
 
     @property
@@ -78,19 +82,35 @@ class SimBackend:
             (self._folder / name).write_text(content)
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
         self._run = setup.run_spec(self._folder, "model")
+        native = [Fault(**fault.model_dump()) for fault in setup.scenario.faults if isinstance(fault, NativeError)]
+        sharers, mooncake = sharing_devices(launches), setup.target.image(setup.device.generation).mooncake
+        calls = frozenset(fault.call for fault in native)
+        self._run = replace(self._run, mooncake=mooncake, failing_calls=calls, shares_devices=any(sharers.values()))
         if setup.cut:
             full_args = {name: self._arguments(args) for name, args in setup.cut.full_args.items()}
             self._run = replace(self._run, cut=replace(setup.cut, full_args=full_args))
         booting = replace(self._run, seed=0, sample=oracle.Sample())
         if self._snapshot:  # Other workloads will start from this boot.
             booting = replace(booting, most_requests=None)
-        self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None))
+        rules = PoolRules.of(mooncake, setup.scenario.mooncake_master)
+        self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None), rules)
+        for fault in native:
+            self._coordinator.faults.plan(fault)
         self._coordinator.services["ops"] = NativeOps(setup.target, setup.progress)
         if self._snapshot:
             self._coordinator.fork = self._snapshot.forker()
-        for launch in launches:
-            self.restart(launch.name)
+        alone = {launch.name for launch in launches if not spans_instances(launch.args)}
+        self._waiting = {name: earlier & alone for name, earlier in sharers.items()}
+        self._start_next()
         self._deadline_s = time.monotonic() + (setup.timeout_s or math.inf)
+
+    def _start_next(self, settled: str = "") -> None:
+        """Start each instance once the earlier ones on its devices are ready or down, so that it sees their memory."""
+        for name, earlier in list(self._waiting.items()):
+            earlier.discard(settled)
+            if not earlier:
+                del self._waiting[name]
+                self.restart(name)
 
     def begin(self) -> None:
         if self._snapshot:
@@ -153,6 +173,8 @@ class SimBackend:
                 world.env.run(until_ns)
             return None
         event = world.events.popleft()
+        if isinstance(event, InstanceReady | InstanceDown):
+            self._start_next(event.instance)
         if isinstance(event, MockFailed):
             raise mock_error(self._setup.scenario, event.interface, event.what)
         return event
@@ -198,8 +220,17 @@ class SimBackend:
             if own and not os.path.isfile(own):
                 text = f"The file {env[name]} is not here, so a default config of the pool stands in for it."
                 self._coordinator.world.emit(Noted, text)
-            env[name] = str(own if own and os.path.isfile(own) else self._folder / name)
+            env[name] = str(self._without_ssd(own, launch.name) if own and os.path.isfile(own) else self._folder / name)
         return environment(env)
+
+    def _without_ssd(self, config: Path, instance: str) -> Path:
+        """Return a pool's config. If it names a folder on the server's SSD, return a copy with a folder of this run."""
+        text, count = re.subn(rb'("ssd_offload_path"\s*:\s*)"[^"]+"', rb'\1"ssd"', config.read_bytes())
+        if not count:
+            return config
+        self._coordinator.world.emit(Noted, "This run is without the server's SSD, so it set aside ssd_offload_path.")
+        (copy := self._folder / f"pool-{list(self._launches).index(instance)}.json").write_bytes(text)
+        return copy
 
     def _server(self, env: dict[str, str]) -> ForkServer:
         setup = self._setup

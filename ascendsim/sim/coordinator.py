@@ -24,6 +24,7 @@ from ascendsim.sim.memcache import MemCache
 from ascendsim.sim.mooncake_engine import TransferEngines
 from ascendsim.sim.mooncake_store import Stores
 from ascendsim.sim.pipes import Pipes
+from ascendsim.sim.pool import PoolRules
 from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
 from ascendsim.sim.zmq_network import Network
 
@@ -47,7 +48,14 @@ class Process(SimProcess):
 
 
 class Coordinator:
-    def __init__(self, run: RunSpec, launches: Sequence[Launch], mocks: UserMocks, log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        run: RunSpec,
+        launches: Sequence[Launch],
+        mocks: UserMocks,
+        log: Callable[[str], None],
+        pool_rules: PoolRules,
+    ) -> None:
         self.world = world = World(run.seed)
         self.granule_bytes = run.granule_bytes
         self.until_ns = 0  # no turn goes past the time at which the driver next acts
@@ -58,7 +66,8 @@ class Coordinator:
         hosts = {a.host: [b.env["VLLM_HOST_IP"] for b in launches if b.host == a.host] for a in launches}
         self._network = Network(world, Addresses(world, hosts), mocks.transport, self.faults)
         self._pipes = Pipes()
-        self._stores = Stores(world, self, self.faults, mocks.new_store)
+        engines = TransferEngines(world, self, self.faults, mocks.transfer)
+        self._stores = Stores(world, self, self.faults, mocks.new_store, pool_rules, engines.engines)
         self._groups = Collectives(world)
         self.http = Http(world)
         self.services: dict[str, object] = {
@@ -68,7 +77,8 @@ class Coordinator:
             "group": self._groups,
             "http": self.http,
             "memcache": MemCache(world, self, self.faults, mocks.new_store),
-            "engine": TransferEngines(world, self, self.faults, mocks.transfer),
+            "engine": engines,
+            "faults": self.faults,
             "store": self._stores,
         }
         world.on_activity = self._retry_waits
@@ -144,6 +154,11 @@ class Coordinator:
 
     def kill(self, process: Process, number: int, code: int) -> None:
         self.end(self.processes[number - 1], code)
+
+    def held_by_others(self, process: Process, device: int) -> int:
+        """Return how many bytes of the device the processes of other instances hold."""
+        others = (each for each in self.processes if each.host == process.host and each.instance != process.instance)
+        return sum(self.ask(each, "memory_held", device) or 0 for each in others)
 
     def exit_code(self, process: Process, number: int) -> int | None:
         return self.processes[number - 1].exit_code

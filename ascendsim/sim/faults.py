@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 
 from ascendsim.events import FaultInjected, to_ns
 from ascendsim.interfaces import Fault
-from ascendsim.sim.world import World
+from ascendsim.sim.world import SimProcess, World
 
 # What `nth` counts, for each kind.
 _COUNTED = {
     **dict.fromkeys(("transfer-error", "transfer-delay", "transfer-partial"), "transfer"),
     **dict.fromkeys(("store-error", "store-delay", "store-evict"), "pool-read"),
-    "store-write-error": "pool-write",
+    **dict.fromkeys(("store-write-error", "store-write-delay"), "pool-write"),
     "connection-reset": "message",
 }
 
@@ -30,7 +30,7 @@ class Faults:
         elif fault.kind == "partition":
             self._cut_until_ns[host] = max(self._cut_until_ns[host], until_ns)
         else:
-            counted = _COUNTED[fault.kind]
+            counted = f"{fault.instance}/{fault.call}" if fault.call else _COUNTED[fault.kind]
             self._planned[counted, self._seen[counted] + fault.nth][fault.kind] = fault
 
     def draw(self, counted: str, instance: str) -> dict[str, Fault]:
@@ -40,6 +40,11 @@ class Faults:
         for fault in due.values():
             self._world.emit(FaultInjected, fault.kind, instance, fault.seconds)
         return due
+
+    def native_call(self, process: SimProcess, call: str) -> bool | None:
+        """Count a native call. If it must fail, return whether it raises."""
+        due = self.draw(f"/{call}", process.instance) | self.draw(f"{process.instance}/{call}", process.instance)
+        return due["native-error"].raises if due else None
 
     @property
     def pools_are_full(self) -> bool:

@@ -1,9 +1,11 @@
 """The virtual MemCache is one pool, in which every object also has an address (a GVA) to copy to and from.
 
 MemCache needs an NPU to start, so this follows how vllm-ascend calls it, and has not been compared with the real one.
-Allocating a key twice gives the same address, as in its newer releases. Every failure is -1.
+Allocating a key twice gives the same address, as in its newer releases. A read after its lease gives -3102, and
+every other failure -1.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -11,14 +13,14 @@ from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.mooncake_store import Codes, Stores
-from ascendsim.sim.pool import LEASE_NS, Object, Segment
+from ascendsim.sim.pool import Object, Segment
 from ascendsim.sim.remote_memory import Memory
 from ascendsim.sim.world import SimProcess, World
 
 NAME = "memcache"
 _CAPACITY_BYTES = 1 << 40
 _OBJECT_BITS = 32  # an address is the object's number, and then the offset in it
-_FAILED = -1
+_FAILED, LEASE_EXPIRED = -1, -3102
 
 
 class MemCache(Stores):
@@ -26,6 +28,7 @@ class MemCache(Stores):
         super().__init__(world, memory, faults, new_values)
         self._numbers: dict[Object, int] = {}
         self._objects: dict[int, Object] = {}
+        self._leases: dict[tuple[SimProcess, str], int] = {}  # A client's lease of a key ends at this time.
 
     def init(self, process: SimProcess) -> None:
         self.join(process, NAME, 0)
@@ -51,9 +54,15 @@ class MemCache(Stores):
     def lease(self, process: SimProcess, keys: Sequence[str], lease_ns: int) -> Codes:
         pool = self._pools[NAME]
         yield pool.begin(process, "pool-lookup", 0)
-        return pool.end(
-            process, "pool-lookup", [0 if pool.find(key, lease_ns or LEASE_NS) else _FAILED for key in keys]
-        )
+        lease_ns = lease_ns or pool.rules.lease_ns
+        codes = [0 if pool.find(key, lease_ns) else _FAILED for key in keys]
+        self._leases |= {(process, key): self._world.now_ns + lease_ns for key in keys}
+        return pool.end(process, "pool-lookup", codes)
+
+    def release(self, process: SimProcess, keys: Sequence[str]) -> int:
+        for key in keys:
+            self._leases.pop((process, key), None)
+        return 0
 
     def finish(self, process: SimProcess, keys: Sequence[str], results: Sequence[int]) -> Codes:
         pool = self._pools[NAME]
@@ -80,8 +89,13 @@ class MemCache(Stores):
                 pieces.setdefault(stored, []).append((offset, span))
             else:
                 ok = False
+        ends_ns = (self._leases.get((process, stored.key), math.inf) for stored in pieces)
+        if not write and min(ends_ns, default=math.inf) < self._world.now_ns:
+            return pool.end(process, "pool-read", [LEASE_EXPIRED])[0]
         if ok and write:
-            ok = all(pool.write(process, [(stored, *piece) for stored, own in pieces.items() for piece in own]))
+            ok = all(
+                (yield from pool.write(process, [(each, *piece) for each, own in pieces.items() for piece in own]))
+            )
         elif ok:
             ok = all(pool.read(process, stored, own) for stored, own in pieces.items())
         return pool.end(process, kind, [0 if ok else _FAILED])[0]  # type: ignore[arg-type]

@@ -1,19 +1,21 @@
 """This is the virtual Mooncake store. Its codes are those of Mooncake 0.3.13.post1."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 from ascendsim.events import SECOND, PoolJoined
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.faults import Faults
-from ascendsim.sim.pool import LEASE_NS, Object, Pool, Segment, laid_out, size_of
+from ascendsim.sim.mooncake_engine import Engine
+from ascendsim.sim.pool import NO_SPACE, Object, Pool, PoolRules, Segment, laid_out, size_of
 from ascendsim.sim.remote_memory import Memory
 from ascendsim.sim.world import SimProcess, World
 
-NO_SPACE, INVALID, ILLEGAL_CLIENT, NOT_READY, NOT_FOUND, EXISTS = -200, -600, -601, -703, -704, -705
+INVALID, ILLEGAL_CLIENT, NOT_READY, NOT_FOUND, EXISTS = -600, -601, -703, -704, -705
 LEASED, LEASE_EXPIRED, TRANSFER_FAILED = -706, -707, -800
 _SESSION_NS = 30 * SECOND
+_USUAL_RULES = PoolRules()
 
 Codes = Generator[Any, Any, list[int]]
 Ranges = Sequence[Sequence[tuple[int, Span]]]  # for each key: offsets in the object, and spans of memory
@@ -22,15 +24,26 @@ Ranges = Sequence[Sequence[tuple[int, Span]]]  # for each key: offsets in the ob
 class Stores:
     """This class keeps one pool for each master's address. The master itself never fails."""
 
-    def __init__(self, world: World, memory: Memory, faults: Faults, new_values: Callable[[], KVStore]) -> None:
+    def __init__(
+        self,
+        world: World,
+        memory: Memory,
+        faults: Faults,
+        new_values: Callable[[], KVStore],
+        rules: PoolRules = _USUAL_RULES,
+        engines: Mapping[int, Engine] = {},
+    ) -> None:
+        self._rules, self._engines = rules, engines
         self._world, self._memory, self._faults, self._new_values = world, memory, faults, new_values
         self._pools: dict[str, Pool] = {}
         self._puts: dict[tuple[SimProcess, str], Object] = {}  # open sessions
         self._gets: dict[tuple[SimProcess, str], tuple[Object, int]] = {}
 
-    def join(self, process: SimProcess, master: str, segment_bytes: int) -> None:
+    def join(self, process: SimProcess, master: str, segment_bytes: int, port: int | None = None) -> None:
         if master not in self._pools:
-            self._pools[master] = Pool(master, self._new_values(), self._world, self._memory, self._faults)
+            self._pools[master] = Pool(master, self._new_values(), self._world, self._memory, self._faults, self._rules)
+        if port is not None:
+            self._pools[master].engines[process] = self._engines[port]
         if segment_bytes:
             self._pools[master].segments.append(Segment(process, segment_bytes))
         self._world.emit(PoolJoined, process.instance, master)
@@ -53,7 +66,7 @@ class Stores:
                     codes[index] = NO_SPACE
         yield pool.begin(process, "pool-write", sum(draft.size_bytes for draft in placed.values()))
         pieces = [(draft, *piece) for index, draft in placed.items() for piece in laid_out(spans[index])]
-        failed = {piece[0] for piece, ok in zip(pieces, pool.write(process, pieces), strict=True) if not ok}
+        failed = yield from _failing_writes(pool, process, pieces)
         for index, draft in placed.items():
             if pool.writing.get(draft.key) is draft:
                 (pool.revoke if draft in failed else pool.commit)(draft.key)
@@ -64,7 +77,7 @@ class Stores:
         pool = self._pools[master]
         arrival = pool.begin(process, "pool-read", sum(map(size_of, spans)))
         faulted = not (yield from pool.disturb_read(process, keys))
-        found, deadline_ns = [pool.find(key) for key in keys], self._world.now_ns + LEASE_NS
+        found, deadline_ns = [pool.find(key) for key in keys], self._world.now_ns + self._rules.lease_ns
         yield arrival
         codes = []
         for key, stored, buffers in zip(keys, found, spans, strict=True):
@@ -76,6 +89,7 @@ class Stores:
                 codes.append(TRANSFER_FAILED)
             else:
                 codes.append(stored.size_bytes if self._world.now_ns <= deadline_ns else LEASE_EXPIRED)
+        yield from pool.stall(process, found)
         return pool.end(process, "pool-read", codes)
 
     def remove(self, process: SimProcess, master: str, key: str, force: bool) -> int:
@@ -119,7 +133,7 @@ class Stores:
         yield pool.begin(process, "pool-write", sum(map(_bytes_in, ranges)))
         drafts = [_within(self._puts.get((process, key)), own) for key, own in zip(keys, ranges, strict=True)]
         pieces = [(draft, *piece) for draft, own in zip(drafts, ranges, strict=True) if draft for piece in own]
-        failed = {piece[0] for piece, ok in zip(pieces, pool.write(process, pieces), strict=True) if not ok}
+        failed = yield from _failing_writes(pool, process, pieces)
         codes = [
             INVALID if draft is None else TRANSFER_FAILED if draft in failed else _bytes_in(own)
             for draft, own in zip(drafts, ranges, strict=True)
@@ -145,7 +159,7 @@ class Stores:
 
         def start(key: str) -> int:
             if stored := pool.find(key):
-                self._gets[process, key] = stored, self._world.now_ns + LEASE_NS
+                self._gets[process, key] = stored, self._world.now_ns + self._rules.lease_ns
             return 0 if stored else NOT_READY if key in pool.writing else NOT_FOUND
 
         yield pool.begin(process, "pool-lookup", 0)
@@ -166,12 +180,21 @@ class Stores:
             return TRANSFER_FAILED if faulted or not pool.read(process, stored, own) else _bytes_in(own)
 
         yield arrival
-        return pool.end(process, "pool-read", list(map(read, keys, ranges)))
+        codes = list(map(read, keys, ranges))
+        yield from pool.stall(process, [pool.objects.get(key) for key in keys])
+        return pool.end(process, "pool-read", codes)
 
     def end_get(self, process: SimProcess, master: str, keys: Sequence[str]) -> int:
         for key in keys:
             self._gets.pop((process, key), None)
         return 0
+
+
+def _failing_writes(
+    pool: Pool, process: SimProcess, pieces: Sequence[tuple[Object, int, Span]]
+) -> Generator[Any, Any, set[Object]]:
+    results = yield from pool.write(process, pieces)
+    return {piece[0] for piece, ok in zip(pieces, results, strict=True) if not ok}
 
 
 def _bytes_in(ranges: Sequence[tuple[int, Span]]) -> int:

@@ -1,20 +1,43 @@
-"""A pool holds KV objects, and has a capacity, leases and eviction. The figures are those of Mooncake 0.3.13.post1."""
+"""A pool holds KV objects, and has a capacity, leases and eviction."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ascendsim.events import SECOND, MoveEnded, MoveKind, MoveStarted, PoolEvicted, to_ns
+from ascendsim.events import SECOND, MoveEnded, MoveKind, MoveStarted, Noted, PoolEvicted, to_ns
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
+from ascendsim.scenario.schema import MooncakeMaster
 from ascendsim.sim.faults import Faults
+from ascendsim.sim.mooncake_engine import Engine
 from ascendsim.sim.remote_memory import Memory
 from ascendsim.sim.world import SimProcess, World
 
-LEASE_NS = _CLIENT_TTL_NS = 10 * SECOND
-_HIGH_WATERMARK, _EVICTION_RATIO, _EVICTION_PERIOD_NS = 0.90, 0.05, 10_000_000
+NO_SPACE = -200
+_EVICTION_PERIOD_NS = 10_000_000
 _MASTER_RPC_NS = 200_000  # these two are estimates
 _BYTES_PER_NS = 20
+
+
+@dataclass(frozen=True)
+class PoolRules:
+    lease_ns: int = 10 * SECOND
+    client_ttl_ns: int = 10 * SECOND
+    high_watermark: float = 0.90
+    eviction_ratio: float = 0.05
+
+    @classmethod
+    def of(cls, version: tuple[int, ...], flags: MooncakeMaster) -> "PoolRules":
+        """Return the rules of a master of this version that was started with these flags."""
+        usual = cls() if version >= (0, 3, 12) else cls(lease_ns=5 * SECOND, high_watermark=0.95)
+        return cls(
+            usual.lease_ns if flags.default_kv_lease_ttl is None else flags.default_kv_lease_ttl * 10**6,
+            usual.client_ttl_ns if flags.client_ttl is None else flags.client_ttl * SECOND,
+            usual.high_watermark
+            if flags.eviction_high_watermark_ratio is None
+            else flags.eviction_high_watermark_ratio,
+            usual.eviction_ratio if flags.eviction_ratio is None else flags.eviction_ratio,
+        )
 
 
 @dataclass(eq=False)
@@ -43,6 +66,8 @@ class Pool:
     world: World
     memory: Memory
     faults: Faults
+    rules: PoolRules
+    engines: dict[SimProcess, Engine] = field(default_factory=dict)  # Each client moves its data with this one.
     segments: list[Segment] = field(default_factory=list)
     objects: dict[str, Object] = field(default_factory=dict)  # least recently used first
     writing: dict[str, Object] = field(default_factory=dict)
@@ -64,23 +89,27 @@ class Pool:
     def commit(self, key: str) -> None:
         stored = self.objects[key] = self.writing.pop(key)
         self.values[key], stored.content = bytes(stored.content), bytearray()
-        if self._fullness() > _HIGH_WATERMARK:
+        if self._fullness() > self.rules.high_watermark:
             self._evict_soon()
 
     def revoke(self, key: str) -> None:
         draft = self.writing.pop(key)
         draft.segment.free_bytes += draft.size_bytes
 
-    def find(self, key: str, lease_ns: int = LEASE_NS) -> Object | None:
+    def find(self, key: str, lease_ns: int | None = None) -> Object | None:
+        lease_ns = self.rules.lease_ns if lease_ns is None else lease_ns
         if key not in self.objects or key not in self.values:
             return None
         stored = self.objects[key] = self.objects.pop(key)
         stored.leased_until_ns = max(stored.leased_until_ns, self.world.now_ns + lease_ns)
         return stored
 
-    def write(self, process: SimProcess, pieces: Sequence[tuple[Object, int, Span]]) -> list[bool]:
+    def write(self, process: SimProcess, pieces: Sequence[tuple[Object, int, Span]]) -> Generator[Any, Any, list[bool]]:
         """Copy each span of the process's memory into its object, at an offset."""
-        if pieces and self.faults.draw("pool-write", process.instance):
+        faults = self.faults.draw("pool-write", process.instance) if pieces else {}
+        if delay := faults.get("store-write-delay"):
+            yield self.world.env.timeout(to_ns(delay.seconds))
+        if "store-write-error" in faults or self._is_refused(process, [span for _, _, span in pieces]):
             return [False] * len(pieces)
         results, granule = [], self.memory.granule_bytes
         contents = self.memory.read(process, [span for _, _, span in pieces])
@@ -91,10 +120,13 @@ class Pool:
                 self.values[stored.key] = old[: offset // granule] + data + old[offset // granule + len(data) :]
             elif data:
                 stored.content[offset // granule : offset // granule + len(data)] = data
+        yield from self.stall(process, [stored for stored, _, _ in pieces])
         return results
 
     def read(self, process: SimProcess, stored: Object, pieces: Sequence[tuple[int, Span]]) -> bool:
         """Copy from each offset in the object into a span of the process's memory."""
+        if self._is_refused(process, [span for _, span in pieces]):
+            return False
         whole = self.objects.get(stored.key) is stored and stored.key in self.values
         value, granule = self.values[stored.key] if whole else bytes(stored.content), self.memory.granule_bytes
         cut = [
@@ -103,6 +135,18 @@ class Pool:
             if size
         ]
         return bool(value) and self.reachable(stored) and self.memory.write(process, cut, "a read from the pool")
+
+    def _is_refused(self, process: SimProcess, spans: Sequence[Span]) -> bool:
+        # A pool's segments are host memory, so the data does not go over HCCS.
+        if why := process in self.engines and self.engines[process].refusal(spans, None):
+            self.world.emit(Noted, f"Mooncake refused a transfer with the pool, because {why}.")
+        return bool(why)
+
+    def stall(self, process: SimProcess, objects: Sequence[Object | None]) -> Generator[Any, Any, None]:
+        """Wait for as long as Ascend's transport takes to give up, if the owner of one of the objects is dead."""
+        transport = self.engines[process].transport if process in self.engines else None
+        if transport and transport.is_ascend and not all(self.reachable(each) for each in objects if each):
+            yield self.world.env.timeout(transport.attempt_ns)
 
     def reachable(self, stored: Object) -> bool:
         return stored.segment.process is None or self.memory.alive(stored.segment.process)
@@ -119,13 +163,14 @@ class Pool:
         if delay := faults.get("store-delay"):
             yield self.world.env.timeout(to_ns(delay.seconds))
         if "store-evict" in faults:  # the lookup leased the keys, so this takes a read that is held up for that long
-            yield self.world.env.timeout(LEASE_NS + 1)
+            yield self.world.env.timeout(self.rules.lease_ns + 1)
             held = (self.objects.get(key) for key in dict.fromkeys(keys))
             self.lose([stored.key for stored in held if stored and stored.leased_until_ns < self.world.now_ns])
         return "store-error" not in faults
 
     def end(self, process: SimProcess, kind: MoveKind, codes: list[int]) -> list[int]:
-        self.world.emit(MoveEnded, process.instance, kind, min(codes, default=0) >= 0)
+        is_full = {code for code in codes if code < 0} == {NO_SPACE} and bool(self.objects or self.writing)
+        self.world.emit(MoveEnded, process.instance, kind, min(codes, default=0) >= 0, is_full)
         self.world.notify_activity(process.instance)
         return codes
 
@@ -148,7 +193,7 @@ class Pool:
             self.lose([key for key, stored in self.objects.items() if stored.segment.process is process])
             self.segments = [segment for segment in self.segments if segment.process is not process]
 
-        self.world.after(_CLIENT_TTL_NS, expire)
+        self.world.after(self.rules.client_ttl_ns, expire)
 
     def _fullness(self) -> float:
         used = sum(stored.size_bytes for stored in self.objects.values())
@@ -157,7 +202,7 @@ class Pool:
     def _evict_soon(self) -> None:
         def evict() -> None:
             self._evicting = False
-            share = max(_EVICTION_RATIO, self._fullness() - _HIGH_WATERMARK + _EVICTION_RATIO)
+            share = self.rules.eviction_ratio + max(0, self._fullness() - self.rules.high_watermark)
             unleased = [key for key, stored in self.objects.items() if stored.leased_until_ns <= self.world.now_ns]
             self.lose(unleased[: max(1, round(share * len(self.objects)))])
 

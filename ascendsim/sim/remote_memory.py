@@ -44,6 +44,12 @@ class Regions:
         return found
 
     def covers(self, address: int, length: int) -> bool:
-        """Return whether one region holds the whole span. Two adjacent regions do not count."""
+        return self.start_of(address, length) is not None
+
+    def start_of(self, address: int, length: int) -> int | None:
+        """Return the start of the one region that holds the whole span. Two adjacent regions do not count."""
         index = bisect.bisect_left(self._ranges, (address + 1,)) - 1
-        return index >= 0 and address + length <= self._ranges[index][1]
+        return self._ranges[index][0] if index >= 0 and address + length <= self._ranges[index][1] else None
+
+    def __len__(self) -> int:
+        return len(self._ranges)

@@ -9,6 +9,8 @@ from ascendsim.targets.tree import Tree
 
 _DOCKERFILES = {"A2": "Dockerfile", "A3": "Dockerfile.a3", "A5": "Dockerfile.a5", "_310P": "Dockerfile.310p"}
 _CANN = re.compile(r"""(?:^FROM \S+/cann:|^ARG CANN_VERSION=["']?)(\d+\.\d+\.\w+?)(?:[-_"']|$)""", re.M)
+_MOONCAKE = re.compile(r"""^ARG MOONCAKE_(?:TAG|VERSION)=["']?v?(\d+)\.(\d+)\.(\d+)""", re.M)
+_USUAL_MOONCAKE = 0, 3, 13
 
 
 def ensure_sources(ascend: Tree, cache: Cache) -> Path | None:
@@ -29,11 +31,12 @@ def ensure_sources(ascend: Tree, cache: Cache) -> Path | None:
     return cache.ensure("vllm_ascend_sources", str(version), fetch)
 
 
-def image_contents(sources: Path | None, generation: str) -> tuple[str, tuple[str, ...]]:
-    """Return the CANN version of the target's image for this generation of device, and the packages that it adds."""
+def image_contents(sources: Path | None, generation: str) -> tuple[str, tuple[str, ...], tuple[int, ...]]:
+    """Return what the target's image for this generation of device has: CANN, further packages, and Mooncake."""
     file = sources and sources / _DOCKERFILES[generation]
     text = file.read_text(errors="replace") if file and file.is_file() else ""
     text = re.sub(r"(?m)^\s*#.*", "", text)
     cann = _CANN.search(text)
     packages = (name for word, names in catalog.IMAGE_PACKAGES.items() if word in text for name in names)
-    return cann[1] if cann else catalog.DEFAULT_CANN, tuple(packages)
+    mooncake = tuple(map(int, found.groups())) if (found := _MOONCAKE.search(text)) else _USUAL_MOONCAKE
+    return cann[1] if cann else catalog.DEFAULT_CANN, tuple(packages), mooncake

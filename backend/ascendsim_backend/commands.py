@@ -44,6 +44,7 @@ class Commands:
         port, metrics = self._supervisor.ask("free_port", 0), self._supervisor.ask("free_port", 0)
         self._master = f"{LOOPBACK}:{port}"
         flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_host": LOOPBACK, "metrics_port": metrics}
+        flags |= self._setup.scenario.mooncake_master.model_dump(exclude_none=True)
         argv = [str(self._binding.master), *(f"--{flag}={value}" for flag, value in flags.items())]
         return Command(
             MASTER, argv, self._binding.env, str(self._folder), str(self._logs.file(MASTER)), port, http=False

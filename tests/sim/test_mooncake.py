@@ -26,6 +26,7 @@ class Cluster:
         self.stores = store.Stores(self.world, self, self.faults, dict)
         self.port = self.engines.open(A, "a")
         self.engines.register(A, self.port, 0, 16)
+        self.own = self.engines.open(B, "b")
         self.stores.join(A, "master", 100)
 
     def alive(self, party):
@@ -46,7 +47,7 @@ class Cluster:
         self.world.env.run(self.world.now_ns + seconds * SECOND)
 
     def pull(self, remote, size):
-        return self.finish(self.engines.transfer(B, f"a:{self.port}", False, [0], [remote], [size]))
+        return self.finish(self.engines.transfer(B, self.own, f"a:{self.port}", False, [0], [remote], [size]))
 
     def put(self, key, start=0, size=4):
         return self.finish(self.stores.put(A, "master", [key], [[(start, size)]]))[0]

@@ -12,6 +12,7 @@ from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.oracle import ModelShape
 from ascendsim.protocol import RunSpec
 from ascendsim.sim.coordinator import Coordinator
+from ascendsim.sim.pool import PoolRules
 from ascendsim.sim.world import SimProcess
 
 _ENV = {"VLLM_HOST_IP": "198.18.0.1"}
@@ -30,7 +31,7 @@ class Simulation:
         loop.handle(job=lambda body: loop.SimThread(body, "MainThread"))
         run = RunSpec(0, "light", "", ModelShape(1, 1, 128, 10), None, {}, {}, "", False)
         parts = UserMocks(mocks.Wire(), mocks.Fabric(), dict, {})
-        self._coordinator = Coordinator(run, [Launch("one", "node0", "", _ENV, {})], parts, print)
+        self._coordinator = Coordinator(run, [Launch("one", "node0", "", _ENV, {})], parts, print, PoolRules())
         self._process = self._coordinator.launch(self, SimProcess("one", "", "node0", ""), "main", _ENV, b"")
         self.world = self._coordinator.world
 

@@ -22,7 +22,7 @@ class Node:
     def __init__(self, call):
         self.call, self.base = call, call("memory", "address")
         self.engine, self.store = (_Remote(call, name) for name in ("engine", "store"))
-        assert self.engine.initialize(HOST, "P2PHANDSHAKE", "ascend", "") == 0
+        assert self.engine.initialize(HOST, "P2PHANDSHAKE", "tcp", "") == 0
         self.session = f"{HOST}:{self.engine.get_rpc_port()}"
 
     def join(self, lent_bytes):
@@ -64,7 +64,7 @@ class VirtualWorld:
 
     def __init__(self, monkeypatch):
         from ascendsim import mocks
-        from ascendsim.guest.shims import mooncake
+        from ascendsim.guest.shims import failing_calls, mooncake
         from ascendsim.sim.faults import Faults
         from ascendsim.sim.mooncake_engine import TransferEngines
         from ascendsim.sim.mooncake_store import Stores
@@ -72,10 +72,11 @@ class VirtualWorld:
 
         self._world, self._parties, self._dead, self._caller = World(0), {}, set(), None
         faults = Faults(self._world)
-        self._services = {
-            "engine": TransferEngines(self._world, self, faults, mocks.Fabric()),
-            "store": Stores(self._world, self, faults, dict),
-        }
+        engines = TransferEngines(self._world, self, faults, mocks.Fabric())
+        self._services = {"engine": engines, "store": Stores(self._world, self, faults, dict, engines=engines.engines)}
+        run = SimpleNamespace(mooncake=(0, 3, 13), failing_calls=(), device=SimpleNamespace(generation="A2"))
+        for module in (mooncake, failing_calls):
+            monkeypatch.setattr(module, "run_spec", lambda: run)
         monkeypatch.setattr(mooncake, "loop", SimpleNamespace(call=self._serve))
         monkeypatch.setattr(mooncake, "_reserve_ports", lambda: None)
 

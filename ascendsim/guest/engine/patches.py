@@ -44,6 +44,7 @@ def install() -> None:
     adapters.run_eplb_policy_in_place()
     adapters.run_own_weight_loaders()
     torch.nn.modules.module.register_module_buffer_registration_hook(rotary.mark_table)
+    npu.held_by_others = functools.partial(loop.call, "process.held_by_others")
     # Observers.
     wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()

@@ -10,6 +10,7 @@ from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.forkserver import transformers_savings
 from ascendsim.guest.instrument.unsupported import Unmodelled
+from ascendsim.guest.npu import torch_api
 from ascendsim.guest.shims import httpx, memcache, mooncake, pyzmq, pyzmq_asyncio
 from ascendsim.guest.shims.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import FRONTEND, TargetSpec
@@ -45,6 +46,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
     collectives.install()
     commands.update(
         read_memory=by_address.read_memory,
+        memory_held=torch_api.memory_held,
         write_memory=by_address.write_memory,
         count_blocks=engine_core.count_blocks,
         blocked_threads=engine_core.blocked_threads,

@@ -129,6 +129,8 @@ def _topic(error: BaseException) -> Topic | None:
             return "connector"
         if type(frame.f_locals.get("self")).__name__ == "ParallelConfig":
             return "parallel-config"
+        if type(frame.f_locals.get("self")).__name__ == "ModelConfig":
+            return "model-config"
         if frame.f_code.co_name in ("get_quant_method", "create_weights", "process_weights_after_loading"):
             return "weights"
     return None

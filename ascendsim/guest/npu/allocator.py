@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.protocol import PHANTOM_BASE
 
-PHANTOM_BASE = 1 << 56  # This is no valid x86 or Arm address, so a stray access faults and corrupts nothing.
 LARGE_BYTES = 64 << 10
 _ALIGNMENT = 512
 _PAGE_CELLS = 4096

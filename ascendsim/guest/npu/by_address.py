@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.unsupported import Unmodelled, unsupported
-from ascendsim.guest.npu.allocator import PHANTOM_BASE, Backing
+from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import granule_bytes
-from ascendsim.protocol import Packed, Span
+from ascendsim.protocol import PHANTOM_BASE, Packed, Span
 
 
 class _Place(NamedTuple):

@@ -106,7 +106,12 @@ def _memory_functions() -> dict[str, Callable[..., Any]]:
 
 
 def _free_and_total(device: Any = None) -> tuple[int, int]:
-    return _profile().usable_bytes - npu.allocator.allocated_bytes, _profile().usable_bytes
+    others = npu.held_by_others(physical_device()) if run_spec().shares_devices else 0
+    return max(0, _profile().usable_bytes - npu.allocator.allocated_bytes - others), _profile().usable_bytes
+
+
+def memory_held(device: int) -> int:
+    return npu.allocator.allocated_bytes if visible_devices()[npu.index :][:1] == [device] else 0
 
 
 _default_stream = functools.cache(streams.Stream)

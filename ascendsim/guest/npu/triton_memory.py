@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import by_address
-from ascendsim.guest.npu.allocator import PHANTOM_BASE
 from ascendsim.guest.npu.memory import granule_bytes
+from ascendsim.protocol import PHANTOM_BASE
 
 _kv_writer: str | None = None
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.unsupported import note
+from ascendsim.guest.shims.failing_calls import fallible
 from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled
 
 _POOL = "memcache"
@@ -26,6 +27,7 @@ class KeyInfo:
         return [self._address] if self._size else []
 
 
+@fallible(batch_alloc=0, batch_get_key_info=KeyInfo())
 class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # type: ignore[misc]
     def init(self, device_id: int, init_bm: bool = True) -> int:
         note("MemCache is modelled on how vllm-ascend calls it. It has not been compared with the real one.")
@@ -65,8 +67,7 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
         return loop.call("memcache.lease", list(keys), lease_ttl_ms * 10**6)
 
     def batch_remove_lease(self, keys: Sequence[str]) -> int:
-        """Do nothing. The pool is never full, so ending a lease early changes nothing."""
-        return 0
+        return loop.call("memcache.release", list(keys))
 
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         codes = loop.call(f"memcache.{operation}", _POOL, list(keys), list(map(spans, addresses, sizes)))

@@ -1,18 +1,23 @@
-"""These are the virtual `mooncake.engine` and `mooncake.store` of Mooncake 0.3.13.post1.
+"""These are the virtual `mooncake.engine` and `mooncake.store`. The coordinator holds the state."""
 
-The coordinator holds the state.
-"""
-
+import os
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
+from ascendsim.events import SECOND
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import mooncake_ports
 from ascendsim.guest.instrument.attribution import emulated
-from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.unsupported import note, unsupported
+from ascendsim.guest.shims.failing_calls import fallible
 from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled
+from ascendsim.protocol import Transport
 
 _INVALID = -600
+_MOST_REGIONS = 256
+_HCCS: dict[str, Literal["host", "cluster"]] = {"A2": "host", "A3": "cluster"}
 
 _REST_OF_ENGINE = """
     initialize_ext allocate_managed_buffer free_managed_buffer write_bytes_to_buffer read_bytes_from_buffer
@@ -27,15 +32,44 @@ def _reserve_ports() -> None:
     mooncake_ports.announce(torch_api.physical_device())
 
 
+def _number(variable: str, usual: int) -> int:
+    found = re.match(r"\s*\d+", os.environ.get(variable, ""))
+    return int(found[0]) if found else usual
+
+
+def _transport(protocol: str) -> Transport:
+    timeout_ns, generation = max(5, _number("MC_TRANSFER_TIMEOUT", 30)) * SECOND, run_spec().device.generation
+    if protocol == "tcp":
+        return Transport(timeout_ns)
+    has_hccs = not _number("HCCL_INTRA_ROCE_ENABLE", 0)
+    return Transport(
+        timeout_ns,
+        is_ascend=True,
+        attempt_ns=_number("ASCEND_TRANSFER_TIMEOUT", 10_000) * 10**6,
+        checks_registration=not _number("ASCEND_ENABLE_USE_FABRIC_MEM", 0),
+        most_regions=_MOST_REGIONS if generation in _HCCS else None,
+        hccs=_HCCS.get(generation, "none") if has_hccs else "none",
+    )
+
+
+@fallible()
 class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]
     _port: int | None = None
+
+    def __init__(self) -> None:
+        if run_spec().mooncake >= (0, 3, 14):
+            self.batch_transfer_sync_read_arrays = self.batch_transfer_sync_read
+            self.batch_transfer_sync_write_arrays = self.batch_transfer_sync_write
 
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
         if metadata_server != "P2PHANDSHAKE":
             unsupported("a Mooncake metadata server other than P2PHANDSHAKE")
-        self._port = loop.call("engine.open", local_hostname)
+        self._port = loop.call("engine.open", local_hostname, _transport(protocol))
         _reserve_ports()
         return 0
+
+    def disconnect_all_peers(self) -> int:
+        return loop.call("engine.disconnect", self.get_rpc_port())
 
     def get_rpc_port(self) -> int:
         if self._port is None:
@@ -60,10 +94,10 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         return min(map(self.unregister_memory, buffer_addresses), default=0)
 
     def batch_transfer_sync_read(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
-        return loop.call("engine.transfer", session, False, ints(local), ints(remote), ints(lengths))
+        return loop.call("engine.transfer", self._port, session, False, ints(local), ints(remote), ints(lengths))
 
     def batch_transfer_sync_write(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
-        return loop.call("engine.transfer", session, True, ints(local), ints(remote), ints(lengths))
+        return loop.call("engine.transfer", self._port, session, True, ints(local), ints(remote), ints(lengths))
 
     def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
         return self.batch_transfer_sync_read(session, [local], [remote], [length])
@@ -85,38 +119,51 @@ _REST_OF_STORE = """
 """
 
 
+@fallible()
 class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_STORE)):  # type: ignore[misc]
     _master: str | None = None
-    _lookups_only = False
+    _tenant = _hostname = ""
+    _port: int | None = None  # Its transfer engine has this one. A client that only looks keys up has none.
 
     def setup(
         self,
-        local_hostname: str,
-        metadata_server: str,
-        global_segment_size: int,
-        local_buffer_size: int,
-        protocol: str,
-        rdma_devices: str,
-        master_server_addr: str,
+        local_hostname: str | dict[str, Any],
+        metadata_server: str = "",
+        global_segment_size: int = 16 << 20,
+        local_buffer_size: int = 16 << 20,
+        protocol: str = "tcp",
+        rdma_devices: str = "",
+        master_server_addr: str = "127.0.0.1:50051",
         engine: TransferEngine | None = None,
+        enable_ssd_offload: bool = False,
+        ssd_offload_path: str = "",
+        tenant_id: str = "default",
+        **others: Any,
     ) -> int:
-        self._master, self._lookups_only = master_server_addr, protocol == "rpc_only"
-        self._buffers: set[int] = set()
-        loop.call("store.join", master_server_addr, int(global_segment_size))
+        if isinstance(local_hostname, dict):
+            return self.setup(**local_hostname)
+        if str(enable_ssd_offload).lower() == "true":
+            note("Mooncake's SSD tier is not modelled, so what the pool evicts is lost.")
+        if others:
+            note(f"These arguments of Mooncake's store change nothing here: {', '.join(others)}.")
+        self._master, self._hostname = master_server_addr, local_hostname
+        self._tenant = "" if tenant_id == "default" else f"{tenant_id}\0"
+        if protocol != "rpc_only":
+            self._port = engine._port if engine else loop.call("engine.open", local_hostname, _transport(protocol))
+        loop.call("store.join", master_server_addr, int(global_segment_size), self._port)
         return 0
 
+    def get_hostname(self) -> str:
+        return self._hostname
+
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
-        known = buffer_ptr in self._buffers
-        self._buffers.add(buffer_ptr)
-        return _INVALID if known else 0
+        return _INVALID if self._port and loop.call("engine.register", self._port, int(buffer_ptr), int(size)) else 0
 
     def unregister_buffer(self, buffer_ptr: int) -> int:
-        known = buffer_ptr in self._buffers
-        self._buffers.discard(buffer_ptr)
-        return 0 if known else _INVALID
+        return _INVALID if self._port and loop.call("engine.unregister", self._port, int(buffer_ptr)) else 0
 
     def batch_is_exist(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("exists", [str(key) for key in keys])
+        return self._ask("exists", self._own(keys))
 
     def is_exist(self, key: str) -> int:
         return self.batch_is_exist([key])[0]
@@ -124,14 +171,18 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def batch_put_from_multi_buffers(
         self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, config: ReplicateConfig | None = None
     ) -> list[int]:
-        if self._lookups_only:
+        if self._port is None and self._master:
             raise emulated(RuntimeError("a put on an rpc_only client, where the real store segfaults"))
         return self._move("put", keys, all_buffer_ptrs, all_sizes)
 
     def batch_get_into_multi_buffers(
         self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, prefer_alloc_in_same_node: bool = False
     ) -> list[int]:
-        return [_INVALID] * len(keys) if self._lookups_only else self._move("get", keys, all_buffer_ptrs, all_sizes)
+        return (
+            [_INVALID] * len(keys)
+            if self._port is None and self._master
+            else self._move("get", keys, all_buffer_ptrs, all_sizes)
+        )
 
     def batch_put_from(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, config: Any = None) -> list[int]:
         return self.batch_put_from_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
@@ -140,32 +191,32 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
         return self.batch_get_into_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
 
     def batch_put_session_start(self, keys: Sequence[str], sizes: Any, config: Any = None) -> list[int]:
-        return self._ask("start_put", list(keys), ints(sizes))
+        return self._ask("start_put", self._own(keys), ints(sizes))
 
     def batch_put_from_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
-        return self._ask("put_ranges", list(keys), list(map(_ranges, buffers, sizes, offsets)))
+        return self._ask("put_ranges", self._own(keys), list(map(_ranges, buffers, sizes, offsets)))
 
     def batch_put_session_end(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("end_put", list(keys), True)
+        return self._ask("end_put", self._own(keys), True)
 
     def batch_put_session_revoke(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("end_put", list(keys), False)
+        return self._ask("end_put", self._own(keys), False)
 
     def batch_get_session_start(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("start_get", list(keys))
+        return self._ask("start_get", self._own(keys))
 
     def batch_get_into_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
-        return self._ask("get_ranges", list(keys), list(map(_ranges, buffers, sizes, offsets)))
+        return self._ask("get_ranges", self._own(keys), list(map(_ranges, buffers, sizes, offsets)))
 
     def batch_get_session_end(self, keys: Sequence[str]) -> int:
-        return self._ask("end_get", list(keys))
+        return self._ask("end_get", self._own(keys))
 
     def remove(self, key: str, force: bool = False) -> int:
-        return self._ask("remove", key, force)
+        return self._ask("remove", *self._own([key]), force)
 
     def remove_all(self, force: bool = False) -> int:
         return self._ask("remove_all", force)
@@ -177,7 +228,10 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         if len(keys) != len(addresses) or list(map(len, addresses)) != list(map(len, sizes)):
             return [_INVALID] * len(keys)
-        return self._ask(operation, [str(key) for key in keys], list(map(spans, addresses, sizes)))
+        return self._ask(operation, self._own(keys), list(map(spans, addresses, sizes)))
+
+    def _own(self, keys: Sequence[str]) -> list[str]:
+        return [f"{self._tenant}{key}" if key else key for key in keys]
 
     def _ask(self, operation: str, *arguments: Any) -> Any:
         if self._master is None:

@@ -15,6 +15,7 @@ from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.interfaces import Transfer
 from ascendsim_backend.messages import SegmentLent
 
+_NO_SPACE = -200
 # For each method: what it does, and which of its arguments holds the sizes.
 _ENGINE: dict[str, tuple[MoveKind, int | None]] = {
     f"{batch}transfer_sync_{way}{arrays}": ("transfer", 3)
@@ -47,6 +48,7 @@ def watch_store(module: Any) -> None:
         return real.setup(store, *args, **kwargs)
 
     real = module.MooncakeDistributedStore
+    setup.__doc__, setup.__wrapped__ = real.setup.__doc__, real.setup  # type: ignore[attr-defined]  # The target reads them.
     module.MooncakeDistributedStore = _watched(real, _STORE, attribution.transparent(setup))
 
 
@@ -78,8 +80,8 @@ def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int
                 codes = method(owner, *args, **kwargs)
             return codes
         finally:
-            ok = min(codes if isinstance(codes, list) else [codes], default=0) >= 0
-            this_process().emit(MoveEnded, this_process().spec.instance, kind, ok)
+            errors = {code for code in (codes if isinstance(codes, list) else [codes]) if code < 0}
+            this_process().emit(MoveEnded, this_process().spec.instance, kind, not errors, errors == {_NO_SPACE})
 
     return move
 
