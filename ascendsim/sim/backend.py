@@ -225,7 +225,8 @@ class SimBackend:
 
     def _without_ssd(self, config: Path, instance: str) -> Path:
         """Return a pool's config. If it names a folder on the server's SSD, return a copy with a folder of this run."""
-        text, count = re.subn(rb'("ssd_offload_path"\s*:\s*)"[^"]+"', rb'\1"ssd"', config.read_bytes())
+        own = json.dumps(str(self._folder / "ssd")).encode()
+        text, count = re.subn(rb'("ssd_offload_path"\s*:\s*)"/[^"]*"', lambda key: key[1] + own, config.read_bytes())
         if not count:
             return config
         self._coordinator.world.emit(Noted, "This run is without the server's SSD, so it set aside ssd_offload_path.")

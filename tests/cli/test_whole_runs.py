@@ -60,3 +60,15 @@ def test_a_matrix_is_gated_by_its_baseline_and_a_slow_cell_takes_no_other(target
     assert (first.returncode, verdicts) == (1, ["fail", "pass", "unsupported"])
     again = ascendsim("matrix", scenario, "--cell", "*=1", "--target", target, "--baseline", tmp_path / "old.json")
     assert (again.returncode, again.stdout.split()[0]) == (0, "PASS")
+
+
+def test_the_locale_the_names_and_the_paths_change_no_digest(target, tmp_path):
+    def digest(folder, **env):
+        (tmp_path / folder).mkdir()
+        (file := tmp_path / folder / "s.yaml").write_text("instances: {服务: {}}\nrunner: light", encoding="utf-8")
+        result = ascendsim("run", file, "--target", target, "--json", tmp_path / folder / "r.json", **env)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return json.loads((tmp_path / folder / "r.json").read_text())["digest"]
+
+    other = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "USER": "别人", "TZ": "Asia/Shanghai"}
+    assert digest("plain") == digest("部署 目录", **other)

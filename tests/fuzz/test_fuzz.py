@@ -37,6 +37,11 @@ def fuzz(target, servers_for, tmp_path):
 
 
 @pytest.mark.target(OLD)
+def test_a_campaign_in_which_nothing_was_judged_is_no_pass(fuzz):
+    assert fuzz("single", "instances.server.args.distributed-executor-backend=ray", seeds=2).verdict == "unsupported"
+
+
+@pytest.mark.target(OLD)
 def test_snapshots_and_jobs_change_no_digest(fuzz):
     plain, spread, fresh = (fuzz("single", seeds=4, **way) for way in ({}, {"jobs": 2}, {"snapshots": False}))
     assert (plain.verdict, plain.seeds, sum(plain.faults.values()) > 0) == ("pass", 4, True)

@@ -208,3 +208,30 @@ def test_a_list_that_cannot_be_known_is_not_too_short(plan, hosts, problems):
     proxy = f"python load_balance_proxy_server_example.py --decoder-hosts {hosts} --decoder-ports 8101 8101"
     made = plan(HOST + PREFILL + DECODE + proxy)
     assert len(proxy_problems(made.proxy, made.servers, ("prefill", "decode"))) == problems
+
+
+@pytest.mark.parametrize(
+    ("path", "is_similar"),
+    [("/w/Qwen3-8B", False), ("/w/Qwen2.5-7B-Instruct-w8a8/", False), ("/w/Qwen2.5-7B-Instruct-1M", True)],
+)
+def test_a_preset_of_a_similar_name_is_marked(plan, path, is_similar):
+    assert plan(f"vllm serve {path}").scenario.stands_in_for == (path if is_similar else None)
+
+
+def test_the_flags_of_the_scripts_master_are_read(plan):
+    script = "mooncake_master --port 50088 --eviction_ratio=0.1 --default_kv_lease_ttl 11000 &\n" + pool(0)
+    flags = plan(script).scenario.mooncake_master.model_dump(exclude_none=True)
+    assert flags == {"eviction_ratio": 0.1, "default_kv_lease_ttl": 11000}
+
+
+@pytest.mark.target("0.26.0rc1")
+def test_no_pool_config_is_supplied(plan, target, servers_for):
+    scenario = plan(serve(0, "kv_both", "AscendStoreConnector", {})).scenario
+    report = replay(scenario, Options(target, runner="light"), servers_for(target))
+    assert "MOONCAKE_CONFIG_PATH" in report.findings[0].message
+
+
+def test_a_line_of_assignments_ends_before_a_background_command(plan):
+    script = "export PORT=8100\nA=1 B=2\nPORT=8200\nvllm serve /m/qwen3-tiny --port 8001 &\n"
+    servers = plan(script + "vllm serve /m/qwen3-tiny --port $PORT --max-num-seqs $B &").scenario.instances
+    assert [str(servers["server2"].args[flag]) for flag in ("port", "max-num-seqs")] == ["8200", "2"]

@@ -154,3 +154,50 @@ def test_a_negative_sequence_length_is_found(plant, length, found):
 def test_nor_is_a_package_that_the_target_asks_for(plant):
     report = plant(as_the_targets_own("raise RuntimeError('No such extension. Install its wheel.')"))
     assert (report.verdict, report.findings) == ("unsupported", [])
+
+
+def wrapped(owner, name, change):
+    """Return code that, once, makes a function run `change` on its keywords `k` before the real one."""
+    wrapper = f"lambda *a, real={owner}.{name}, **k: ({change}, real(*a, **k))[1]"
+    return f"hasattr(self, 'done') or (setattr({owner}, '{name}', {wrapper}), setattr(self, 'done', 1))"
+
+
+OPERATOR = "__import__('vllm_ascend.device.device_op', fromlist=['']).DeviceOperator"
+ROPE = "__import__('vllm_ascend.ops.rotary_embedding', fromlist=[''])"
+SWAP, SWAP_CACHES = "key=k['value'], value=k['key']", "key_cache=k['value_cache'], value_cache=k['key_cache']"
+ROTARY = "self.model_runner.get_model().model.layers[0].self_attn.rotary_emb"
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (wrapped(OPERATOR, "reshape_and_cache", f"k.update({SWAP})"), "holds the KV of tensor 1"),
+        (wrapped(OPERATOR, "reshape_and_cache", f"k.update({SWAP}, {SWAP_CACHES})"), None),
+        (wrapped("torch_npu", "npu_fused_infer_attention_score", "k.update(sparse_mode=0)"), "no causal mask"),
+        (wrapped("torch_npu", "npu_fused_infer_attention_score", "k.update(atten_mask=None)"), "no causal mask"),
+        (wrapped(ROPE, "rope_forward_triton", "k.update(positions=k['positions'] * 0)"), "position 1 never reaches"),
+        (wrapped(ROPE, "rope_forward_triton", "k.update(positions=k['positions'] + 0)"), None),
+        (f"{ROTARY}._forward_method = lambda positions, q, k: (q, k)", "position 0 never reaches"),
+    ],
+    ids=["swapped", "both swapped", "mode", "mask", "zeros", "a copy", "no rotation"],
+)
+def test_the_oracle_sees_what_the_kernels_are_given(plant, code, words):
+    report = plant(code)
+    if words:
+        assert words in finding(report, "wrong-kv").message
+    else:
+        assert_passes(report)
+
+
+def test_our_own_crash_keeps_its_traceback(plant):
+    report = plant("__import__('ascendsim.guest.model.stamps', fromlist=['']).words = None")
+    assert (report.verdict, report.has_crashed) == ("unsupported", True)
+    assert "rows.py" in report.unsupported[0].traceback
+    assert "Please report it" in report.unsupported[0].meaning
+
+
+def test_a_crash_in_a_data_parallel_engine_shows_its_cause_above_what_follows(plant):
+    report = plant("{}['the cause']", "instances.server.args.data-parallel-size=2")
+    first, *others = (each for each in report.findings if each.severity == "error")
+    assert ("the cause" in first.message, first.follows_from) == (True, None)
+    assert {each.follows_from for each in others} <= {"server"}

@@ -48,9 +48,14 @@ def matrix(*cells, regressions=None, strict=False):
     ],
 )
 def test_what_fails_a_matrix_fails_its_junit_case(found, strict, verdict, tag):
-    report = matrix(cell(found), strict=strict)
+    report = matrix(cell(found), cell(role="kv_producer"), strict=strict)
     assert report.verdict == verdict
     assert [child.tag for child in ElementTree.fromstring(junit_xml(report, strict=strict)).find("*/testcase")] == [tag]
+
+
+def test_a_matrix_in_which_nothing_was_judged_or_we_crashed_is_no_pass():
+    assert matrix(cell(GAP), cell(GAP, role="kv_producer")).verdict == "unsupported"
+    assert matrix(cell(Gap.of_crash(KeyError())), cell(role="kv_producer")).verdict == "unsupported"
 
 
 def test_one_cause_is_shown_once():

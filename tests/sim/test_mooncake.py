@@ -1,14 +1,21 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ascendsim import mocks
-from ascendsim.events import SECOND
+from ascendsim.events import SECOND, Noted
+from ascendsim.guest.shims import mooncake as shim
 from ascendsim.interfaces import Fault
+from ascendsim.protocol import PHANTOM_BASE, Transport
+from ascendsim.scenario.schema import MooncakeMaster
 from ascendsim.sim import mooncake_engine as engine
 from ascendsim.sim import mooncake_store as store
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.memcache import MemCache
+from ascendsim.sim.pool import PoolRules
 from ascendsim.sim.remote_memory import Regions
 from ascendsim.sim.world import SimProcess, World
 
@@ -176,3 +183,99 @@ def test_regions_agree_with_a_plain_list(calls):
             free = all(set(span).isdisjoint(each) for each in ranges)
             assert regions.add(address, length) == free
             ranges += [span] if free else []
+
+
+# The rules of Ascend's transport. docs/simulation.md lists them too.
+
+ASCEND = Transport(is_ascend=True, checks_registration=True, most_regions=256, hccs="cluster")
+
+
+@pytest.fixture
+def ascend(cluster):
+    cluster.port, cluster.own = cluster.engines.open(A, "a", ASCEND), cluster.engines.open(B, "b", ASCEND)
+    cluster.engines.register(A, cluster.port, 0, 16)
+    cluster.engines.register(B, cluster.own, 0, 8)
+    return cluster
+
+
+def test_both_sides_must_be_registered(ascend):
+    """Source: HIXL-interface.md, on RegisterMem and TransferSync."""
+    assert [ascend.pull(0, 8), ascend.pull(0, 9)] == [0, -1]
+    assert "b has not registered" in next(each.text for each in ascend.world.events if isinstance(each, Noted))
+
+
+def test_a_pools_client_must_have_registered_its_buffers(ascend):
+    """Source: vllm-ascend's kv_cache_pool_troubleshooting.md, Q13."""
+    ascend.stores.join(A, "master", 0, ascend.port)
+    assert [ascend.put("inside", 12), ascend.put("outside", 13)] == [0, store.TRANSFER_FAILED]
+
+
+@pytest.mark.parametrize(
+    ("offset", "hccs", "refused"),
+    [(0, "cluster", False), (512, "cluster", True), (512, "host", False), (512, "none", False)],
+)
+def test_hccs_needs_aligned_device_memory(offset, hccs, refused):
+    """Source: Mooncake's ascend_direct_transport.md."""
+    own = engine.Engine(A, "a", replace(ASCEND, hccs=hccs))
+    own.regions.add(PHANTOM_BASE + offset, 4096)
+    assert bool(own.refusal([(PHANTOM_BASE + 1024, 8)], B)) == refused
+
+
+def test_an_engine_has_256_regions(ascend):
+    """Source: MAX_HCCL_REGISTER_REGIONS in vllm-ascend's kv_transfer/utils/utils.py."""
+    codes = [ascend.engines.register(A, ascend.port, 16 * index, 16) for index in range(1, 257)]
+    assert codes == [0] * 255 + [-1]
+
+
+@pytest.mark.parametrize(("seconds", "code"), [(19, 0), (21, -1)])
+def test_nothing_lands_after_the_second_attempt(ascend, seconds, code):
+    """Source: kTransferRetryTimes in Mooncake's transfer_executor_base.cpp."""
+    ascend.faults.plan(Fault("transfer-delay", 1, seconds))
+    assert ascend.pull(0, 4) == code
+    ascend.wait(60)
+    assert any(ascend.memory[B]) == (code == 0)
+
+
+def test_a_link_to_a_dead_peer_fails_slowly_and_a_new_one_at_once(ascend):
+    """Source: the same file. The second attempt asks the peer for its segment first."""
+    ascend.pull(0, 4)
+    ascend.dead.add(A)
+    assert [(ascend.pull(0, 4), ascend.world.now_ns // SECOND) for _ in range(2)] == [(-1, 10), (-1, 10)]
+
+
+def test_leases_and_watermarks_follow_the_version_and_the_flags():
+    """Source: types.h at Mooncake's tags v0.3.11.post1 and v0.3.12."""
+    old, new = (PoolRules.of(version, MooncakeMaster()) for version in ((0, 3, 11), (0, 3, 12)))
+    assert [(each.lease_ns // SECOND, each.high_watermark) for each in (old, new)] == [(5, 0.95), (10, 0.9)]
+    cluster = Cluster()
+    rules = PoolRules.of((0, 3, 11), MooncakeMaster(default_kv_lease_ttl=20_000))
+    cluster.stores = store.Stores(cluster.world, cluster, cluster.faults, dict, rules)
+    cluster.stores.join(A, "master", 100)
+    assert (cluster.put("k"), cluster.exists("k")) == (0, [1])
+    cluster.wait(19)
+    assert cluster.stores.remove(A, "master", "k", False) == store.LEASED
+
+
+def test_a_delayed_write_stores_what_its_source_holds_by_then(cluster):
+    cluster.faults.plan(Fault("store-write-delay", 1, 2))
+    cluster.world.after(SECOND, lambda: cluster.write(A, [(0, b"late")], ""))
+    assert (cluster.put("k"), cluster.get("k"), cluster.memory[B][:4]) == (0, 4, b"late")
+
+
+def test_memcache_refuses_a_read_after_its_lease(cluster):
+    """Source: vllm-ascend's kv_cache_pool_troubleshooting.md, Q11 and Q12."""
+    cache, finish = MemCache(cluster.world, cluster, cluster.faults, dict), cluster.finish
+    cache.init(A)
+    [address] = finish(cache.allocate(A, ["k"], [8]))
+    finish(cache.finish(A, ["k"], [0]))
+    finish(cache.lease(B, ["k"], 2 * SECOND))
+    assert finish(cache.copy(B, [address], [(0, 4)], False)) == 0
+    cluster.wait(3)
+    assert finish(cache.copy(B, [address], [(0, 4)], False)) == -3102
+
+
+@pytest.mark.parametrize(("version", "has_arrays"), [((0, 3, 13), False), ((0, 3, 14), True)])
+def test_the_calls_for_arrays_come_with_their_version(monkeypatch, version, has_arrays):
+    """Source: vllm-ascend's mooncake_transfer_engine.py."""
+    monkeypatch.setattr(shim, "run_spec", lambda: SimpleNamespace(mooncake=version))
+    assert hasattr(shim.TransferEngine(), "batch_transfer_sync_read_arrays") == has_arrays

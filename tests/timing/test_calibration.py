@@ -92,3 +92,18 @@ def test_the_command_saves_the_profile_and_reports_the_fit_as_json(write, target
     )
     assert report["figures"]["api_ms"]["after"] == pytest.approx(saved.api_ms, rel=1e-3)
     assert (report["fitted_to"], report["metrics"]["mean_ttft_ms"]["measured"]) == (["benchmark"], 9)
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"failed": 2}, "requests failed"),
+        ({"ramp_up_strategy": "linear"}, "ramped up"),
+        ({"request_rate": 2, "burstiness": 0.5}, "burstiness"),
+    ],
+)
+def test_a_benchmark_that_no_scenario_repeats_is_refused(write, more, words):
+    """Source: the keys that vLLM's benchmarks/serve.py writes."""
+    assert calibration.read_benchmark(write(json.dumps(RESULT | {"failed": 0, "burstiness": 1.0}), "plain.json"))
+    with pytest.raises(AscendsimError, match=words):
+        calibration.read_benchmark(write(json.dumps(RESULT | more), "result.json"))

@@ -10,7 +10,6 @@ from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.forkserver import transformers_savings
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.guest.npu import torch_api
 from ascendsim.guest.shims import httpx, memcache, mooncake, pyzmq, pyzmq_asyncio
 from ascendsim.guest.shims.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import FRONTEND, TargetSpec
@@ -37,7 +36,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         library.install()
 
     from ascendsim.guest.engine import engine_core
-    from ascendsim.guest.npu import by_address, libraries
+    from ascendsim.guest.npu import by_address, libraries, torch_api
     from ascendsim.guest.npu.device import npu
     from ascendsim.guest.ops import image
     from ascendsim.guest.shims.distributed import collectives
