@@ -26,6 +26,9 @@ class Event:
 # Instances and their processes
 
 
+IN_DECODE = "in-decode"  # With this among its `saves`, an instance saves a prompt only in its first decode step.
+
+
 class InstanceLaunched(Event):
     instance: str
     loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool", "offload", "encoder"

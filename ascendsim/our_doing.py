@@ -22,7 +22,9 @@ _FORCED = {
 }
 _MODEL_WORDS = re.compile(r"ModelConfig|config\.json|heads|experts|layers", re.I)
 _PATH = re.compile(r"[^\s\"',:=]*(?:/[^\s\"',:=]+|\.(?:json|ya?ml|conf|txt|pt|py|jinja))(?![^\s\"',:=])")
-_ABSENT = re.compile(r"no such file|not exist|n't exist|not found|not a (valid )?(file|dir)|can.?t (load|find)", re.I)
+_ABSENT = re.compile(
+    r"no such file|not exist|n't exist|not found|not a (valid )?(file|dir)|can.?t (load|find)|invalid .*director", re.I
+)
 
 
 def without_our_doing(findings: list[Finding], setup: Setup) -> tuple[list[Finding], list[Gap]]:

@@ -17,6 +17,7 @@ from ascendsim.oracle import ModelShape, Sample
 
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
+OWN_CRASH = "The fork server has failed.\n"  # In its log, a traceback follows this line.
 PHANTOM_BASE = 1 << 56  # Device memory starts here. It is no valid x86 or Arm address, so a stray access faults.
 Span = tuple[int, int]  # address, length
 Packed = bytes | int  # one byte for each granule, or only their number if all are zero

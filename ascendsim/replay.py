@@ -32,7 +32,7 @@ from ascendsim.scenario.cluster import plan_cluster
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.loading import load
 from ascendsim.scenario.models import find_model
-from ascendsim.scenario.roles import connectors_of
+from ascendsim.scenario.roles import connectors_of, with_switches_of
 from ascendsim.scenario.scale import cut_down
 from ascendsim.scenario.schema import RunnerName, Scenario, source_of
 from ascendsim.scenario.set_aside import ALL_PARTS, set_aside
@@ -172,6 +172,7 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")
     watch = replace(options.watch, sites=options.watch.sites or scenario.budget is not None)
     reporting = options.progress, options.log, options.timeout_s
+    scenario = with_switches_of(scenario, Path(target.ascend.folder))
     scenario, aside = set_aside(scenario, ALL_PARTS if options.backend == "sim" else ())
     scenario, cut, notes = cut_down(scenario) if options.backend == "sim" else (scenario, None, [])
     if real := scenario.stands_in_for:

@@ -90,8 +90,10 @@ values:
   --sleep-mode-backend: cumem
   --masked-token-ids: [5]
   --custom-histogram-buckets: {request_latency: [0.1, 1.0]}
+  --mm-tensor-refs-config: {s3_allowed_uri_prefix: 's3://own/'}
+  --watermark-config: {key: 1}
   --logging-config: {log_level: WARNING}
-  --(mm-tensor-refs|fault-tolerance|watermark|diffusion|ec-events|ec-manager|engram|aux-output|watchdog)-config: {}
+  --(fault-tolerance|diffusion|ec-events|ec-manager|engram|aux-output|watchdog)-config: {}
   --(response-role|fingerprint-value|api-key|served-model-name|hf-token|mm-shm-cache-buffer-name): own
   \.eplb_config\.(eplb_heat_collection_stage|load_collection_phase): decode
   \.eplb_config\.eplb_policy_type: 1
@@ -151,5 +153,19 @@ needs:
     {model: moe-tiny, args: {tensor-parallel-size: 2, enable-expert-parallel: true}}
   .*(flashcomm|FLASHCOMM|matmul_allreduce|MATMUL_ALLREDUCE|reduce_sample|quantized_all_reduce).*:
     {args: {tensor-parallel-size: 2}}
+
+  --enable-log-outputs: {args: {enable-log-requests: true}}
+  --enable-return-routed-experts: {model: moe-tiny}
+  --return-sampling-mask: {args: {logprobs-mode: processed_logprobs}}
+  --checkpoint-prepare-on-startup: {args: {enable-sleep-mode: true}}
+  --(decode-context-parallel-size|dcp-comm-backend): {model: deepseek-tiny, args: {tensor-parallel-size: 2}}
+  --(enable-batch-sharded-sampling|dbo-schedule): {args: {tensor-parallel-size: 2}}
+  --prefix-cache-retention-interval: {model: window-tiny}
+  --offload-(backend|num-in-group|prefetch-step): {args: {offload-group-size: 2}}
+  --default-mm-loras: {model: qwen3-vl-tiny}
+
+  --per-request-spec-decode-metrics: {args: {spec-method: ngram, spec-tokens: 2}}
+  --ec-transfer-config: {model: qwen3-vl-tiny}
+  \.(enable_kv_nz|enable_mlapo): {model: deepseek-tiny}
 
 traced: {}

@@ -54,6 +54,7 @@ class NoReuseCheck:
         self._requests: dict[int, events.RequestArrived] = {}  # in flight, and touched by no fault
         self._encoded_by: dict[tuple[int, str], str] = {}  # (request, instance) -> its encoder
         self._expected: dict[tuple[int, str], tuple[int, str, str]] = {}  # tokens, medium, from whom
+        self._decoding: set[tuple[int, str]] = set()
         self._steps: Counter[str] = Counter()
         self._computed: dict[tuple[str, str], tuple[int, int]] = {}  # (instance, prefix) -> when, and at which step
         self._stored: dict[tuple[str | None, str], str] = {}  # (pool, prefix) -> by whom
@@ -87,6 +88,7 @@ class NoReuseCheck:
                 for instance in self._roles:
                     self._expected.pop((request, instance), None)
                     self._encoded_by.pop((request, instance), None)
+                    self._decoding.discard((request, instance))
             case events.MoveStarted(instance=instance, kind=kind) if kind != "transfer":
                 self._confirm_stored(event.time_ns)
                 self._pool_calls[instance] += 1
@@ -109,8 +111,11 @@ class NoReuseCheck:
                 self._confirm_stored(event.time_ns)
                 self._expect(self._requests[request], event)
             case events.LegAnswered(request=request, instance=instance) if request in self._requests and event.tokens:
-                arrived = self._requests[request]
-                if arrived.prefix_tokens and _STORES.intersection(self._roles[instance].saves):
+                arrived, saves = self._requests[request], self._roles[instance].saves
+                is_early = events.IN_DECODE in saves and (request, instance) not in self._decoding
+                if is_early:
+                    self._decoding.add((request, instance))
+                elif arrived.prefix_tokens and _STORES.intersection(saves):
                     self._computed.setdefault((instance, arrived.prefix), (event.time_ns, self._steps[instance]))
                     self._saved_lengths.setdefault((instance, arrived.prefix), arrived.input_tokens)
             case events.LegScheduled(request=request, instance=instance) if (request, instance) in self._expected:

@@ -5,6 +5,7 @@ Its modules import the rest only once they need it, so that `--help` answers at 
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from importlib.metadata import version
@@ -59,6 +60,8 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):  # leave through the `finally` blocks, as Ctrl-C does
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(_YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # Otherwise Python ends by searching all our modules for garbage.
     try:

@@ -63,8 +63,10 @@ AscendStoreConnector:
   medium: pool
   addresses: {lookup_rpc_port: {scheme: ipc}}
   load_switches: [{key: enable_lookup}, {key: consumer_is_to_load, roles: [kv_consumer]}]
-  # `save_decode_cache` is no such switch: it saves only the blocks that decoding fills, and never a prompt's.
-  save_switches: [{key: consumer_is_to_put, roles: [kv_consumer]}]
+  save_switches:
+    - {key: consumer_is_to_put, roles: [kv_consumer]}
+    # Before it replaced the first key, this one only added the decoded blocks for a role that saves anyway.
+    - {key: save_decode_cache, roles: [kv_consumer], requires: is_kv_save_role, in_decode: true}
   separate_hosts: true
   caches: [latent, sparse, compressed, recurrent, window]
   switches:

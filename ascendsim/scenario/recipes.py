@@ -52,6 +52,11 @@ class LoadSwitch(Section):
     roles: list[RoleName] = []
 
 
+class SaveSwitch(LoadSwitch):
+    requires: str | None = Field(default=None, description="It counts only if the target's source has this text.")
+    in_decode: bool = Field(default=False, description="With it, a prompt is saved in the first decode step.")
+
+
 class AddressKey(Section):
     """A key of the transfer config, or of its extra config, decides an address of the connector."""
 
@@ -65,7 +70,7 @@ class Recipe(Layer):
     loads: list[RoleName] | None = None
     saves: list[RoleName] | None = None
     load_switches: list[LoadSwitch] = Field(default=[], description="The first that is set overrides `loads`.")
-    save_switches: list[LoadSwitch] = Field(default=[], description="The first that is set overrides `saves`.")
+    save_switches: list[SaveSwitch] = Field(default=[], description="The first that is set overrides `saves`.")
     lossless: bool = Field(default=False, description="An offload tier is large enough to keep everything.")
     children: str | None = Field(default=None, description="The extra-config key that lists nested connectors.")
     proxy: Literal["prefill-first", "decode-first"] = "prefill-first"
@@ -86,8 +91,11 @@ class Recipe(Layer):
         usual = _SAVERS.get(self.medium, []) if self.saves is None else self.saves
         return _is_on(self.save_switches, role, extra, usual)
 
+    def saves_in_decode(self, role: str, extra: Mapping[str, Any]) -> bool:
+        return _is_on([switch for switch in self.save_switches if switch.in_decode], role, extra, ())
 
-def _is_on(switches: list[LoadSwitch], role: str, extra: Mapping[str, Any], usual: Sequence[str]) -> bool:
+
+def _is_on(switches: Sequence[LoadSwitch], role: str, extra: Mapping[str, Any], usual: Sequence[str]) -> bool:
     keys = (switch.key for switch in switches if not switch.roles or role in switch.roles)
     return bool(next((extra[key] for key in keys if key in extra), role in usual))
 

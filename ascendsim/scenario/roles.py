@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from ascendsim.events import IN_DECODE
 from ascendsim.scenario.recipes import Recipe, all_recipes
 from ascendsim.scenario.schema import Instance, Scenario, Stage
 
@@ -42,6 +44,18 @@ def roles_of(scenario: Scenario) -> dict[str, Role]:
     return {
         name: _role(instance, connectors_of(instance.args, scenario)) for name, instance in scenario.instances.items()
     }
+
+
+def with_switches_of(scenario: Scenario, package: Path) -> Scenario:
+    """Return the scenario without the switches for saving that mean something else in this vllm_ascend."""
+    recipes = dict(scenario.recipes)
+    for connector in (each for own in scenario.instances.values() for each in connectors_of(own.args, scenario)):
+        given = [each for each in connector.recipe.save_switches if each.requires] if connector.recipe else []
+        if connector.recipe and any(each.key in connector.extra for each in given):
+            source = b"".join(file.read_bytes() for file in package.rglob("*.py"))
+            kept = [each for each in connector.recipe.save_switches if (each.requires or "").encode() in source]
+            recipes[connector.name] = connector.recipe.model_copy(update={"save_switches": kept})
+    return scenario.model_copy(update={"recipes": recipes})
 
 
 def connectors_of(args: Mapping[str, Any], scenario: Scenario) -> list[Connector]:
@@ -86,7 +100,7 @@ def _role(instance: Instance, connectors: list[Connector]) -> Role:
         if recipe.role_loads(connector.role, connector.extra) and (recipe.medium != "offload" or recipe.lossless):
             loads.add(recipe.medium)
         if recipe.role_saves(connector.role, connector.extra):
-            saves.add(recipe.medium)
+            saves.update([recipe.medium, *[IN_DECODE] * recipe.saves_in_decode(connector.role, connector.extra)])
     unknown = sorted({each.name for each in connectors if not (each.recipe and each.recipe.medium)})
     return Role(
         instance.stage or stage,

@@ -7,13 +7,13 @@ asks for something, since the answer may come before that.
 import functools
 import signal
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.protocol import Packed, ProcessSpec, RunSpec, Span, Turn
+from ascendsim.protocol import OWN_CRASH, Packed, ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
 from ascendsim.sim.faults import Faults
@@ -95,7 +95,11 @@ class Coordinator:
         self._run, self.fork = run, lambda server: server.fork()
         self.world.reseed(run.seed)
         for process in self.processes:
-            self.ask(process, "begin", run)
+            match process.inbox:
+                case [("start", spec, entry), *_]:  # It has had no turn yet.
+                    process.inbox[0] = "start", replace(spec, run=run), entry
+                case _:
+                    self.ask(process, "begin", run)
 
     def deliver(self, process: Process, *message: Any) -> None:
         process.inbox.append(message)
@@ -112,7 +116,11 @@ class Coordinator:
         except (EOFError, ConnectionError):
             # No native code of the target's runs here, so this is our doing, or the machine's.
             stack = _fatal_stack(process.server.log.read_text(errors="replace"))
-            how = "in native code" if stack else "by a signal from outside, which is mostly for lack of memory"
+            how = (
+                "in native code, or in ascendsim's own"
+                if stack
+                else "by a signal from outside, which is mostly for lack of memory"
+            )
             what = f"the death of process {process.name} {how}"
             self.world.emit(GapHit, process.instance, None, what, stack)
         self.end(process, -signal.SIGKILL)
@@ -254,6 +262,8 @@ class Coordinator:
 
 def _fatal_stack(log: str) -> str | None:
     """Return the innermost frames of the Python stack that a fatal signal has printed, if there was one."""
+    if OWN_CRASH in log:
+        return log.rpartition(OWN_CRASH)[2]
     _, fatal, report = log.rpartition("Fatal Python error")
     if not fatal:
         return None

@@ -138,7 +138,7 @@ def test_a_call_that_breaks_its_schema_is_a_crash(plant, call):
 def test_a_death_in_native_code_shows_the_python_stack(plant):
     report = plant("__import__('ctypes').string_at(0)")
     assert (report.verdict, report.findings) == ("unsupported", [])
-    assert f'{WORKER}", line' in report.unsupported[0].what
+    assert f'{WORKER}", line' in report.unsupported[0].traceback
 
 
 def test_a_file_that_only_the_server_has_is_not_the_targets_fault(plant):

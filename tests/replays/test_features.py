@@ -108,3 +108,14 @@ def test_our_shape_rules_agree_with_the_targets_compiled_meta_kernels(run, name)
     report = run(FEATURES[name], watch=Watch(meta_kernels=True))
     assert_passes(report, 2)
     assert not [note for note in report.notes if "The rule for" in note]
+
+
+@pytest.mark.target("0.35.0rc1")
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_a_consumer_saves_a_prompt_once_it_decodes(run, tokens):
+    extra = {"enable_lookup": True, "save_decode_cache": True}
+    config = {"kv_connector": "AscendStoreConnector", "kv_role": "kv_consumer", "kv_connector_extra_config": extra}
+    arrivals = [{"at": at, "input_tokens": 400, "output_tokens": tokens, "shared_prefix_tokens": 256} for at in (0, 2)]
+    args = {"kv-transfer-config": config, "enable-prefix-caching": False}
+    assert_passes(report := run(alone(args, runner="light", workload={"arrivals": arrivals})))
+    assert ("no-reuse" in report.unchecked[0]) == (tokens == 1)

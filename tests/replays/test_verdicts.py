@@ -66,7 +66,7 @@ def test_a_pass_names_what_it_did_not_try(run):
     scenario["instances"]["spare"] = scenario["instances"]["server"]
     assert run(scenario).unchecked == [
         "the instances that served no request: spare",
-        "the checks that had nothing to look at: no-reuse, collective",
+        "the checks that had nothing to look at: collective, no-reuse",
     ]
 
 
@@ -87,6 +87,11 @@ def test_a_pool_with_ssd_offload_starts(run, write):
 def test_a_switch_makes_a_consumer_save(run, saves):
     assert_passes(report := run(pooled("kv_consumer", consumer_is_to_load=True, consumer_is_to_put=saves)))
     assert any("no-reuse" in item for item in report.unchecked) != saves
+
+
+def test_a_switch_that_means_something_else_in_this_release_expects_nothing(run):
+    assert_passes(report := run(pooled("kv_consumer", consumer_is_to_load=True, save_decode_cache=True)))
+    assert "no-reuse" in report.unchecked[0]
 
 
 @pytest.mark.parametrize("raises", [True, False])
@@ -121,3 +126,8 @@ def test_the_second_server_on_a_card_sees_the_first_ones_memory(run, second, ver
 @pytest.mark.parametrize(("real", "verdict"), [("Qwen3-tiny-1M", "unsupported"), (None, "refused")])
 def test_a_similar_preset_decides_no_refusal(run, real, verdict):
     assert run(alone({"max-model-len": 1_000_000}, stands_in_for=real, **LIGHT)).verdict == verdict
+
+
+def test_a_headless_instance_alone_is_named_as_untried(run):
+    report = run(alone({"headless": True}, **LIGHT))
+    assert (errors(report), report.unchecked[0]) == ([], "the instances that served no request: server")

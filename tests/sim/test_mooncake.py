@@ -30,7 +30,7 @@ class Cluster:
         self.memory = {A: bytearray(b"abcdefgh" * 32), B: bytearray(256)}
         self.faults = Faults(self.world)
         self.engines = engine.TransferEngines(self.world, self, self.faults, mocks.Fabric())
-        self.stores = store.Stores(self.world, self, self.faults, dict)
+        self.stores = store.Stores(self.world, self, self.faults, dict, engines=self.engines.engines)
         self.port = self.engines.open(A, "a")
         self.engines.register(A, self.port, 0, 16)
         self.own = self.engines.open(B, "b")

@@ -17,7 +17,7 @@ from ascendsim.guest.eventloop.simulated_process import SimulatedProcess
 from ascendsim.guest.forkserver import environ, loading, own_process, precompile
 from ascendsim.guest.instrument import attribution, imports, locations, process_context
 from ascendsim.guest.shims.stdlib import entropy
-from ascendsim.protocol import Channel, ProcessSpec, RunSpec
+from ascendsim.protocol import OWN_CRASH, Channel, ProcessSpec, RunSpec
 
 _STDERR = 2
 _process = SimulatedProcess()
@@ -55,7 +55,7 @@ def serve(descriptor: int) -> NoReturn:
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException as error:
-        os.write(_STDERR, "".join(traceback.format_exception(error)).encode(errors="replace"))
+        os.write(_STDERR, "".join([OWN_CRASH, *traceback.format_exception(error)]).encode(errors="replace"))
         os._exit(1)
 
 

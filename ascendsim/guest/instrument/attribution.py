@@ -228,6 +228,8 @@ def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
         return str(error.args[-1])
     if isinstance(error, NotImplementedError) and entries and not _was_raised(entries[-1]):  # from torch's dispatcher
         return f"an op on this device: {str(error).partition('. ')[0][:200]}"
+    if isinstance(error, RuntimeError) and "variable.set_data(tensor)" in str(error):  # torch_npu allows this.
+        return "moving a parameter's `data` between the device and the host"
     if entries and entries[-1].tb_frame.f_code in _read_fake_value and _was_raised(entries[-1]):
         return f"a check of the values of weights or activations: {_describe(error)[:200]}"
     nearest = [entry.tb_frame.f_code for entry in entries if _location(entry)][-2:]

@@ -29,6 +29,7 @@ _LARGE_HOST_BYTES = 1 << 20
 _NOTHING_TO_DO = contextlib.nullcontext()
 _FACTORIES = (
     "empty",
+    "empty_strided",
     "zeros",
     "ones",
     "full",

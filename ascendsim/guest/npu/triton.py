@@ -138,6 +138,7 @@ def _device_properties(device: Any) -> dict[str, int]:
 MODULES: dict[str, dict[str, Any]] = {
     "triton": {
         "__version__": "3.2.0",
+        "_complete": "constexpr_",  # vLLM's kernels for GPUs ask for a newer Triton's `constexpr_function`.
         "jit": _jit,
         "JITFunction": JITFunction,
         "Config": Config,

@@ -31,7 +31,8 @@ def present(image: Image, effects: Mapping[str, Effect]) -> None:
     atb = {name: by_rule(f"torch_npu.atb.{name}", rule, effects.get(name)) for name, rule in rules.ATB.items()}
     vars(importlib.import_module("torch_npu").atb).update(atb)
     c_ascend.install(c_ascend_rules.RULES, effects)
-    placeholders.stand_in({package: {} for package in image.packages})
+    importlib.import_module("transformers.utils").is_torchaudio_available()  # It must remember that there is none.
+    placeholders.stand_in({package: {} for package in (*image.packages, "torchaudio")})
     for package, own in package_rules.RULES.items():
         placeholders.offer(package, {name: by_guess(f"{package}.{name}", rule) for name, rule in own.items()})
         if package in image.packages:

@@ -44,6 +44,8 @@ class RealRunner:
         _wrap(model, "compute_logits", self.compute_logits)
         if encoder_cache is not None:
             _wrap(model, "embed_multimodal", functools.partial(self.embed_multimodal, encoder_cache))
+        self._has_images = encoder_cache is not None
+        if (self._has_images or runner.model_config.enable_prompt_embeds) and hasattr(model, "embed_input_ids"):
             _wrap(model, "embed_input_ids", self.embed_input_ids)
         if drafter is not None:
             self._set_drafter_apart(drafter)
@@ -109,7 +111,11 @@ class RealRunner:
     def _tokens_in(self, input_ids: Any, embedded: Any) -> Any:
         if self._ledger.stages.index:
             return None
-        return memory.values(input_ids) if embedded is None else embeddings.ids_in(embedded)
+        if embedded is None:
+            return memory.values(input_ids)
+        if not (self._has_images or memory.backing(embedded).cells is not None):  # type: ignore[union-attr]
+            unsupported("a model that is given embeddings which did not come from its `embed_input_ids`")
+        return embeddings.ids_in(embedded)
 
     @attribution.transparent
     def embed_multimodal(self, cache: embeddings.EncoderCache, embed: Any, **inputs: Any) -> Any:
@@ -122,7 +128,7 @@ class RealRunner:
     def embed_input_ids(self, embed: Any, input_ids: Any, multimodal_embeddings: Any = None, **options: Any) -> Any:
         pieces = list(multimodal_embeddings if multimodal_embeddings is not None else ())
         with npu.within("model"):
-            output = embed(input_ids, multimodal_embeddings, **options)
+            output = embed(input_ids, multimodal_embeddings, **options) if self._has_images else embed(input_ids)
         ids = memory.values(input_ids).astype(np.int64)
         if pieces and not npu.warming_up:
             rows = np.flatnonzero(memory.values(options["is_multimodal"]))
