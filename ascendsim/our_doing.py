@@ -23,7 +23,7 @@ _FORCED = {
 _MODEL_WORDS = re.compile(r"ModelConfig|config\.json|heads|experts|layers", re.I)
 _PATH = re.compile(r"[^\s\"',:=]*(?:/[^\s\"',:=]+|\.(?:json|ya?ml|conf|txt|pt|py|jinja))(?![^\s\"',:=])")
 _ABSENT = re.compile(
-    r"no such file|not exist|n't exist|not found|not a (valid )?(file|dir)|can.?t (load|find)|invalid .*director", re.I
+    r"no such file|not exist|n't exist|not found|not a (valid )?(file|dir)|can.?t (load|find)|valid .*director", re.I
 )
 
 
@@ -44,8 +44,10 @@ def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
     if not isinstance(details, Raised) or not finding.instance:
         return
     if _ABSENT.search(details.error):
-        for path in _paths_in(setup.scenario.instances[finding.instance]):
-            if path in details.error and not (os.path.isabs(path) and os.path.exists(path)):
+        instance = setup.scenario.instances[finding.instance]
+        named = [value for name, value in instance.env.items() if name in details.error]
+        for path in _paths_in(instance):
+            if (path in details.error or path in named) and not (os.path.isabs(path) and os.path.exists(path)):
                 yield f"the file {path}, which only the real server has"
     if details.error.startswith("vllm serve: error"):
         return

@@ -19,7 +19,7 @@ from ascendsim.preflight.proxies import ProxyNoServer, proxy_problems, serving
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
-from ascendsim.scenario.cluster import DEVICES, POOL_FILES
+from ascendsim.scenario.cluster import DEVICES, POOL_FILES, plan_cluster, sharing_devices
 from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.set_aside import set_aside
 
@@ -110,6 +110,13 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
         remedy = "Export the same PYTHONHASHSEED, such as 0, for every instance. The pool's keys depend on it."
         yield served.where("", "PYTHONHASHSEED"), remedy
     connectors = [each.name for each in connectors_of(served.args, plan.scenario)]
+    if (
+        isinstance(details, StartFailed)
+        and "memory" in details.error
+        and (earlier := _before_on_its_devices(served, plan))
+    ):
+        remedy = f"Give it devices of its own, in {DEVICES}, or choose a --gpu-memory-utilization that fits both."
+        yield served.where("gpu-memory-utilization", DEVICES), f"It shares a device with {earlier}. {remedy}"
     if isinstance(details, StartFailed):
         yield from _for_a_start(details, served, connectors)
     if isinstance(details, NeverReady):
@@ -119,6 +126,11 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
         yield served.where(_CONFIG), "This does no harm, but nothing else can have that address."
     others = f"`ascendsim matrix --cell {connectors[0]}` shows which roles and options work. " if connectors else ""
     yield served.where(_CONFIG), f"The target fails with these flags. {others}Try another release with --target."
+
+
+def _before_on_its_devices(served: Served, plan: Plan) -> str:
+    name = next(name for name, each in plan.servers.items() if each is served)
+    return " and ".join(sorted(sharing_devices(plan_cluster(plan.scenario)).get(name, ())))
 
 
 def _for_an_address(details: Details, served: Served, plan: Plan) -> Iterator[tuple[str, str]]:

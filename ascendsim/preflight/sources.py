@@ -44,6 +44,7 @@ def read_launches(paths: Sequence[Path], given: Mapping[str, str], deployment: i
             raise result
         everything.servers += result.servers
         everything.proxies += result.proxies
+        everything.masters += result.masters
     if not everything.servers:
         remedy = " ".join(["Name the script that holds `vllm serve`.", *reading.notes])
         raise ScenarioError("nothing in it starts a vLLM server", remedy, scripts[0].name)

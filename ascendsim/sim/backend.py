@@ -101,6 +101,9 @@ class SimBackend:
             self._coordinator.fork = self._snapshot.forker()
         alone = {launch.name for launch in launches if not spans_instances(launch.args)}
         self._waiting = {name: earlier & alone for name, earlier in sharers.items()}
+        for name, earlier in self._waiting.items():
+            for other in sorted(earlier):
+                self._coordinator.world.emit(Noted, f"{name} shares a device with {other}, and starts after it.")
         self._start_next()
         self._deadline_s = time.monotonic() + (setup.timeout_s or math.inf)
 

@@ -24,7 +24,8 @@ def serve(index, role, connector="MooncakeConnectorV1", extra=SIZES, port=None, 
 
 
 def pool(index, **extra):
-    return serve(index, "kv_both", "AscendStoreConnector", {"lookup_rpc_port": str(index)} | extra)
+    server = serve(index, "kv_both", "AscendStoreConnector", {"lookup_rpc_port": str(index)} | extra)
+    return f"MOONCAKE_CONFIG_PATH=/srv/mooncake.json {server}"
 
 
 def with_events(index):
@@ -56,7 +57,7 @@ def plan(write):
         (PREFILL + DECODE.replace('"tp_size": 1}}', '"tp_size": 4}}'), "refused", "start", "5", "Set tp_size in"),
         (PREFILL + serve(2, "kv_producer", kv_port=36000) + DECODE, "fail", "address", "5", "kv_port, such as 36200"),
         (PREFILL + serve(1, "kv_consumer", port=8100), "fail", "address", "4", "--port, such as 8101"),
-        ((PREFILL + DECODE).replace("ASCEND_RT", "NO"), "fail", "address", "2", "devices of its own"),
+        ((PREFILL + DECODE).replace("ASCEND_RT", "NO"), "refused", "start", "4", "devices of its own"),
         (serve(0, "kv_producer", kv_port=20012) + DECODE, "pass", "reserved-port", "3", "such as 36000"),
         (
             "vllm serve Qwen3-8B \\\n --gpu-memory-utilization 0.3 \\\n --max-model-len 40000",
@@ -114,7 +115,7 @@ def test_a_stand_in_is_stated_and_a_value_that_matters_is_asked_for(plan):
     with pytest.raises(AscendsimError, match=r"s0.sh:3: <port> cannot be known(.|\n)*--var port=VALUE"):
         plan(script)
     made = plan(script, given={"port": "81"})
-    assert made.scenario.instances["server"].args == {"port": "81", "quantization": "ascend"}
+    assert made.scenario.instances["server"].args == {"port": "81", "quantization": "ascend", "tool-call-parser": "x"}
     assert made.scenario.model == "qwen3-8b-w8a8"
     assert "$(hostname -I) cannot be known" in " ".join(made.reading.notes)
 

@@ -33,10 +33,13 @@ def test_unless_they_are_apart(play, apart):
     assert_passes(play("kv-pool", SAME_LOOKUP_PORT, f"instances.second.{apart}", runner="light"))
 
 
-@pytest.mark.parametrize(("setting", "words"), [("args.port=9", ":9"), ("env.ASCEND_RT_VISIBLE_DEVICES=3", "device 3")])
-def test_two_instances_cannot_share_an_http_port_or_a_whole_device(play, setting, words):
+@pytest.mark.parametrize(
+    ("setting", "check", "words"),
+    [("args.port=9", "address", ":9"), ("env.ASCEND_RT_VISIBLE_DEVICES=3", "start", "memory")],
+)
+def test_two_instances_cannot_share_an_http_port_or_a_whole_device(play, setting, check, words):
     report = play("kv-pool", f"instances.first.{setting}", f"instances.second.{setting}", runner="light")
-    assert words in finding(report, "address").message
+    assert words in finding(report, check).message
 
 
 def test_a_pool_is_useless_without_a_common_hash_seed(play):

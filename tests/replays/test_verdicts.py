@@ -131,3 +131,9 @@ def test_a_similar_preset_decides_no_refusal(run, real, verdict):
 def test_a_headless_instance_alone_is_named_as_untried(run):
     report = run(alone({"headless": True}, **LIGHT))
     assert (errors(report), report.unchecked[0]) == ([], "the instances that served no request: server")
+
+
+def test_a_folder_that_only_the_server_has_is_our_gap(run):
+    scenario = alone({}, **LIGHT)
+    scenario["instances"]["server"]["env"] = {"VLLM_LORA_RESOLVER_CACHE_DIR": "/srv/only/there"}
+    assert run(scenario).verdict in ("pass", "unsupported")

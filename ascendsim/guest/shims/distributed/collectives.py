@@ -251,6 +251,8 @@ def install() -> None:
     def init_process_group(
         backend: Any = None, init_method: str | None = None, world_size: int = 1, rank: int = 0, **options: Any
     ) -> None:
+        if options.get("device_id") is not None and options["device_id"].type == "cuda":
+            unsupported("a process group that is bound to a CUDA device")
         store = options.get("store")
         groups.enter_world(f"tcp://{store.host}:{store.port}" if isinstance(store, TCPStore) else init_method)
         init("fake", store=dist.HashStore(), world_size=world_size, rank=rank)
