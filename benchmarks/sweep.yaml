@@ -112,12 +112,13 @@ values:
   \.runtime_config: {}
   \.shared_engram: {backend: a2, endpoints: ['127.0.0.1:12323']}
   \.force_eplb_peak_to_mean: 1.5
+  \..*dyntra_lb_config\.end_step: 1000
   \.mega_moe_max_tokens: 32768
   VLLM_TARGET_DEVICE: empty
   VLLM_MAIN_CUDA_VERSION: '12.8'
   MAX_JOBS|NVCC_THREADS|VLLM_PP_LAYER_PARTITION: 2
   CMAKE_BUILD_TYPE: Debug
-  .*(_ROOT|_HOME|_PATH|_DIR|_FOLDER|_CACHE|_COMPILER)|\.ascend_log_path: /srv/vllm/folder
+  .*(_ROOT|_HOME|_PATH|_DIR|_FOLDER|_COMPILER)|VLLM_(ASSETS|MEDIA|TILELANG)_CACHE|\.ascend_log_path: /srv/vllm/folder
   CUDA_VISIBLE_DEVICES|VLLM_(CPU_OMP_THREADS_BIND|RAY_BUNDLE_INDICES): 0
   VLLM_(GC_DEBUG|LOGGING_COLOR|ASCEND_ENABLE_BATCH_MEMCPY|CONFIDENTIAL_COMPUTE): 1
   VLLM_(LOGGING|REQUEST_BODY_LOG)_LEVEL: DEBUG
@@ -168,4 +169,32 @@ needs:
   --ec-transfer-config: {model: qwen3-vl-tiny}
   \.(enable_kv_nz|enable_mlapo): {model: deepseek-tiny}
 
-traced: {}
+  \.force_eplb_peak_to_mean: {args: {additional-config: {enable_force_eplb: true}}}
+  \.mlapo_keep_prefill_weights: {model: deepseek-tiny}
+  \.expert_offload_config\.(protected_positions|suffix_experts):
+    {args: {additional-config: {expert_offload_config: {protected_positions: 1, suffix_experts: 1}}}}
+  VLLM_DP_RANK(_LOCAL)?: {env: {ASCEND_RT_VISIBLE_DEVICES: '0,1'}}
+
+# Each verdict that is no pass has been traced to its cause. `says` is a part of its first line.
+traced:
+  # The target itself refuses these, for a reason that holds on a real server too: they need another kind of
+  # deployment than one small server, or another platform.
+  --nnodes|--data-parallel-(rank|hybrid-lb|(multi-port-)?external-lb)|--enable-(elastic-ep|fault-tolerance)|VLLM_DP_SIZE:
+    {says: '^refused.*(data.parallel|eplb|load balancer)'}
+  --(mamba-ssu-algorithm|enable-mamba-cache-stochastic-rounding|enable-extensible-kv-cache|cpu-offload-gb):
+    {says: '^refused.*(FlashInfer|CUDA|not supported in. npu)'}
+  --(monokernel|kda-decode-backend|use-replayssm|engram-config|ray-workers-use-nsight)|\.shared_engram:
+    {says: '^refused.*(VllmConfig|architecture|Engram|Ray|shutdown-timeout)'}
+  \.(finegrained_tp_config|scheduler_config)\..*: {says: '^refused.*(D nodes|decode.node|MOE models)'}
+  \.(eplb_config|expert_offload_config|sparse_kv_offload_config|ascend_compilation_config)\..*:
+    {says: '^refused.*(require|only support)'}
+  \.rejection_sampler_config\.enable_block_verify: {says: '^refused.*no longer supported'}
+  # These are gaps of ours. Each needs a library, a file or a part of the device that is not here.
+  --(enable-sleep-mode|checkpoint-prepare-on-startup): {says: '^unsupported.*vllm_ascend_C'}
+  --(logits-processors|worker-extension-cls)|\.xlite_graph_config\.enabled: {says: '^unsupported.*the package'}
+  --data-parallel-backend: {says: '^unsupported.*Ray'}
+  --offload-.*: {says: '^unsupported.*between the device and the host'}
+  --headless: {says: '^unsupported. no request'}
+  \.runtime_config_path|VLLM_LORA_RESOLVER_CACHE_DIR: {says: '^unsupported.*/srv/vllm'}
+  \.ascend_compilation_config\.enable_static_kernel|VLLM_BATCH_INVARIANT: {says: '^unsupported.*torch_npu.npu.'}
+  VLLM_(COMPUTE_NANS_IN_LOGITS|RAISE_ON_LOGIT_NANS): {says: '^unsupported.*_num_nans_kernel'}

@@ -18,7 +18,7 @@ _PATTERNS: dict[Part, str] = {
     "the weights' files": r"--load-format|--model-loader-extra-config|--safetensors-.*|--download-dir"
     r"|--hf-config-path|--generation-config|--lora-modules|VLLM_USE_MODELSCOPE",
     "the API server": r"--api-server-count|--renderer-num-workers|--allowed-(local-)?media-.*|--ssl-.*|--api-key"
-    r"|--middleware|--mm-processor-cache-type",
+    r"|--middleware|--mm-processor-cache-type|--grpc-port|VLLM_(USE_)?RUST_.*",
     "the server's own files and tools": r"--profiler-config|--otlp-.*|--collect-detailed-traces|--log-config-file"
     r"|ascend_(local_comm_res|log)_path|dump_config(_path)?|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*",
 }
