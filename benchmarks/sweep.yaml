@@ -174,26 +174,38 @@ needs:
   \.expert_offload_config\.(protected_positions|suffix_experts):
     {args: {additional-config: {expert_offload_config: {protected_positions: 1, suffix_experts: 1}}}}
   VLLM_DP_RANK(_LOCAL)?: {env: {ASCEND_RT_VISIBLE_DEVICES: '0,1'}}
+  --numa-bind-(nodes|cpus): {args: {numa-bind: true}}
+  --mamba-cache-mode: {model: hybrid-tiny, args: {hf-overrides: {num_hidden_layers: 4}, max-num-batched-tokens: 2048}}
 
 # Each verdict that is no pass has been traced to its cause. `says` is a part of its first line.
 traced:
   # The target itself refuses these, for a reason that holds on a real server too: they need another kind of
   # deployment than one small server, or another platform.
   --nnodes|--data-parallel-(rank|hybrid-lb|(multi-port-)?external-lb)|--enable-(elastic-ep|fault-tolerance)|VLLM_DP_SIZE:
-    {says: '^refused.*(data.parallel|eplb|load balancer)'}
+    {says: '^refused.*(data.parallel|eplb|load balancer|nnodes)'}
   --(mamba-ssu-algorithm|enable-mamba-cache-stochastic-rounding|enable-extensible-kv-cache|cpu-offload-gb):
-    {says: '^refused.*(FlashInfer|CUDA|not supported in. npu)'}
+    {says: '^refused.*(FlashInfer|CUDA|float16|not supported in. npu)'}
   --(monokernel|kda-decode-backend|use-replayssm|engram-config|ray-workers-use-nsight)|\.shared_engram:
     {says: '^refused.*(VllmConfig|architecture|Engram|Ray|shutdown-timeout)'}
   \.(finegrained_tp_config|scheduler_config)\..*: {says: '^refused.*(D nodes|decode.node|MOE models)'}
   \.(eplb_config|expert_offload_config|sparse_kv_offload_config|ascend_compilation_config)\..*:
     {says: '^refused.*(require|only support)'}
   \.rejection_sampler_config\.enable_block_verify: {says: '^refused.*no longer supported'}
+  --(enable-eplb|max-(num|long)-partial-prefills): {says: '^refused.*(CUDA|not supported)'}
+  VLLM_(GPU_NIC_PCIE_MAPPING|NIC_SELECTION_VARS): {says: '^fail.*must be set together'}
+  VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^fail.*not validated on Ascend'}
+  # These are faults of the target. docs/findings.md has them.
+  --ec-transfer-config: {says: '^fail.*KeyError'}  # The scenario ec-both shows this one.
+  --kv-offloading-size: {says: '^fail.*layer_kv_cache'}
+  VLLM_USE_V2_MODEL_RUNNER: {says: '^fail.*kernel reads 1 of'}
   # These are gaps of ours. Each needs a library, a file or a part of the device that is not here.
   --(enable-sleep-mode|checkpoint-prepare-on-startup): {says: '^unsupported.*vllm_ascend_C'}
   --(logits-processors|worker-extension-cls)|\.xlite_graph_config\.enabled: {says: '^unsupported.*the package'}
   --data-parallel-backend: {says: '^unsupported.*Ray'}
   --offload-.*: {says: '^unsupported.*between the device and the host'}
+  --prefill-context-parallel-size: {says: '^unsupported.*model runner V1'}
+  --(.*-lora.*|lora-.*): {says: '^unsupported.*before its parameters are updated'}
+  VLLM_NVTX_SCOPES_FOR_PROFILING: {says: '^unsupported.*nvtx'}
   --headless: {says: '^unsupported. no request'}
   \.runtime_config_path|VLLM_LORA_RESOLVER_CACHE_DIR: {says: '^unsupported.*/srv/vllm'}
   \.ascend_compilation_config\.enable_static_kernel|VLLM_BATCH_INVARIANT: {says: '^unsupported.*torch_npu.npu.'}

@@ -62,6 +62,7 @@ def test_a_matrix_is_gated_by_its_baseline_and_a_slow_cell_takes_no_other(target
     assert (again.returncode, again.stdout.split()[0]) == (0, "PASS")
 
 
+@pytest.mark.releases
 def test_the_locale_the_names_and_the_paths_change_no_digest(target, tmp_path):
     def digest(folder, **env):
         (tmp_path / folder).mkdir()

@@ -41,6 +41,8 @@ class BatchReader:
         self._prepared: tuple[Any, ...] = ()
         if hasattr(runner, "prepare_attn"):
             runner.prepare_attn = functools.partial(self._prepare_attn, runner.prepare_attn)
+        elif hasattr(runner, "req_states"):  # The first V2 prepares its tables together with its inputs.
+            runner.prepare_inputs = functools.partial(self._prepare_inputs, runner.prepare_inputs)
         elif getattr(runner.vllm_config.parallel_config, "prefill_context_parallel_size", 1) > 1:
             unsupported("prefill context parallelism on model runner V1")
 
@@ -49,6 +51,12 @@ class BatchReader:
         made = prepare(batch, *args, **kwargs)
         self._prepared = batch, *made
         return made
+
+    @attribution.transparent
+    def _prepare_inputs(self, prepare: Any, *args: Any, **kwargs: Any) -> Any:
+        batch, tables = prepare(*args, **kwargs), self._runner.block_tables
+        self._prepared = batch, tables.input_block_tables, tables.slot_mappings
+        return batch
 
     def read(self, scheduled: Any) -> Batch:
         return self._read_v2(*self._prepared) if self._prepared else self._read_v1(scheduled)

@@ -23,6 +23,7 @@ from ascendsim.guest.npu.triton_memory import OutOfBoundsError, Pointer, block, 
 from ascendsim.guest.npu.triton_stores import is_flat, stored_through
 
 _MANY_PROGRAMS = 16
+_USUAL_CORES = 20  # An import has no device yet. The number only splits a kernel's work.
 
 
 class JITFunction:
@@ -131,7 +132,7 @@ def _updating(field: str, values: dict[str, Any]) -> Callable[[JITFunction], JIT
 
 
 def _device_properties(device: Any) -> dict[str, int]:
-    cores = run_spec().device.cube_cores
+    cores = run_spec().device.cube_cores if this_process().thread_name() else _USUAL_CORES
     return {"num_aicore": cores, "num_vectorcore": 2 * cores}
 
 
