@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from ascendsim.checks.request_error import AllRejected
 from ascendsim.checks.start import StartFailed
 from ascendsim.findings import Finding, Gap, Raised
 from ascendsim.launch.setup import Setup
@@ -41,13 +42,13 @@ def without_our_doing(findings: list[Finding], setup: Setup) -> tuple[list[Findi
 
 def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
     details = finding.details
+    if isinstance(details, AllRejected) and "temperature" in str(details.error):
+        yield "a server that takes no greedy requests"
     if not isinstance(details, Raised) or not finding.instance:
         return
     if _ABSENT.search(details.error):
-        instance = setup.scenario.instances[finding.instance]
-        named = [value for name, value in instance.env.items() if name in details.error]
-        for path in _paths_in(instance):
-            if (path in details.error or path in named) and not (os.path.isabs(path) and os.path.exists(path)):
+        for path in _paths_meant(details.error, setup.scenario.instances[finding.instance]):
+            if not (os.path.isabs(path) and os.path.exists(path)):
                 yield f"the file {path}, which only the real server has"
     if details.error.startswith("vllm serve: error"):
         return
@@ -59,9 +60,16 @@ def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
         yield "a model whose config is partly guessed. Give the model's own folder, with `--model` or the key `model`"
 
 
-def _paths_in(instance: Instance) -> list[str]:
-    env = [value for name, value in instance.env.items() if name not in POOL_FILES]
-    return _PATH.findall(json.dumps([instance.args, env], ensure_ascii=False, default=str))
+def _paths_meant(error: str, instance: Instance) -> Iterator[str]:
+    """Yield the instance's paths that the error names: by themselves, by their variable, or by a word of their key."""
+    env = {name: value for name, value in instance.env.items() if name not in POOL_FILES}
+    args = json.dumps(instance.args, ensure_ascii=False, default=str)
+    for path in _PATH.findall(args + json.dumps(list(env.values()), ensure_ascii=False)):
+        keys = " ".join(re.findall(rf'"([\w-]+)": "{re.escape(path)}"', args))
+        words = set(re.findall("[a-z]{3,}", keys)) - {"path", "file", "dir", "config"}
+        variables = (name for name, value in env.items() if value == path)
+        if any(each in error for each in (path, *variables)) or words & set(re.findall("[a-z]+", error.lower())):
+            yield path
 
 
 def _is_about_the_model(failure: StartFailed) -> bool:

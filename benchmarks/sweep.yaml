@@ -8,7 +8,7 @@ values:
   --max-expert-lora-rank: 8
   --max-(log-len|model-len|tokenize-tokens|num-(batched|scheduled|queued)-tokens)|--encoder-cache-size: 384
   --(cpu-)?distributed-timeout-seconds|--num-gpu-blocks-override|--(mamba-)?block-size: 256
-  --(cp-kv-cache-interleave-size|prefix-match-unit): 128
+  --(cp-kv-cache-interleave-size|prefix-match-unit|prefix-cache-retention-interval)|VLLM_PREFIX_CACHE_RETENTION_INTERVAL: 128
   --data-parallel-(start-)?rank: 0
   --(data-parallel-size-local|optimization-level|kv-offloading-size): 1
   --(data-parallel-rpc-port|grpc-port)|VLLM_PORT|VLLM_DP_MASTER_PORT: 12321
@@ -161,7 +161,7 @@ needs:
   --checkpoint-prepare-on-startup: {args: {enable-sleep-mode: true}}
   --(decode-context-parallel-size|dcp-comm-backend): {model: deepseek-tiny, args: {tensor-parallel-size: 2}}
   --(enable-batch-sharded-sampling|dbo-schedule): {args: {tensor-parallel-size: 2}}
-  --prefix-cache-retention-interval: {model: window-tiny}
+  --prefix-cache-retention-interval|VLLM_PREFIX_CACHE_RETENTION_INTERVAL: {model: window-tiny}
   --offload-(backend|num-in-group|prefetch-step): {args: {offload-group-size: 2}}
   --default-mm-loras: {model: qwen3-vl-tiny}
 
@@ -176,6 +176,10 @@ needs:
   VLLM_DP_RANK(_LOCAL)?: {env: {ASCEND_RT_VISIBLE_DEVICES: '0,1'}}
   --numa-bind-(nodes|cpus): {args: {numa-bind: true}}
   --mamba-cache-mode: {model: hybrid-tiny, args: {hf-overrides: {num_hidden_layers: 4}, max-num-batched-tokens: 2048}}
+  --dcp-comm-backend: {args: {decode-context-parallel-size: 2}}
+  --mm-tensor-refs-config: {args: {tokens-only: true}}
+  \.eplb_config\.dynamic_eplb: {env: {DYNAMIC_EPLB: 'true'}}
+  \.profiling_chunk_config\.enabled: {args: {pipeline-parallel-size: 2}}
 
 # Each verdict that is no pass has been traced to its cause. `says` is a part of its first line.
 traced:
@@ -187,7 +191,8 @@ traced:
     {says: '^refused.*(FlashInfer|CUDA|float16|not supported in. npu)'}
   --(monokernel|kda-decode-backend|use-replayssm|engram-config|ray-workers-use-nsight)|\.shared_engram:
     {says: '^refused.*(VllmConfig|architecture|Engram|Ray|shutdown-timeout)'}
-  \.(finegrained_tp_config|scheduler_config)\..*: {says: '^refused.*(D nodes|decode.node|MOE models)'}
+  \.(finegrained_tp_config\..*|scheduler_config\..*|enable_kv_nz|layer_sharding|recompute_scheduler_enable):
+    {says: '^refused.*([DP] node|decode.node|MOE models)'}
   \.(eplb_config|expert_offload_config|sparse_kv_offload_config|ascend_compilation_config)\..*:
     {says: '^refused.*(require|only support)'}
   \.rejection_sampler_config\.enable_block_verify: {says: '^refused.*no longer supported'}
@@ -196,6 +201,7 @@ traced:
   VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^fail.*not validated on Ascend'}
   # These are faults of the target. docs/findings.md has them.
   --ec-transfer-config: {says: '^fail.*KeyError'}  # The scenario ec-both shows this one.
+  \.SLO_limits_for_dynamic_batch: {says: '^fail.*hash_block_size'}
   --kv-offloading-size: {says: '^fail.*layer_kv_cache'}
   VLLM_USE_V2_MODEL_RUNNER: {says: '^fail.*kernel reads 1 of'}
   # These are gaps of ours. Each needs a library, a file or a part of the device that is not here.
@@ -206,7 +212,10 @@ traced:
   --prefill-context-parallel-size: {says: '^unsupported.*model runner V1'}
   --(.*-lora.*|lora-.*): {says: '^unsupported.*before its parameters are updated'}
   VLLM_NVTX_SCOPES_FOR_PROFILING: {says: '^unsupported.*nvtx'}
+  --return-sampling-mask: {says: '^unsupported.*greedy'}
+  --enable-batch-sharded-sampling: {says: '^unsupported.*aten.mm'}
+  VLLM_DISTRIBUTED_USE_SPLIT_GROUP: {says: '^unsupported.*CUDA'}
   --headless: {says: '^unsupported. no request'}
-  \.runtime_config_path|VLLM_LORA_RESOLVER_CACHE_DIR: {says: '^unsupported.*/srv/vllm'}
+  \..*_path|\.hamming_sparse|VLLM_LORA_RESOLVER_CACHE_DIR: {says: '^unsupported.*/srv'}
   \.ascend_compilation_config\.enable_static_kernel|VLLM_BATCH_INVARIANT: {says: '^unsupported.*torch_npu.npu.'}
   VLLM_(COMPUTE_NANS_IN_LOGITS|RAISE_ON_LOGIT_NANS): {says: '^unsupported.*_num_nans_kernel'}

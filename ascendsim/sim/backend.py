@@ -1,11 +1,9 @@
 """This module is the `sim` backend."""
 
+import functools
 import itertools
-import json
 import math
-import os
 import pickle
-import re
 import shutil
 import tempfile
 import time
@@ -22,9 +20,9 @@ from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
 from ascendsim.protocol import FRONTEND, MockFailed
 from ascendsim.scenario import drafters
-from ascendsim.scenario.cluster import POOL_FILES, contained, sharing_devices, spans_instances
+from ascendsim.scenario.cluster import contained, sharing_devices, spans_instances
 from ascendsim.scenario.faults import NativeError
-from ascendsim.scenario.schema import source_of
+from ascendsim.sim import pool_configs
 from ascendsim.sim.coordinator import Coordinator, Process
 from ascendsim.sim.fork_server import ForkServer, ServerKey
 from ascendsim.sim.http import METASERVER
@@ -35,15 +33,6 @@ from ascendsim.sim.snapshots import Snapshot
 from ascendsim.sim.warm.messages import Order
 from ascendsim.sim.world import SimProcess
 from ascendsim.targets.target import Target
-
-_POOL_CONFIG = {
-    "metadata_server": "P2PHANDSHAKE",
-    "protocol": "ascend",
-    "device_name": "",
-    "master_server_address": "mooncake-master:50051",
-    "global_segment_size": 8 << 30,
-}
-_MEMCACHE_CONFIG = "ock.mmc.local_service.protocol = device_rdma\nock.mmc.local_service.dram.size = 0GB\n"
 
 
 def registered_connectors(target: Target, servers: ServerPool) -> list[tuple[str, str, str | None]]:
@@ -78,8 +67,7 @@ class SimBackend:
         for name, content in setup.model.files.items():
             (self._folder / "model" / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / "model" / name).write_text(content)
-        for name, content in zip(POOL_FILES, (json.dumps(_POOL_CONFIG), _MEMCACHE_CONFIG), strict=True):
-            (self._folder / name).write_text(content)
+        pool_configs.write_defaults(self._folder)
         # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
         self._run = setup.run_spec(self._folder, "model")
         native = [Fault(**fault.model_dump()) for fault in setup.scenario.faults if isinstance(fault, NativeError)]
@@ -214,27 +202,8 @@ class SimBackend:
         self._coordinator.world.notify_activity(instance)
 
     def _environment(self, launch: Launch) -> dict[str, str]:
-        """Return the instance's environment. It gets a config for each kind of pool, unless it unsets that."""
-        env, scenario = dict(launch.env), self._setup.scenario
-        for name in POOL_FILES:
-            if not scenario.instances[launch.name].env.get(name, True):
-                continue
-            own = source_of(scenario).path("instances", env[name]) if name in env else None
-            if own and not os.path.isfile(own):
-                text = f"The file {env[name]} is not here, so a default config of the pool stands in for it."
-                self._coordinator.world.emit(Noted, text)
-            env[name] = str(self._without_ssd(own, launch.name) if own and os.path.isfile(own) else self._folder / name)
-        return environment(env)
-
-    def _without_ssd(self, config: Path, instance: str) -> Path:
-        """Return a pool's config. If it names a folder on the server's SSD, return a copy with a folder of this run."""
-        own = json.dumps(str(self._folder / "ssd")).encode()
-        text, count = re.subn(rb'("ssd_offload_path"\s*:\s*)"/[^"]*"', lambda key: key[1] + own, config.read_bytes())
-        if not count:
-            return config
-        self._coordinator.world.emit(Noted, "This run is without the server's SSD, so it set aside ssd_offload_path.")
-        (copy := self._folder / f"pool-{list(self._launches).index(instance)}.json").write_bytes(text)
-        return copy
+        note = functools.partial(self._coordinator.world.emit, Noted)
+        return environment({**launch.env, **pool_configs.variables(launch, self._setup.scenario, self._folder, note)})
 
     def _server(self, env: dict[str, str]) -> ForkServer:
         setup = self._setup

@@ -133,7 +133,8 @@ def test_a_headless_instance_alone_is_named_as_untried(run):
     assert (errors(report), report.unchecked[0]) == ([], "the instances that served no request: server")
 
 
-def test_a_folder_that_only_the_server_has_is_our_gap(run):
-    scenario = alone({}, **LIGHT)
-    scenario["instances"]["server"]["env"] = {"VLLM_LORA_RESOLVER_CACHE_DIR": "/srv/only/there"}
-    assert run(scenario).verdict in ("pass", "unsupported")
+def test_a_file_that_only_the_server_has_is_our_gap(run):
+    config = {"eplb_config": {"expert_map_path": "/srv/only/there.json"}}
+    report = run(alone({"additional-config": config}, model="moe-tiny", **LIGHT))
+    assert (report.verdict, report.findings) == ("unsupported", [])
+    assert "/srv/only/there.json" in report.unsupported[0].what

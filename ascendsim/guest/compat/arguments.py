@@ -45,6 +45,7 @@ def check_as_written(args: Mapping[str, Any]) -> None:
     attribution.begin_configuring()
     parsed = parser().parse_args([run_spec().model_folder, *words(args)])
     parsed.chat_template = None  # It names a file on the server.
+    parsed.grpc_port = None  # It needs a variable that is set aside too.
     adapters.serve_arguments().validate_parsed_serve_args(parsed)
     attribution.end_configuring()
 
