@@ -8,10 +8,13 @@ from typing import Any, Literal
 
 from ascendsim.scenario.schema import Instance, Scenario
 
-Part = Literal["the tokenizer", "the weights' files", "the API server", "the server's own files and tools"]
+Part = Literal[
+    "torch.compile", "the tokenizer", "the weights' files", "the API server", "the server's own files and tools"
+]
 
 # Each pattern matches a flag with its dashes, a key inside a flag's JSON, or an environment variable.
 _PATTERNS: dict[Part, str] = {
+    "torch.compile": r"VLLM_USE_(STANDALONE_COMPILE|AOT_COMPILE|MEGA_AOT_ARTIFACT)",
     "the tokenizer": r"--(no-)?skip-tokenizer-init|--tokenizer(-mode|-revision)?|--chat-template.*"
     r"|--default-chat-template-kwargs|--(tool|reasoning)-(.*-)?(parser|plugin|config)|--enable-auto-tool-choice"
     r"|reasoning_parser(_plugin)?|VLLM_USE_FASTOKENS",
