@@ -198,7 +198,7 @@ traced:
   \.rejection_sampler_config\.enable_block_verify: {says: '^refused.*no longer supported'}
   --(enable-eplb|max-(num|long)-partial-prefills): {says: '^refused.*(CUDA|not supported)'}
   VLLM_(GPU_NIC_PCIE_MAPPING|NIC_SELECTION_VARS): {says: '^fail.*must be set together'}
-  VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^fail.*not validated on Ascend'}
+  VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^fail.*NotImplementedError'}
   # These are faults of the target. docs/findings.md has them.
   --ec-transfer-config: {says: '^fail.*KeyError'}  # The scenario ec-both shows this one.
   \.SLO_limits_for_dynamic_batch: {says: '^fail.*hash_block_size'}
