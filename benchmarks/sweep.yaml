@@ -199,7 +199,7 @@ traced:
   --(enable-eplb|max-(num|long)-partial-prefills): {says: '^refused.*(CUDA|not supported)'}
   VLLM_(GPU_NIC_PCIE_MAPPING|NIC_SELECTION_VARS): {says: '^fail.*must be set together'}
   VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^fail.*NotImplementedError'}
-  # These are faults of the target. docs/findings.md has them.
+  # These are faults of the target. See docs/findings.md.
   --ec-transfer-config: {says: '^fail.*KeyError'}  # The scenario ec-both shows this one.
   \.SLO_limits_for_dynamic_batch: {says: '^fail.*hash_block_size'}
   --kv-offloading-size: {says: '^fail.*layer_kv_cache'}
