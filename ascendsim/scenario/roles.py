@@ -100,7 +100,9 @@ def _role(instance: Instance, connectors: list[Connector]) -> Role:
         if recipe.role_loads(connector.role, connector.extra) and (recipe.medium != "offload" or recipe.lossless):
             loads.add(recipe.medium)
         if recipe.role_saves(connector.role, connector.extra):
-            saves.update([recipe.medium, *[IN_DECODE] * recipe.saves_in_decode(connector.role, connector.extra)])
+            saves.add(recipe.medium)
+            if recipe.saves_in_decode(connector.role, connector.extra):
+                saves.add(IN_DECODE)
     unknown = sorted({each.name for each in connectors if not (each.recipe and each.recipe.medium)})
     return Role(
         instance.stage or stage,

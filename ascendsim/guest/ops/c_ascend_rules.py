@@ -93,7 +93,8 @@ def _compressor(
 def _compressor_metadata(cos: Tensor, sin: Tensor, *args: Any) -> tuple[Tensor, ...]:
     *_, slot_format, _ratio, count, _requests = args
     shape = (count, 1, 1, cos.shape[1])
-    return cos.new_empty(shape), sin.new_empty(shape), _integers(cos, count, *[2] * (slot_format == 2))
+    slots = _integers(cos, count, 2) if slot_format == 2 else _integers(cos, count)
+    return cos.new_empty(shape), sin.new_empty(shape), slots
 
 
 def _hyper_connection(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:

@@ -82,7 +82,8 @@ class Passes:
         rotated, npu.rotated = list({id(each): each for each in npu.rotated or ()}.values()), None
         if any(each is rotary.UNKNOWN for each in rotated):
             return
-        if max(map(len, rotated)) >= count if rotated else self._must_rotate:
+        is_judged = max(map(len, rotated)) >= count if rotated else self._must_rotate
+        if is_judged:
             seen = set(np.unique(np.concatenate(rotated)).tolist()) if rotated else set()
             for row, positions in self._positions.items():
                 if missing := set(positions.ravel().tolist()) - seen:
