@@ -211,6 +211,35 @@ class NegativeLengthGiven(Observation):
     where: str | None
 
 
+@dataclass(frozen=True)
+class Touch:
+    """A touch is one side of a race."""
+
+    what: str
+    writes: bool
+    where: str | None
+
+
+RaceKind = Literal["streams", "host-write", "host-read", "transfer", "freed", "graph-update"]
+
+
+class RacesWatched(Observation):
+    """This worker's launches, copies and transfers are checked for races from now on."""
+
+    instance: str
+
+
+class RaceFound(Observation):
+    """Nothing orders these two touches of the same memory. The worker reports each pair of lines once."""
+
+    instance: str
+    process: str
+    kind: RaceKind
+    first: Touch
+    second: Touch
+    memory: str
+
+
 class ModelCalled(Observation):
     instance: str
     process: str

@@ -228,6 +228,7 @@ class DeviceProfile:
     host_scale: float
     api_ms: float
     fitted_to: tuple[str, ...] = ()
+    host_link_bytes_per_s: float = 23.4e9
 
     @property
     def usable_bytes(self) -> int:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.oracle import ModelShape, Sample
+from ascendsim.vector_clocks import Agent, VectorClock
 
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
@@ -74,6 +75,8 @@ class Watch:
     profile: bool = False  # a real device's own profiler
     meta_kernels: bool = False  # Our rules for the target's ops are compared with its compiled meta kernels.
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
+    races: bool = True  # Only the real runner has the launches and the syncs that this needs.
+    without_sync: str | None = None  # The sync at this line still waits, but it counts as no order.
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,20 @@ class ProcessSpec:
     number: int
     host: str
     env: Mapping[str, str]
+
+
+class Launched(NamedTuple):
+    """This is one piece of work that touches memory, and its place in the order of all work."""
+
+    kind: Literal["kernel", "copy", "replay", "update", "transfer", "pool"]
+    agent: Agent
+    number: int  # among the agent's
+    after: VectorClock  # This work is certainly finished before it begins.
+    what: str
+    where: str | None
+
+    def is_before(self, clock: VectorClock) -> bool:
+        return self.number <= clock.get(self.agent, 0)
 
 
 class Turn(NamedTuple):

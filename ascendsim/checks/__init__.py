@@ -8,6 +8,7 @@ from ascendsim.checks.hang import HangCheck
 from ascendsim.checks.kernel_input import KernelInputCheck
 from ascendsim.checks.leak import LeakCheck
 from ascendsim.checks.no_reuse import NoReuseCheck
+from ascendsim.checks.race import RaceCheck
 from ascendsim.checks.request_error import RequestErrorCheck
 from ascendsim.checks.reserved_port import ReservedPortCheck
 from ascendsim.checks.start import StartCheck
@@ -23,6 +24,7 @@ CHECKS: tuple[type[Check], ...] = (
     CollectiveCheck,
     KernelInputCheck,
     WrongKVCheck,
+    RaceCheck,
     RequestErrorCheck,
     LeakCheck,
     NoReuseCheck,

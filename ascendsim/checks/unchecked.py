@@ -13,6 +13,7 @@ _MATERIAL: dict[str, type[events.Event]] = {
     "leak": events.BlocksCounted,
     "wrong-kv": events.TokensCompared,
     "collective": events.CollectivesIssued,
+    "race": events.RacesWatched,
 }
 
 

@@ -35,6 +35,7 @@ class _Figures(Section):
     link_bytes_per_s: _Rate | None = None
     link_peers: Annotated[float, Field(ge=1, le=1e6), Number, AfterValidator(int)] | None = None
     link_efficiency: _Efficiency | None = None
+    host_link_bytes_per_s: _Rate | None = None
     kernel_us: _Cost | None = None
     collective_us: _Cost | None = None
     launch_us: _Cost | None = None

@@ -198,6 +198,8 @@ class SimBackend:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _tell(self, instance: str, *message: object) -> None:
+        if clock := self._coordinator.proxy_clock:
+            self._coordinator.deliver(self._frontends[instance], "learn", clock)
         self._coordinator.deliver(self._frontends[instance], *message)
         self._coordinator.world.notify_activity(instance)
 

@@ -13,7 +13,7 @@ from typing import Any
 from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.protocol import OWN_CRASH, Packed, ProcessSpec, RunSpec, Span, Turn
+from ascendsim.protocol import OWN_CRASH, Launched, Packed, ProcessSpec, RunSpec, Span, Turn
 from ascendsim.sim.addresses import Addresses
 from ascendsim.sim.collectives import Collectives
 from ascendsim.sim.faults import Faults
@@ -27,6 +27,7 @@ from ascendsim.sim.pipes import Pipes
 from ascendsim.sim.pool import PoolRules
 from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
 from ascendsim.sim.zmq_network import Network
+from ascendsim.vector_clocks import NOTHING, VectorClock, joined
 
 # An engine that waits for KV polls with empty steps, a thousand a second, and some waits last minutes. While
 # nothing reaches the instance only the clock can change what a poll sees, so polls are thinned out: a deadline is
@@ -61,6 +62,7 @@ class Coordinator:
         self.until_ns = 0  # no turn goes past the time at which the driver next acts
         self.processes: list[Process] = []
         self.faults = Faults(world)
+        self.proxy_clock = NOTHING
         self.fork: Callable[[ForkServer], GuestConnection] = lambda server: server.fork()
         self._run, self._log = run, log
         hosts = {a.host: [b.env["VLLM_HOST_IP"] for b in launches if b.host == a.host] for a in launches}
@@ -153,6 +155,9 @@ class Coordinator:
             # `vllm serve` exits once any of its processes dies. All that its shutdown would add is noise.
             self.take_down(process.instance)
 
+    def tell_proxy(self, process: Process, clock: VectorClock) -> None:
+        self.proxy_clock = joined(self.proxy_clock, clock)
+
     def spawn(self, parent: Process, name: str, env: dict[str, str], entry: bytes, pipes: list[int]) -> int:
         self._pipes.hold(self.launch(parent.server, parent, name, env, entry), pipes)
         return len(self.processes)
@@ -201,6 +206,9 @@ class Coordinator:
     def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]], writer: str) -> bool:
         packed = [(address, len(data) if data == _zeros(len(data)) else data) for address, data in pieces]
         return bool(self._reach(process, "write_memory", packed, writer))
+
+    def announce(self, process: SimProcess, launch: Launched, spans: Sequence[Span], writes: bool) -> None:
+        self._reach(process, "note_transfer", launch, spans, writes)
 
     def _reach(self, process: SimProcess, *message: Any) -> Any:
         assert isinstance(process, Process)

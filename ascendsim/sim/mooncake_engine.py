@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from ascendsim.events import MoveEnded, MoveStarted, Noted, to_ns
 from ascendsim.interfaces import Fault, KVTransfer, Transfer
-from ascendsim.protocol import PHANTOM_BASE, Span, Transport
+from ascendsim.protocol import PHANTOM_BASE, Launched, Span, Transport
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.links import Link
 from ascendsim.sim.remote_memory import Memory, Regions
@@ -95,6 +95,15 @@ class TransferEngines:
         self.engines[port].peers.clear()
         return 0
 
+    def announce(
+        self, process: SimProcess, session: str, launch: Launched, spans: Sequence[Span], writes: bool
+    ) -> None:
+        if peer := self._named(session):
+            self._memory.announce(peer.process, launch, spans, writes)
+
+    def _named(self, session: str) -> Engine | None:
+        return next((engine for engine in self.engines.values() if engine.name == session), None)
+
     def transfer(
         self,
         process: SimProcess,
@@ -109,8 +118,7 @@ class TransferEngines:
             return FAILED
         if not sizes:
             return 0
-        world, own = self._world, self.engines[port]
-        peer = next((engine for engine in self.engines.values() if engine.name == session), None)
+        world, own, peer = self._world, self.engines[port], self._named(session)
         world.emit(MoveStarted, process.instance, "transfer", peer and peer.process.instance, sum(sizes))
         faults = self._faults.draw("transfer", process.instance)
         code, timeout_ns = FAILED, own.transport.timeout_ns + sum(sizes)  # Each byte gets another nanosecond.

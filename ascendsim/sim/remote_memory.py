@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Sequence
 from typing import Protocol
 
-from ascendsim.protocol import Span
+from ascendsim.protocol import Launched, Span
 from ascendsim.sim.world import SimProcess
 
 
@@ -20,6 +20,9 @@ class Memory(Protocol):
 
     def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]], writer: str) -> bool:
         """Write each piece at its address. `writer` says in words who does that, to explain wrong KV."""
+
+    def announce(self, process: SimProcess, launch: Launched, spans: Sequence[Span], writes: bool) -> None:
+        """Tell a process that a peer's transfer reaches its memory, so that it can look for a race."""
 
 
 class Regions:

@@ -91,6 +91,7 @@ class _Frontend:
         times_ns = [] if stream.last_ns is None else [stream.last_ns, *held_tokens.arrival_times_ns(output)]
         gaps_ns = tuple(later - earlier for earlier, later in itertools.pairwise(times_ns))
         fields = tuple(map(int, output.new_token_ids)), finish, params, error and str(error), (), gaps_ns
+        loop.tell_proxy()
         loop.emit(LegAnswered, stream.number, this_process().spec.instance, *fields)
         stream.last_ns = loop.now_ns
 

@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 import greenlet
 
 from ascendsim.events import SECOND, Event, to_ns
-from ascendsim.guest.instrument.process_context import OutsideThreadError, StateGuard
+from ascendsim.guest.instrument.process_context import OutsideThreadError, StateGuard, ThreadState
 from ascendsim.protocol import Turn
+from ascendsim.vector_clocks import Stamped
 
 # A thread that polls without ever sleeping would stop the clock, so its polls cost more and more time.
 _FREE_SWITCHES = 2000
@@ -34,6 +35,7 @@ _requests: list[tuple[int | None, str, tuple[Any, ...]]] = []
 _observations: list[Event] = []
 _callers: dict[int, "SimThread"] = {}
 _sequence = itertools.count(1)
+_between_threads = ThreadState()
 
 Timer = list[Any]  # time, sequence number, and the thread, or None once cancelled
 
@@ -45,6 +47,7 @@ class SimThread(greenlet.greenlet):
         super().__init__(parent=_hub)
         self.body, self.name, self.handle, self.ident = body, name, handle, next(_sequence)
         self.answer: Any = None
+        self.state = ThreadState(self.ident, thread_state().clock)
         self._instant_ns, self._polls, self._charges = -1, 0, 0
         threads.append(self)
         self.wake()
@@ -80,6 +83,31 @@ class SimThread(greenlet.greenlet):
 def current() -> SimThread | None:
     thread = greenlet.getcurrent()
     return thread if isinstance(thread, SimThread) else None
+
+
+def thread_state() -> ThreadState:
+    return getattr(greenlet.getcurrent(), "state", _between_threads)
+
+
+def stamped(message: bytes) -> bytes:
+    """Add this thread's clock to a message, so that the receiver knows all that the sender knows."""
+    if clock := thread_state().clock:
+        message = Stamped(message)
+        message.clock = clock
+    return message
+
+
+def received(message: bytes) -> bytes:
+    if isinstance(message, Stamped):
+        thread_state().learn(message.clock)
+        return bytes(message)
+    return message
+
+
+def tell_proxy() -> None:
+    """Give the proxy this thread's clock. It goes on with each request that the proxy sends."""
+    if clock := thread_state().clock:
+        post("process.tell_proxy", clock)
 
 
 def _waiter() -> SimThread:
@@ -206,4 +234,4 @@ def on_thread_switch(guard: StateGuard) -> None:
     _while_suspended = guard
 
 
-handle(reply=_reply)
+handle(reply=_reply, learn=lambda clock: threads[0].state.learn(clock) if threads else None)

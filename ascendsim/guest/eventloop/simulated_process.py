@@ -11,6 +11,7 @@ class SimulatedProcess:
     record = staticmethod(loop.record)
     halt = staticmethod(loop.park)
     on_main_thread = staticmethod(loop.on_main_thread)
+    thread_state = staticmethod(loop.thread_state)
     sleep_ns = staticmethod(loop.sleep_ns)
     on_thread_switch = staticmethod(loop.on_thread_switch)
     note_progress = staticmethod(watchdog.note_progress)

@@ -4,6 +4,7 @@ The simulator's event loop installs one context, and the probe of a real backend
 """
 
 import re
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 
 from ascendsim.events import Event
 from ascendsim.protocol import ProcessSpec, RunSpec
+from ascendsim.vector_clocks import NOTHING, VectorClock, joined
 
 StateGuard = Callable[[], AbstractContextManager[Any]]
 
@@ -19,6 +21,24 @@ class WaitQueue(Protocol):
     def wait(self) -> bool: ...
 
     def notify(self, count: int | None) -> None: ...
+
+
+class ThreadState:
+    """Each thread has its own current stream, and its own knowledge of which work is finished."""
+
+    def __init__(self, number: int = 0, clock: VectorClock = NOTHING) -> None:
+        self.number, self.clock = number, clock
+        self.stream: Any = None  # None stands for the default stream.
+
+    def learn(self, clock: VectorClock) -> None:
+        self.clock = joined(self.clock, clock)
+
+
+class _RealThreadState(ThreadState, threading.local):
+    pass
+
+
+_real_thread = _RealThreadState()
 
 
 class ProcessContext(Protocol):
@@ -37,6 +57,8 @@ class ProcessContext(Protocol):
         """Return the name of this thread, or None if the code does not run in an instance yet."""
 
     def on_main_thread(self) -> bool: ...
+
+    def thread_state(self) -> ThreadState: ...
 
     def now_ns(self) -> int: ...
 
@@ -83,6 +105,9 @@ class PlainProcess:
 
     def on_main_thread(self) -> bool:
         return False
+
+    def thread_state(self) -> ThreadState:
+        return _real_thread
 
     def now_ns(self) -> int:
         return time.monotonic_ns()

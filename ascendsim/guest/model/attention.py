@@ -14,7 +14,7 @@ from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import following
 from ascendsim.guest.model.caches import check_blocks
 from ascendsim.guest.model.following import Follower, Sequences
-from ascendsim.guest.npu import by_address, memory
+from ascendsim.guest.npu import accesses, by_address, memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.ops.native import Effect
 
@@ -42,6 +42,8 @@ def _reshape_and_cache(key: Tensor, value: Any, key_cache: Tensor, value_cache: 
             "cache write", lambda follower: follower.kernel_writes(key_cache, value_cache, memory.values(slot_indices))
         )
 
+    launched = accesses.latest()
+
     def put_back() -> None:  # a connector has re-laid the KV out
         slots = memory.values(slot_indices)
         rows = np.flatnonzero(slots >= 0)
@@ -49,6 +51,7 @@ def _reshape_and_cache(key: Tensor, value: Any, key_cache: Tensor, value_cache: 
             cells = memory.cells(cache, writing=True)
             blocks, offsets = np.divmod(slots[rows], cells.shape[1])
             check_blocks(blocks, cells)
+            accesses.touch_rows(launched, cache, "write", blocks, offsets)
             cells[blocks, offsets] = memory.cells(source)[rows].reshape(len(rows), *cells.shape[2:])
 
     npu.queue.launch(put_back)
@@ -89,6 +92,7 @@ def _gather_pa_kv_cache(
         return False
     starts = seq_offset if seq_offset is not None else seq_starts
     outputs = [memory.cells(out, writing=True) for out in (key, value)]
+    accesses.made(launched := accesses.latest(), (key, value))
 
     def gather() -> None:
         table, done = memory.values(block_tables), 0
@@ -98,6 +102,7 @@ def _gather_pa_kv_cache(
                 cells = memory.cells(cache, writing=True)
                 blocks = table[row][positions // cells.shape[1]]
                 check_blocks(blocks, cells)
+                accesses.touch_rows(launched, cache, "read", blocks, positions % cells.shape[1])
                 out[done : done + length] = cells[blocks, positions % cells.shape[1]].reshape(length, *out.shape[1:])
             done += length
 
@@ -116,12 +121,14 @@ def _transpose_kv_cache_by_block(
     layers: int,
 ) -> bool:
     """Interleave the tokens of each block. A block arrives with one run of tokens from each prefill rank."""
+    launched = accesses.latest()
 
     def transpose() -> None:
         blocks = memory.values(block_ids)
         for cache in (*key_caches[:layers], *value_caches[:layers]):
             cells = memory.cells(cache, writing=True)
             check_blocks(blocks, cells)
+            accesses.touch_rows(launched, cache, "write", blocks)
             runs = cells[blocks].reshape(len(blocks), splits, block_size, -1)
             cells[blocks] = runs.swapaxes(1, 2).reshape(len(blocks), *cells.shape[1:])
 
@@ -196,6 +203,9 @@ def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, dir
     """Copy by address, between the device and the host."""
     spans = list(zip(sources.tolist(), sizes.tolist(), strict=True))
     targets = destinations.tolist()
+    accesses.touch_spans(accesses.latest(), spans, False)
+    accesses.touch_spans(accesses.latest(), list(zip(targets, sizes.tolist(), strict=True)), True)
+    npu.timeline.copy(sum(size for _, size in spans))
 
     def copy() -> None:
         contents = by_address.read_memory(spans)

@@ -12,7 +12,8 @@ from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.model import stamps
 from ascendsim.guest.model.rows import Blocks, Indices, Row
 from ascendsim.guest.model.stamps import Cells
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import accesses, memory
+from ascendsim.guest.npu.device import npu
 
 NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
 
@@ -43,6 +44,8 @@ class Cache:
     def __post_init__(self) -> None:
         self.cells = memory.cells(self.tensor, writing=True, by_row=True)
         self.salts = self.salts_for(self.heads, self.tensor.dtype)
+        if (store := memory.backing(self.tensor)) and not (shadow := accesses.shadow_of(store)).name:
+            shadow.name = f"the KV cache of {self.layer}"
 
     def salts_for(self, heads: range, dtype: torch.dtype) -> stamps.Words:
         return stamps.salts(f"{self.label}/{dtype}", heads)
@@ -121,7 +124,13 @@ class TokenCache(Cache):
         """Write stamps into this tensor, or into the one that a kernel was given instead."""
         blocks, offsets = np.divmod(slots, cells.shape[1])
         check_blocks(blocks, cells)
-        cells[blocks, offsets] = stamps.encode(words[:, None] + self.salts, cells.shape[-1])
+        new = stamps.encode(words[:, None] + self.salts, cells.shape[-1])
+        if npu.races.is_on:
+            changes = (cells[blocks, offsets] != new).any(axis=(1, 2))
+            appends = ~np.isin(blocks, blocks[offsets == 0]) if not offsets.all() else np.ones(len(blocks), bool)
+            accesses.touch_cache(tensor, "write", blocks[changes & ~appends], offsets[changes & ~appends])
+            accesses.touch_cache(tensor, "append", blocks[changes & appends], offsets[changes & appends])
+        cells[blocks, offsets] = new
         memory.mark_rows(tensor, cells, set(blocks.tolist()))
 
     def read(self, row: Row) -> Mismatch | None:
@@ -146,6 +155,8 @@ class TokenCache(Cache):
         size = cells.shape[1]
         blocks = table[: -(-length // size)]
         check_blocks(blocks, cells)
+        if cells.shape == self.cells.shape:
+            accesses.touch_cache(self.tensor, "read", blocks)
         found = cells[blocks].reshape(-1, *cells.shape[2:])[:length]
         if np.array_equal(found, stamps.encode(row.history.words[:length, None] + self.salts, cells.shape[-1])):
             return None
@@ -162,6 +173,8 @@ class TokenCache(Cache):
     def _compare(self, row: Row, cells: Cells, slots: Indices, positions: Indices) -> Mismatch | None:
         blocks, offsets = np.divmod(slots, cells.shape[1])
         check_blocks(blocks, cells)
+        if cells.shape == self.cells.shape:
+            accesses.touch_cache(self.tensor, "read", blocks, offsets)
         expected = stamps.encode(row.history.words[positions, None] + self.salts, cells.shape[-1])
         wrong = (cells[blocks, offsets] != expected).any(axis=-1)
         if not wrong.any():
@@ -223,6 +236,7 @@ class StateCache(Cache):
                 written += self._write(row, table[source:], full, 0)
         row.written[self.geometry] = np.array(written)
         memory.mark_rows(self.tensor, self.cells, written)
+        accesses.touch_cache(self.tensor, "write", written)
         return None
 
     def _column(self, length: int) -> int:

@@ -19,7 +19,7 @@ from ascendsim.guest.model.caches import TokenCache
 from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Indices
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import accesses, memory
 from ascendsim.guest.npu.device import npu
 
 
@@ -63,6 +63,7 @@ class Follower:
         return all(self._given) and (value.data_ptr() == self._given[0] or key.data_ptr() == self._given[1])
 
     def _enter(self, layers: Sequence[Layer]) -> None:
+        accesses.leave_layer()
         if self._ledger.rows:
             self._current, self._other_op, self._any_kernel = layers, False, False
             self._plain = layers[0] if self._follows_kernels and len(layers) == 1 and layers[0].pair else None
@@ -72,6 +73,7 @@ class Follower:
             unsupported(f"a forward pass in which no kernel gets the KV cache of {self._plain.spec.name}")
         self.attention_is_done()
         self._current, self._plain = (), None
+        accesses.leave_layer()
 
     def _note_other_op(self) -> None:
         self._other_op = True

@@ -3,6 +3,7 @@
 import mmap
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class Allocator:
         self.kv_on_host = False  # KV has been copied into real memory, and may come back.
         self.phantoms: weakref.WeakValueDictionary[int, Backing] = weakref.WeakValueDictionary()
         self.writes: deque[Any] = deque(maxlen=_REMEMBERED_WRITES)  # This log explains wrong KV.
+        self.on_free: Callable[[Any, int], None] = lambda shadow, nbytes: None
         self._next_address = PHANTOM_BASE
         self._host_tables: list[NDArray[np.uint8]] = []
 
@@ -72,6 +74,7 @@ class Backing:
         "made_up",
         "nbytes",
         "rotary",
+        "shadow",
         "untouched",
     )
 
@@ -81,12 +84,15 @@ class Backing:
         self.made_up = host is None  # Its values are not those that a real device would hold.
         self.cells: NDArray[np.uint8] | None = None
         self.rotary: Any = None  # See the module `rotary`.
+        self.shadow: Any = None  # See the module `races`.
         self._written: bytearray | None = None  # This has a 1 for each page of cells that may not be zero.
         allocator.reach(nbytes)
         allocator.allocated_bytes += nbytes
 
     def __del__(self) -> None:
         self.allocator.allocated_bytes -= self.nbytes
+        if self.shadow:
+            self.allocator.on_free(self.shadow, self.nbytes)
 
     def ensure_cells(self) -> NDArray[np.uint8]:
         """Return the cells. Whoever writes to some of them must also call `mark_written`."""

@@ -14,7 +14,7 @@ from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import host_ops, kv_copy_ops, memory, rotary
+from ascendsim.guest.npu import accesses, host_ops, kv_copy_ops, memory, pinned, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import CPU, META, Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
@@ -53,6 +53,8 @@ class _Kernel:
         stores = [store for store in map(memory.backing, tensors) if store and store.host is None]
         arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
         outputs = [arguments[name] for name in self.written]
+        written = tensors_in(outputs)
+        launched = accesses.launch(self.name, [t for t in tensors if all(t is not out for out in written)], written)
         if not tensors:
             result = self._create(args, kwargs)
         elif self.name == "histc" and not outputs and memory.is_made_up(args[0]):
@@ -69,10 +71,12 @@ class _Kernel:
                 memory.note_cache_op(tensors)
             elif any(store.cells is not None for store in stores):
                 npu.queue.launch(kv_copy_ops.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
+                kv_copy_ops.declare(launched, self.name, arguments)
             elif self.name == "argmax" or (self.name == "max" and "dim" in arguments):
                 indices = tensors_in(outputs or [result])[-1]
                 npu.on_argmax(indices, args[0].numel() // max(indices.numel(), 1))
         if not outputs:
+            accesses.made(launched, tensors_in([result]))
             return result
         return None if not self.returns else outputs[0] if self.returns == 1 else tuple(outputs)
 
@@ -186,7 +190,20 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         return destination
     if source.shape != destination.shape:
         torch.broadcast_to(memory.meta(source), destination.shape)  # raises if the shapes do not agree
-    _time_copy(destination, source, non_blocking)
+    kind = "a copy to the host" if destination.is_cpu else "a copy to the device" if source.is_cpu else "a copy"
+    launched = accesses.launch(kind, [source], [destination], "copy")
+    # torch_npu waits for the stream after a copy from or to pageable memory, whatever `non_blocking` says.
+    in_background = non_blocking and (source.is_pinned() or destination.is_pinned())
+    _time_copy(destination, source, waits=not (in_background or (non_blocking and npu.queue.recording)))
+    if launched and in_background:
+        pinned.copy_in_background(launched, destination, source, lambda: _launch_copy(destination, source))
+    else:
+        _launch_copy(destination, source)
+    return destination
+
+
+@attribution.transparent
+def _launch_copy(destination: torch.Tensor, source: torch.Tensor) -> None:
     if to_phantom := memory.is_phantom(destination):
         rotary.follow([source], [destination])
     if to_phantom and npu.scope != "runner":
@@ -195,11 +212,12 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         npu.queue.launch(kv_copy_ops.copy(destination, source))
     elif not to_phantom:
         npu.queue.launch(lambda: _copy_values(destination, source))
-    return destination
 
 
-def _time_copy(destination: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
-    if destination.is_cpu and not non_blocking:
+def _time_copy(destination: torch.Tensor, source: torch.Tensor, *, waits: bool) -> None:
+    if destination.is_cpu != source.is_cpu:
+        npu.timeline.copy(destination.nbytes)
+    if destination.is_cpu and waits:
         npu.read_back("copy")
     elif destination.is_cpu:
         npu.timeline.unread_copies += npu.timeline.count("d2h_copies", "copy")
@@ -210,8 +228,8 @@ def _time_copy(destination: torch.Tensor, source: torch.Tensor, non_blocking: bo
             npu.timeline.call_sites.did("h2d_copies", "copy", (destination.data_ptr(), host_ops.content(source)))
         if not source.is_pinned():
             npu.timeline.call_sites.flag("pageable-copy", "h2d_copies", "copy")
-        if not non_blocking:
-            npu.synchronize("copy", counted=False)
+    if waits and source.is_cpu and source.numel() and npu.timeline.stepping:
+        npu.synchronize("copy", counted=False)
 
 
 @attribution.transparent
@@ -223,6 +241,8 @@ def _to_copy(source: torch.Tensor, *, dtype: Any = None, device: Any = None, **o
     copy = torch.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
     if npu.scope == "model" and memory.is_made_up(source):
         memory.mark_made_up(copy)
+    if copy.is_cpu and options.get("non_blocking"):  # torch_npu pins the result, so that the host need not wait.
+        pinned.pin(copy)
     return _copy(copy, source, options.get("non_blocking", False))
 
 
@@ -240,6 +260,7 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = N
 def _item(tensor: torch.Tensor) -> Any:
     if memory.holds_kv(tensor):
         unsupported("reading a value of KV")
+    accesses.launch("item", [tensor])
     npu.read_back("item")
     if memory.is_made_up(tensor):
         attribution.mark_caller_read_fake_value()

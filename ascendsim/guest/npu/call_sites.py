@@ -1,5 +1,6 @@
 """This module records which line of the target issued each op of a step, and which ops look wasteful."""
 
+import functools
 import linecache
 import sys
 from collections import Counter
@@ -32,6 +33,22 @@ def _site(kind: str, op: str) -> Site:
             return Site(kind, op, *found)
         frame = frame.f_back
     return Site(kind, op, "", "", "")
+
+
+@functools.cache
+def _telling_path(file: str) -> str | None:
+    found = locations.target_location(file, 0)
+    return found.removesuffix("0") if found and not found.startswith(_HELPERS) else None
+
+
+def where() -> str | None:
+    """Return the line of the target that has called. This is quick enough for every launch."""
+    frame: Any = sys._getframe(1)
+    while frame:
+        if path := _telling_path(frame.f_code.co_filename):
+            return f"{path}{frame.f_lineno}"
+        frame = frame.f_back
+    return None
 
 
 def in_connector() -> bool:

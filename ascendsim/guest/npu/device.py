@@ -1,14 +1,19 @@
 """The device object holds all the state of one process's NPU."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal
 
 from ascendsim.events import Collective
 from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.npu import stream_state
 from ascendsim.guest.npu.allocator import Allocator
 from ascendsim.guest.npu.launch_queue import LaunchQueue
+from ascendsim.guest.npu.races import Races
+from ascendsim.guest.npu.stream_state import DEFAULT_STREAM, Mark, StreamState
 from ascendsim.guest.npu.timeline import Timeline
+from ascendsim.vector_clocks import joined
 
 Scope = Literal["runner", "drafter", "model"]
 
@@ -17,6 +22,10 @@ class Device:
     def __init__(self) -> None:
         self.index = 0  # This counts among the devices that the process can see.
         self.allocator, self.queue, self.timeline = Allocator(), LaunchQueue(), Timeline()
+        self.races = Races()
+        self.allocator.on_free = self.races.freed
+        self.streams = [DEFAULT_STREAM]
+        self.replay_stream = DEFAULT_STREAM  # The last graph was replayed on this one.
         self.warming_up = False  # Start-up runs dummy batches, whose results nobody reads.
         self.capturing = self.loading_weights = False
         self.idling = False  # This dummy batch keeps a rank in step with the other data-parallel ranks.
@@ -48,25 +57,37 @@ class Device:
         yield
         self.timeline.stepping, self.warming_up, self.idling = stepping, False, False
 
-    def synchronize(self, op: str, *, counted: bool = True) -> None:
-        if not self.warming_up:
+    def mark(self, stream: StreamState | None = None) -> Mark:
+        return (stream or stream_state.current()).mark(self.timeline.now_ns())
+
+    def wait_for(self, mark: Mark) -> None:
+        """Let this thread wait until the device has reached the mark."""
+        self.timeline.settle(mark.done_ns)
+        self.races.host_has_waited(mark.clock)
+
+    def synchronize(self, op: str, streams: Sequence[StreamState] = (), *, counted: bool = True) -> None:
+        """Let this thread wait for some streams. By default, that is the current one."""
+        streams = streams or [stream_state.current()]
+        if not self.warming_up and self.replay_stream in streams:
             self.queue.wait_until_drained()  # As on hardware, a replay waits for its parameters.
-        self.timeline.settle(self.timeline.busy_until_ns)
+        marks = [stream.mark(0) for stream in streams]
+        self.wait_for(Mark(max(mark.done_ns for mark in marks), functools.reduce(joined, (m.clock for m in marks))))
         if counted:
             self.timeline.count("syncs", op)
         if this_process().on_main_thread():
             self.timeline.unread_copies = 0
 
     def read_back(self, op: str) -> None:
-        """Wait for the device, because the host needs one of its values now."""
+        """Wait for the current stream, because the host needs one of its values now."""
         if self.timeline.count("d2h_copies", op):
             self.timeline.call_sites.drains(op)
         self.synchronize(op)
 
-    def wait_for_all(self) -> None:
-        if self.timeline.stepping and this_process().on_main_thread() and not self.timeline.unread_copies:
+    def wait_for_streams(self, streams: Sequence[StreamState]) -> None:
+        is_in_step = self.timeline.stepping and this_process().on_main_thread()
+        if is_in_step and DEFAULT_STREAM in streams and not self.timeline.unread_copies:
             self.timeline.call_sites.drains("synchronize")
-        self.synchronize("synchronize")
+        self.synchronize("synchronize", streams)
 
 
 npu = Device()  # A process uses one device, as each of vLLM's workers does.

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import accesses, memory
+from ascendsim.protocol import Launched
 
 
 def _along_outer(arguments: dict[str, Any]) -> bool:
@@ -67,6 +68,23 @@ def plan(op: Any, name: str, arguments: dict[str, Any], result: Any) -> Callable
             memory.store_cells(result, moved.numpy())
 
     return move
+
+
+def declare(launched: Launched | None, name: str, arguments: dict[str, Any]) -> None:
+    """Say which blocks of a KV cache the op touches, if it picks them by an index."""
+    cache = arguments.get("self")
+    if launched is None or cache is None or not memory.is_cache(cache):
+        return
+    if "indices" in arguments:
+        picked = [(dim, each) for dim, each in enumerate(arguments["indices"]) if each is not None]
+    else:
+        picked = [(arguments["dim"], arguments["index"])] if "index" in arguments else []
+    if len(picked) == 1 and picked[0][1].dim() == 1 and picked[0][1].dtype != torch.bool:
+        [(dim, index)] = picked
+        mode: Any = "write" if name.endswith("_") else "read"
+        accesses.touch_rows(launched, cache.movedim(dim, 0), mode, memory.values(index))
+    elif name in ("zero_", "fill_"):
+        accesses.touch_rows(launched, cache, "write")
 
 
 def _may_be_kv(tensor: torch.Tensor) -> bool:

@@ -30,6 +30,7 @@ class LaunchQueue:
     def __init__(self) -> None:
         self._pending: deque[Launch | Gate] = deque()  # This holds a replay that waits, and what came after it.
         self._own = _PerThread()
+        self.is_draining = False
 
     @functools.cached_property
     def _drained(self) -> WaitQueue:
@@ -73,7 +74,9 @@ class LaunchQueue:
         while pending and not (isinstance(pending[0], Gate) and not pending[0].open):
             entry = pending.popleft()
             if not isinstance(entry, Gate):
+                before, self.is_draining = self.is_draining, True
                 entry()
+                self.is_draining = before
         if not pending:
             self._drained.notify(None)
 

@@ -139,6 +139,8 @@ def cloned(store: Backing) -> Any:
 
 def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
     storage = _storage(store)
+    if npu.races.is_on and not npu.warming_up:
+        store.shadow = npu.races.allocated(store.nbytes)
     if npu.index:
         tensor = _alias(_CPU_KEYS, _blank(layout.dtype, npu.index), (0,), (1,))
     else:

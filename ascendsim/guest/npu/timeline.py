@@ -1,7 +1,7 @@
 """This module keeps the time of a worker's host and of its device.
 
-The host pays for the work that it is seen to do, at the device profile's prices. The device runs what was launched, in
-order. Whenever it has nothing to run, that idle time goes to the phase that the host is in.
+The host pays for the work that it is seen to do, at the device profile's prices. Each stream runs what was launched on
+it, in order. Whenever no stream has anything to run, that idle time goes to the phase that the host is in.
 
 The host does not sleep after each op. It adds up the time that it owes, and sleeps wherever another thread or process
 could notice.
@@ -15,7 +15,7 @@ from typing import Any
 from ascendsim.events import StepTimed, to_ns
 from ascendsim.guest.instrument import scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
-from ascendsim.guest.npu import call_sites
+from ascendsim.guest.npu import call_sites, stream_state
 
 _PRICES = {
     "device_ops": "launch_us",
@@ -31,7 +31,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self.call_sites = call_sites.CallSites()
-        self.busy_until_ns = 0
+        self._idle_from_ns = 0  # No stream has work after this time.
         self.phase = "engine"
         self.stepping = False  # Start-up is not timed.
         self.in_piece = False  # A piecewise graph's ops run eagerly here. On a device, the graph launches them.
@@ -43,6 +43,10 @@ class Timeline:
         self._idle: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self._spans: list[tuple[str, int, int]] = []
+
+    @property
+    def busy_until_ns(self) -> int:
+        return stream_state.current().busy_until_ns
 
     def now_ns(self) -> int:
         return this_process().now_ns() + (self._owed_ns if this_process().on_main_thread() else 0)
@@ -77,6 +81,14 @@ class Timeline:
             self._account()
             self._occupy(max(self.busy_until_ns, self.now_ns()), round(device.kernel_us * 1000) * times, "kernel")
         return True
+
+    def copy(self, nbytes: int) -> None:
+        """Let the current stream carry so many bytes between the host and the device."""
+        if self.stepping:
+            if this_process().on_main_thread():
+                self._account()
+            duration_ns = to_ns(nbytes / run_spec().device.host_link_bytes_per_s)
+            self._occupy(max(self.busy_until_ns, self.now_ns()), duration_ns, "copy")
 
     def launch_attention(self, op: str) -> None:
         """Count an attention op. It always counts, because it lies between the pieces of a piecewise graph."""
@@ -160,10 +172,11 @@ class Timeline:
 
     def _account(self) -> None:
         if self._pass_ns is None and self.stepping:
-            self._idle[self.phase] += max(0, self.now_ns() - max(self._accounted_ns, self.busy_until_ns))
+            self._idle[self.phase] += max(0, self.now_ns() - max(self._accounted_ns, self._idle_from_ns))
         self._accounted_ns = self.now_ns()
 
     def _occupy(self, start_ns: int, duration_ns: int, name: str) -> None:
-        self.busy_until_ns = start_ns + duration_ns
+        stream_state.current().busy_until_ns = start_ns + duration_ns
+        self._idle_from_ns = max(self._idle_from_ns, start_ns + duration_ns)
         if run_spec().watch.spans:
             self._spans.append((f"device:{name}", start_ns, self.busy_until_ns))

@@ -18,7 +18,7 @@ from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.placeholders import StandIn, inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Bundle
-from ascendsim.guest.npu import memory, streams
+from ascendsim.guest.npu import memory, pinned, streams
 from ascendsim.guest.npu.allocator import lazy_zeros
 from ascendsim.guest.npu.device import npu
 from ascendsim.interfaces import DeviceProfile
@@ -99,9 +99,9 @@ def _memory_functions() -> dict[str, Callable[..., Any]]:
             "allocated_bytes.all.current": npu.allocator.allocated_bytes,
         },
         "empty_cache": lambda: None,
-        "synchronize": lambda device=None: npu.wait_for_all(),
-        "current_stream": lambda device=None: _default_stream(),
-        "set_stream": lambda stream: None,
+        "synchronize": lambda device=None: npu.wait_for_streams(npu.streams),
+        "current_stream": lambda device=None: streams.current_stream(),
+        "set_stream": lambda stream: streams.set_stream(stream),
         "device_count": lambda: _device_count(),
     }
 
@@ -115,14 +115,11 @@ def memory_held(device: int) -> int:
     return npu.allocator.allocated_bytes if visible_devices()[npu.index :][:1] == [device] else 0
 
 
-_default_stream = functools.cache(streams.Stream)
-
-
 def _module(generation: str) -> StandIn:
     module = StandIn("torch_npu.npu")
     from_streams = (
         "Event ExternalEvent Stream NPUGraph graph is_current_stream_capturing graph_task_group_begin "
-        "graph_task_group_end graph_task_update_begin graph_task_update_end"
+        "graph_task_group_end graph_task_update_begin graph_task_update_end stream default_stream"
     )
     tuning = "manual_seed manual_seed_all set_compile_mode set_option set_op_timeout_ms reset_max_memory_allocated"
     vars(module).update(
@@ -138,8 +135,6 @@ def _module(generation: str) -> StandIn:
         _initialized=True,
         current_device=lambda: npu.index,
         set_device=_set_device,
-        default_stream=lambda device=None: _default_stream(),
-        stream=lambda stream: contextlib.nullcontext(),
         device=lambda device: contextlib.nullcontext(),
         mem_get_info=_free_and_total,
         get_soc_version=lambda: _profile().soc_version if this_process().thread_name() else _SOC_VERSIONS[generation],
@@ -150,11 +145,6 @@ def _module(generation: str) -> StandIn:
         config=Bundle(allow_internal_format=True),
     )
     return module
-
-
-def _pin(tensor: torch.Tensor) -> torch.Tensor:
-    tensor.untyped_storage()._pinned = True
-    return tensor
 
 
 def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -168,7 +158,7 @@ def _without_pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torc
                 make, args[:1], *args, **kwargs
             )  # It may ask which op this is.
         tensor = factory(*args, **kwargs)
-        return _pin(tensor) if pin_memory else tensor
+        return pinned.pin(tensor) if pin_memory else tensor
 
     return make
 
@@ -249,9 +239,10 @@ def install(generation: str) -> StandIn:
     for name in _FACTORIES:
         setattr(torch, name, _without_pinning(getattr(torch, name)))
     torch.Tensor.new_empty = _without_pinning(torch.Tensor.new_empty)
-    torch.Tensor.pin_memory = lambda tensor, device=None: tensor if tensor.is_pinned() else _pin(tensor.clone())
-    torch.Tensor.is_pinned = lambda tensor, device=None: getattr(tensor.untyped_storage(), "_pinned", False)
-    torch.Tensor.record_stream = inert
+    torch.Tensor.pin_memory = lambda tensor, device=None: tensor if tensor.is_pinned() else pinned.pin(tensor.clone())
+    torch.Tensor.is_pinned = lambda tensor, device=None: pinned.of(tensor) is not None
+    torch.Tensor.record_stream = streams.record_stream
+    pinned.install()
     _patch_generator()
     _patch_storages()
 

@@ -8,7 +8,8 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +18,11 @@ import torch
 from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
-from ascendsim.guest.npu import memory, rotary, triton_language
+from ascendsim.guest.npu import accesses, memory, regions, rotary, triton_language, triton_memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.triton_memory import OutOfBoundsError, Pointer, block, moving_kv
 from ascendsim.guest.npu.triton_stores import is_flat, stored_through
+from ascendsim.protocol import PHANTOM_BASE, Launched
 
 _MANY_PROGRAMS = 16
 _USUAL_CORES = 20  # An import has no device yet. The number only splits a kernel's work.
@@ -74,13 +76,25 @@ class JITFunction:
                 unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
             for output in outputs:
                 memory.mark_made_up(output)
+            # Which parts it writes is not known, so only its inputs count.
+            accesses.launch(
+                self.__name__, [each for name, each in tensors.items() if name not in stored_through(self.fn)]
+            )
             memory.note_cache_op(tensors.values())
             return
         for name, heuristic in self.heuristics.items():
             arguments[name] = heuristic(arguments)
         sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
         writer = f"the kernel {self.__name__}" if npu.scope == "runner" else None
-        npu.queue.launch(lambda: self._interpret([*sizes, 1, 1][:3], arguments, writer))
+        launched = accesses.launch(self.__name__)
+
+        def run() -> None:
+            self._interpret([*sizes, 1, 1][:3], arguments, writer)
+            if npu.races.is_on:
+                _declare(launched, tensors.values())
+            triton_memory.touched.clear()
+
+        npu.queue.launch(run)
 
     def _interpret(self, grid: list[int], arguments: dict[str, Any], kv_writer: str | None) -> None:
         operands = {name: self._operand(name, value) for name, value in arguments.items()}
@@ -111,6 +125,22 @@ class JITFunction:
             return Pointer(value.data_ptr(), str(value.dtype).removeprefix("torch."), span)
         constant = "constexpr" in str(self.parameters[name].annotation).lower()
         return block(value) if type(value) in (int, float) and not constant else value
+
+
+def _declare(launched: Launched | None, tensors: Iterable[torch.Tensor]) -> None:
+    """Say what the kernel that has just run has loaded and stored."""
+    owners = {store.address: tensor for tensor in tensors if (store := memory.backing(tensor))}
+    found: dict[tuple[int | None, bool], list[tuple[Any, int]]] = defaultdict(list)
+    for storage, writing, addresses, width in triton_memory.touched:
+        found[storage.start if storage else None, writing].append((addresses, width))
+    for (start, writing), pieces in found.items():
+        if start is None:
+            spans = [
+                (address, length) for address, length in pieces if type(address) is int and address >= PHANTOM_BASE
+            ]
+            accesses.touch_spans(launched, spans, writing)
+        elif start in owners:
+            accesses.touch(launched, owners[start], regions.of_pieces(pieces), "write" if writing else "read")
 
 
 class Config:

@@ -16,6 +16,7 @@ from ascendsim.guest.npu.memory import granule_bytes
 from ascendsim.protocol import PHANTOM_BASE
 
 _kv_writer: str | None = None
+touched: list[tuple[range | None, bool, Any, int]] = []  # each load's or store's storage, writing, addresses and width
 
 
 @contextlib.contextmanager
@@ -137,6 +138,7 @@ def _reach(pointer: Pointer, addresses: NDArray[Any], *, writing: bool) -> tuple
     """Return the memory that these addresses span, and their places in it. For a phantom, that is its cells."""
     low, high, size = int(addresses.min()), int(addresses.max()), pointer.element.itemsize
     if low < PHANTOM_BASE:
+        touched.append((pointer.span, writing, addresses, size))
         if pointer.span and not (low in pointer.span and high + size <= pointer.span.stop):
             raise OutOfBoundsError
         return _real(low, high - low + size, pointer.element), (addresses - low) // size
@@ -147,6 +149,7 @@ def _reach(pointer: Pointer, addresses: NDArray[Any], *, writing: bool) -> tuple
     cells = by_address.phantom_cells(first * granule, high // granule - first + 1, _kv_writer if writing else None)
     if cells is None:
         raise OutOfBoundsError
+    touched.append((None, writing, low, high - low + size))
     return cells, addresses // granule - first
 
 
@@ -158,6 +161,7 @@ def load(pointer: Pointer, mask: Any = None, other: Any = None, **options: Any) 
     """Load values. Kernels read past a tensor and then discard the result, so what lies outside reads as `other`."""
     span, element = pointer.span, pointer.element
     if mask is None and type(pointer.addresses) is int and span and pointer.addresses in span:
+        touched.append((span, False, pointer.addresses, element.itemsize))
         return _real(pointer.addresses, element.itemsize, element).reshape(()).copy().view(Block)
     addresses, wanted = _masked(pointer, mask)
     if span is not None:

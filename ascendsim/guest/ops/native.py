@@ -8,7 +8,7 @@ import torch
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import memory, rotary
+from ascendsim.guest.npu import accesses, memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
@@ -53,6 +53,7 @@ class NativeOp:
         issued.note_native_op(self.__name__, (*args, *kwargs.values()))
         lengths.watch(self.__name__, kwargs)
         rotary.follow(tensors)
+        launched = accesses.launch(self.__name__, tensors)
         if not (self._effect and self._effect(*args, **kwargs)):
             if any(map(memory.holds_kv, tensors)):
                 unsupported(f"the op {self.__name__} on KV")
@@ -65,6 +66,7 @@ class NativeOp:
             return tensors[result.number] if isinstance(result, _Operand) else memory.allocate(result, computed=True)
 
         results = map_over(made, self._layouts[key], Layout | _Operand)
+        accesses.made(launched, tensors_in([results]))
         return _with_chosen_experts(results, tensors[0]) if "gating_top_k" in self.__name__ else results
 
     @attribution.transparent

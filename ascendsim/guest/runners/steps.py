@@ -31,6 +31,7 @@ _PLAIN = (bool, int, float, str, enum.Enum, type(None))
 def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     """Time a worker's `execute_model` or `sample_tokens`."""
     if name == "execute_model":
+        npu.races.begin()
         npu.timeline.begin_step(arguments[0])
         if npu.timeline.tokens_in_step():
             npu.timeline.spend(run_spec().device.prepare_us)

@@ -1,5 +1,6 @@
 """This module holds what the stand-ins for native storage libraries have in common."""
 
+import itertools
 import sys
 from collections.abc import Iterable, Mapping
 from importlib.machinery import ModuleSpec
@@ -7,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu import accesses
 from ascendsim.protocol import Span
 
 
@@ -25,6 +27,12 @@ def ints(values: Iterable[Any]) -> list[int]:
 
 def spans(addresses: Iterable[Any], sizes: Iterable[Any]) -> list[Span]:
     return list(zip(ints(addresses), ints(sizes), strict=True))
+
+
+def use_pool(buffers: Iterable[list[Span]], *, loads: bool) -> None:
+    """Say which device memory a call of the pool touches."""
+    own = itertools.chain.from_iterable(buffers)
+    accesses.transfer("pool", "a load from the pool" if loads else "a save to the pool", own, writes=loads)
 
 
 def publish(modules: Mapping[str, Mapping[str, Any]]) -> None:

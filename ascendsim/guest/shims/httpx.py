@@ -15,6 +15,7 @@ from ascendsim.guest.shims.stdlib.asyncio import in_thread
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         body = json.loads(request.content) if "json" in request.headers.get("content-type", "") else None
+        loop.tell_proxy()
         status = loop.call("http.post", str(request.url), body, loop.timeout_ns(request.extensions["timeout"]["read"]))
         if isinstance(status, str):
             unsupported(status)

@@ -6,7 +6,7 @@ from typing import Any
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.unsupported import note
 from ascendsim.guest.shims.failing_calls import fallible
-from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled
+from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled, use_pool
 
 _POOL = "memcache"
 _INTO_THE_POOL = (0, 3)  # from the device, and from the host
@@ -58,6 +58,7 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
         return loop.call("memcache.allocate", list(keys), ints(sizes))
 
     def batch_copy(self, gva_ptrs: Any, buffer_ptrs: Any, sizes: Any, direct: int) -> int:
+        use_pool([spans(buffer_ptrs, sizes)], loads=direct not in _INTO_THE_POOL)
         return loop.call("memcache.copy", ints(gva_ptrs), spans(buffer_ptrs, sizes), direct in _INTO_THE_POOL)
 
     def batch_write_finish(self, keys: Sequence[str], results: Any) -> list[int]:
@@ -70,7 +71,8 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
         return loop.call("memcache.release", list(keys))
 
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
-        codes = loop.call(f"memcache.{operation}", _POOL, list(keys), list(map(spans, addresses, sizes)))
+        use_pool(buffers := list(map(spans, addresses, sizes)), loads=operation == "get")
+        codes = loop.call(f"memcache.{operation}", _POOL, list(keys), buffers)
         return [-1 if code < 0 else 0 for code in codes]
 
 

@@ -60,13 +60,13 @@ class MessageQueue:
         pass
 
     def enqueue(self, obj: Any, timeout: float | None = None) -> None:
-        loop.post("pipe.write", self._handle.pipes, pickle.dumps(obj, pickle.HIGHEST_PROTOCOL))
+        loop.post("pipe.write", self._handle.pipes, loop.stamped(pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)))
 
     def dequeue(self, timeout: float | None = None, cancel: Any = None, indefinite: bool = False) -> Any:
         message = loop.call("pipe.read", self._pipe, loop.timeout_ns(timeout))
         if message is None:
             raise emulated(TimeoutError())
-        return pickle.loads(message)
+        return pickle.loads(loop.received(message))
 
     def readable(self) -> bool:
         return loop.call("pipe.readable", self._pipe)

@@ -11,8 +11,9 @@ from ascendsim.guest.instrument import mooncake_ports
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
+from ascendsim.guest.npu import accesses
 from ascendsim.guest.shims.failing_calls import fallible
-from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled
+from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled, use_pool
 from ascendsim.protocol import Transport
 
 _INVALID = -600
@@ -94,10 +95,17 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         return min(map(self.unregister_memory, buffer_addresses), default=0)
 
     def batch_transfer_sync_read(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
-        return loop.call("engine.transfer", self._port, session, False, ints(local), ints(remote), ints(lengths))
+        return self._transfer(session, False, ints(local), ints(remote), ints(lengths))
 
     def batch_transfer_sync_write(self, session: str, local: Any, remote: Any, lengths: Any) -> int:
-        return loop.call("engine.transfer", self._port, session, True, ints(local), ints(remote), ints(lengths))
+        return self._transfer(session, True, ints(local), ints(remote), ints(lengths))
+
+    def _transfer(self, session: str, writes: bool, local: list[int], remote: list[int], lengths: list[int]) -> int:
+        if len(local) == len(remote) == len(lengths) and (
+            launched := accesses.transfer("transfer", "a transfer", zip(local, lengths, strict=True), writes=not writes)
+        ):
+            loop.post("engine.announce", session, launched, spans(remote, lengths), writes)
+        return loop.call("engine.transfer", self._port, session, writes, local, remote, lengths)
 
     def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
         return self.batch_transfer_sync_read(session, [local], [remote], [length])
@@ -153,6 +161,10 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
         loop.call("store.join", master_server_addr, int(global_segment_size), self._port)
         return 0
 
+    @property
+    def _only_looks_up(self) -> bool:
+        return self._port is None and bool(self._master)
+
     def get_hostname(self) -> str:
         return self._hostname
 
@@ -171,18 +183,14 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def batch_put_from_multi_buffers(
         self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, config: ReplicateConfig | None = None
     ) -> list[int]:
-        if self._port is None and self._master:
+        if self._only_looks_up:
             raise emulated(RuntimeError("a put on an rpc_only client, where the real store segfaults"))
         return self._move("put", keys, all_buffer_ptrs, all_sizes)
 
     def batch_get_into_multi_buffers(
         self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, prefer_alloc_in_same_node: bool = False
     ) -> list[int]:
-        return (
-            [_INVALID] * len(keys)
-            if self._port is None and self._master
-            else self._move("get", keys, all_buffer_ptrs, all_sizes)
-        )
+        return [_INVALID] * len(keys) if self._only_looks_up else self._move("get", keys, all_buffer_ptrs, all_sizes)
 
     def batch_put_from(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, config: Any = None) -> list[int]:
         return self.batch_put_from_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
@@ -196,6 +204,7 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def batch_put_from_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
+        use_pool(map(spans, buffers, sizes), loads=False)
         return self._ask("put_ranges", self._own(keys), list(map(_ranges, buffers, sizes, offsets)))
 
     def batch_put_session_end(self, keys: Sequence[str]) -> list[int]:
@@ -210,6 +219,7 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def batch_get_into_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
+        use_pool(map(spans, buffers, sizes), loads=True)
         return self._ask("get_ranges", self._own(keys), list(map(_ranges, buffers, sizes, offsets)))
 
     def batch_get_session_end(self, keys: Sequence[str]) -> int:
@@ -228,7 +238,8 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         if len(keys) != len(addresses) or list(map(len, addresses)) != list(map(len, sizes)):
             return [_INVALID] * len(keys)
-        return self._ask(operation, self._own(keys), list(map(spans, addresses, sizes)))
+        use_pool(buffers := list(map(spans, addresses, sizes)), loads=operation == "get")
+        return self._ask(operation, self._own(keys), buffers)
 
     def _own(self, keys: Sequence[str]) -> list[str]:
         return [f"{self._tenant}{key}" if key else key for key in keys]

@@ -162,7 +162,7 @@ class Socket:
             raise emulated(TypeError("unicode not allowed, use send_string"))
         self._unsent.append(bytes(memoryview(data)))
         if not flags & zmq.SNDMORE:
-            frames, self._unsent = self._unsent, []
+            frames, self._unsent = [*self._unsent[:-1], loop.stamped(self._unsent[-1])], []
             _ask("zmq.send", self.handle, frames, self._wait_ns(flags, zmq.SNDTIMEO))
         return None if copy else MessageTracker()
 
@@ -180,7 +180,9 @@ class Socket:
 
     def recv(self, flags: int = 0, copy: bool = True, track: bool = False) -> Any:
         self._check_open()
-        self._unread = self._unread or _ask("zmq.receive", self.handle, self._wait_ns(flags, zmq.RCVTIMEO))
+        if not self._unread:
+            frames = _ask("zmq.receive", self.handle, self._wait_ns(flags, zmq.RCVTIMEO))
+            self._unread = list(map(loop.received, frames))
         if copy:
             return self._unread.pop(0)
         frame = Frame(self._unread.pop(0))

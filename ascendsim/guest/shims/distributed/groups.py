@@ -10,6 +10,8 @@ import torch.distributed as dist
 
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.npu import stream_state
+from ascendsim.guest.npu.stream_state import Mark
 
 _calls: Counter[Hashable] = Counter()
 _world: Hashable = None
@@ -33,15 +35,15 @@ class Group:
             return [value]
         _calls[self.name] += 1
         call = self.name, _calls[self.name]
-        return list(map(pickle.loads, loop.call("group.all_gather", call, self.index, self.count, pickle.dumps(value))))
+        return list(map(_unpack, loop.call("group.all_gather", call, self.index, self.count, _pack(value))))
 
     def post(self, value: Any, ranks: Iterable[int], tag: Hashable = 0) -> None:
         _calls["posts"] += 1
-        loop.post("group.send", [(self.name, self.index, rank, tag) for rank in ranks], pickle.dumps(value))
+        loop.post("group.send", [(self.name, self.index, rank, tag) for rank in ranks], _pack(value))
 
     def take(self, rank: int, tag: Hashable = 0) -> Any:
         _calls["posts"] += 1
-        return pickle.loads(loop.call("group.receive", (self.name, rank, self.index, tag)))
+        return _unpack(loop.call("group.receive", (self.name, rank, self.index, tag)))
 
     def broadcast(self, value: Any, source: int) -> Any:
         """Return the source's value on every rank. The source does not wait."""
@@ -49,6 +51,17 @@ class Group:
             return self.take(source, "broadcast")
         self.post(value, (rank for rank in range(self.count) if rank != source), "broadcast")
         return value
+
+
+def _pack(value: Any) -> bytes:
+    """Pack a value with this rank's clocks. What meets other ranks orders their hosts, and their current streams."""
+    return loop.stamped(pickle.dumps((value, stream_state.current().mark(0).clock)))
+
+
+def _unpack(message: bytes) -> Any:
+    value, clock = pickle.loads(loop.received(message))
+    stream_state.current().wait_for(Mark(clock=clock))
+    return value
 
 
 def exchanges() -> int:

@@ -14,6 +14,7 @@ from ascendsim.events import Collective, CollectivesIssued
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.npu import accesses
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.operands import tensors_in
 from ascendsim.guest.shims.distributed import groups
@@ -48,6 +49,8 @@ def listed(collective: Callable[..., Any], op: str) -> Callable[..., Any]:
         )
         if not first.is_cpu and not isinstance(group, groups.Group):
             _add(group, op, f"{math.prod(first.shape)} x {first.dtype}" if op in _EQUAL_SIZES else "")
+        if not first.is_cpu:
+            accesses.launch(op, tensors_in((*args, *kwargs.values())))
         return collective(*args, **kwargs)
 
     return call

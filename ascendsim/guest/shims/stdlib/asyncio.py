@@ -5,9 +5,10 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
 
-from ascendsim.guest.eventloop.loop import SimThread, WaitQueue
+from ascendsim.guest.eventloop.loop import SimThread, WaitQueue, thread_state
 from ascendsim.guest.instrument import attribution, imports
 from ascendsim.guest.shims.stdlib.time import monotonic
+from ascendsim.vector_clocks import NOTHING, joined
 
 
 class Loop(asyncio.BaseEventLoop):
@@ -17,6 +18,7 @@ class Loop(asyncio.BaseEventLoop):
     """
 
     _ready: Any
+    _clock = NOTHING  # This is known to the threads that have given the loop something to do.
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,12 +31,14 @@ class Loop(asyncio.BaseEventLoop):
     def select(self, timeout: float | None) -> list[Any]:
         if timeout != 0:
             self._woken.wait(timeout)
+        thread_state().learn(self._clock)
         return []
 
     def _process_events(self, events: list[Any]) -> None:
         pass
 
     def _write_to_self(self) -> None:
+        self._clock = joined(self._clock, thread_state().clock)
         self._woken.notify()
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]

@@ -35,13 +35,13 @@ class Connection:
         return self.incoming or self._outgoing or 0
 
     def send(self, value: Any) -> None:
-        loop.post("pipe.write", [self._outgoing], bytes(ForkingPickler.dumps(value)))
+        loop.post("pipe.write", [self._outgoing], loop.stamped(bytes(ForkingPickler.dumps(value))))
 
     def recv(self) -> Any:
         message = loop.call("pipe.read", self.incoming, None)
         if not message:
             raise emulated(EOFError())
-        return pickle.loads(message)
+        return pickle.loads(loop.received(message))
 
     def poll(self, timeout: float | None = 0.0) -> bool:
         return bool(wait([self], timeout))

@@ -13,14 +13,14 @@ _POLL_NS = 100_000  # A loop that asks a queue again and again must let time pas
 
 
 def _write(pipe: int, value: Any) -> None:
-    loop.post("pipe.write", [pipe], pickle.dumps(value))
+    loop.post("pipe.write", [pipe], loop.stamped(pickle.dumps(value)))
 
 
 def _read(pipe: int, block: bool, timeout: float | None, error: type[Exception]) -> Any:
     message = loop.call("pipe.read", pipe, loop.timeout_ns(timeout if block else 0))
     if message is None:
         raise emulated(error())
-    return pickle.loads(message)
+    return pickle.loads(loop.received(message))
 
 
 def _is_empty(pipe: int) -> bool:

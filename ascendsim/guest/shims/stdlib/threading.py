@@ -13,6 +13,7 @@ from ascendsim.guest.instrument import attribution, imports
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.shims.stdlib.time import monotonic
+from ascendsim.vector_clocks import NOTHING, joined
 
 
 def _wait_until(condition: Callable[[], Any], wait: Callable[[float | None], bool], timeout: float | None) -> Any:
@@ -23,6 +24,8 @@ def _wait_until(condition: Callable[[], Any], wait: Callable[[float | None], boo
 
 
 class Semaphore:
+    _clock = NOTHING  # Whoever acquires it knows all that was known to those who released it.
+
     def __init__(self, value: int = 1) -> None:
         self._value, self._waiters = value, loop.WaitQueue()
 
@@ -33,10 +36,12 @@ class Semaphore:
             if not blocking or not _wait_until(lambda: self._value, self._waiters.wait, None if forever else timeout):
                 return False
         self._value -= 1
+        loop.thread_state().learn(self._clock)
         return True
 
     def release(self, n: int = 1) -> None:
         self._value += n
+        self._clock = joined(loop.thread_state().clock, self._clock)
         self._waiters.notify(n)
 
     def __enter__(self) -> bool:
@@ -138,14 +143,18 @@ class Condition:
 
 
 class Event:
+    _clock = NOTHING
+
     def __init__(self) -> None:
         self._flag, self._waiters = False, loop.WaitQueue()
 
     def is_set(self) -> bool:
+        if self._flag:
+            loop.thread_state().learn(self._clock)
         return self._flag
 
     def set(self) -> None:
-        self._flag = True
+        self._flag, self._clock = True, joined(loop.thread_state().clock, self._clock)
         self._waiters.notify(None)
         thread_switches.maybe()
 
@@ -153,7 +162,9 @@ class Event:
         self._flag = False
 
     def wait(self, timeout: float | None = None) -> bool:
-        return self._flag or self._waiters.wait(timeout)
+        if was_set := self._flag or self._waiters.wait(timeout):
+            loop.thread_state().learn(self._clock)
+        return was_set
 
 
 class Thread:

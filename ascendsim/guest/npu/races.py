@@ -1,0 +1,153 @@
+"""This module finds races by happens-before. Each piece of memory remembers the last work that has touched it.
+
+Two touches race if one of them writes, and the clock of the later one does not include the earlier one. So it does not
+matter how long anything takes in this run.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ascendsim.events import RaceFound, RaceKind, RacesWatched, Touch
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.npu import call_sites, stream_state
+from ascendsim.guest.npu.regions import Region
+from ascendsim.guest.npu.stream_state import StreamState
+from ascendsim.protocol import Launched
+from ascendsim.vector_clocks import NOTHING, Agent, VectorClock, joined
+
+_REMEMBERED = 64  # Memory remembers at least so many touches of each agent.
+_TRANSFERS = ("transfer", "pool")
+
+Mode = Literal["read", "write", "append"]  # To append is to write KV behind the tokens that a block already has.
+
+
+class Access(NamedTuple):
+    launch: Launched
+    region: Region
+    mode: Mode
+
+    @property
+    def touch(self) -> Touch:
+        return Touch(self.launch.what, self.mode != "read", self.launch.where)
+
+
+@dataclass(eq=False)
+class Doubt:
+    """A copy may have brought other bytes into this region. That is a race only if something reads them."""
+
+    region: Region
+    race: tuple[RaceKind, Touch, Touch, str]
+
+
+class Shadow:
+    """A shadow belongs to one allocation."""
+
+    __slots__ = ("accesses", "doubts", "home", "inherited", "name", "recorded")
+
+    def __init__(self, name: str = "", home: StreamState | None = None) -> None:
+        self.name, self.home = name, home  # It was allocated on the stream `home`.
+        self.accesses: dict[Agent, list[Access]] = {}
+        self.doubts: tuple[Doubt, ...] = ()
+        self.inherited: Iterable[Access] = ()  # These touch a freed tensor, whose memory this one may have got.
+        self.recorded: tuple[int, ...] = ()  # `record_stream` has named these streams.
+
+    def unfinished(self, clock: VectorClock, apart_from: Agent | None = None) -> Iterator[Access]:
+        for agent, accesses in self.accesses.items():
+            if agent != apart_from:
+                for access in reversed(accesses):
+                    if access.launch.is_before(clock):
+                        break
+                    yield access
+
+
+class Races:
+    def __init__(self) -> None:
+        self.is_on = False
+        self.finished: VectorClock = NOTHING  # Some thread of this process has waited for this work.
+        self._reported: set[tuple[RaceKind, str | None, str | None]] = set()
+
+    def begin(self) -> None:
+        """Begin to watch. Start-up is left out, because it ends with a sync of the whole device."""
+        if not self.is_on and run_spec().watch.races and run_spec().runner == "real":
+            self.is_on = True
+            this_process().record(RacesWatched(this_process().now_ns(), this_process().spec.instance))
+
+    def host_has_waited(self, clock: VectorClock) -> None:
+        if clock and not (run_spec().watch.without_sync and run_spec().watch.without_sync == call_sites.where()):
+            this_process().thread_state().learn(clock)
+            self.finished = joined(self.finished, clock)
+
+    def touch(self, shadow: Shadow, access: Access) -> None:
+        launch = access.launch
+        own = shadow.accesses.setdefault(launch.agent, [])
+        if len(shadow.accesses) > 1:
+            for other in shadow.unfinished(launch.after, launch.agent):
+                kind = _conflict(other, access)
+                if kind and self.is_new(kind, other.touch, access.touch) and other.region.meets(access.region):
+                    self.report(kind, other.touch, access.touch, shadow.name)
+        if shadow.inherited:
+            for other in shadow.inherited:
+                if other.launch.agent != launch.agent and not other.launch.is_before(launch.after):
+                    self.report("freed", other.touch, access.touch, "")
+            shadow.inherited = ()
+        if shadow.doubts:
+            shadow.doubts = tuple(each for each in shadow.doubts if not self._settles(access, each))
+        own.append(access)
+        if len(own) > 2 * _REMEMBERED:
+            del own[:_REMEMBERED]
+
+    def doubt(self, shadow: Shadow, copy: Launched, doubt: Doubt) -> None:
+        """Report the race if the work after the copy reads the region before it writes there."""
+        later = (each for each in shadow.accesses.get(copy.agent, ()) if each.launch.number > copy.number)
+        if not any(self._settles(access, doubt) for access in later):
+            shadow.doubts = (*shadow.doubts[-_REMEMBERED:], doubt)
+
+    def _settles(self, access: Access, doubt: Doubt) -> bool:
+        if (meets := access.region.meets(doubt.region)) and access.mode == "read":
+            self.report(*doubt.race)
+        return meets
+
+    def allocated(self, nbytes: int) -> Shadow:
+        """Return the shadow of a new tensor. The caching allocator gives it any free block of its own stream."""
+        shadow = Shadow(home=(stream := stream_state.current()))
+        for index, (size, accesses) in enumerate(stream.freed):
+            if 0 < nbytes <= size:
+                shadow.inherited = [each for each in accesses if not each.launch.is_before(self.finished)]
+                del stream.freed[index]
+                break
+        return shadow
+
+    def freed(self, shadow: Shadow, nbytes: int) -> None:
+        home = shadow.home
+        if home and len(shadow.accesses) > (home.agent in shadow.accesses):
+            others = shadow.unfinished(self.finished, home.agent)
+            running = [
+                each
+                for each in others
+                if each.launch.agent[1] == "stream" and each.launch.agent[2] not in shadow.recorded
+            ]
+            if running:
+                home.freed = [*home.freed[-_REMEMBERED:], (nbytes, running)]
+
+    def is_new(self, kind: RaceKind, first: Touch, second: Touch) -> bool:
+        return (kind, first.where, second.where) not in self._reported
+
+    def report(self, kind: RaceKind, first: Touch, second: Touch, memory: str) -> None:
+        if self.is_new(kind, first, second):
+            self._reported.add((kind, first.where, second.where))
+            process = this_process()
+            place = process.now_ns(), process.spec.instance, process.spec.name
+            process.record(RaceFound(*place, kind, first, second, memory))
+
+
+def _conflict(one: Access, other: Access) -> RaceKind | None:
+    """Return the kind of race that two unordered touches of the same bytes make, if they make one."""
+    if one.mode == other.mode == "read":
+        return None
+    moved, computed = (one, other) if one.launch.kind in _TRANSFERS else (other, one)
+    if moved.launch.kind not in _TRANSFERS:
+        return "streams"
+    # A hand-off sends whole blocks, so what lies behind their tokens is padding. A pool keeps what it gets.
+    is_padding = (moved.launch.kind, moved.mode, computed.mode) == ("transfer", "read", "append")
+    return None if is_padding or computed.launch.kind in _TRANSFERS else "transfer"
