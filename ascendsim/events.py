@@ -143,7 +143,7 @@ class StepRan(Event):
 
 
 class Site(NamedTuple):
-    kind: str  # h2d_copies, d2h_copies, syncs, device_ops or host_ops
+    kind: str  # This is one of the keys of a `budget`.
     op: str
     where: str
     function: str
@@ -184,6 +184,7 @@ class StepTimed(Observation):
     sites: tuple[tuple[Site, int], ...] = ()
     hints: tuple[Hint, ...] = ()
     spans: tuple[tuple[str, int, int], ...] = ()  # lane:name, start, end
+    prefills: int = 0  # So many of its requests compute a part of their prompt.
 
 
 class Collective(NamedTuple):
@@ -238,6 +239,33 @@ class RaceFound(Observation):
     first: Touch
     second: Touch
     memory: str
+
+
+class Grew(Observation):
+    """At rest, a process still has something of which it has gained more and more as requests finished."""
+
+    instance: str
+    process: str
+    kind: Literal["sockets", "threads", "container"]
+    name: str
+    count: int
+    requests: int  # So many have finished in this process.
+    where: str | None
+
+
+class KVEventsReplayed(Observation):
+    """At rest, an engine's KV events are compared with its prefix cache. A block is named by the end of its hash."""
+
+    instance: str
+    process: str
+    only_announced: tuple[str, ...]
+    only_cached: tuple[str, ...]
+    elsewhere: tuple[str, ...]  # The events say that another medium than the device holds these.
+
+
+class PoolListed(Observation):
+    pool: str
+    keys: tuple[str, ...]
 
 
 class ModelCalled(Observation):
@@ -355,6 +383,7 @@ class RequestArrived(Event):
     input_tokens: int
     prefix: str  # requests with equal values share their first `prefix_tokens` tokens
     prefix_tokens: int
+    continued_as: str = field(default="", repr=False)  # A later turn has this whole prompt as its prefix.
 
 
 class LegSubmitted(Event):

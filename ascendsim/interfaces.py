@@ -4,7 +4,7 @@ A scenario's `mocks` puts a class of your own behind any of the parts. `ascendsi
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ascendsim.events import Event
@@ -36,6 +36,10 @@ class Leg:
     generated: Sequence[int] = ()  # by earlier attempts. They follow the images
     attempt: int = 0
     last: bool = True  # its tokens go to the client
+    sampling: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # These arguments of SamplingParams are not the usual ones.
+    priority: int = 0
 
 
 @dataclass(frozen=True)
@@ -229,6 +233,8 @@ class DeviceProfile:
     api_ms: float
     fitted_to: tuple[str, ...] = ()
     host_link_bytes_per_s: float = 23.4e9
+    python_line_us: float = 0.2
+    numpy_op_us: float = 1.5
 
     @property
     def usable_bytes(self) -> int:

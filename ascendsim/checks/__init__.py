@@ -4,8 +4,10 @@ from ascendsim.checks.address import AddressCheck
 from ascendsim.checks.check import Check
 from ascendsim.checks.collective import CollectiveCheck
 from ascendsim.checks.crash import CrashCheck
+from ascendsim.checks.growth import GrowthCheck
 from ascendsim.checks.hang import HangCheck
 from ascendsim.checks.kernel_input import KernelInputCheck
+from ascendsim.checks.kv_events import KVEventsCheck
 from ascendsim.checks.leak import LeakCheck
 from ascendsim.checks.no_reuse import NoReuseCheck
 from ascendsim.checks.race import RaceCheck
@@ -28,6 +30,8 @@ CHECKS: tuple[type[Check], ...] = (
     RequestErrorCheck,
     LeakCheck,
     NoReuseCheck,
+    KVEventsCheck,
+    GrowthCheck,
     UnusedSocketCheck,
     UnreadKeyCheck,
     ReservedPortCheck,

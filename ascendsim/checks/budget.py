@@ -38,6 +38,8 @@ class BudgetCheck:
                 hinted = {hint.site for hint in step.hints}
                 sites = [(site, times) for site, times in reversed(step.sites) if site.kind == kind]
                 sites.sort(key=lambda entry: ("ynchronize" in entry[0].op, entry[0] not in hinted))
+                if kind == "python_lines":
+                    sites.sort(key=lambda entry: -entry[1])
                 lines = [f"{times} x {site.op} at {site.where}: {site.source}" for site, times in sites[:_LINES_SHOWN]]
                 details = OverBudget(kind, count, limit, tuple(lines))
                 yield Finding.at(step.time_ns, instance, details, sites[0][0].where if sites else None)

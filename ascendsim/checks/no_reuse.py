@@ -115,9 +115,11 @@ class NoReuseCheck:
                 is_early = events.IN_DECODE in saves and (request, instance) not in self._decoding
                 if is_early:
                     self._decoding.add((request, instance))
-                elif arrived.prefix_tokens and _STORES.intersection(saves):
-                    self._computed.setdefault((instance, arrived.prefix), (event.time_ns, self._steps[instance]))
-                    self._saved_lengths.setdefault((instance, arrived.prefix), arrived.input_tokens)
+                elif _STORES.intersection(saves):
+                    shared = [arrived.prefix] if arrived.prefix_tokens else []
+                    for prefix in (*shared, *filter(None, [arrived.continued_as])):
+                        self._computed.setdefault((instance, prefix), (event.time_ns, self._steps[instance]))
+                        self._saved_lengths.setdefault((instance, prefix), arrived.input_tokens)
             case events.LegScheduled(request=request, instance=instance) if (request, instance) in self._expected:
                 self._judge(event, *self._expected.pop((request, instance)))
             case events.ImageEncoded(request=request, instance=instance) if (request, instance) in self._encoded_by:

@@ -50,6 +50,13 @@ class ActiveRequest:
     def on_last_leg(self) -> bool:
         return self.instance == self.route[-1]
 
+    @property
+    def due_tokens(self) -> int:
+        """Return how many tokens the answer should have. A stop token ends it early, unlike the end of sequence."""
+        stops, most = set(self.request.sampling.get("stop_token_ids", ())), self.request.max_tokens
+        stopped = (count for count, token in enumerate(self.tokens[:most] if stops else (), 1) if token in stops)
+        return next(stopped, most)
+
 
 def plan_routes(stages: Mapping[str, Stage]) -> Iterator[tuple[str, ...]]:
     """Yield the instances that each next request visits.
@@ -89,7 +96,7 @@ class Proxy:
     def admit(self, request: Request, route: tuple[str, ...] = ()) -> None:
         encoder = next(self._encoders) or None if request.images else None
         active = self.active_requests[request.number] = ActiveRequest(request, route or next(self._routes), encoder)
-        fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens
+        fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens, request.continued_as
         self._emit(events.RequestArrived(self._backend.now_ns, *fields))
         if encoder:
             self._submit(active, encoder, None)
@@ -139,10 +146,8 @@ class Proxy:
             self._begin(active)
         elif not active.on_last_leg:
             self._submit(active, active.route[-1], answer.kv_transfer_params or None)
-        elif len(active.tokens) != active.request.max_tokens:  # requests ignore the end-of-sequence token
-            self.end(
-                active, "error", f"{len(active.tokens)} tokens instead of {active.request.max_tokens}", "token-count"
-            )
+        elif len(active.tokens) != active.due_tokens:
+            self.end(active, "error", f"{len(active.tokens)} tokens instead of {active.due_tokens}", "token-count")
         else:
             self.end(active, "completed")
 
@@ -173,6 +178,8 @@ class Proxy:
             whole = Leg(request.number, active.expanded or request.prompt, len(tokens), images=request.images)
             for event in self._backend.verify(active.route[-1], whole, tokens):
                 self._emit(event)
+        if outcome == "completed" and request.later_turns:
+            self.admit(request.next_turn(tokens))
 
     def _begin(self, active: ActiveRequest) -> None:
         if len(active.route) == 1:
@@ -193,7 +200,11 @@ class Proxy:
         request, last = active.request, instance == active.route[-1]
         max_tokens = request.max_tokens - len(active.tokens) if last else 1
         fields = kv_transfer_params, request.images, tuple(active.tokens), active.attempt, last
-        self._backend.submit(instance, Leg(request.number, request.prompt, max_tokens, *fields))
+        # Upstream's proxy asks prefill for at least one token, so that no stop token ends the request there.
+        sampling = {name: value for name, value in request.sampling.items() if last or name != "stop_token_ids"}
+        self._backend.submit(
+            instance, Leg(request.number, request.prompt, max_tokens, *fields, sampling, request.priority)
+        )
         prefill = active.route[0] if last and len(active.route) > 1 else None
         encoder = active.encoder if instance == active.route[0] else None
         self._emit(events.LegSubmitted(self._backend.now_ns, request.number, instance, prefill, encoder))

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ascendsim.scenario.faults import AnyFault
-from ascendsim.scenario.schema import Arrival, Instance, RunnerName, Scenario, Workload
+from ascendsim.scenario.schema import Arrival, Instance, RunnerName, Sampling, Scenario, Workload
 
 Size = Literal["as-given", "few-blocks", "one-at-a-time"]
 
 LONGEST_TOKENS = 768  # of a request, with its output and its images
 _SPARE_BLOCKS = 4
+GREEDY = Sampling()
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,13 @@ class Case:
     size: Size
     arrivals: tuple[Arrival, ...]
     faults: tuple[AnyFault, ...] = ()
+    sampling: Sampling = GREEDY
+    turns: int = 1
 
     def scenario(self, base: Scenario, block_size: int) -> Scenario:
-        images = {"images": base.workload.images} if base.workload.images else {}
-        workload = Workload(requests=len(self.arrivals), arrivals=self.arrivals, **images)  # type: ignore[arg-type]
+        given = {"images": base.workload.images, "sampling": self.sampling, "turns": self.turns}
+        unusual = {key: value for key, value in given.items() if value != Workload.model_fields[key].default}
+        workload = Workload.model_validate({"requests": len(self.arrivals), "arrivals": self.arrivals, **unusual})
         instances = {name: _sized(each, self.size, block_size) for name, each in base.instances.items()}
         own = {"seed": self.seed, "runner": self.runner, "workload": workload, "faults": list(self.faults)}
         return base.model_copy(update=own | {"instances": instances, "matrix": {}, "budget": None, "expect": {}})

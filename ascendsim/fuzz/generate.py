@@ -18,7 +18,7 @@ from ascendsim.fuzz.cases import LONGEST_TOKENS, Case, Size
 from ascendsim.scenario.cluster import workers_of
 from ascendsim.scenario.faults import AnyFault, Fault
 from ascendsim.scenario.roles import roles_of
-from ascendsim.scenario.schema import Arrival, RunnerName, Scenario
+from ascendsim.scenario.schema import Arrival, RunnerName, Sampling, Scenario
 
 REQUESTS = 10
 _MOST_OUTPUT_TOKENS, _IMAGE_TOKENS = 6, 100
@@ -73,7 +73,17 @@ def draw(scenario: Scenario, runner: RunnerName, cluster: ClusterProfile, seed: 
     faults = [_FAULT.validate_python({"kind": kind} | fields) for kind in kinds for fields in generator.faults(kind)]
     if kinds.keys() - {"abort", "thread-switches", "slow-worker"} and rng.random() < 0.5:  # does the cluster recover?
         arrivals[-2:] = [each.model_copy(update={"at": round(each.at + 90, 5)}) for each in arrivals[-2:]]
-    return Case(seed, runner, size, tuple(arrivals), tuple(faults))
+    return Case(seed, runner, size, tuple(arrivals), tuple(faults), *_kind_of_request(scenario, seed))
+
+
+def _kind_of_request(scenario: Scenario, seed: int) -> tuple[Sampling, int]:
+    """Draw the sampling parameters and the number of turns. Most seeds have plain requests."""
+    rng = random.Random(f"{seed}/requests")
+    choices: dict[str, Any] = {"temperature": 0.8, "logprobs": 2, "n": 2, "stop_token_ids": tuple(range(200, 264))}
+    if all(each.args.get("scheduling-policy") == "priority" for each in scenario.instances.values()):
+        choices["priority"] = (2, 1, 0)
+    sampling = Sampling(**{key: value for key, value in choices.items() if rng.random() < 0.08})
+    return sampling, 2 if rng.random() < 0.1 and not scenario.workload.images else 1
 
 
 def _longest_prompt(scenario: Scenario) -> int:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from ascendsim.fuzz.cases import Case
+from ascendsim.fuzz.cases import GREEDY, Case
 from ascendsim.fuzz.execute import Outcome
 from ascendsim.scenario.faults import Abort, AnyFault, Delay, Failure, Kill, PartialTransfer, Timed
 
@@ -45,6 +45,8 @@ def confirm(failed: Outcome, run_case: RunCase) -> Outcome | None:
 
 
 def _fewer_kinds(case: Case) -> Iterator[Case]:
+    yield replace(case, sampling=GREEDY)
+    yield replace(case, turns=1)
     for kind in dict.fromkeys(fault.kind for fault in case.faults):
         yield replace(case, faults=tuple(fault for fault in case.faults if fault.kind != kind))
 

@@ -9,12 +9,16 @@ from ascendsim.report.report import Report
 from ascendsim.report.terminal import Printer, columns
 
 _OPS_SHOWN = 8
+_MANY = ("numpy_ops", "python_lines")  # Only the largest changes of these are printed.
 TITLES = {
     "h2d_copies": "Host-to-device copies",
     "d2h_copies": "Device-to-host copies",
     "syncs": "Syncs",
     "device_ops": "Device ops",
     "host_ops": "Host ops",
+    "numpy_ops": "NumPy ops",
+    "python_lines": "Lines of Python",
+    "connector_waits": "Waits in a connector",
 }
 
 
@@ -35,6 +39,17 @@ class Advice:
     where: str
 
 
+@dataclass(frozen=True)
+class OtherSteps:
+    """This is the account of the usual prefill step, or of the usual step that mixes prefill and decode."""
+
+    kind: str
+    per_step: dict[str, float]
+    sites: list[SiteRow]
+    against: dict[str, float] | None = None
+    changes: list[SiteRow] = field(default_factory=list)
+
+
 @dataclass(frozen=True, kw_only=True)
 class BubbleReport(Report):
     instance: str | None = None
@@ -45,6 +60,7 @@ class BubbleReport(Report):
     against: dict[str, Any] | None = None
     changes: list[SiteRow] = field(default_factory=list)
     recording: dict[str, Any] | None = None  # on a real backend: the report of `bubble --profile`
+    other_steps: list[OtherSteps] = field(default_factory=list)
 
 
 def print_bubble(report: BubbleReport, console: Console) -> None:
@@ -71,6 +87,8 @@ def print_bubble(report: BubbleReport, console: Console) -> None:
             out.line("  at ", (hint.where, "bold"))
         if not report.recording:
             (_print_changes if report.against else _print_sites)(report, out)
+        for other in report.other_steps:
+            _print_other(other, out)
     out.line()
     for note in report.notes:
         out.line((f"Note: {note}", "dim"))
@@ -89,10 +107,23 @@ def _print_sites(report: BubbleReport, out: Printer) -> None:
         out.line()
         out.line((f"{title}: {report.per_step[kind]} a step", "bold"))
         sites = [site for site in report.sites if site.kind == kind]
-        shown = sorted(sites, key=lambda site: -site.count)[:_OPS_SHOWN] if kind.endswith("ops") else sites
-        _rows(shown, "", out)
-        if len(sites) > len(shown):
-            out.line((f"      and {len(sites) - len(shown)} more lines, which --json lists", "dim"))
+        (_largest_rows if kind.endswith(("ops", "lines")) else _rows)(sites, "", out)
+
+
+def _largest_rows(sites: list[SiteRow], sign: str, out: Printer) -> None:
+    _rows(sorted(sites, key=lambda site: -abs(site.count))[:_OPS_SHOWN], sign, out)
+    if len(sites) > _OPS_SHOWN:
+        out.line((f"      and {len(sites) - _OPS_SHOWN} more lines, which --json lists", "dim"))
+
+
+def _print_other(other: OtherSteps, out: Printer) -> None:
+    step = other.per_step
+    out.line()
+    out.line((f"A {other.kind} step", "bold"), f" idles {step['bubble_ms']:.2f} ms of {step['step_ms']:.2f} ms.")
+    for kind, title in TITLES.items():
+        if step[kind] or (other.against and other.against[kind]):
+            out.line(f"  {title}: {step[kind]}", f" ({step[kind] - other.against[kind]:+})" if other.against else "")
+        _largest_rows([site for site in other.changes if site.kind == kind], "+", out)
 
 
 def _print_changes(report: BubbleReport, out: Printer) -> None:
@@ -111,7 +142,7 @@ def _print_changes(report: BubbleReport, out: Printer) -> None:
         if changes := [site for site in report.changes if site.kind == kind]:
             out.line()
             out.line((title, "bold"))
-            _rows(changes, "+", out)
+            (_largest_rows if kind in _MANY else _rows)(changes, "+", out)
     out.line()
     out.line(
         f"Removed lines are numbered as in {theirs['target']}."

@@ -40,6 +40,8 @@ class _Figures(Section):
     collective_us: _Cost | None = None
     launch_us: _Cost | None = None
     host_op_us: _Cost | None = None
+    numpy_op_us: _Cost | None = None
+    python_line_us: _Cost | None = None
     sync_us: _Cost | None = None
     prepare_us: _Cost | None = None
     context_us: _Cost | None = None

@@ -135,6 +135,8 @@ def _explain(error: ErrorDetails, document: Document) -> ScenarioError:
         section, path = FAULTS[str(path[2])], (*path[:2], *path[3:])
     if path[:2] == ("workload", "arrivals") and len(path) > 3:
         section = schema.Arrival
+    if path[:2] == ("workload", "sampling") and len(path) > 2:
+        section = schema.Sampling
     if section is Recipe and "switches" in path[:-1]:
         section = Option
     if section is Recipe and path[2:3] == ("addresses",) and len(path) > 4:

@@ -23,6 +23,8 @@ def _check_workload(scenario: Scenario) -> None:
     if workload.trace and "workload.trace" not in source_of(scenario).overridden:
         for key in sorted(workload.model_fields_set.intersection((*_DRAWN, "images", "arrivals"))):
             raise error(("workload", key), f"a trace has its own {key}", "Remove it, or remove the trace.")
+    if workload.turns > 1 and workload.images:
+        raise error(("workload", "turns"), "a request with images has only one turn", "Remove turns, or images.")
     if workload.shared_prefix_tokens > workload.input_tokens[0]:
         problem = f"the shared prefix is longer than the shortest prompt, of {workload.input_tokens[0]} tokens"
         raise error(("workload", "shared_prefix_tokens"), problem, _INSIDE)

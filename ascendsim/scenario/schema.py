@@ -68,6 +68,18 @@ class Arrival(Section):
     )
 
 
+class Sampling(Section):
+    """Each request gets these sampling parameters. The oracle still chooses the tokens."""
+
+    temperature: Annotated[float, Field(ge=0, le=2), Number] = 0
+    top_p: Annotated[float, Field(gt=0, le=1), Number] = 1
+    top_k: Count = Field(default=0, description="0 turns it off.")
+    logprobs: Annotated[Count, Field(le=20)] | None = None
+    n: Annotated[Positive, Field(le=64)] = Field(default=1, description="Each prompt arrives so many times at once.")
+    stop_token_ids: tuple[Count, ...] = ()
+    priority: tuple[Annotated[int, Number], ...] = Field(default=(), description="The requests take these in turn.")
+
+
 class Workload(Section):
     """A workload describes the requests. Instances of one stage take requests in turn."""
 
@@ -86,6 +98,10 @@ class Workload(Section):
     )
     trace: str | None = Field(default=None, description="Mooncake JSONL, or Azure or BurstGPT CSV, to replay instead.")
     arrivals: tuple[Arrival, ...] = Field(default=(), description="Each request, instead of drawing them.")
+    sampling: Sampling = Sampling()
+    turns: Annotated[Positive, Field(le=64)] = Field(
+        default=1, description="Each further turn sends the last prompt and its output again, and some new tokens."
+    )
 
     @property
     def count(self) -> int:
@@ -101,6 +117,9 @@ class Budget(Section):
     syncs: Count | None = None
     device_ops: Count | None = None
     host_ops: Count | None = None
+    numpy_ops: Count | None = None
+    python_lines: Count | None = None
+    connector_waits: Count | None = None
 
 
 class MooncakeMaster(Section):

@@ -1,9 +1,11 @@
 """This module yields a workload's requests. They are drawn from the seed, or replayed from a trace."""
 
+import itertools
 import math
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,19 @@ class Request:
     prefix_tokens: int
     images: tuple[str, ...] = ()  # a seed for each
     via: tuple[str, ...] = ()
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    priority: int = 0
+    later_turns: tuple[tuple[int, list[int]], ...] = ()  # the number and the new tokens of each
+
+    @property
+    def continued_as(self) -> str:
+        """Return the name of the prefix that this whole prompt is for the next turn, if there is one."""
+        return f"turn after {self.number}" if self.later_turns else ""
+
+    def next_turn(self, output: Sequence[int]) -> "Request":
+        (number, new), *later = self.later_turns
+        prompt, prefix = [*self.prompt, *output, *new], (self.continued_as, len(self.prompt))
+        return Request(number, 0, prompt, self.max_tokens, *prefix, (), (), self.sampling, self.priority, tuple(later))
 
 
 @dataclass(frozen=True)
@@ -48,15 +63,32 @@ def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = Tru
     else:
         count, requests = workload.requests, draw_requests(workload, vocabulary, seed)
         prompts, output = count * sum(workload.input_tokens) // 2, count * sum(workload.output_tokens) // 2
+    requests, copies = _varied(requests, count, workload, vocabulary, seed), workload.sampling.n * workload.turns
+    count, prompts, output = count * copies, prompts * copies, output * copies
     drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
     # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
     everyone = simulated and (scenario.runner == "real" or drafting)
     shared = workload.shared_prefix_tokens or workload.arrivals or (workload.trace and any(row.blocks for row in rows))
+    shared = shared or copies > 1
     if everyone or workload.verify is not None or output <= _CHECKED_OUTPUT:
         share = 1.0 if everyone or workload.verify is None else min(workload.verify, 1)
         return Traffic(count, requests, Sample(share, seed, bool(shared)))
     share = max(_CHECKED_OUTPUT / output, 2 / count, _SPARSE_TOKENS / (prompts + output) if simulated else 0)
     return Traffic(count, requests, Sample(min(share, 1), seed, bool(shared), sparse=simulated))
+
+
+def _varied(
+    requests: Iterator[Request], count: int, workload: Workload, vocabulary: range, seed: int
+) -> Iterator[Request]:
+    """Add the sampling parameters, the copies and the later turns. The given requests keep their numbers."""
+    sampling, priorities = workload.sampling, itertools.cycle(workload.sampling.priority or [0])
+    params = sampling.model_dump(mode="json", exclude_defaults=True, exclude={"n", "priority"})
+    for request, priority in zip(requests, priorities, strict=False):
+        for copy in range(sampling.n):
+            number, *later = (request.number + count * (copy + sampling.n * turn) for turn in range(workload.turns))
+            length = max(1, len(request.prompt) - request.prefix_tokens)
+            turns = tuple((each, _tokens(f"{seed}/{each}", length, vocabulary)) for each in later)
+            yield replace(request, number=number, sampling=params, priority=priority, later_turns=turns)
 
 
 def draw_requests(workload: Workload, vocabulary: range, seed: int) -> Iterator[Request]:

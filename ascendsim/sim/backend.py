@@ -14,7 +14,7 @@ from typing import Any
 
 from ascendsim import oracle
 from ascendsim.errors import TargetError
-from ascendsim.events import SECOND, Event, GapHit, InstanceDown, InstanceReady, Noted, TokensCompared
+from ascendsim.events import SECOND, Event, GapHit, InstanceDown, InstanceReady, KVEventsReplayed, Noted, TokensCompared
 from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
@@ -57,6 +57,7 @@ class SimBackend:
         self._frontends: dict[str, Process] = {}
         self._waiting: dict[str, set[str]] = {}
         self._deadline_s = math.inf
+        self._is_at_rest = False
 
     @property
     def now_ns(self) -> int:
@@ -171,6 +172,7 @@ class SimBackend:
         return event
 
     def count_blocks(self, instance: str) -> int:
+        self._is_at_rest = True
         return sum(self._coordinator.ask(each, "count_blocks") or 0 for each in self._coordinator.living(instance))
 
     def blocked_threads(self) -> Sequence[Event]:
@@ -187,7 +189,12 @@ class SimBackend:
         return [TokensCompared(self.now_ns, leg.request, instance, tuple(tokens), tuple(expected))]
 
     def finish(self) -> Iterable[Event]:
-        return ()
+        if not self._is_at_rest:
+            return ()
+        answers = (self._coordinator.ask(process, "at_rest") for process in self._coordinator.processes)
+        found = [event for answer in answers for event in answer or ()]
+        has_kv_events = any(isinstance(event, KVEventsReplayed) for event in found)
+        return [*self._coordinator.list_pools(), *found] if has_kv_events else found
 
     def stop(self) -> None:
         for process in self._coordinator.processes if self._frontends else ():

@@ -70,6 +70,7 @@ class Coordinator:
         self._pipes = Pipes()
         engines = TransferEngines(world, self, self.faults, mocks.transfer)
         self._stores = Stores(world, self, self.faults, mocks.new_store, pool_rules, engines.engines)
+        self._memcache = MemCache(world, self, self.faults, mocks.new_store)
         self._groups = Collectives(world)
         self.http = Http(world)
         self.services: dict[str, object] = {
@@ -78,7 +79,7 @@ class Coordinator:
             "pipe": self._pipes,
             "group": self._groups,
             "http": self.http,
-            "memcache": MemCache(world, self, self.faults, mocks.new_store),
+            "memcache": self._memcache,
             "engine": engines,
             "faults": self.faults,
             "store": self._stores,
@@ -130,6 +131,9 @@ class Coordinator:
 
     def living(self, instance: str) -> list[Process]:
         return [process for process in self.processes if process.instance == instance and process.exit_code is None]
+
+    def list_pools(self) -> list[Event]:
+        return [*self._stores.listings(), *self._memcache.listings()]
 
     def take_down(self, instance: str) -> None:
         if processes := self.living(instance):

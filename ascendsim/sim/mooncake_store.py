@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
-from ascendsim.events import SECOND, PoolJoined
+from ascendsim.events import SECOND, PoolJoined, PoolListed
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol import Span
 from ascendsim.sim.faults import Faults
@@ -38,6 +38,9 @@ class Stores:
         self._pools: dict[str, Pool] = {}
         self._puts: dict[tuple[SimProcess, str], Object] = {}  # open sessions
         self._gets: dict[tuple[SimProcess, str], tuple[Object, int]] = {}
+
+    def listings(self) -> list[PoolListed]:
+        return [PoolListed(self._world.now_ns, name, tuple(pool.objects)) for name, pool in self._pools.items()]
 
     def join(self, process: SimProcess, master: str, segment_bytes: int, port: int | None = None) -> None:
         if master not in self._pools:

@@ -2,15 +2,17 @@
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ascendsim.checks.steady import KINDS, Steady, SteadySteps
 from ascendsim.errors import AscendsimError
-from ascendsim.events import Hint, Site
+from ascendsim.events import Hint
 from ascendsim.findings import Gap, verdict_of
+from ascendsim.protocol import Watch
 from ascendsim.replay import Options, find_target, replay, with_options
-from ascendsim.report.bubble import Advice, BubbleReport, SiteRow
+from ascendsim.report.bubble import Advice, BubbleReport, OtherSteps, SiteRow
 from ascendsim.report.report import Report
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.scale import at_full_scale
@@ -24,11 +26,14 @@ _ADVICE = {
     "repeated": "{what} is done twice a step on unchanged data. The first time is at {first}",
     "pageable-copy": "a copy from pageable memory blocks the host. Pin its source, and pass non_blocking=True",
     "early-sync": "this {op} waits until the device is idle, although the step has more to launch",
+    "needless-sync": "without this {op}, this run has no race. Other workloads, or other arguments, may still need it",
 }
 
 
-def measure(scenario: Scenario, options: Options, servers: ServerPool) -> tuple[Report, Steady | None]:
-    steady = SteadySteps()
+def measure(
+    scenario: Scenario, options: Options, servers: ServerPool, steady: SteadySteps | None = None
+) -> tuple[Report, Steady | None]:
+    steady = steady or SteadySteps()
     watching = replace(options, watch=replace(options.watch, sites=True), observers=(*options.observers, steady.on))
     report = replay(at_full_scale(scenario), watching, servers)
     usual = next(iter(steady.usual().values()), None)
@@ -49,7 +54,7 @@ def bubble(scenario: Scenario, options: Options, against: str | None, servers: S
         if scenario.runner == "light":
             raise AscendsimError("the light runner issues no ops of the target's to compare", "Use --runner real.")
         find_target(scenario, other)  # so that a bad one is refused before the first run
-    report, usual = measure(scenario, options, servers)
+    report, usual = measure(scenario, options, servers, steps := SteadySteps())
     fitted = "profile" in (options.device or find_device(scenario)).fitted_to
     command = report.replay and report.replay.replace("ascendsim run", "ascendsim bubble", 1)
     result = replace(BubbleReport(**vars(report)), timing="calibrated" if fitted else "estimated", replay=command)
@@ -60,8 +65,21 @@ def bubble(scenario: Scenario, options: Options, against: str | None, servers: S
     if scenario.runner == "light":
         return replace(result, notes=[*result.notes, "The light runner's counts are typical ones, not this target's."])
     hints = [_advice(hint) for hint, steps in usual.hints.items() if 2 * steps > usual.steps]
-    result = replace(result, sites=[_row(site, count) for site, count in usual.first.sites], hints=hints)
-    return _compared(result, usual, scenario, options, other, servers) if against else result
+    if report.verdict == "pass":
+        hints += map(_advice, _needless_syncs(usual, scenario, options, servers))
+    others = [
+        OtherSteps(kind, per_step(group), _rows(group)) for kind, group in steps.others(usual.first.instance).items()
+    ]
+    result = replace(result, sites=_rows(usual), hints=hints, other_steps=others)
+    return _compared(result, steps, scenario, options, other, servers) if against else result
+
+
+def _needless_syncs(usual: Steady, scenario: Scenario, options: Options, servers: ServerPool) -> Iterator[Hint]:
+    """Run the scenario again for each explicit sync, and let that sync order nothing."""
+    for site in {site.where: site for site, _ in usual.first.sites if "synchronize" in site.op and site.where}.values():
+        without = replace(options, observers=(), watch=Watch(without_sync=site.where))
+        if replay(at_full_scale(scenario.model_copy(update={"budget": None})), without, servers).verdict == "pass":
+            yield Hint("needless-sync", site)
 
 
 def per_step(usual: Steady) -> dict[str, float]:
@@ -95,20 +113,29 @@ def changes(ours: Steady, theirs: Steady) -> list[SiteRow]:
 
 
 def _compared(
-    result: BubbleReport, usual: Steady, scenario: Scenario, options: Options, other: Options, servers: ServerPool
+    result: BubbleReport, steps: SteadySteps, scenario: Scenario, options: Options, other: Options, servers: ServerPool
 ) -> BubbleReport:
-    base, theirs = measure(scenario.model_copy(update={"budget": None}), other, servers)
+    base, theirs = measure(scenario.model_copy(update={"budget": None}), other, servers, their_steps := SteadySteps())
     if theirs is None:
         reasons = [each.message for each in base.findings] + [gap.what for gap in base.unsupported]
         gaps = [Gap(f"a comparison with {base.target}, on which the run is {base.verdict}: {reasons[0]}")]
         return replace(result, unsupported=gaps, verdict=verdict_of(result.findings, gaps))
     found, notes = compare_behaviour(scenario, replace(other, target=options.target), other, servers)
     against: dict[str, Any] = {"target": base.target, **per_step(theirs)}
+    usual = next(iter(steps.usual().values()))
+    own, base_others = steps.others(usual.first.instance), their_steps.others(theirs.first.instance)
+    others = [
+        replace(each, against=per_step(group), changes=changes(own[each.kind], group))
+        if (group := base_others.get(each.kind))
+        else each
+        for each in result.other_steps
+    ]
     findings = [*found, *result.findings]
     return replace(
         result,
         against=against,
         changes=changes(usual, theirs),
+        other_steps=others,
         findings=findings,
         verdict=verdict_of(findings, result.unsupported),
         notes=[*result.notes, *notes],
@@ -121,8 +148,10 @@ def _either(places: list[str]) -> str:
     return " or ".join([places[0], *(each.removeprefix(places[0].rpartition(":")[0]) for each in places[1:])])
 
 
-def _row(site: Site, count: int) -> SiteRow:
-    return SiteRow(site.kind, site.op, count, site.where, site.function, site.source)
+def _rows(group: Steady) -> list[SiteRow]:
+    return [
+        SiteRow(site.kind, site.op, count, site.where, site.function, site.source) for site, count in group.first.sites
+    ]
 
 
 def _advice(hint: Hint) -> Advice:

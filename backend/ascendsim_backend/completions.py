@@ -22,6 +22,8 @@ def completion(leg: Leg, top_logprobs: int | None, api_key: str | None = None, g
         "ignore_eos": True,
         "stream": leg.last,
         "return_token_ids": True,
+        **{name: value for name, value in leg.sampling.items() if name != "logprobs"},
+        **({"priority": leg.priority} if leg.priority else {}),
     }
     if leg.images:  # only the chat API takes them, and it takes no token ids. A letter is one token
         text = "".join(gap + _LETTERS[token % len(_LETTERS)] for token in leg.prompt)

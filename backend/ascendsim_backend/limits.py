@@ -16,6 +16,8 @@ def lacking(scenario: Scenario, backend: str) -> list[str]:
         "`configure_only`": any(instance.configure_only for instance in instances),
         "the light runner": scenario.runner == "light",
         "a `budget`": scenario.budget,
+        "a temperature above 0": scenario.workload.sampling.temperature,
+        "`sampling.logprobs`": scenario.workload.sampling.logprobs is not None,
         "MemCache": any(each.extra.get("backend") == "memcache" for each in connectors),
         "Ray": any(instance.args.get("distributed-executor-backend") == "ray" for instance in instances),
         **{f"the fault {fault.kind}": True for fault in scenario.faults if not isinstance(fault, Abort | Kill)},

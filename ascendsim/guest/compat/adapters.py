@@ -102,7 +102,7 @@ def registered_connectors() -> list[tuple[str, str, str | None]]:
     return found
 
 
-def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any], Any]:
+def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any, int], Any]:
     """Return a function that builds an EngineCoreRequest, with the API server's own checks and request ids."""
     try:
         from vllm.v1.engine.input_processor import InputProcessor
@@ -117,12 +117,12 @@ def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any], Any]:
     # The renderer marks a prompt that it has tokenised, and only those are taken without a warning.
     marks = {"type": "token"} if options else {}
 
-    def make(request_id: str, prompt: dict[str, Any], sampling: Any) -> Any:
+    def make(request_id: str, prompt: dict[str, Any], sampling: Any, priority: int) -> Any:
         if "multi_modal_data" not in prompt:
             prompt = marks | prompt
         elif marks and hasattr(processor, "renderer"):
             [prompt] = processor.renderer.render_cmpl([prompt])
-        made = processor.process_inputs(request_id, prompt, sampling, **options)
+        made = processor.process_inputs(request_id, prompt, sampling, priority=priority, **options)
         request = made[-1] if isinstance(made, tuple) else made
         if hasattr(processor, "assign_request_id"):
             processor.assign_request_id(request)
@@ -233,6 +233,15 @@ def blocks_in_use(scheduler: Any) -> int:
     settling = [name for name in list(scheduler.requests) if (request_number(name) or 0) < 0]
     own = sum(len(group) for name in settling for group in manager.get_block_ids(name))
     return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - own  # one block is the null block
+
+
+def prefix_cache(scheduler: Any) -> tuple[list[bytes], list[Any]]:
+    """Return the hashes of the cached blocks, and the KV events that wait for the next step."""
+    from vllm.v1.core.kv_cache_utils import get_block_hash
+
+    pool = scheduler.kv_cache_manager.block_pool
+    table = pool.cached_block_hash_to_block
+    return [get_block_hash(key) for key in getattr(table, "_cache", table)], pool.kv_event_queue
 
 
 def known_tokens(new_request: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 from ascendsim.events import Event, ReuseDescribed, ThreadBlocked
 from ascendsim.guest.compat import adapters, cache_specs
+from ascendsim.guest.engine import growth, kv_events
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -21,6 +22,8 @@ def watch(engine: Any) -> None:
     global _engine
     _engine, execute = engine, engine.model_executor.execute_model
     idle_since_ns: int | None = None
+    growth.watch(engine.scheduler)
+    kv_events.watch(engine)
     drafts = getattr(engine.vllm_config.speculative_config, "num_speculative_tokens", 0)
     rules = cache_specs.reuse_rules(engine.scheduler)
     loop.record(ReuseDescribed(loop.now_ns, this_process().spec.instance, *rules, drafts))
@@ -30,6 +33,7 @@ def watch(engine: Any) -> None:
         nonlocal idle_since_ns
         tokens = scheduled.total_num_scheduled_tokens
         scheduler_output.announce(scheduled)
+        growth.note_step(scheduled)
         if tokens or scheduled.finished_req_ids:
             idle_since_ns = None
         elif idle_since_ns is None:
@@ -63,6 +67,10 @@ def count_blocks() -> int | None:
     if _engine is None:
         return None
     return adapters.blocks_in_use(_engine.scheduler)
+
+
+def at_rest() -> list[Event]:
+    return [*growth.census(), *kv_events.compare()]
 
 
 def blocked_threads() -> list[Event]:

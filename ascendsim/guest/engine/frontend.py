@@ -1,6 +1,7 @@
 """The frontend is an instance's first process. It does what the API server does, without HTTP and tokenising."""
 
 import asyncio
+import functools
 import itertools
 import json
 from collections.abc import Mapping
@@ -40,9 +41,10 @@ class _Frontend:
         if length + leg.max_tokens > limit:
             self._reject(leg, f"{length} input and {leg.max_tokens} output tokens exceed the model's {limit}")
             return
-        sampling = SamplingParams(
+        sampling = functools.partial(
+            SamplingParams,
+            **{"temperature": 0.0, **leg.sampling},
             max_tokens=leg.max_tokens,
-            temperature=0.0,
             ignore_eos=True,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
@@ -50,7 +52,7 @@ class _Frontend:
         )
         try:
             request = self._make_request(
-                request_id(leg.request, leg.attempt), images.prompt_of(leg, self._config), sampling
+                request_id(leg.request, leg.attempt), images.prompt_of(leg, self._config), sampling(), leg.priority
             )
         except Exception as error:
             if not adapters.is_rejection(error):

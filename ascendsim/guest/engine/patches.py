@@ -19,7 +19,7 @@ from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
 from ascendsim.guest.compat import adapters, quantisation
-from ascendsim.guest.engine import engine_core, held_tokens
+from ascendsim.guest.engine import engine_core, growth, held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -70,6 +70,8 @@ def _watch_worker(wrapper: Any) -> None:
 @attribution.transparent
 def _around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    if name == "execute_model":
+        growth.note_step(arguments[0])
     if name in ("execute_model", "sample_tokens"):
         context = steps.timed(name, arguments)
     elif name in WARM_UP_CALLS or (name == "execute_dummy_batch" and run_spec().runner == "real"):
@@ -86,6 +88,7 @@ def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: An
     npu.loading_weights = True
     load(*args, **kwargs)
     npu.loading_weights = False
+    growth.watch(worker.model_runner)
     experts.count_as_at_full_size(worker.model_runner)
     ranks, stages = (
         groups.of(each.cpu_group) for each in (parallel_state.get_tp_group(), parallel_state.get_pp_group())

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import greenlet
 
 from ascendsim.events import SECOND, Event, to_ns
+from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.process_context import OutsideThreadError, StateGuard, ThreadState
 from ascendsim.protocol import Turn
 from ascendsim.vector_clocks import Stamped
@@ -47,6 +48,7 @@ class SimThread(greenlet.greenlet):
         super().__init__(parent=_hub)
         self.body, self.name, self.handle, self.ident = body, name, handle, next(_sequence)
         self.answer: Any = None
+        self.started_at = locations.here() if handle else None
         self.state = ThreadState(self.ident, thread_state().clock)
         self._instant_ns, self._polls, self._charges = -1, 0, 0
         threads.append(self)

@@ -49,6 +49,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         write_memory=by_address.write_memory,
         note_transfer=accesses.touch_spans,
         count_blocks=engine_core.count_blocks,
+        at_rest=engine_core.at_rest,
         blocked_threads=engine_core.blocked_threads,
     )
     loop.handle(slow_down=npu.timeline.slow_down)

@@ -23,6 +23,13 @@ def announce(scheduled: Any) -> None:
         this_process().record(StepRan(this_process().now_ns(), instance, len(scheduled.num_scheduled_tokens), tokens))
 
 
+def prefills(scheduled: Any) -> int:
+    """Count the requests that are new, or that compute more than one token and their drafts."""
+    new, drafts = {each.req_id for each in scheduled.scheduled_new_reqs}, scheduled.scheduled_spec_decode_tokens
+    tokens = scheduled.num_scheduled_tokens.items()
+    return sum(name in new or count > 1 + len(drafts.get(name, ())) for name, count in tokens)
+
+
 def only_decodes(scheduled: Any) -> bool:
     """Return whether this step only decodes, with the same requests as the last step."""
     drafts = sum(map(len, scheduled.scheduled_spec_decode_tokens.values()))

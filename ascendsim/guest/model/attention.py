@@ -23,7 +23,7 @@ _NO_MASK = "the attention kernel gets no causal mask"
 
 
 def _in_forward(op: str, action: Callable[[Follower], None]) -> bool:
-    npu.timeline.launch_attention(op)
+    npu.timeline.count("device_ops", op)
     following.launch(action)
     return True
 

@@ -70,6 +70,9 @@ class CallSites:
             while self._drains:
                 self._hints[Hint("early-sync", self._drains.pop())] = None
 
+    def add_site(self, site: Site) -> None:
+        self._counts[site] += 1
+
     def flag(self, hint: str, kind: str, op: str) -> None:
         if run_spec().watch.sites:
             self._hints[Hint(hint, _site(kind, op))] = None

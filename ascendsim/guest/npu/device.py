@@ -28,6 +28,7 @@ class Device:
         self.replay_stream = DEFAULT_STREAM  # The last graph was replayed on this one.
         self.warming_up = False  # Start-up runs dummy batches, whose results nobody reads.
         self.capturing = self.loading_weights = False
+        self.in_kernel = False  # The Python that runs now is a Triton kernel's source.
         self.idling = False  # This dummy batch keeps a rank in step with the other data-parallel ranks.
         self.around_kernel: Callable[[str], AbstractContextManager[Any]] = nullcontext  # It gets the kernel's name.
         self.on_argmax: Callable[[Any, int], None] = lambda indices, choices: None

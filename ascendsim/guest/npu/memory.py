@@ -71,12 +71,10 @@ def mark_as_cache(tensor: torch.Tensor) -> None:
         store.ensure_cells()
 
 
-def note_cache_op(tensors: Iterable[torch.Tensor]) -> bool:
-    """Tell the ledger if a model's op has a KV cache among its operands. Return whether it has."""
-    found = npu.scope != "runner" and any(map(is_cache, tensors))
-    if found:
+def note_cache_op(tensors: Iterable[torch.Tensor]) -> None:
+    """Tell the ledger if a model's op has a KV cache among its operands."""
+    if npu.scope != "runner" and any(map(is_cache, tensors)):
         npu.queue.launch(lambda: npu.on_cache_op())
-    return found
 
 
 def mark_made_up(tensor: torch.Tensor, made_up: bool = True) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ascendsim.events import StepTimed, to_ns
+from ascendsim.events import Site, StepTimed, to_ns
 from ascendsim.guest.instrument import scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu import call_sites, stream_state
@@ -23,6 +23,8 @@ _PRICES = {
     "d2h_copies": "launch_us",
     "host_ops": "host_op_us",
     "syncs": "sync_us",
+    "numpy_ops": "numpy_op_us",
+    "python_lines": "python_line_us",
 }
 
 
@@ -34,9 +36,9 @@ class Timeline:
         self._idle_from_ns = 0  # No stream has work after this time.
         self.phase = "engine"
         self.stepping = False  # Start-up is not timed.
-        self.in_piece = False  # A piecewise graph's ops run eagerly here. On a device, the graph launches them.
+        self.ops_in_piece: int | None = None  # Outside a piecewise graph, this is None.
         self.unread_copies = 0  # This counts the copies to the host since the last sync.
-        self._owed_ns = self._accounted_ns = self._step_ns = self._phase_ns = 0
+        self._owed_ns = self._accounted_ns = self._step_ns = self._phase_ns = self._prefills = 0
         self._pass_ns: int | None = None
         self._slowdown = (1.0, 0)  # The factor holds until the time.
         self._batch: tuple[int, int, bool] | None = None
@@ -68,7 +70,10 @@ class Timeline:
 
         In other threads, only the wait for a step's output is.
         """
-        if not self.stepping or (self.in_piece and kind in ("device_ops", "host_ops")):
+        if not self.stepping:
+            return False
+        if self.ops_in_piece is not None and kind in ("device_ops", "host_ops") and this_process().on_main_thread():
+            self.ops_in_piece += 1  # It runs eagerly only here. On a device, the graph launches it.
             return False
         if not this_process().on_main_thread() and (kind != "syncs" or call_sites.in_connector()):
             return False
@@ -90,11 +95,10 @@ class Timeline:
             duration_ns = to_ns(nbytes / run_spec().device.host_link_bytes_per_s)
             self._occupy(max(self.busy_until_ns, self.now_ns()), duration_ns, "copy")
 
-    def launch_attention(self, op: str) -> None:
-        """Count an attention op. It always counts, because it lies between the pieces of a piecewise graph."""
-        was, self.in_piece = self.in_piece, False
-        self.count("device_ops", op)
-        self.in_piece = was
+    def count_python(self, site: Site) -> None:
+        self._counts[site.kind] += 1
+        self.spend(getattr(run_spec().device, _PRICES[site.kind]))
+        self.call_sites.add_site(site)
 
     def wait_for_others(self, ready_ns: int) -> None:
         """Let the device wait in a collective, or for an earlier stage. A profiler counts that time as busy too."""
@@ -142,6 +146,16 @@ class Timeline:
         finally:
             self.enter(before)
 
+    @contextmanager
+    def counting_waits(self, name: str) -> Iterator[None]:
+        """Count a connector's call in which the host sleeps, for a transfer, a message or another thread."""
+        began_ns, syncs = this_process().now_ns() + self._owed_ns, self._counts["syncs"]
+        yield
+        if self.stepping and this_process().now_ns() > began_ns and syncs == self._counts["syncs"]:
+            self._counts["connector_waits"] += 1
+            if run_spec().watch.sites:
+                self.call_sites.add("connector_waits", name, 1)
+
     def begin_step(self, scheduled: Any) -> None:
         """Begin a step, and record the last one. A step lasts until the next one begins."""
         self.enter("prepare")
@@ -156,8 +170,10 @@ class Timeline:
                     tuple(self._counts.items()),
                     *self.call_sites.take(),
                     tuple(self._spans),
+                    self._prefills,
                 )
             )
+        self._prefills = scheduler_output.prefills(scheduled) if watch.sites else 0
         for table in (self._idle, self._counts, self._spans):
             table.clear()
         requests, tokens = len(scheduled.num_scheduled_tokens), scheduled.total_num_scheduled_tokens

@@ -72,7 +72,8 @@ class JITFunction:
         # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
         if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
             outputs = [tensors[name] for name in stored_through(self.fn) & tensors.keys()]
-            if npu.scope == "runner" and not all(map(memory.is_phantom, outputs)):
+            decides_no_token = npu.scope != "runner" or "logprob" in self.__module__
+            if not decides_no_token and not all(map(memory.is_phantom, outputs)):
                 unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
             for output in outputs:
                 memory.mark_made_up(output)
@@ -103,6 +104,7 @@ class JITFunction:
             this_process().note_progress()
             self.fn(**operands)
 
+        npu.in_kernel = True
         try:
             with np.errstate(all="ignore"), npu.around_kernel(self.__name__), moving_kv(kv_writer):
                 if math.prod(grid) > _MANY_PROGRAMS and is_flat(self.fn):
@@ -115,6 +117,7 @@ class JITFunction:
             unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
         except Exception as error:
             unsupported(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
+        npu.in_kernel = False
 
     def _operand(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):

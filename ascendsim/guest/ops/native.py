@@ -57,10 +57,8 @@ class NativeOp:
         if not (self._effect and self._effect(*args, **kwargs)):
             if any(map(memory.holds_kv, tensors)):
                 unsupported(f"the op {self.__name__} on KV")
-            if memory.note_cache_op(tensors):
-                npu.timeline.launch_attention(self.__name__)
-            else:
-                npu.timeline.count("device_ops", self.__name__)
+            memory.note_cache_op(tensors)
+            npu.timeline.count("device_ops", self.__name__)
 
         def made(result: Layout | _Operand) -> torch.Tensor:
             return tensors[result.number] if isinstance(result, _Operand) else memory.allocate(result, computed=True)

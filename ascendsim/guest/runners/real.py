@@ -22,6 +22,7 @@ from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import Scope, npu
 from ascendsim.guest.runners import dummies, passes, steps
+from ascendsim.guest.runners.pieces import Pieces
 from ascendsim.guest.runners.sampling import Sampling
 from ascendsim.guest.runners.warm_up import WarmUp
 
@@ -33,7 +34,7 @@ class RealRunner:
         self, worker: Any, ledger: Ledger, costs: PassCosts, encoder_cache: embeddings.EncoderCache | None
     ) -> None:
         self._runner = runner = worker.model_runner
-        self._ledger, self._layers, self._warm_up = ledger, costs.layers, WarmUp(worker, costs.layers)
+        self._ledger, self._warm_up = ledger, WarmUp(worker, costs.layers)
         self._passes, self._sampling = passes.Passes(runner, ledger, costs), Sampling()
         self._awaits_logits = False
         model, drafter = runner.get_model(), batches.drafter_of(runner)
@@ -52,6 +53,10 @@ class RealRunner:
         self._sampling.attach(runner)
         _wrap(runner, "sample_tokens" if hasattr(runner, "sample_tokens") else "execute_model", self.last_call)
         _wrap(worker, "execute_model", self.execute_model)
+
+    @functools.cached_property
+    def _pieces(self) -> Pieces:
+        return Pieces(self._runner.vllm_config)
 
     def _set_drafter_apart(self, drafter: Any) -> None:
         """Let the drafter treat the model's output like any other phantom. It has no weights, so it proposes zeros."""
@@ -76,23 +81,27 @@ class RealRunner:
 
     @attribution.transparent
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
+        is_piecewise = steps.graph_mode() == "PIECEWISE" and not npu.queue.recording
         if npu.warming_up and not npu.queue.recording:
             steps.model_called("dummy")
             with self._warm_up.shortened():
-                return _plain_forward(forward, *args, **kwargs)
+                output = _plain_forward(forward, *args, **kwargs)
+            if is_piecewise:
+                self._pieces.wrapper()
+            return output
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
         input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
         if positions is None:
             unsupported("a model that is given no positions")
         npu.queue.launch(lambda: self._passes.begin(self._tokens_in(input_ids, embedded), memory.values(positions)))
-        if steps.graph_mode() == "PIECEWISE":
-            npu.timeline.count("device_ops", "graph replay", self._layers + 1)
-            npu.timeline.in_piece = True
         count, stages = positions.shape[-1], self._ledger.stages
         is_short = self._warm_up.shortens_steps or (npu.warming_up and self._warm_up.is_out_of_reach(count))
-        with self._warm_up.shortened() if is_short else contextlib.nullcontext(), npu.within("model"):
+        with (
+            self._warm_up.shortened() if is_short else contextlib.nullcontext(),
+            self._pieces.running() if is_piecewise else contextlib.nullcontext(),
+            npu.within("model"),
+        ):
             output = forward(*args, **kwargs)
-        npu.timeline.in_piece = False
         if stages.index < stages.count - 1:
             npu.queue.launch(lambda: self._passes.end(count))
             return output

@@ -19,7 +19,7 @@ from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.model import following
 from ascendsim.guest.model.following import Follower
-from ascendsim.guest.npu import host_ops
+from ascendsim.guest.npu import host_ops, python_lines
 from ascendsim.guest.npu.device import npu
 
 _BLOCKING = ("start_load_kv", "wait_for_layer_load", "save_kv_layer", "wait_for_save", "get_finished")
@@ -33,14 +33,22 @@ def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     if name == "execute_model":
         npu.races.begin()
         npu.timeline.begin_step(arguments[0])
-        if npu.timeline.tokens_in_step():
+        if npu.timeline.tokens_in_step() and not _counts_python():
             npu.timeline.spend(run_spec().device.prepare_us)
     else:
         npu.timeline.enter("sample")
-    with host_ops.Counting() if run_spec().runner == "real" else contextlib.nullcontext():
+    with (
+        host_ops.Counting() if run_spec().runner == "real" else contextlib.nullcontext(),
+        python_lines.counting() if _counts_python() else contextlib.nullcontext(),
+    ):
         yield
     npu.timeline.enter("engine")
     npu.timeline.settle()
+
+
+def _counts_python() -> bool:
+    """Return whether lines are counted. That is slow, so a plain run pays a typical price for each phase instead."""
+    return run_spec().watch.sites and run_spec().runner == "real"
 
 
 def watch_connector(before_last_save: Callable[[], None] = inert) -> None:
@@ -96,7 +104,8 @@ def _in_connector(name: str, method: Callable[..., Any], before: Callable[[], No
         with npu.timeline.during("connector"), npu.within("runner"):
             if name in _BLOCKING:
                 npu.timeline.settle()
-            return method(*args, **kwargs)
+            with npu.timeline.counting_waits(name):
+                return method(*args, **kwargs)
 
     return call
 
@@ -109,7 +118,7 @@ def watch_forward_context() -> None:
     def __init__(context: Any, *args: Any, **kwargs: Any) -> None:
         if npu.timeline.phase == "prepare":
             npu.timeline.enter("forward-context")
-            npu.timeline.spend(run_spec().device.context_us)
+            npu.timeline.spend(0 if _counts_python() else run_spec().device.context_us)
         build(context, *args, **kwargs)
         if loop.current() and run_spec().watch.inputs:
             makers = [

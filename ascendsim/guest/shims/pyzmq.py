@@ -7,7 +7,8 @@ import json
 import pickle
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import zmq
@@ -26,7 +27,24 @@ _DEFAULTS: dict[int, Any] = {
 }  # fmt: skip
 # They tune buffers and keep-alives, and change nothing on a healthy connection.
 _WITHOUT_EFFECT = ("SNDBUF", "RCVBUF", "IPV6", "BACKLOG", "RECONNECT_IVL_MAX", "TCP_KEEPALIVE", "HEARTBEAT_")
-_handles = itertools.count()
+_handles, _moments = itertools.count(), itertools.count(1)
+
+
+@dataclass
+class Use:
+    """This class says for the check `growth` when a socket was opened and last used, as numbers that only rise."""
+
+    name: str
+    where: str | None
+    opened: int
+    last_used: int = 0
+
+
+_uses: dict[int, Use] = {}
+
+
+def open_sockets() -> Iterable[Use]:
+    return _uses.values()
 
 
 def _ask(operation: str, *arguments: Any) -> Any:
@@ -72,6 +90,7 @@ class Socket:
             unsupported(f"the ZeroMQ socket type {zmq.SocketType(socket_type).name}")
         vars(self).update(context=context, closed=False, handle=next(_handles), _unsent=[], _unread=[])
         vars(self)["_options"] = {**_DEFAULTS, zmq.TYPE: socket_type}
+        _uses[self.handle] = Use(f"{zmq.SocketType(socket_type).name} sockets", locations.here(), next(_moments))
         loop.post("zmq.open", self.handle, context.handle, int(socket_type))
 
     context: "Context"
@@ -163,7 +182,7 @@ class Socket:
         self._unsent.append(bytes(memoryview(data)))
         if not flags & zmq.SNDMORE:
             frames, self._unsent = [*self._unsent[:-1], loop.stamped(self._unsent[-1])], []
-            _ask("zmq.send", self.handle, frames, self._wait_ns(flags, zmq.SNDTIMEO))
+            self._carry("zmq.send", frames, self._wait_ns(flags, zmq.SNDTIMEO))
         return None if copy else MessageTracker()
 
     def send_multipart(
@@ -181,7 +200,7 @@ class Socket:
     def recv(self, flags: int = 0, copy: bool = True, track: bool = False) -> Any:
         self._check_open()
         if not self._unread:
-            frames = _ask("zmq.receive", self.handle, self._wait_ns(flags, zmq.RCVTIMEO))
+            frames = self._carry("zmq.receive", self._wait_ns(flags, zmq.RCVTIMEO))
             self._unread = list(map(loop.received, frames))
         if copy:
             return self._unread.pop(0)
@@ -223,6 +242,7 @@ class Socket:
         """Close the socket without waiting, because finalizers call this too."""
         if not self.closed:
             self.closed = True
+            _uses.pop(self.handle, None)
             if linger is not None:
                 loop.post("zmq.set_option", self.handle, int(zmq.LINGER), linger)
             loop.post("zmq.close", self.handle)
@@ -244,6 +264,15 @@ class Socket:
             operation, self.handle, locations.strip_scratch_path(address), where, not locations.is_plumbing(where)
         )
         self._options[zmq.LAST_ENDPOINT] = resolved.encode()
+        if use := _uses.get(self.handle):
+            use.name += f" for {address}" if operation == "zmq.connect" else ""
+
+    def _carry(self, operation: str, *arguments: Any) -> Any:
+        try:
+            return _ask(operation, self.handle, *arguments)
+        finally:
+            if use := _uses.get(self.handle):
+                use.last_used = next(_moments)
 
     def _wait_ns(self, flags: int, option: int) -> int | None:
         return 0 if flags & zmq.DONTWAIT else _timeout_ns(self._options[option])

@@ -1,0 +1,66 @@
+"""The check `kv-events` holds when, at rest, the KV events of each engine agree with its cache and with its pool.
+
+A pool evicts without an event. So once a pool has lost anything, it is not compared.
+"""
+
+import re
+from collections.abc import Iterator
+
+from ascendsim import events
+from ascendsim.findings import Details, Finding
+
+_HASH_END = re.compile(r"[\da-f]{16}(?![\da-f])")
+
+
+class BlocksNotHeld(Details, check="kv-events", code="announced-not-held", cause=("medium",)):
+    blocks: int
+    medium: str  # This is "cache" or "pool".
+    block_hash: str
+
+    def describe(self) -> str:
+        return (
+            f"the events announce {self.blocks} blocks that the {self.medium} does not hold, such as {self.block_hash}"
+        )
+
+
+class BlocksNotAnnounced(Details, check="kv-events", code="held-not-announced"):
+    blocks: int
+    block_hash: str
+
+    def describe(self) -> str:
+        return f"the cache holds {self.blocks} blocks that the events do not announce, such as {self.block_hash}"
+
+
+class KVEventsCheck:
+    def __init__(self) -> None:
+        self._replays: list[events.KVEventsReplayed] = []
+        self._pools: dict[str, str] = {}
+        self._keys: dict[str, tuple[str, ...]] = {}
+        self._pools_spoiled = False
+
+    def on(self, event: events.Event) -> None:
+        match event:
+            case events.KVEventsReplayed():
+                self._replays.append(event)
+            case events.PoolJoined(instance=instance):
+                self._pools[instance] = event.pool
+            case events.PoolListed(pool=pool):
+                self._keys[pool] = event.keys
+            case events.PoolEvicted() | events.InstanceDown() | events.FaultInjected(kind="store-evict" | "partition"):
+                self._pools_spoiled = True
+
+    def findings(self) -> Iterator[Finding]:
+        for replay in self._replays:
+            for medium, names in (("cache", replay.only_announced), ("pool", self._not_in_pool(replay))):
+                if names:
+                    yield Finding.at(replay.time_ns, replay.instance, BlocksNotHeld(len(names), medium, names[0]))
+            if names := replay.only_cached:
+                yield Finding.at(replay.time_ns, replay.instance, BlocksNotAnnounced(len(names), names[0]))
+
+    def _not_in_pool(self, replay: events.KVEventsReplayed) -> tuple[str, ...]:
+        keys = self._keys.get(self._pools.get(replay.instance, ""))
+        if keys is None or self._pools_spoiled:
+            return ()
+        held = {name for key in keys for name in _HASH_END.findall(key)}
+        names_its_blocks = not keys or not held.isdisjoint(replay.elsewhere)
+        return tuple(name for name in replay.elsewhere if name not in held) if names_its_blocks else ()

@@ -1,0 +1,70 @@
+"""Piecewise graphs go through the target's own graph wrapper, so their syncs and launches are the target's.
+
+Nothing is compiled here. A piece's ops run eagerly and cost the host nothing, and the wrapper then replays an empty
+graph in their place. A piece ends where the model calls one of the config's splitting ops.
+"""
+
+import contextlib
+import functools
+import pkgutil
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from vllm.config import CUDAGraphMode
+from vllm.platforms import current_platform
+
+from ascendsim.guest.instrument import attribution
+from ascendsim.guest.npu.device import npu
+
+
+class Pieces:
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        for name in config.compilation_config.splitting_ops or ():
+            namespace, op = re.split(r"::|\.", name)[:2]
+            if hasattr(ops := getattr(torch.ops, namespace), op):
+                setattr(ops, op, _Splitting(getattr(ops, op), self._between))
+
+    @functools.cached_property
+    def wrapper(self) -> Callable[[], Any]:
+        """Return the wrapper that stands for every piece. It captures one graph for each size of batch."""
+        kind = pkgutil.resolve_name(current_platform.get_static_graph_wrapper_cls())
+        wrapper: Callable[[], Any] = kind(list, self._config, runtime_mode=CUDAGraphMode.PIECEWISE)
+        return wrapper
+
+    @contextlib.contextmanager
+    @attribution.transparent
+    def running(self) -> Iterator[None]:
+        npu.timeline.ops_in_piece = 0
+        yield
+        self._end_piece()
+
+    @contextlib.contextmanager
+    @attribution.transparent
+    def _between(self) -> Iterator[None]:
+        is_split = npu.timeline.ops_in_piece is not None
+        self._end_piece()
+        yield
+        if is_split:
+            npu.timeline.ops_in_piece = 0
+
+    @attribution.transparent
+    def _end_piece(self) -> None:
+        ops, npu.timeline.ops_in_piece = npu.timeline.ops_in_piece, None
+        if ops:
+            self.wrapper()
+
+
+class _Splitting:
+    def __init__(self, op: Any, between: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        self._op, self._between = op, between
+
+    @attribution.transparent
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._between():
+            return self._op(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._op, name)
