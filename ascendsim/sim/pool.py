@@ -30,13 +30,12 @@ class PoolRules:
     def of(cls, version: tuple[int, ...], flags: MooncakeMaster) -> "PoolRules":
         """Return the rules of a master of this version that was started with these flags."""
         usual = cls() if version >= (0, 3, 12) else cls(lease_ns=5 * SECOND, high_watermark=0.95)
+        given = flags.model_dump(exclude_none=True)
         return cls(
-            usual.lease_ns if flags.default_kv_lease_ttl is None else flags.default_kv_lease_ttl * 10**6,
-            usual.client_ttl_ns if flags.client_ttl is None else flags.client_ttl * SECOND,
-            usual.high_watermark
-            if flags.eviction_high_watermark_ratio is None
-            else flags.eviction_high_watermark_ratio,
-            usual.eviction_ratio if flags.eviction_ratio is None else flags.eviction_ratio,
+            given.get("default_kv_lease_ttl", usual.lease_ns // 10**6) * 10**6,
+            given.get("client_ttl", usual.client_ttl_ns // SECOND) * SECOND,
+            given.get("eviction_high_watermark_ratio", usual.high_watermark),
+            given.get("eviction_ratio", usual.eviction_ratio),
         )
 
 

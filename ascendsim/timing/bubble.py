@@ -43,7 +43,9 @@ def measure(
     return report, usual
 
 
-def bubble(scenario: Scenario, options: Options, against: str | None, servers: ServerPool) -> BubbleReport:
+def bubble(
+    scenario: Scenario, options: Options, against: str | None, servers: ServerPool, *, tries_syncs: bool = True
+) -> BubbleReport:
     scenario = with_options(scenario, options)
     if options.backend != "sim":
         if against:
@@ -65,7 +67,7 @@ def bubble(scenario: Scenario, options: Options, against: str | None, servers: S
     if scenario.runner == "light":
         return replace(result, notes=[*result.notes, "The light runner's counts are typical ones, not this target's."])
     hints = [_advice(hint) for hint, steps in usual.hints.items() if 2 * steps > usual.steps]
-    if report.verdict == "pass":
+    if tries_syncs and report.verdict == "pass":
         hints += map(_advice, _needless_syncs(usual, scenario, options, servers))
     others = [
         OtherSteps(kind, per_step(group), _rows(group)) for kind, group in steps.others(usual.first.instance).items()

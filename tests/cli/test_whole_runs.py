@@ -21,7 +21,12 @@ def test_the_printed_command_replays_the_run_to_the_same_digest(target, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("command", "ending"), [("run", signal.SIGINT), ("run", signal.SIGKILL), ("matrix", signal.SIGINT)]
+    ("command", "ending"),
+    [
+        ("run", signal.SIGINT),
+        ("run", signal.SIGKILL),
+        pytest.param("matrix", signal.SIGINT, marks=pytest.mark.releases),
+    ],
 )
 def test_an_interrupted_run_leaves_no_process_behind(target, scratch, command, ending):
     arguments = [
@@ -51,6 +56,7 @@ def test_an_interrupted_run_leaves_no_process_behind(target, scratch, command, e
         assert (run.returncode, list(scratch.iterdir())) == (130, [])
 
 
+@pytest.mark.releases
 def test_a_matrix_is_gated_by_its_baseline_and_a_slow_cell_takes_no_other(target, write, tmp_path):
     cells = "matrix: {instances.a.args.max-model-len: [100, 1000], workload.requests: [1, 999999]}"
     scenario = write(f"runner: light\nworkload: {{concurrency: 1}}\ninstances: {{a: {{}}}}\n{cells}")

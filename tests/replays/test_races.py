@@ -188,3 +188,18 @@ def test_only_a_sync_that_orders_nothing_is_needless(checkout, servers_for, writ
 def test_a_pool_that_saves_kv_which_the_forward_pass_has_yet_to_write(play, racy):
     found = races(play("kv-pool"))
     assert [(each.kind, each.second.what) for each in found] == [("transfer", "a save to the pool by first")] * racy
+
+
+@planted
+@pytest.mark.parametrize(
+    ("kind", "code"), [("BlockRemoved", "announced-not-held"), ("BlockStored", "held-not-announced")]
+)
+def test_kv_events_that_get_lost(plant, kind, code):
+    losing = f"""
+from vllm.v1.core.block_pool import BlockPool
+take = vars(BlockPool).get("whole") or setattr(BlockPool, "whole", BlockPool.take_events) or BlockPool.whole
+BlockPool.take_events = lambda pool: [each for each in take(pool) if type(each).__name__ != "{kind}"]
+"""
+    args = {"kv-events-config": {"enable_kv_cache_events": True}, "max-model-len": 512, "num-gpu-blocks-override": 6}
+    scenario = alone(EAGER | args, workload=FEW | {"input_tokens": 300, "concurrency": 1})
+    assert finding(plant(scenario, code=losing), "kv-events").code == code

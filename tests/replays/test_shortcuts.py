@@ -15,7 +15,7 @@ SHORTENED = "equal layers ran only once"
 
 
 @pytest.mark.target("0.26.0rc1")
-@pytest.mark.parametrize("scenario", ["pd-mooncake", "kv-pool"])
+@pytest.mark.parametrize("scenario", ["pd-mooncake", pytest.param("kv-pool", marks=pytest.mark.releases)])
 def test_a_long_run_has_the_latencies_of_one_that_computes_and_sends_every_token(play, scenario):
     events = []
     quick = play(scenario, LONG, runner="light", observers=(events.append,))

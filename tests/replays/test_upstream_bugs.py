@@ -24,6 +24,7 @@ def test_ec_both_serves_after_its_fix(play, _):
 
 @pytest.mark.target("0.26.0rc1", group="copies")
 @pytest.mark.parametrize(("occurrence", "check"), [(0, "crash"), (1, "start")], ids=["execute", "kv-cache-spec"])
+@pytest.mark.releases
 def test_either_half_of_the_ec_both_fix_is_not_enough(play, copy_of, target, occurrence, check):
     copy = copy_of(target)
     fixed = "if has_ec_transfer() and not get_ec_transfer().is_consumer:"

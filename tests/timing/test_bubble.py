@@ -17,7 +17,11 @@ def account(target, servers_for):
     def account(*overrides, on=None, against=None, pool=None, **options):
         scenario = load("decode-bubble", overrides=["model=qwen3-tiny", *overrides])
         return bubble(
-            scenario, Options(str(on or target), **options), against and str(against), servers_for(pool or target)
+            scenario,
+            Options(str(on or target), **options),
+            against and str(against),
+            servers_for(pool or target),
+            tries_syncs=False,
         )
 
     return account
@@ -34,7 +38,7 @@ def test_input_ids_that_were_prepared_twice(account):
     assert [hint.kind for hint in account(on="0.11.0rc0").hints].count("repeated") == 2
 
 
-@pytest.mark.parametrize("_", [on(OLD), on("0.35.0rc1")])
+@pytest.mark.parametrize("_", [on(OLD, slow=True), on("0.35.0rc1")])
 def test_async_scheduling_and_graphs_each_shrink_the_bubble(account, _):
     model = "model=qwen2.5-0.5b"  # a smaller one leaves the device no work for the host's to overlap
     default = account(model)
@@ -79,6 +83,7 @@ def test_one_more_item_breaks_the_budget_at_its_line(account, copy_of, target):
 
 
 @pytest.mark.target("0.11.0rc1")
+@pytest.mark.releases
 def test_a_cache_that_a_connector_only_step_makes_stale_is_a_change_of_behaviour(account, copy_of, target):
     copy = copy_of(target)
     original = "    if model_instance is None:\n        return False\n\n    global _HAS_LAYER_IDX\n"

@@ -82,6 +82,7 @@ def test_a_trace_replays_and_its_long_requests_are_rejected(play, write):
 
 
 @pytest.mark.target("0.26.0rc1", group="cli")
+@pytest.mark.releases
 def test_the_command_saves_the_profile_and_reports_the_fit_as_json(write, target, tmp_path):
     result = RESULT | {"completed": 2, "total_input_tokens": 200, "total_output_tokens": 8}
     files = "--measured", write(json.dumps(result), "r.json"), "--save", tmp_path / "d.yaml", "--json", tmp_path / "f"

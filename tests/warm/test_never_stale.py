@@ -97,7 +97,7 @@ class Contributor(RuleBasedStateMachine):
 
 
 @pytest.mark.target("0.26.0rc1", group="warm")
-@pytest.mark.parametrize(("examples", "steps"), [(2, 8), pytest.param(6, 15, marks=pytest.mark.releases)])
+@pytest.mark.parametrize(("examples", "steps"), [(1, 8), pytest.param(6, 15, marks=pytest.mark.releases)])
 def test_no_sequence_of_edits_and_kills_gives_a_stale_verdict(examples, steps, kept_checkout):
     Contributor.checkout, Contributor.warm_runs = kept_checkout, 0
     Contributor.digits, Contributor.earlier = dict.fromkeys(Contributor.digits, 0), []

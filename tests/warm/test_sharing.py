@@ -53,6 +53,7 @@ def test_the_status_names_the_target(kept_checkout, tmp_path):
     assert json.loads((tmp_path / "status.json").read_text())["targets"] == [str(kept_checkout)]
 
 
+@pytest.mark.releases
 def test_a_run_whose_processes_are_killed_starts_again_cold_and_shows_each_event_once(kept_checkout):
     scenario, ended = load("single", overrides=["runner=light"]), []
 

@@ -144,7 +144,9 @@ def is_rejection(error: Exception) -> bool:
     return isinstance(error, ValueError) or any("Validation" in base.__name__ for base in type(error).__mro__)
 
 
-COMPILER_BYPASSED = "torch.compile was bypassed. Full graphs were captured and replayed; piecewise ones ran eagerly."
+COMPILER_BYPASSED = (
+    "torch.compile was bypassed. Graphs were replayed through the target's wrapper, but nothing was fused."
+)
 
 
 def bypass_compiler(model: Any) -> bool:
