@@ -75,7 +75,7 @@ class Watch:
     profile: bool = False  # a real device's own profiler
     meta_kernels: bool = False  # Our rules for the target's ops are compared with its compiled meta kernels.
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
-    races: bool = True  # Only the real runner has the launches and the syncs that this needs.
+    races: bool = True
     without_sync: str | None = None  # The sync at this line still waits, but it counts as no order.
 
 
@@ -121,6 +121,11 @@ class RunSpec:
     shares_devices: bool = False  # Some instances use the same device.
 
     @property
+    def finds_races(self) -> bool:
+        """Return whether races are looked for. Only the real runner has the target's launches and syncs."""
+        return self.watch.races and self.runner == "real" and self.backend == "sim"
+
+    @property
     def granule_bytes(self) -> int:
         """Return how many bytes of KV memory one simulated byte stands for. A 16-bit head must span at least four."""
         head_bytes = 2 * self.shape.head_size
@@ -152,7 +157,7 @@ class ProcessSpec:
 class Launched(NamedTuple):
     """This is one piece of work that touches memory, and its place in the order of all work."""
 
-    kind: Literal["kernel", "copy", "replay", "update", "transfer", "pool"]
+    kind: Literal["kernel", "copy", "download", "replay", "transfer", "pool"]
     agent: Agent
     number: int  # among the agent's
     after: VectorClock  # This work is certainly finished before it begins.

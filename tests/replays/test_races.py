@@ -102,6 +102,12 @@ x, host = torch.arange(8, device='npu'), torch.zeros(8, dtype=torch.int64, pin_m
 """
 ON_SIDE = "side.wait_stream(main)\nwith torch.npu.stream(side): y = x + 1\n"
 UPLOAD, DOWNLOAD = "x.copy_(host, non_blocking=True)\n", "host.copy_(x, non_blocking=True)\ndone.record()\n"
+FROM_SIDE = """
+side.wait_stream(main)
+with torch.npu.stream(side): host.copy_(x, non_blocking=True)
+x[:4].add_(1)
+torch.npu.synchronize()
+"""
 IN_THREAD = """
 import queue, threading
 waited = queue.Queue()
@@ -128,6 +134,9 @@ CASES = {
     "another thread waits": (DOWNLOAD + IN_THREAD.format("done.synchronize()"), None),
     "another thread does not wait": (DOWNLOAD + IN_THREAD.format("0"), "host-read"),
     "a tensor is freed": (ON_SIDE + "del x\ntorch.arange(8, device='npu')", "freed"),
+    "a copy's source changes": (FROM_SIDE + "host[:4].tolist()", "streams"),
+    "a copy's source changes where nobody looks": (FROM_SIDE + "host[4:].tolist()", None),
+    "a size that depends on values": (DOWNLOAD + "x.repeat_interleave(x)\nhost.tolist()", None),
     "a recorded tensor is freed": (ON_SIDE + "x.record_stream(side)\ndel x\ntorch.arange(8, device='npu')", None),
 }  # fmt: skip
 
@@ -176,12 +185,8 @@ def test_only_a_sync_that_orders_nothing_is_needless(checkout, servers_for, writ
     report = bubble(load(write(json.dumps(scenario))), Options(str(checkout)), None, servers_for(str(checkout)))
     assert len([each for each in report.sites if "synchronize" in each.op]) >= 3
     assert [hint.where.partition(":")[0] for hint in report.hints if hint.kind == "needless-sync"] == [WORKER]
-    [copying] = (
-        each
-        for each in report.sites
-        if each.op.startswith("lines of") and "exec(" in each.source and each.where.startswith(WORKER)
-    )
-    assert copying.count > 99
+    called = [each for each in report.sites if each.op.startswith("lines of") and each.source.startswith("exec(")]
+    assert sum(each.count for each in called) > 99
 
 
 @pytest.mark.parametrize("racy", [on("0.12.0rc1", True, slow=True), on("0.13.0", False, slow=True)])

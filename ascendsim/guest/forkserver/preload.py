@@ -36,7 +36,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         library.install()
 
     from ascendsim.guest.engine import engine_core
-    from ascendsim.guest.npu import accesses, by_address, libraries, torch_api
+    from ascendsim.guest.npu import by_address, libraries, torch_api, transfers
     from ascendsim.guest.npu.device import npu
     from ascendsim.guest.ops import image
     from ascendsim.guest.shims.distributed import collectives
@@ -47,7 +47,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         read_memory=by_address.read_memory,
         memory_held=torch_api.memory_held,
         write_memory=by_address.write_memory,
-        note_transfer=accesses.touch_spans,
+        note_transfer=transfers.touch_spans,
         count_blocks=engine_core.count_blocks,
         at_rest=engine_core.at_rest,
         blocked_threads=engine_core.blocked_threads,

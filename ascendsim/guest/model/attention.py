@@ -14,7 +14,7 @@ from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import following
 from ascendsim.guest.model.caches import check_blocks
 from ascendsim.guest.model.following import Follower, Sequences
-from ascendsim.guest.npu import accesses, by_address, memory
+from ascendsim.guest.npu import accesses, by_address, memory, transfers
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.ops.native import Effect
 
@@ -203,8 +203,8 @@ def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, dir
     """Copy by address, between the device and the host."""
     spans = list(zip(sources.tolist(), sizes.tolist(), strict=True))
     targets = destinations.tolist()
-    accesses.touch_spans(accesses.latest(), spans, False)
-    accesses.touch_spans(accesses.latest(), list(zip(targets, sizes.tolist(), strict=True)), True)
+    transfers.touch_spans(accesses.latest(), spans, False)
+    transfers.touch_spans(accesses.latest(), list(zip(targets, sizes.tolist(), strict=True)), True)
     npu.timeline.copy(sum(size for _, size in spans))
 
     def copy() -> None:

@@ -14,6 +14,7 @@ from ascendsim.guest.model.rows import Blocks, Indices, Row
 from ascendsim.guest.model.stamps import Cells
 from ascendsim.guest.npu import accesses, memory
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.races import shadow_of
 
 NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
 
@@ -44,7 +45,7 @@ class Cache:
     def __post_init__(self) -> None:
         self.cells = memory.cells(self.tensor, writing=True, by_row=True)
         self.salts = self.salts_for(self.heads, self.tensor.dtype)
-        if (store := memory.backing(self.tensor)) and not (shadow := accesses.shadow_of(store)).name:
+        if (store := memory.backing(self.tensor)) and not (shadow := shadow_of(store)).name:
             shadow.name = f"the KV cache of {self.layer}"
 
     def salts_for(self, heads: range, dtype: torch.dtype) -> stamps.Words:

@@ -1,7 +1,6 @@
-"""Each launch, copy and transfer says here what it reads and what it writes."""
+"""Each launch and copy says here what it reads and what it writes."""
 
-import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,10 @@ import torch
 
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu import call_sites, memory, regions, stream_state
-from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.npu.races import Access, Mode, Shadow
+from ascendsim.guest.npu.races import Access, Mode, Shadow, shadow_of
 from ascendsim.guest.npu.regions import Region
-from ascendsim.protocol import PHANTOM_BASE, Launched, Span
+from ascendsim.protocol import Launched
 
 Captured = dict[Hashable, tuple[Shadow, Region, Mode]]
 
@@ -21,14 +19,6 @@ _captured: Captured = {}
 _layer_kernels: dict[int, tuple[Launched, Launched]] = {}  # the first and the last one that got each cache
 _replay: Launched | None = None
 _latest: Launched | None = None
-_transfers = itertools.count(1)
-
-
-def shadow_of(store: Backing) -> Shadow:
-    if store.shadow is None:
-        store.shadow = Shadow()
-    shadow: Shadow = store.shadow
-    return shadow
 
 
 def launch(
@@ -38,7 +28,7 @@ def launch(
     global _latest
     _latest = None
     if npu.queue.recording:
-        if npu.capturing and run_spec().watch.races:
+        if npu.capturing and run_spec().finds_races:
             _capture(reads, "read")
             _capture(writes, "write")
         return None
@@ -64,7 +54,7 @@ def _touch(launched: Launched, tensors: Iterable[torch.Tensor], mode: Mode) -> N
     for tensor in tensors:
         if (store := memory.backing(tensor)) is None:
             continue
-        if not store.is_cache or (launched.kind == "copy" and npu.scope == "runner"):
+        if not store.is_cache or (launched.kind in ("copy", "download") and npu.scope == "runner"):
             npu.races.touch(shadow_of(store), Access(launched, regions.of_tensor(tensor), mode))
         elif npu.scope != "runner":  # A kernel gets the whole cache. Only the ledger knows which part it touches.
             _layer_kernels[store.address] = _layer_kernels.get(store.address, (launched,))[0], launched
@@ -72,7 +62,7 @@ def _touch(launched: Launched, tensors: Iterable[torch.Tensor], mode: Mode) -> N
 
 def touch(launched: Launched | None, tensor: torch.Tensor, region: Region, mode: Mode) -> None:
     """Add a part of a tensor to what a launch touches. Inside a graph, the launch is the replay."""
-    if (launched := launched or _running_replay()) and (store := memory.backing(tensor)):
+    if (launched := launched or running_replay()) and (store := memory.backing(tensor)):
         npu.races.touch(shadow_of(store), Access(launched, region, mode))
 
 
@@ -89,38 +79,13 @@ def touch_cache(tensor: torch.Tensor, mode: Mode, *index: Any) -> None:
     if not npu.races.is_on or (store := memory.backing(tensor)) is None:
         return
     kernels = _layer_kernels.get(store.address)
-    launched = _running_replay() or (kernels and kernels[mode == "read"]._replace(after=kernels[1].after))
+    launched = running_replay() or (kernels and kernels[mode == "read"]._replace(after=kernels[1].after))
     if launched and (used := np.asarray(index[0]) > 0).any():
         touch_rows(launched, tensor, mode, *(np.asarray(each)[used] for each in index))
 
 
 def leave_layer() -> None:
     _layer_kernels.clear()
-
-
-def touch_spans(launched: Launched | None, spans: Sequence[Span], writes: bool) -> None:
-    """Add device memory to what a launch or a transfer touches, by address."""
-    if not (launched := launched or _running_replay()) or not spans:
-        return
-    starts, lengths = np.array(sorted(spans), np.int64).T
-    for store in list(npu.allocator.phantoms.values()) if starts[-1] >= PHANTOM_BASE else ():
-        if store.cells is not None:
-            own = slice(*np.searchsorted(starts, (store.address, store.address + store.nbytes)))
-            if own.start < own.stop:
-                access = Access(launched, regions.of_ranges(starts[own], lengths[own]), "write" if writes else "read")
-                npu.races.touch(shadow_of(store), access)
-
-
-def transfer(kind: Any, what: str, spans: Iterable[Span], *, writes: bool) -> Launched | None:
-    """Note a transfer, which this thread makes and waits for. Return None if nobody watches."""
-    if not (run_spec().watch.races and run_spec().runner == "real"):
-        return None
-    thread, spec = this_process().thread_state(), this_process().spec
-    agent, number = (spec.number, "thread", thread.number), next(_transfers)
-    launched = Launched(kind, agent, number, thread.clock, f"{what} by {spec.instance}", call_sites.where())
-    thread.learn({agent: number})
-    touch_spans(launched, list(spans), writes)
-    return launched
 
 
 def _capture(tensors: Iterable[torch.Tensor], mode: Mode) -> None:
@@ -143,7 +108,7 @@ def replay(captured: Captured) -> None:
             npu.races.touch(shadow, Access(_replay, region, mode))
 
 
-def _running_replay() -> Launched | None:
+def running_replay() -> Launched | None:
     return _replay if npu.queue.is_draining and this_process().on_main_thread() else None
 
 

@@ -55,6 +55,8 @@ class _Kernel:
         outputs = [arguments[name] for name in self.written]
         written = tensors_in(outputs)
         launched = accesses.launch(self.name, [t for t in tensors if all(t is not out for out in written)], written)
+        if _needs_values(self.name, arguments) and not npu.queue.recording:
+            npu.read_back(self.name)
         if not tensors:
             result = self._create(args, kwargs)
         elif self.name == "histc" and not outputs and memory.is_made_up(args[0]):
@@ -137,8 +139,6 @@ class _Kernel:
         return result
 
     def _compute(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
-        if self.name in _DATA_DEPENDENT:
-            npu.read_back(self.name)
         if not outputs:
             made_up = any(map(memory.is_made_up, tensors_in(args)))
             result = map_over(functools.partial(memory.adopt, made_up=made_up), self._run(args, kwargs, CPU))
@@ -170,6 +170,17 @@ class _Kernel:
                 memory.assign(out, made)
 
 
+def _needs_values(name: str, arguments: dict[str, Any]) -> bool:
+    """Return whether the size of the op's result depends on values, so that the host must wait for them."""
+    if name == "index":
+        return any(each is not None and each.dtype == torch.bool and not each.is_cpu for each in arguments["indices"])
+    return (
+        name in _DATA_DEPENDENT
+        or name == "unique_dim"
+        or (name == "repeat_interleave" and arguments.get("output_size") is None)
+    )
+
+
 def _even_counts(values: torch.Tensor, bins: int) -> torch.Tensor:
     """Spread made-up values evenly. They are the experts of a dummy batch, and their counts size the all-to-all."""
     counts = (values.numel() + torch.arange(bins - 1, -1, -1, device=CPU)) // bins
@@ -191,9 +202,10 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
     if source.shape != destination.shape:
         torch.broadcast_to(memory.meta(source), destination.shape)  # raises if the shapes do not agree
     kind = "a copy to the host" if destination.is_cpu else "a copy to the device" if source.is_cpu else "a copy"
-    launched = accesses.launch(kind, [source], [destination], "copy")
     # torch_npu waits for the stream after a copy from or to pageable memory, whatever `non_blocking` says.
     in_background = non_blocking and (source.is_pinned() or destination.is_pinned())
+    is_download = in_background and destination.is_cpu and not memory.holds_kv(source)
+    launched = accesses.launch(kind, [source], [destination], "download" if is_download else "copy")
     _time_copy(destination, source, waits=not (in_background or (non_blocking and npu.queue.recording)))
     if launched and in_background:
         pinned.copy_in_background(launched, destination, source, lambda: _launch_copy(destination, source))

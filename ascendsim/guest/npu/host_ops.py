@@ -71,7 +71,7 @@ def _watching_pinned(name: str, function: Any, args: Any, kwargs: dict[str, Any]
     if written or name in _SCALARS or (made and made[0].is_cpu and not name.endswith("_like") and name[:4] != "new_"):
         unread = {each.untyped_storage().data_ptr() for each in (*written, *made)}  # A view reads nothing yet.
         for tensor in tensors:
-            if (own := pinned.of(tensor)) and tensor.untyped_storage().data_ptr() not in unread:
+            if (own := pinned.of(tensor)) and own.copies and tensor.untyped_storage().data_ptr() not in unread:
                 pinned.host_reads(name, own, regions.of_tensor(tensor))
     return result
 

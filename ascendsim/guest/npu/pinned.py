@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from ascendsim.events import RaceKind, Touch
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.guest.npu import accesses, call_sites, memory, regions
+from ascendsim.guest.npu import call_sites, memory, regions
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.operands import map_over
-from ascendsim.guest.npu.races import Access, Doubt, Shadow
+from ascendsim.guest.npu.races import Access, Doubt, Shadow, shadow_of
 from ascendsim.guest.npu.regions import Addresses, Region
 from ascendsim.protocol import Launched
 
@@ -33,7 +33,7 @@ class _Copy(NamedTuple):
     extent: range
     arrives: Region | None  # A copy to the host changes these bytes.
     destination: Shadow | None  # A copy to the device goes there.
-    landing: Callable[[Addresses], Region]  # It says where some of the bytes land.
+    landing: Callable[[Region], Region]  # It says where a part of the source lands.
 
 
 class Pinned:
@@ -87,18 +87,25 @@ def copy_in_background(
         arrives = access.region if memory.is_made_up(source) else regions.of_ranges(_changed(extent, before), 1)
     else:
         run()
-        shadow = accesses.shadow_of(store) if (store := memory.backing(destination)) else None
+        shadow = shadow_of(store) if (store := memory.backing(destination)) else None
     pinned.copies.append(_Copy(access, extent, arrives, shadow, _landing(destination, source)))
 
 
-def _landing(destination: torch.Tensor, source: torch.Tensor) -> Callable[[Addresses], Region]:
+def _landing(destination: torch.Tensor, source: torch.Tensor) -> Callable[[Region], Region]:
     if not (destination.shape == source.shape and destination.is_contiguous() and source.is_contiguous()):
         whole = regions.of_tensor(destination)
-        return lambda addresses: whole
+        return lambda part: whole
     start, size, new_start, new_size = (
         source.data_ptr(), source.element_size(), destination.data_ptr(), destination.element_size()
     )  # fmt: skip
-    return lambda addresses: regions.of_ranges(new_start + (addresses - start) // size * new_size, new_size)
+    count = source.numel()
+
+    def landing(part: Region) -> Region:
+        starts, ends = part.ranges
+        first, end = np.clip((starts - start) // size, 0, count), np.clip(-((start - ends) // size), 0, count)
+        return regions.of_ranges(new_start + first * new_size, (end - first) * new_size)
+
+    return landing
 
 
 def _report(kind: RaceKind, pinned: Pinned, copy: _Copy, what: str, changed: Addresses | None = None) -> None:
@@ -106,7 +113,9 @@ def _report(kind: RaceKind, pinned: Pinned, copy: _Copy, what: str, changed: Add
     if npu.races.is_new(kind, copy.access.touch, own):
         race = kind, copy.access.touch, own, pinned.shadow.name
         if changed is not None and copy.destination:
-            npu.races.doubt(copy.destination, copy.access.launch, Doubt(copy.landing(changed), race))
+            npu.races.doubt(
+                copy.destination, copy.access.launch, Doubt(copy.landing(regions.of_ranges(changed, 1)), race)
+            )
         else:
             npu.races.report(*race)
 
@@ -115,6 +124,10 @@ def host_reads(what: str, pinned: Pinned, region: Region) -> None:
     for copy in pinned.running():
         if copy.arrives and copy.arrives.meets(region):
             _report("host-read", pinned, copy, what)
+    last = pinned.copies[-1]
+    for doubt in npu.races.doubts_about(last.access.launch):
+        if last.landing(doubt.region).meets(region):
+            npu.races.report(*doubt.race)
 
 
 @attribution.transparent

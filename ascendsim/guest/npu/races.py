@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from ascendsim.events import RaceFound, RaceKind, RacesWatched, Touch
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu import call_sites, stream_state
+from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.regions import Region
 from ascendsim.guest.npu.stream_state import StreamState
 from ascendsim.protocol import Launched
@@ -61,15 +62,23 @@ class Shadow:
                     yield access
 
 
+def shadow_of(store: Backing) -> Shadow:
+    if store.shadow is None:
+        store.shadow = Shadow()
+    shadow: Shadow = store.shadow
+    return shadow
+
+
 class Races:
     def __init__(self) -> None:
         self.is_on = False
         self.finished: VectorClock = NOTHING  # Some thread of this process has waited for this work.
+        self._spoilt: dict[tuple[Agent, int], list[Doubt]] = {}  # The sources of these copies to the host may change.
         self._reported: set[tuple[RaceKind, str | None, str | None]] = set()
 
     def begin(self) -> None:
         """Begin to watch. Start-up is left out, because it ends with a sync of the whole device."""
-        if not self.is_on and run_spec().watch.races and run_spec().runner == "real":
+        if not self.is_on and run_spec().finds_races:
             self.is_on = True
             this_process().record(RacesWatched(this_process().now_ns(), this_process().spec.instance))
 
@@ -85,17 +94,31 @@ class Races:
             for other in shadow.unfinished(launch.after, launch.agent):
                 kind = _conflict(other, access)
                 if kind and self.is_new(kind, other.touch, access.touch) and other.region.meets(access.region):
-                    self.report(kind, other.touch, access.touch, shadow.name)
+                    self._raced(kind, other, access, shadow.name)
         if shadow.inherited:
             for other in shadow.inherited:
                 if other.launch.agent != launch.agent and not other.launch.is_before(launch.after):
-                    self.report("freed", other.touch, access.touch, "")
+                    self._raced("freed", other, access._replace(region=other.region), "")
             shadow.inherited = ()
         if shadow.doubts:
             shadow.doubts = tuple(each for each in shadow.doubts if not self._settles(access, each))
         own.append(access)
         if len(own) > 2 * _REMEMBERED:
             del own[:_REMEMBERED]
+
+    def _raced(self, kind: RaceKind, first: Access, second: Access, memory: str) -> None:
+        """Report a race. If it can only spoil a copy to the host, it counts when the host reads the result."""
+        for copy, writer in ((first, second), (second, first)):
+            if copy.launch.kind == "download" and copy.mode == "read":
+                doubt = Doubt(writer.region, (kind, first.touch, second.touch, memory))
+                self._spoilt.setdefault((copy.launch.agent, copy.launch.number), []).append(doubt)
+                if len(self._spoilt) > _REMEMBERED:
+                    del self._spoilt[next(iter(self._spoilt))]
+                return
+        self.report(kind, first.touch, second.touch, memory)
+
+    def doubts_about(self, download: Launched) -> Iterable[Doubt]:
+        return self._spoilt.get((download.agent, download.number), ())
 
     def doubt(self, shadow: Shadow, copy: Launched, doubt: Doubt) -> None:
         """Report the race if the work after the copy reads the region before it writes there."""

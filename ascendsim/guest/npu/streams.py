@@ -16,6 +16,7 @@ from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import accesses, call_sites, memory, stream_state
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.launch_queue import Gate, Launch
+from ascendsim.guest.npu.races import shadow_of
 from ascendsim.guest.npu.stream_state import DEFAULT_STREAM, Mark, StreamState
 from ascendsim.protocol import Launched
 
@@ -153,7 +154,7 @@ def _on(state: StreamState) -> Iterator[None]:
 
 def record_stream(tensor: Any, stream: Stream) -> None:
     if store := memory.backing(tensor):
-        shadow = accesses.shadow_of(store)
+        shadow = shadow_of(store)
         shadow.recorded = (*{*shadow.recorded, stream.state.number},)
 
 

@@ -18,7 +18,7 @@ import torch
 from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
-from ascendsim.guest.npu import accesses, memory, regions, rotary, triton_language, triton_memory
+from ascendsim.guest.npu import accesses, memory, regions, rotary, transfers, triton_language, triton_memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.triton_memory import OutOfBoundsError, Pointer, block, moving_kv
 from ascendsim.guest.npu.triton_stores import is_flat, stored_through
@@ -141,7 +141,7 @@ def _declare(launched: Launched | None, tensors: Iterable[torch.Tensor]) -> None
             spans = [
                 (address, length) for address, length in pieces if type(address) is int and address >= PHANTOM_BASE
             ]
-            accesses.touch_spans(launched, spans, writing)
+            transfers.touch_spans(launched or accesses.running_replay(), spans, writing)
         elif start in owners:
             accesses.touch(launched, owners[start], regions.of_pieces(pieces), "write" if writing else "read")
 

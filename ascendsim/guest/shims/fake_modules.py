@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import accesses
+from ascendsim.guest.npu import transfers
 from ascendsim.protocol import Span
 
 
@@ -32,7 +32,7 @@ def spans(addresses: Iterable[Any], sizes: Iterable[Any]) -> list[Span]:
 def use_pool(buffers: Iterable[list[Span]], *, loads: bool) -> None:
     """Say which device memory a call of the pool touches."""
     own = itertools.chain.from_iterable(buffers)
-    accesses.transfer("pool", "a load from the pool" if loads else "a save to the pool", own, writes=loads)
+    transfers.begin("pool", "a load from the pool" if loads else "a save to the pool", own, writes=loads)
 
 
 def publish(modules: Mapping[str, Mapping[str, Any]]) -> None:

@@ -11,7 +11,7 @@ from ascendsim.guest.instrument import mooncake_ports
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
-from ascendsim.guest.npu import accesses
+from ascendsim.guest.npu import transfers
 from ascendsim.guest.shims.failing_calls import fallible
 from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled, use_pool
 from ascendsim.protocol import Transport
@@ -102,7 +102,7 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
 
     def _transfer(self, session: str, writes: bool, local: list[int], remote: list[int], lengths: list[int]) -> int:
         if len(local) == len(remote) == len(lengths) and (
-            launched := accesses.transfer("transfer", "a transfer", zip(local, lengths, strict=True), writes=not writes)
+            launched := transfers.begin("transfer", "a transfer", zip(local, lengths, strict=True), writes=not writes)
         ):
             loop.post("engine.announce", session, launched, spans(remote, lengths), writes)
         return loop.call("engine.transfer", self._port, session, writes, local, remote, lengths)
