@@ -95,6 +95,8 @@ class CellItem(pytest.Item):
         expect, release = self.cell.scenario.expect, parse_version(report.target)
         listed = (checks for key, checks in expect.items() if release and parse_version(key) == release)
         expected = set[str](next(listed, expect.get("default", [])))
+        if (report.backend, report.runner) != ("sim", "real"):
+            expected -= {"race"}  # Nothing else looks for races.
         found = {finding.check for finding in report.findings if finding.severity == "error"}
         if self.cell.values:  # `expect` is shared by all the cells
             if report.verdict in ("refused", "unsupported"):

@@ -142,7 +142,8 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     findings = [finding for check in checks for finding in check.findings()]
     findings, doubts = without_our_doing(findings, setup) if simulated else (findings, [])
     tally.gaps += doubts
-    findings = with_consequences(sorted(findings, key=lambda finding: (finding.severity, finding.time_s)))
+    # What did go wrong comes before a race, which only may.
+    findings = with_consequences(sorted(findings, key=lambda each: (each.severity, each.check == "race", each.time_s)))
     verdict = verdict_of(findings, tally.gaps)
     return replace(
         report,

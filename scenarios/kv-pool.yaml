@@ -19,3 +19,6 @@ workload:
   output_tokens: 16
   shared_prefix_tokens: 384
   concurrency: 1
+expect:
+  0.12.0rc1: [race]
+  default: []

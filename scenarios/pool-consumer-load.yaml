@@ -22,5 +22,5 @@ workload:
   shared_prefix_tokens: 384
   concurrency: 1
 expect:
-  0.12.0rc1: [crash]
+  0.12.0rc1: [crash, race]
   default: []

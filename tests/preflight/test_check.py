@@ -86,8 +86,9 @@ def plan(write):
 def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdict, check, line, words):
     made = plan(HOST + script)
     report = advised(replay(made.scenario, Options(target, runner="light"), servers_for(target)), made)
-    assert (report.verdict, [each.check for each in report.findings[:1]]) == (verdict, ([check] if check else []))
-    for finding in report.findings[:1]:
+    first = [each for each in report.findings if each.check != "growth"][:1]  # this release's pool has one
+    assert (report.verdict, [each.check for each in first]) == (verdict, ([check] if check else []))
+    for finding in first:
         assert (finding.script.partition("s0.sh:")[2], words in finding.message) == (line, True), finding
     assert ("only a prefill side" in " ".join(report.unchecked)) == (
         script.count("vllm") == 1 and "kv_producer" in script and verdict == "pass"

@@ -1,5 +1,6 @@
 """Commands use a warm server when it is there, and lose only time when it fails."""
 
+import contextlib
 import json
 import os
 import pty
@@ -62,8 +63,9 @@ def test_a_run_whose_processes_are_killed_starts_again_cold_and_shows_each_event
             ended.append(event.request)
             if len(ended) == 3:
                 for process in psutil.Process(client.status().pid).children(recursive=True):
-                    if process.cwd().startswith(str(servers.scratch)):
-                        process.kill()
+                    with contextlib.suppress(psutil.NoSuchProcess):  # it dies with its parent
+                        if process.cwd().startswith(str(servers.scratch)):
+                            process.kill()
 
     with ServerPool() as servers:
         undisturbed = replay(scenario, Options(str(kept_checkout)), servers)
