@@ -235,6 +235,7 @@ class DeviceProfile:
     host_link_bytes_per_s: float = 23.4e9
     python_line_us: float = 0.2
     numpy_op_us: float = 1.5
+    graph_us: float = 0
 
     @property
     def usable_bytes(self) -> int:

@@ -121,6 +121,11 @@ class RunSpec:
     shares_devices: bool = False  # Some instances use the same device.
 
     @property
+    def counts_python(self) -> bool:
+        """Return whether lines are counted. That is slow, so a plain run pays for a typical number of them instead."""
+        return self.watch.sites and self.runner == "real"
+
+    @property
     def finds_races(self) -> bool:
         """Return whether races are looked for. Only the real runner has the target's launches and syncs."""
         return self.watch.races and self.runner == "real" and self.backend == "sim"

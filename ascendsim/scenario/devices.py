@@ -39,6 +39,7 @@ class _Figures(Section):
     kernel_us: _Cost | None = None
     collective_us: _Cost | None = None
     launch_us: _Cost | None = None
+    graph_us: _Cost | None = None
     host_op_us: _Cost | None = None
     numpy_op_us: _Cost | None = None
     python_line_us: _Cost | None = None

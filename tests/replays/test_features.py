@@ -83,6 +83,12 @@ def test_a_long_prompt_takes_the_all_to_all_and_a_decode_step_takes_mc2(run):
     assert any("distribute_dispatch" in op for op in ops)
 
 
+@pytest.mark.target(OLD)
+def test_an_idle_rank_meets_a_busy_one_in_every_layer_of_the_all_to_all(run):
+    scenario = served("hybrid-tiny", EAGER | EXPERTS | {"data-parallel-size": 2})  # Several of its layers are equal.
+    assert_passes(run(scenario, "workload.requests=1", "workload.input_tokens=900"))
+
+
 @pytest.mark.target(NEW)
 def test_each_rank_of_the_all_to_all_finds_the_same_room_for_kv(run):
     args = EAGER | EXPERTS | {"data-parallel-size": 2, "max-num-batched-tokens": 16384, "num-gpu-blocks-override": None}

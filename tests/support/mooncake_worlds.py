@@ -64,6 +64,7 @@ class VirtualWorld:
 
     def __init__(self, monkeypatch):
         from ascendsim import mocks
+        from ascendsim.guest.npu import transfers
         from ascendsim.guest.shims import failing_calls, mooncake
         from ascendsim.sim.faults import Faults
         from ascendsim.sim.mooncake_engine import TransferEngines
@@ -74,8 +75,10 @@ class VirtualWorld:
         faults = Faults(self._world)
         engines = TransferEngines(self._world, self, faults, mocks.Fabric())
         self._services = {"engine": engines, "store": Stores(self._world, self, faults, dict, engines=engines.engines)}
-        run = SimpleNamespace(mooncake=(0, 3, 13), failing_calls=(), device=SimpleNamespace(generation="A2"))
-        for module in (mooncake, failing_calls):
+        run = SimpleNamespace(
+            mooncake=(0, 3, 13), failing_calls=(), finds_races=False, device=SimpleNamespace(generation="A2")
+        )
+        for module in (mooncake, failing_calls, transfers):
             monkeypatch.setattr(module, "run_spec", lambda: run)
         monkeypatch.setattr(mooncake, "loop", SimpleNamespace(call=self._serve))
         monkeypatch.setattr(mooncake, "_reserve_ports", lambda: None)

@@ -74,8 +74,10 @@ def _around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
         growth.note_step(arguments[0])
     if name in ("execute_model", "sample_tokens"):
         context = steps.timed(name, arguments)
-    elif name in WARM_UP_CALLS or (name == "execute_dummy_batch" and run_spec().runner == "real"):
-        context = npu.warm_up(idling=name == "execute_dummy_batch")
+    elif name == "execute_dummy_batch" and run_spec().runner == "real":
+        context = steps.idle()
+    elif name in WARM_UP_CALLS:
+        context = npu.warm_up()
     with context:
         yield
     issued.report()

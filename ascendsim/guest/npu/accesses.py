@@ -32,7 +32,7 @@ def launch(
             _capture(reads, "read")
             _capture(writes, "write")
         return None
-    if not npu.races.is_on or npu.warming_up:
+    if not npu.watches_launches:
         return None
     launched = _latest = stream_state.current().launch(kind, what, call_sites.where())
     _touch(launched, reads, "read")

@@ -43,6 +43,11 @@ class Device:
         """Return whose code runs. Only the ops of the runner and its connector move KV. Elsewhere the ledger does."""
         return self._scope if self._scope == "runner" or this_process().on_main_thread() else "runner"
 
+    @property
+    def watches_launches(self) -> bool:
+        """Return whether a launch can race. An idle rank's dummy batch shares the input buffers of the real steps."""
+        return self.races.is_on and (not self.warming_up or (self.idling and self.scope != "model"))
+
     @contextmanager
     def within(self, scope: Scope) -> Iterator[None]:
         before, self._scope = self._scope, scope

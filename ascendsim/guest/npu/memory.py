@@ -137,7 +137,7 @@ def cloned(store: Backing) -> Any:
 
 def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
     storage = _storage(store)
-    if npu.races.is_on and not npu.warming_up:
+    if npu.watches_launches:
         store.shadow = npu.races.allocated(store.nbytes)
     if npu.index:
         tensor = _alias(_CPU_KEYS, _blank(layout.dtype, npu.index), (0,), (1,))

@@ -175,10 +175,10 @@ class NPUGraph:
 
     def replay(self) -> None:
         npu.collectives += self._collectives
+        accesses.replay(self._captured)
         if not npu.warming_up:
-            npu.timeline.count("device_ops", "graph replay")
+            npu.timeline.count_graph_call("graph replay")
             npu.replay_stream = stream_state.current()
-            accesses.replay(self._captured)
             npu.queue.replay(self._launches)
 
     def reset(self) -> None:
@@ -227,7 +227,7 @@ def graph_task_group_end(stream: Any) -> TaskGroup:
 
 
 def graph_task_update_begin(stream: Any, handle: TaskGroup) -> None:
-    npu.timeline.count("device_ops", "graph task update")
+    npu.timeline.count_graph_call("graph task update")
     if (replay := handle.last_run) and not npu.warming_up and not replay.is_before(npu.mark(_state(stream)).clock):
         update = Touch("an update of a graph's task", True, call_sites.where())
         npu.races.report("graph-update", Touch(replay.what, False, replay.where), update, "the task's parameters")

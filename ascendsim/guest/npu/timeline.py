@@ -26,6 +26,7 @@ _PRICES = {
     "numpy_ops": "numpy_op_us",
     "python_lines": "python_line_us",
 }
+_LINES_PER_LAUNCH = 60  # A dense model runs 35 to 75 lines of Python for each launch of its forward pass.
 
 
 class Timeline:
@@ -80,12 +81,19 @@ class Timeline:
         device = run_spec().device
         self._counts[kind] += times
         self.spend(getattr(device, _PRICES[kind]) * times)
+        if kind == "device_ops" and self._pass_ns is not None and not run_spec().counts_python:
+            self.spend(device.python_line_us * _LINES_PER_LAUNCH * times)
         if run_spec().watch.sites:
             self.call_sites.add(kind, op, times)
         if _PRICES[kind] == "launch_us" and self._pass_ns is None:
             self._account()
             self._occupy(max(self.busy_until_ns, self.now_ns()), round(device.kernel_us * 1000) * times, "kernel")
         return True
+
+    def count_graph_call(self, op: str, times: int = 1) -> None:
+        """Count the replay of a graph, or the update of one of its tasks. Each costs more than another launch."""
+        if self.count("device_ops", op, times):
+            self.spend(run_spec().device.graph_us * times)
 
     def copy(self, nbytes: int) -> None:
         """Let the current stream carry so many bytes between the host and the device."""

@@ -10,7 +10,7 @@ from ascendsim.guest.npu.device import npu
 
 _PREPARE = {"host_ops": 50, "h2d_copies": 10, "device_ops": 20}
 _SAMPLE = {"device_ops": 8, "d2h_copies": 1}
-_LAUNCHES_PER_LAYER = {"NONE": 12, "PIECEWISE": 3, "FULL": 2}
+_LAUNCHES_PER_LAYER = {"NONE": 14, "PIECEWISE": 5, "FULL": 2}  # With graphs, one of them is a call on a graph.
 
 
 def prepare() -> None:
@@ -27,7 +27,9 @@ def launch_forward(config: Any, scheduled: Any, layers: int) -> None:
         mode = (
             graphs.decode_mode() if tokens == len(scheduled.num_scheduled_tokens) + drafts else graphs.mixed_mode()
         ).name
-    npu.timeline.count("device_ops", "typical", _LAUNCHES_PER_LAYER[mode] * layers)
+    graph_calls = 0 if mode == "NONE" else layers
+    npu.timeline.count("device_ops", "typical", _LAUNCHES_PER_LAYER[mode] * layers - graph_calls)
+    npu.timeline.count_graph_call("typical", graph_calls)
 
 
 def sample() -> None:

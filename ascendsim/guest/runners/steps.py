@@ -33,22 +33,25 @@ def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     if name == "execute_model":
         npu.races.begin()
         npu.timeline.begin_step(arguments[0])
-        if npu.timeline.tokens_in_step() and not _counts_python():
+        if npu.timeline.tokens_in_step() and not run_spec().counts_python:
             npu.timeline.spend(run_spec().device.prepare_us)
     else:
         npu.timeline.enter("sample")
     with (
         host_ops.Counting() if run_spec().runner == "real" else contextlib.nullcontext(),
-        python_lines.counting() if _counts_python() else contextlib.nullcontext(),
+        python_lines.counting() if run_spec().counts_python else contextlib.nullcontext(),
     ):
         yield
     npu.timeline.enter("engine")
     npu.timeline.settle()
 
 
-def _counts_python() -> bool:
-    """Return whether lines are counted. That is slow, so a plain run pays a typical price for each phase instead."""
-    return run_spec().watch.sites and run_spec().runner == "real"
+@contextlib.contextmanager
+def idle() -> Iterator[None]:
+    """Watch the dummy batch of an idle data-parallel rank for races. It is not timed."""
+    npu.races.begin()
+    with npu.warm_up(idling=True), host_ops.Counting():
+        yield
 
 
 def watch_connector(before_last_save: Callable[[], None] = inert) -> None:
@@ -118,7 +121,7 @@ def watch_forward_context() -> None:
     def __init__(context: Any, *args: Any, **kwargs: Any) -> None:
         if npu.timeline.phase == "prepare":
             npu.timeline.enter("forward-context")
-            npu.timeline.spend(0 if _counts_python() else run_spec().device.context_us)
+            npu.timeline.spend(0 if run_spec().counts_python else run_spec().device.context_us)
         build(context, *args, **kwargs)
         if loop.current() and run_spec().watch.inputs:
             makers = [

@@ -21,6 +21,7 @@ from ascendsim.guest.model import following
 from ascendsim.guest.model.following import Follower
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
+from ascendsim.guest.shims.distributed import groups
 
 _NOTE = (
     "To start faster, equal layers ran only once in repeated warm-up passes, "
@@ -64,26 +65,38 @@ class WarmUp:
         layers = self._layers if is_repeated or run_spec().cut else []
         self._kinds_of_pass.add(kind)
         results: dict[Hashable, Any] = {}
+        others_run_all = npu.idling and not self.shortens_steps  # Their steps may be real ones.
         with contextlib.ExitStack() as stack:
             for layer, build in layers:
                 if "forward" not in vars(layer):
-                    vars(layer)["forward"] = functools.partial(_once, results, build, layer.forward)
+                    vars(layer)["forward"] = functools.partial(_once, results, build, others_run_all, layer.forward)
                     stack.callback(vars(layer).pop, "forward")
             yield
 
 
 @attribution.transparent
-def _once(results: dict[Hashable, Any], build: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _once(
+    results: dict[Hashable, Any],
+    build: int,
+    others_run_all: bool,
+    forward: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Run a layer, unless an equal one has run. A layer that other ranks wait for always runs."""
     key = build, *map(_form_of, (*args, *kwargs.values()))
     if key in results:
         if not run_spec().cut:
             _note_once(_NOTE)
         npu.collectives += results[key][1]
         following.launch(Follower.skipped)
-    else:
-        before = len(npu.collectives)
-        results[key] = forward(*args, **kwargs), npu.collectives[before:]
-    return results[key][0]
+        return results[key][0]
+    listed, exchanges = len(npu.collectives), groups.exchanges()
+    output = forward(*args, **kwargs)
+    if not others_run_all or exchanges == groups.exchanges():
+        results[key] = output, npu.collectives[listed:]
+    return output
 
 
 def _form_of(value: Any) -> Hashable:
