@@ -1,5 +1,6 @@
 version: 1
 description: The first pipeline stage prepares a prompt's next chunk while the copies of the last one may still wait.
+target: 0.26.0rc1
 model: qwen3-tiny
 instances:
   server:
@@ -12,3 +13,4 @@ instances:
       async-scheduling: false
       enforce-eager: true
 workload: {requests: 1, input_tokens: 300, output_tokens: 2}
+expect: {0.26.0rc1: [race], 0.35.0rc1: []}

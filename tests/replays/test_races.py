@@ -26,11 +26,9 @@ def is_planted(name):
 @pytest.fixture(scope="module")
 def checkout(copy_of):
     copy, line = copy_of(RELEASE), "        self.log_memory_stats()\n"
-    edit(
-        copy / WORKER,
-        line,
-        line + "        exec(__import__('os').environ.get('CODE', ''), {**globals(), **locals()})\n",
-    )
+    for index, name in enumerate(("CODE", "IDLE_CODE")):  # The second place is the dummy batch of an idle rank.
+        code = f"        exec(__import__('os').environ.get('{name}', ''), {{**globals(), **locals()}})\n"
+        edit(copy / WORKER, line, line + code, index)
     nothing = f"__import__('contextlib').nullcontext() if {is_planted('input-prep')} else"
     edit(copy / RUNNER, "with self.synchronize_input_prep():", f"with {nothing} self.synchronize_input_prep():")
     for file, name, call in (
@@ -49,8 +47,8 @@ def checkout(copy_of):
 
 @pytest.fixture
 def plant(run, checkout):
-    def plant(scenario, name="", code=""):
-        variables = {"PLANTED": name, "CODE": code}
+    def plant(scenario, name="", code="", idle_code=""):
+        variables = {"PLANTED": name, "CODE": code, "IDLE_CODE": idle_code}
         settings = [f"instances.{each}.env={json.dumps(variables)}" for each in scenario["instances"]]
         return run(scenario, *settings, on=checkout, runner="real")
 
@@ -208,3 +206,12 @@ BlockPool.take_events = lambda pool: [each for each in take(pool) if type(each).
     args = {"kv-events-config": {"enable_kv_cache_events": True}, "max-model-len": 512, "num-gpu-blocks-override": 6}
     scenario = alone(EAGER | args, workload=FEW | {"input_tokens": 300, "concurrency": 1})
     assert finding(plant(scenario, code=losing), "kv-events").code == code
+
+
+@planted
+@pytest.mark.parametrize("case", ["torch overwrites a source that is read later", "only padding changes"])
+def test_the_dummy_batch_of_an_idle_rank_is_watched_too(plant, case):
+    code, kind = CASES[case]
+    workload = {"requests": 1, "input_tokens": 8, "output_tokens": 1}
+    scenario = alone(EAGER | {"data-parallel-size": 2}, model="moe-tiny", workload=workload)
+    assert {each.kind for each in races(plant(scenario, idle_code=SETUP + code))} == ({kind} if kind else set())

@@ -38,9 +38,24 @@ def test_input_ids_that_were_prepared_twice(account):
     assert [hint.kind for hint in account(on="0.11.0rc0").hints].count("repeated") == 2
 
 
+@pytest.mark.parametrize("_", [on("0.20.2rc1", slow=True)])
+def test_a_sync_before_each_piece_of_a_graph(account, _):
+    report = account(f"{ARGS}.compilation-config.cudagraph_mode=PIECEWISE", against="0.19.1rc1")
+    [sync] = [each for each in report.changes if each.kind == "syncs"]
+    assert (sync.count < -1, sync.source) == (True, "torch.npu.current_stream().synchronize()")
+    assert sync.where.startswith("vllm_ascend/compilation/acl_graph.py:")
+
+
+@pytest.mark.parametrize("_", [on("0.29.0rc1", slow=True)])
+def test_a_deep_copy_in_each_step_of_a_pipeline(account, _):
+    report = account(f"{ARGS}.pipeline-parallel-size=2", against="0.28.0rc1")
+    largest = min((each for each in report.changes if each.kind == "python_lines"), key=lambda each: each.count)
+    assert "deepcopy(" in largest.source
+
+
 @pytest.mark.parametrize("_", [on(OLD, slow=True), on("0.35.0rc1")])
 def test_async_scheduling_and_graphs_each_shrink_the_bubble(account, _):
-    model = "model=qwen2.5-0.5b"  # a smaller one leaves the device no work for the host's to overlap
+    model = "model=qwen3-8b"  # a small one leaves the device no work for the host's to overlap
     default = account(model)
     assert sum(default.phases_ms.values()) == pytest.approx(default.per_step["bubble_ms"])
     for kind in ("h2d_copies", "syncs", "device_ops", "host_ops"):
