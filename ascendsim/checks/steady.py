@@ -1,4 +1,4 @@
-"""This module sorts the steps of a run: steady decode, prefill and mixed. `budget` and `bubble` go by them."""
+"""This module sorts the steps of a run: steady decode, prefill, mixed and first decode. `budget` and `bubble` go by them."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -50,15 +50,15 @@ class SteadySteps:
                 recent[-1] = _extended(recent[-1], event)
             return
         recent[:] = [*recent[-2:], event]
-        if event.prefills:
-            kind = "prefill" if event.prefills == event.requests else "mixed"
+        if any(each.prefills for each in recent[-2:]):
+            kind = {0: "first decode", event.requests: "prefill"}.get(event.prefills, "mixed")
             self._others.setdefault((kind, worker, _ops_of(event)), Steady(event)).add(event)
         if len(recent) == 3 and all(each.decoding for each in recent):
             step = recent[1]
             self._groups.setdefault((worker, step.requests, _ops_of(step)), Steady(step)).add(step)
 
     def others(self, instance: str) -> dict[str, Steady]:
-        """Return the instance's most common prefill step and its most common mixed step, if it has any."""
+        """Return the instance's most common step of each kind other than steady decode."""
         found: dict[str, Steady] = {}
         for (kind, *_), group in sorted(self._others.items(), key=lambda item: (-item[1].steps, item[1].first.process)):
             if group.first.instance == instance:

@@ -41,7 +41,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class OtherSteps:
-    """This is the account of the usual prefill step, or of the usual step that mixes prefill and decode."""
+    """This is the account of the usual step of one kind: prefill, mixed, or the first decode after those."""
 
     kind: str
     per_step: dict[str, float]

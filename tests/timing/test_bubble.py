@@ -47,9 +47,11 @@ def test_a_sync_before_each_piece_of_a_graph(account, _):
 
 
 @pytest.mark.parametrize("_", [on("0.29.0rc1", slow=True)])
-def test_a_deep_copy_in_each_step_of_a_pipeline(account, _):
-    report = account(f"{ARGS}.pipeline-parallel-size=2", against="0.28.0rc1")
-    largest = min((each for each in report.changes if each.kind == "python_lines"), key=lambda each: each.count)
+def test_a_deep_copy_in_the_first_decode_step_of_a_pipeline(account, _):
+    chunked = f"{ARGS}.max-num-batched-tokens=128", "workload.input_tokens=500", "workload.concurrency=1"
+    report = account(f"{ARGS}.pipeline-parallel-size=2", *chunked, against="0.28.0rc1")
+    [step] = [each for each in report.other_steps if each.kind == "first decode"]
+    largest = min((each for each in step.changes if each.kind == "python_lines"), key=lambda each: each.count)
     assert "deepcopy(" in largest.source
 
 
