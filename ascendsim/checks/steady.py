@@ -1,4 +1,4 @@
-"""This module sorts the steps of a run: steady decode, prefill, mixed and first decode. `budget` and `bubble` go by them."""
+"""This module sorts the steps of a run by kind, such as steady decode. `budget` and `bubble` go by them."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
