@@ -160,6 +160,22 @@ class Observation(Event):
     """An observation changes nothing, so it is no part of the digest. Most are recorded only on request."""
 
 
+class MemoryDivided(Observation):
+    """A worker says how much of its device the weights and the KV cache take."""
+
+    instance: str
+    weights_bytes: int
+    kv_bytes: int
+
+
+class CapacityComputed(Observation):
+    """An engine says how many requests of the longest length its KV cache holds."""
+
+    instance: str
+    max_model_len: int
+    concurrency: float
+
+
 class ReuseDescribed(Observation):
     """An engine says how its scheduler reuses a prefix."""
 

@@ -24,6 +24,7 @@ from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import find_mocks
 from ascendsim.our_doing import without_our_doing
 from ascendsim.protocol import Watch
+from ascendsim.report.capacity import Capacities
 from ascendsim.report.files import ReportFiles
 from ascendsim.report.metrics import Metrics
 from ascendsim.report.report import Report
@@ -125,8 +126,9 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     scenario, target, device, simulated = setup.scenario, setup.target, setup.device, setup.backend == "sim"
     tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
     budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
-    unchecked = Unchecked()
-    readers = [unchecked.on, tally.on, metrics.on, budget.on, *(check.on for check in checks), *options.observers]
+    unchecked, capacities = Unchecked(), Capacities()
+    readers: list[Callable[[Event], None]] = [unchecked.on, tally.on, metrics.on, capacities.on, budget.on]
+    readers += [*(check.on for check in checks), *options.observers]
 
     def read(event: Event) -> None:
         for reader in readers:
@@ -157,6 +159,8 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
         sockets=tally.sockets(),
         metrics=metrics.result(),
         kv_blocks=tally.kv_blocks,
+        capacity=capacities.result(),
+        pools=tally.pools,
         logs=tally.logs,
         timing="measured" if not simulated else "calibrated" if "benchmark" in device.fitted_to else "estimated",
         notes=[*setup.notes, *tally.notes],

@@ -18,6 +18,17 @@ class SocketRow:
     messages: int  # sent and received
 
 
+@dataclass(frozen=True)
+class Capacity:
+    """The bytes are those of an instance's fullest device. The tokens are those of one data-parallel rank."""
+
+    weights_bytes: int
+    kv_bytes: int
+    kv_tokens: int
+    max_model_len: int
+    concurrency: float  # The KV cache holds so many requests of `max_model_len` tokens.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     version: int = 1
@@ -34,6 +45,8 @@ class Report:
     sockets: list[SocketRow] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     kv_blocks: dict[str, int] = field(default_factory=dict)  # by instance
+    capacity: dict[str, Capacity] = field(default_factory=dict)  # by instance
+    pools: dict[str, list[str]] = field(default_factory=dict)  # By instance, these are the masters that it joined.
     timing: Timing = "estimated"
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # The verdict says nothing about these.

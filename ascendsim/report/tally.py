@@ -19,6 +19,7 @@ class Tally:
         self._instances: list[str] = []
         self._requests: Counter[str] = Counter()
         self.kv_blocks: dict[str, int] = {}
+        self.pools: dict[str, list[str]] = {}
         self.logs: str | None = None
 
     def on(self, event: events.Event) -> None:
@@ -42,6 +43,8 @@ class Tally:
                 self._messages[self._endpoints[event.endpoint]] += 1
             case events.InstanceReady() if event.blocks:
                 self.kv_blocks[event.instance] = event.blocks
+            case events.PoolJoined() if event.pool not in self.pools.setdefault(event.instance, []):
+                self.pools[event.instance].append(event.pool)
             case events.LegSubmitted() if event.request >= 0:
                 self._requests[event.instance] += 1
 

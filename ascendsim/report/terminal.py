@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ascendsim.findings import Finding, Gap, by_crash
+from ascendsim.report import capacity
 from ascendsim.report.metrics import LATENCIES
 from ascendsim.report.report import Report
 
@@ -40,6 +41,10 @@ class Printer:
     def line(self, *parts: str | tuple[str, str]) -> None:
         styled = ((part, "") if isinstance(part, str) else part for part in parts)
         self._console.print(Text.assemble(*((plain(text), style) for text, style in styled)), soft_wrap=True)
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        for index, row in enumerate(columns([header, *rows])):
+            self.line((row, "" if index else "bold"))
 
     def verdict(self, report: Report, rest: str = "") -> None:
         style = f"bold {STYLES[report.verdict]}"
@@ -94,13 +99,12 @@ def print_report(report: Report, console: Console) -> None:
         out.gap(gap)
     if report.sockets:
         line()
-        header, *rows = columns(
-            [("Instance", "Process", "Type", "Mode", "Address", "Messages")]
-            + [(s.instance, s.process, s.type, s.mode, s.address, str(s.messages)) for s in report.sockets]
-        )
-        line((header, "bold"))
-        for row in rows:
-            line(row)
+        sockets = [(s.instance, s.process, s.type, s.mode, s.address, str(s.messages)) for s in report.sockets]
+        out.table(("Instance", "Process", "Type", "Mode", "Address", "Messages"), sockets)
+    if report.capacity:
+        line()
+        line(f"{capacity.TITLE}:")
+        out.table(capacity.HEADER, capacity.rows(report.capacity))
     line()
     if report.metrics.get("completed") or report.metrics.get("failed"):
         line(_requests(report))

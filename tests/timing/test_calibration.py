@@ -108,3 +108,14 @@ def test_a_benchmark_that_no_scenario_repeats_is_refused(write, more, words):
     assert calibration.read_benchmark(write(json.dumps(RESULT | {"failed": 0, "burstiness": 1.0}), "plain.json"))
     with pytest.raises(AscendsimError, match=words):
         calibration.read_benchmark(write(json.dumps(RESULT | more), "result.json"))
+
+
+@pytest.mark.target("0.26.0rc1")
+def test_the_capacity_is_that_of_the_models_size(play):
+    settings = "model=qwen2.5-14b", "instances.server.args.max-model-len=4096", "workload.requests=1"
+    report = play("single", *settings, runner="light")
+    capacity = report.capacity["server"]
+    assert capacity.weights_bytes / 2**30 == pytest.approx(27.535, rel=0.01)  # from a real server's log
+    assert capacity.kv_tokens == pytest.approx(128 * report.kv_blocks["server"], abs=128)
+    assert capacity.kv_bytes == pytest.approx(capacity.kv_tokens * 48 * 2 * 8 * 128 * 2, rel=0.01)
+    assert capacity.concurrency == pytest.approx(capacity.kv_tokens / 4096, rel=0.001)

@@ -19,7 +19,7 @@ from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from ascendsim.events import DeviceClaimed
 from ascendsim.guest.compat import adapters, quantisation
-from ascendsim.guest.engine import engine_core, growth, held_tokens
+from ascendsim.guest.engine import capacity, engine_core, growth, held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -48,6 +48,7 @@ def install() -> None:
     # Observers.
     wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()
+    capacity.watch_engine()
     after(EngineCore, "__init__", engine_core.watch)
     after(EngineCoreProc, "__init__", held_tokens.hold_in)
     after(wrapper, "init_worker", _watch_worker)
@@ -105,6 +106,7 @@ def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: An
         ledger.layers = layers.layers_of(worker.model_runner, worker.model_runner.kv_cache_config)
         costs.count_caches(ledger.model_layers)
         runner.on_kv_cache()
+        capacity.record_memory(worker.model_runner, ledger.layers)
         _claim_device()
 
     after(worker, "initialize_from_config", on_kv_cache)

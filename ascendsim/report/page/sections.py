@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element
 
 from ascendsim.findings import Finding
+from ascendsim.report import capacity
 from ascendsim.report.metrics import LATENCIES
 from ascendsim.report.page.cluster import cluster_picture
 from ascendsim.report.page.lanes import step_lanes
@@ -63,6 +64,10 @@ def messages(recording: Recording | None, findings: Iterable[Finding]) -> Iterat
 def run_sections(report: Report, recording: Recording | None) -> Iterator[Element | None]:
     yield section("A request", messages(recording, report.findings))
     yield section("The cluster", [cluster_picture(report, recording.hosts if recording else {})])
+    if report.capacity:
+        yield section(
+            "Capacity", [tag("p.dim", capacity.TITLE), table(capacity.HEADER, capacity.rows(report.capacity))]
+        )
     if recording and (steps := recording.steps):
         about = (
             f"{steps[0].process} of {steps[0].instance}, decoding a batch of {steps[0].requests}. Red is the bubble."
