@@ -17,6 +17,7 @@ from ascendsim.preflight import pages
 from ascendsim.preflight.advice import advised
 from ascendsim.preflight.building import Plan, build
 from ascendsim.preflight.launches import Launches
+from ascendsim.preflight.manifests.kubernetes import Cluster
 from ascendsim.preflight.servers import read_server
 from ascendsim.preflight.shell.files import read_script
 from ascendsim.preflight.shell.markdown import Block
@@ -57,7 +58,7 @@ def answering(attempt, given: dict[str, str]):  # type: ignore[no-untyped-def]
     """Repeat the attempt, with each --var that it asks for."""
     while True:
         try:
-            return attempt(Launches(Reading(given)))
+            return attempt(Launches(reading := Reading(given), Cluster(reading)))
         except AscendsimError as error:
             asked = re.search(r"--var ('.*'|\S+=VALUE)", error.remedy)
             name = asked and shlex.split(asked[1])[0].rpartition("=")[0]

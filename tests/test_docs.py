@@ -8,11 +8,11 @@ import pytest
 
 import ascendsim.checks.behaviour
 import ascendsim.checks.budget
-import ascendsim.preflight.proxies  # noqa: F401
+import ascendsim.preflight.problems  # noqa: F401
 from ascendsim.findings import Details
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
 
 

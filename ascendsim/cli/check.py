@@ -17,7 +17,12 @@ from ascendsim.report.terminal import print_report
 @options.with_common_options(without=("host_network", "logs"))
 def check(
     common: options.Common,
-    scripts: Annotated[list[Path], typer.Argument(help="Shell scripts or Markdown pages. - is standard input.")],
+    scripts: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Shell scripts, Markdown pages, compose files or Kubernetes manifests. - is standard input."
+        ),
+    ],
     var: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable, argument or <placeholder>.")
     ] = None,
@@ -40,7 +45,7 @@ def check(
         raise AscendsimError("--watch cannot watch standard input", "Save the script to a file, and name that.")
     files = common.files(scripts, others=[save])
     launches = read_launches(scripts, read_variables(var or ()), deployment)
-    plan = build(launches, model, common.overrides or (), same_host=same_host)
+    plan = build(launches, model, common.overrides or (), same_host=same_host, target=common.target)
 
     from ascendsim.preflight.advice import advised
     from ascendsim.replay import replay

@@ -15,11 +15,11 @@ from ascendsim.driver.driver import ONE_SIDE_NOTES
 from ascendsim.findings import Details, Finding, Raised, verdict_of
 from ascendsim.preflight.addresses import AddressSetting, address_settings, setting_for
 from ascendsim.preflight.building import Plan
-from ascendsim.preflight.proxies import ProxyNoServer, proxy_problems, serving
+from ascendsim.preflight.problems import problems_of
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
-from ascendsim.scenario.cluster import DEVICES, POOL_FILES, plan_cluster, sharing_devices
+from ascendsim.scenario.cluster import DEVICES, POOL_FILES, plan_cluster, sharing_devices, workers_of
 from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.set_aside import set_aside
 
@@ -28,7 +28,7 @@ _NEVER_CHECKED = (
     "drivers, CANN and the kernels' arithmetic",
     "NICs, RDMA, firewalls and routes",
     "the API server, the tokenizer and the weights",
-    "the real proxy, and services such as mooncake_master",
+    "the real proxy and mooncake_master, other than their addresses",
 )
 _SAFE_PORTS = range(36000, 49000, 100)  # above the ranges that any release of Mooncake draws from
 
@@ -39,15 +39,17 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     for index, finding in enumerate(report.findings):
         if finding.check == "start" and not finding.refusal and (clash := clashes.get(finding.instance)):
             findings[index] = _tied(finding, clash.script, clash.remedy)
-    of_the_proxy = []
-    if plan.proxy:
-        present = {role.stage for role in roles_of(plan.scenario).values()}
-        for details, remedy in proxy_problems(plan.proxy, plan.servers, present).items():
-            if isinstance(details, ProxyNoServer) and _may_be_repeated(plan, details.stage):
-                reading.unchecked[f"the further {details.stage} servers that the page's proxy lists"] = None
-                continue
-            of_the_proxy.append(_tied(Finding.at(0, None, details), plan.proxy.command.where, remedy))
-    findings = sorted([*of_the_proxy, *findings], key=lambda finding: finding.severity)
+    of_the_scripts = [
+        _tied(
+            Finding.at(
+                0, each.instance, each.details, severity="warning" if each.details.check == "mismatch" else "error"
+            ),
+            each.where,
+            each.remedy,
+        )
+        for each in problems_of(plan, report)
+    ]
+    findings = sorted([*of_the_scripts, *findings], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
     if stages in ({"prefill"}, {"decode"}):  # its sockets are for the side that is missing
         findings = [finding for finding in findings if finding.check != "unused-socket"]
@@ -75,14 +77,6 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     )
 
 
-def _may_be_repeated(plan: Plan, stage: str) -> bool:
-    """Return whether a page's proxy lists each server of the stage. The text may then say to start more like them."""
-    assert plan.proxy is not None
-    listed = {name for _, host, port in plan.proxy.peers() for name in serving(host, port, plan.servers)}
-    own = [name for name, role in roles_of(plan.scenario).items() if role.stage == stage and not role.headless]
-    return all(name in listed and plan.servers[name].server.origin.endswith(".md") for name in own)
-
-
 def _advised(finding: Finding, plan: Plan) -> ScriptFinding:
     served = plan.servers.get(finding.instance or "") or next(iter(plan.servers.values()))
     where, remedy = next(_remedies(finding, served, plan))
@@ -99,6 +93,15 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
     check, details = finding.check, finding.details
     if check == "start" and (broken := served.broken_json()):
         yield broken
+    if check == "start" and (container := served.place.container) and container.devices is not None:
+        visible, needed = len([*filter(None, served.env[DEVICES].split(","))]), workers_of(served.args)
+        if visible < min(needed, len(container.devices)):
+            yield served.where("", DEVICES), f"A container numbers its devices from 0. List {needed} of those numbers."
+        if visible < needed:
+            yield (
+                container.where,
+                f"The server needs {needed} devices, and the container has {len(container.devices)}. Give it more.",
+            )
     yield from _for_an_address(details, served, plan)
     if isinstance(details, UnreadKey):
         remedy = f"Write {details.nearest} instead." if details.nearest else f"Remove {details.key}."

@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from ascendsim.driver.proxy import plan_routes
 from ascendsim.preflight.hosts import first_rank, place
+from ascendsim.preflight.images import device_of, release_of
 from ascendsim.preflight.launches import Launches, options_of
 from ascendsim.preflight.models import choose_model
 from ascendsim.preflight.proxies import Proxy, serving
 from ascendsim.preflight.servers import Served, read_server
-from ascendsim.preflight.shell.state import Reading
+from ascendsim.preflight.shell.state import Command, Reading
 from ascendsim.preflight.shell.unknowns import plain
 from ascendsim.scenario.cluster import DEVICES, POOL_FILES, replicas_of, size_of, workers_of
 from ascendsim.scenario.document import Document, Source
@@ -34,10 +35,18 @@ class Plan:
     scenario: Scenario
     servers: Mapping[str, Served]  # by instance
     proxy: Proxy | None
+    masters: Sequence[Command]
     reading: Reading
 
 
-def build(launches: Launches, model: str | None, overrides: Sequence[str], *, same_host: bool = False) -> Plan:
+def build(
+    launches: Launches,
+    model: str | None,
+    overrides: Sequence[str],
+    *,
+    same_host: bool = False,
+    target: str | None = None,
+) -> Plan:
     reading = launches.reading
     found = [read_server(server, reading) for server in launches.servers]
     hosts, (model, similar) = place(found, reading, same_host=same_host), choose_model(found, model, reading)
@@ -48,6 +57,8 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
             "env": dict.fromkeys(("PYTHONHASHSEED", DEVICES, *POOL_FILES)) | each.env,
             "args": {"port": 8000} | each.args,
         }
+        | ({"files": each.files} if each.files else {})
+        | _container_of(each)
         for each, host in zip(found, hosts, strict=True)
     ]
     draft = Scenario.model_validate({"instances": {str(index): each for index, each in enumerate(instances)}})
@@ -69,10 +80,23 @@ def build(launches: Launches, model: str | None, overrides: Sequence[str], *, sa
         named[name]["configure_only"] = True
     document = Document(found[0].server.origin, data)
     document.places = {("instances", name): served.where() for name, served in servers.items()}
+    if release := release_of(found, target, reading):
+        data["target"], document.places["target",] = release
     scaling = [each for each in overrides if each.startswith("scale=")]
     scenario = from_document(Source(document, overridden=frozenset({"model"})), scaling)
     data |= {"workload": {"arrivals": _arrivals(cut_down(scenario)[0])}}
-    return Plan(from_document(Source(document, overridden=frozenset({"model"})), overrides), servers, proxy, reading)
+    scenario = from_document(Source(document, overridden=frozenset({"model"})), overrides)
+    return Plan(scenario, servers, proxy, launches.masters, reading)
+
+
+def _container_of(served: Served) -> dict[str, str]:
+    """Return the key that keeps a container's ipc paths apart. It shares them if it mounts its machine's /tmp."""
+    container = served.place.container
+    return (
+        {"container": container.name[-200:]}
+        if container and container.name and served.place.mounted("/tmp") != "/tmp"
+        else {}
+    )
 
 
 def _master_flags(launches: Launches) -> dict[str, float]:
@@ -98,7 +122,9 @@ def _names(stages: Sequence[str]) -> list[str]:
 
 
 def _device(servers: Sequence[Served], model: str, reading: Reading) -> str:
-    """Return the device that the page's headings name, or else the smallest one that the scripts fit."""
+    """Return the device that the page's headings or the images name, or else the smallest one that the scripts fit."""
+    if device := device_of(servers):
+        return device
     if "950" in reading.headings or re.search("mxfp|w4a4", quantisation_in(model) or ""):
         return "950pr" if "950PR" in reading.headings else "950dt"
     if re.search(r"\bA3\b", reading.headings) and not re.search(r"\bA2\b", reading.headings):

@@ -2,14 +2,18 @@
 
 import ipaddress
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ascendsim.preflight.servers import ADDRESS_FLAGS, ADDRESS_VARIABLES, Served
+from ascendsim.preflight.shell.places import Place
 from ascendsim.preflight.shell.state import PLACEHOLDER, Reading
 from ascendsim.preflight.shell.unknowns import MARKS
 
-_FIRST_STAND_IN = ipaddress.ip_address("198.18.0.1")
+STAND_IN_PREFIX = "198.18."
+_FIRST_STAND_IN = ipaddress.ip_address(f"{STAND_IN_PREFIX}0.1")
+_IP = re.compile(r"\d+(\.\d+){3}")
 
 
 def is_address(text: str) -> bool:
@@ -17,12 +21,39 @@ def is_address(text: str) -> bool:
     return bool(text) and not MARKS.search(text) and not PLACEHOLDER.fullmatch(text)
 
 
+def stated_address(env: Mapping[str, str]) -> str:
+    return next(filter(None, map(env.get, ADDRESS_VARIABLES)), "")
+
+
+def own_names(where: Place) -> tuple[str, ...]:
+    """Return the names and addresses of the network that a command's sockets are in."""
+    return where.container.names if where.container and where.network else where.names
+
+
 def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> list[str]:
-    """Return each server's host. This also gives each server the VLLM_HOST_IP that vLLM would find."""
-    stated = [next(filter(None, map(each.env.get, ADDRESS_VARIABLES)), "") for each in servers]
-    hosts = [_host(each, text, reading) for each, text in zip(servers, stated, strict=True)]
-    hosts = ["host"] * len(servers) if same_host else hosts
-    addresses = {host: text for host, text in zip(hosts, stated, strict=True) if is_address(text)}
+    """Return each server's host: its machine, or its container if that has a network of its own.
+
+    This also gives each server the VLLM_HOST_IP that vLLM would find.
+    """
+    stated = [stated_address(each.env) for each in servers]
+    known = {each.place.machine: text for each, text in zip(servers, stated, strict=True) if is_address(text)}
+    for served, text in zip(servers, stated, strict=True):
+        machine = served.place.machine
+        served.machine = "host" if same_host else machine and known.get(machine, machine)
+        served.machine = served.machine or _host(served, text, reading)
+    hosts = [f"{each.machine}/{each.place.network}" if each.place.network else each.machine for each in servers]
+    # HCCL_IF_IP may be the machine's, but vLLM finds the container's own address.
+    stated = [
+        each.env.get("VLLM_HOST_IP", "") if each.place.network else text
+        for each, text in zip(servers, stated, strict=True)
+    ]
+    addresses = {
+        host: name
+        for each, host in zip(servers, hosts, strict=True)
+        for name in own_names(each.place)
+        if _IP.fullmatch(name)
+    }
+    addresses |= {host: text for host, text in zip(hosts, stated, strict=True) if is_address(text)}
     for served, host in zip(servers, hosts, strict=True):  # a script that names no address may still bind one
         flags = ("host",) if first_rank(served) else ("host", *ADDRESS_FLAGS)
         for text in (str(served.args.get(flag, "")) for flag in flags):

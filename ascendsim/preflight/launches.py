@@ -3,21 +3,28 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ascendsim.errors import ScenarioError
-from ascendsim.preflight.shell.commands import new_shell
-from ascendsim.preflight.shell.files import Script
+from ascendsim.preflight import elsewhere
+from ascendsim.preflight.manifests.formats import commands_in
+from ascendsim.preflight.manifests.kubernetes import Cluster
+from ascendsim.preflight.manifests.values import Value, read_documents
+from ascendsim.preflight.shell.commands import Streams, new_shell
+from ascendsim.preflight.shell.files import STDIN, Script
+from ascendsim.preflight.shell.places import HERE
 from ascendsim.preflight.shell.state import Command, Reading, Shell
 from ascendsim.preflight.shell.statements import Interpreter
 from ascendsim.preflight.shell.unknowns import MARKS, Unknown, as_bash_has_them, plain
 
 MAX_SERVERS = 1000
+MAX_CONTAINERS = 4 * MAX_SERVERS
 _PYTHON = re.compile(r"python[\d.]*")
 _MODULES = re.compile(r"vllm\.entrypoints\.(?:[\w.]*api_server[\w.]*)")
-_ELSEWHERE = ("ssh", "docker", "podman", "kubectl", "srun", "mpirun", "tmux", "screen", "pdsh", "xargs")
+_ELSEWHERE = ("kubectl", "helm", "srun", "mpirun", "tmux", "screen", "pdsh", "xargs")
+_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 # The options of launch_online_dp.py that its template gets, and their defaults.
 _LAUNCHER = {
     "dp-size": "",
@@ -39,6 +46,7 @@ class Server:
 @dataclass
 class Launches:
     reading: Reading
+    cluster: Cluster
     servers: list[Server] = field(default_factory=list)
     proxies: list[Command] = field(default_factory=list)
     masters: list[Command] = field(default_factory=list)  # of Mooncake
@@ -60,6 +68,42 @@ class Launches:
     def follow(self, script: Script, shell: Shell, origin: str, launched_at: str = "") -> None:
         Interpreter(shell, lambda command: self._sort(command, origin, launched_at)).run(script)
 
+    def follow_manifest(self, documents: Sequence[Value], origin: str, caller: Command | None = None) -> None:
+        """Follow the containers of a manifest. `caller` is the script's command that applies it."""
+        folder = Path(documents[0].script.name if documents else "").absolute().parent
+        env, place = (caller.env, caller.place) if caller else ({}, HERE)
+        for command in commands_in(documents, self.reading, self.cluster, env, folder, place):
+            if len(self.reading.containers) > MAX_CONTAINERS:
+                raise ScenarioError(f"it starts over {MAX_CONTAINERS} containers", "Use fewer replicas.", command.where)
+            elsewhere.remember(command, self.reading)
+            self._call(command, origin, "")
+
+    def _call(self, command: Command | None, origin: str, launched_at: str) -> int | None:
+        if command is None or not as_bash_has_them(command.words):
+            return None
+        parent = Shell(self.reading, command.script.name, command.folder, where=command.where, place=command.place)
+        shell, streams = (
+            new_shell(parent, parent.name, [], command.env),
+            Streams(command.stdin, None, command.background),
+        )
+        return Interpreter(shell, lambda each: self._sort(each, origin, launched_at), streams).call(command)
+
+    def _apply(self, command: Command, names: Sequence[str], origin: str) -> None:
+        """Follow the manifests of `docker compose up` or `kubectl apply`."""
+        for name in names:
+            if name == STDIN and command.stdin is not None:
+                line = command.script.from_line_of(command.start)
+                file: Script | None = Script(line.name, command.stdin, line.first_line + 1)
+            else:
+                file = self.reading.read(plain(name), command.folder, command.place)
+            if file is None:
+                self.reading.notes[
+                    f"{command.where}: {self.reading.unknowns.spelt(name)} is not here, and was left out."
+                ] = None
+                continue
+            self.cluster.add(documents := read_documents(file))
+            self.follow_manifest(documents, origin, command)
+
     def _sort(self, command: Command, origin: str, launched_at: str) -> int | None:
         words = [os.path.basename(plain(word)) for word in command.words]
         start = 0
@@ -76,6 +120,15 @@ class Launches:
             self.proxies.append(_from(command, start))
         elif program == "mooncake_master":
             self.masters.append(_from(command, start))
+        elif program == "ssh":
+            return self._call(elsewhere.over_ssh(command, self.reading), origin, launched_at)
+        elif "up" in words and (program == "docker-compose" or (program in elsewhere.DOCKERS and "compose" in words)):
+            usual = [name for name in _COMPOSE_FILES if self.reading.read(name, command.folder, command.place)]
+            self._apply(command, elsewhere.files_of(command) or usual[:1] or _COMPOSE_FILES[:1], origin)
+        elif program in elsewhere.DOCKERS:
+            return self._call(elsewhere.in_container(command, self.reading), origin, launched_at)
+        elif program == "kubectl" and {"apply", "create"} & {*words}:
+            self._apply(command, elsewhere.files_of(command), origin)
         else:
             if program in _ELSEWHERE and re.search(r"vllm serve|\.sh\b", " ".join(command.words)):
                 self.reading.notes[f"{command.where}: what {program} would start was not followed."] = None
@@ -98,7 +151,11 @@ class Launches:
         """Call the template once for each local rank, as upstream's launch_online_dp.py does."""
         options = options_of(command)
         name = (options.get("template") or options.get("script") or ["./run_dp_template.sh"])[0]
-        template = template or self.reading.read(plain(name), command.folder) or self.find_template(command, name)
+        template = (
+            template
+            or self.reading.read(plain(name), command.folder, command.place)
+            or self.find_template(command, name)
+        )
         if template is None:
             self.launchers.append(command)
             return
@@ -115,7 +172,7 @@ class Launches:
                 (options.get("dp-rpc-port") or ["12345"])[0],
                 *(str(sizes[key]) for key in ("tp-size", "pcp-size", "pp-size")),
             ]
-            parent = Shell(self.reading, template.name, command.folder, where=command.where)
+            parent = Shell(self.reading, template.name, command.folder, where=command.where, place=command.place)
             self.follow(template, new_shell(parent, template.name, arguments, command.env), origin, command.where)
 
     def _number(self, command: Command, option: str, value: str) -> int:

@@ -16,13 +16,16 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
     chosen: dict[str, Served] = {}
     similar = None
     for served in servers:
-        spelt, folder = reading.unknowns.spelt(served.model), served.server.command.folder / plain(served.model)
+        spelt, folder = (
+            reading.unknowns.spelt(served.model),
+            Path(served.place.locate(served.server.command.folder, plain(served.model))),
+        )
         if not named and plain(served.model) and os.path.isfile(folder / "config.json"):
             chosen[os.path.normpath(folder)] = served
             continue
         # A page of upstream's docs often has a placeholder for the path, and the model's name in its own.
         page = Path(served.server.origin).stem if served.server.origin.endswith(".md") else ""
-        if not (model := named or preset_for(spelt) or preset_for(page) or preset_for(served.name)):
+        if not (model := named or preset_for(spelt) or preset_for(page) or preset_for(str(served.names))):
             remedy = "Add --model with a folder that has its config.json, its hub id, or a preset of docs/models.md."
             raise ScenarioError(f"the model {spelt} is not here, and no preset has its name", remedy, served.where())
         if (suffix := quantisation_in(spelt)) and preset_named(model) and not quantisation_in(model):

@@ -97,7 +97,7 @@ def follow(deployment: Deployment, launches: Launches) -> None:
     for block in deployment.preludes:
         with contextlib.suppress(ScenarioError):  # it may be any text at all
             base.reading, notes = launches.reading, dict(launches.reading.notes)
-            Launches(launches.reading).follow(block.script, base, origin)
+            Launches(launches.reading, launches.cluster).follow(block.script, base, origin)
             launches.reading.notes = notes
     base.exported &= {*launches.shell(first).exported} | _exported_by(deployment.preludes, deployment.servers)
     templates = [block for block in deployment.servers if deployment.launchers and _TEMPLATE.search(block.script.text)]

@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from ascendsim.findings import Details
-from ascendsim.preflight.hosts import is_address
+from ascendsim.preflight import listeners
 from ascendsim.preflight.launches import options_of
+from ascendsim.preflight.listeners import Listener, Problem
 from ascendsim.preflight.servers import Served
 from ascendsim.preflight.shell.state import Command
 from ascendsim.preflight.shell.unknowns import is_unknown, plain
-
-_LOCAL = ("localhost", "127.0.0.1", "0.0.0.0")
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,10 @@ class Proxy:
         name = os.path.basename(self.command.words[0])
         return "decode-first" if "layerwise" in name else "auto" if "epd" in name else "prefill-first"
 
-    @property
-    def port(self) -> tuple[str, str]:
+    def listener(self, servers: Mapping[str, Served]) -> Listener:
         options = options_of(self.command)
-        return (options.get("host") or ["localhost"])[0], plain((options.get("port") or [""])[0])
+        host, port = (options.get("host") or ["localhost"])[0], plain((options.get("port") or [""])[0])
+        return listeners.of_service("the proxy", self.command, host, port, servers)
 
     def peers(self) -> Iterator[tuple[str, str, str]]:
         """Yield the stage, the host and the port of each server that the proxy lists."""
@@ -46,16 +45,7 @@ class Proxy:
 
 def serving(host: str, port: str, servers: Mapping[str, Served]) -> list[str]:
     """Return the servers that may be at that address."""
-    return [
-        name
-        for name, served in servers.items()
-        if str(served.args.get("port", 8000)) == port
-        and (not is_address(host) or host in (*_LOCAL, *addresses(served)))
-    ]
-
-
-def addresses(served: Served) -> set[str]:
-    return {served.env["VLLM_HOST_IP"], served.env.get("HCCL_IF_IP", ""), str(served.args.get("host"))}
+    return [name for name, each in listeners.of_servers(servers).items() if each.may_be_at(host, port)]
 
 
 class ProxyListsDiffer(Details, check="address", code="proxy-lists-differ", cause=("stage",)):
@@ -82,17 +72,21 @@ class ProxyPortClash(Details, check="address", code="proxy-port-clash", cause=("
         return f"the proxy binds port {self.port}, which {self.owner} already has"
 
 
-def proxy_problems(proxy: Proxy, servers: Mapping[str, Served], stages: Collection[str]) -> dict[Details, str]:
-    """Compare the proxy's addresses with the servers', since the proxy does not run. Each problem has its remedy."""
-    problems: dict[Details, str] = {}
-    known = {address for served in servers.values() for address in addresses(served)} - {"0.0.0.0"}
+def proxy_problems(proxy: Proxy, servers: Mapping[str, Served], stages: Collection[str]) -> list[Problem]:
+    """Compare the proxy's addresses with the servers', since the proxy does not run."""
+    problems: list[Problem | None] = []
+    own, others, where = proxy.listener(servers), listeners.of_servers(servers).values(), proxy.command.where
+    known = {name for each in others for name in each.names | each.machine_names}
     for stage, host, port in proxy.peers():
+        candidates = [each for each in others if each.may_be_at(host, port)]
+        is_known = host in known or (listeners.is_loopback(host) and own.machine)
         if not (host and port):
-            problems[ProxyListsDiffer(stage)] = "Give each port its host."
-        elif port.isdecimal() and host in known and stage in stages and not serving(host, port, servers):
-            problems[ProxyNoServer(stage, host, port)] = "Use a server's --port."
-    host, port = proxy.port
-    for name in serving(host, port, servers):
-        if servers[name].server.command.script is proxy.command.script or (is_address(host) and host in known):
-            problems[ProxyPortClash(port, name)] = "Give the proxy another --port."
-    return problems
+            problems.append(Problem(ProxyListsDiffer(stage), where, "Give each port its host."))
+        elif port.isdecimal() and is_known and stage in stages and not candidates:
+            remedy = "Use a server's --port, or the port that its container publishes."
+            problems.append(Problem(ProxyNoServer(stage, host, port), where, remedy))
+        problems.append(listeners.unreachable(own, host, port, candidates))
+    for each in others:
+        if (each.machine, each.network, each.port) == (own.machine, own.network, own.port):
+            problems.append(Problem(ProxyPortClash(own.port, each.name), where, "Give the proxy another --port."))
+    return list(dict.fromkeys(filter(None, problems)))

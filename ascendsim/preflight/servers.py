@@ -8,10 +8,11 @@ from typing import Any
 
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight.launches import Server
+from ascendsim.preflight.shell.places import Place
 from ascendsim.preflight.shell.state import PLACEHOLDER, Reading
 from ascendsim.preflight.shell.unknowns import MARKS, VANISHES, is_unknown, plain
 from ascendsim.scenario import flags
-from ascendsim.scenario.cluster import DEVICES
+from ascendsim.scenario.cluster import DEVICES, POOL_FILES
 from ascendsim.scenario.document import Document, parse
 from ascendsim.scenario.set_aside import part_needing
 
@@ -31,7 +32,13 @@ class Served:
     args: dict[str, Any]  # addresses that cannot be known are still marks
     env: dict[str, str]
     offsets: dict[str, int] = field(default_factory=dict)  # of each flag
-    name: str = ""  # that it serves the model under
+    names: str | list[str] = ""  # that it serves the model under
+    machine: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # The configs of its pools are here.
+
+    @property
+    def place(self) -> Place:
+        return self.server.command.place
 
     def where(self, flag: str = "", *words: str) -> str:
         """Return the line of the first word that is found after the flag, or else before it.
@@ -105,9 +112,27 @@ def read_server(server: Server, reading: Reading) -> Served:
     except ValueError as error:
         raise ScenarioError(unknowns.spelt(str(error)), "Correct the command.", command.where) from None
     served = Served(server, next(iter([*positional, *named[::-1]]), ""), args, _environment(server, reading), offsets)
-    served.name = str(args.get("served-model-name", ""))
+    served.names = args.get("served-model-name", "")
     _settle_flags(served, reading)
+    _map_devices(served)
+    _read_pool_files(served, reading)
     return served
+
+
+def _map_devices(served: Served) -> None:
+    """Name a container's devices by their numbers on the machine. Inside, they count from 0."""
+    if served.place.container and (mapped := served.place.container.devices) is not None:
+        own = {str(number): str(device) for number, device in enumerate(mapped)}
+        chosen = served.env[DEVICES].replace(" ", "").split(",") if DEVICES in served.env else own
+        served.env[DEVICES] = ",".join(own[number] for number in itertools.takewhile(own.__contains__, chosen))
+
+
+def _read_pool_files(served: Served, reading: Reading) -> None:
+    """Read each config as it is when the server starts. A page's is only an example, so a default stands in for it."""
+    for path in filter(None, map(served.env.get, POOL_FILES)):
+        file = reading.read(path, served.server.command.folder, served.place)
+        if file and not MARKS.search(file.text) and not served.server.origin.endswith(".md"):
+            served.files[path] = file.text
 
 
 def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading) -> list[tuple[str, Any]]:
@@ -116,7 +141,7 @@ def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading)
         return []
     if unknown := reading.unknowns.first(name):
         raise unknown.error("--config")
-    if (file := reading.read(name, server.command.folder)) is None:
+    if (file := reading.read(name, server.command.folder, server.command.place)) is None:
         raise ScenarioError(f"the --config file {name} is not here", "Put it beside the script.", server.command.where)
     if not isinstance(data := parse(file.text, Document(file.name)), dict):
         raise ScenarioError("a --config file is a mapping of flags to values", "Correct it.", file.name)

@@ -1,4 +1,4 @@
-"""This module follows the scripts and pages that the user names."""
+"""This module follows the scripts, pages and manifests that the user names."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,8 @@ from pathlib import Path
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight import pages
 from ascendsim.preflight.launches import Launches
+from ascendsim.preflight.manifests.kubernetes import Cluster
+from ascendsim.preflight.manifests.values import is_manifest, read_documents
 from ascendsim.preflight.shell.files import Script, read_script
 from ascendsim.preflight.shell.markdown import is_markdown
 from ascendsim.preflight.shell.state import Reading
@@ -29,14 +31,27 @@ def read_launches(paths: Sequence[Path], given: Mapping[str, str], deployment: i
     scripts = [read_script(path, reading.notes) for path in dict.fromkeys(paths)]
     if deployment and not any(map(is_markdown, scripts)):
         raise ScenarioError("--deployment picks from a Markdown page, and none is named", "Leave it out.")
+    reading.named = {os.path.basename(script.name): script for script in scripts}
+    cluster = Cluster(reading)
+    manifests = {script: read_documents(script) for script in filter(is_manifest, scripts)}
+    for documents in manifests.values():
+        cluster.add(documents)
     results: dict[Script, Launches | ScenarioError] = {}
     for script in scripts:
-        results[script] = launches = Launches(reading, find_template=lambda _, name: _among(scripts, name, reading))
+        results[script] = launches = Launches(reading, cluster, find_template=lambda _, name: _among(name, reading))
         try:
-            _follow(script, launches, deployment)
+            if script in manifests:
+                launches.follow_manifest(manifests[script], script.name)
+            else:
+                _follow(script, launches, deployment)
+            for command in launches.launchers:
+                remedy = "Put it beside the script, or name it on the command line too."
+                raise ScenarioError(
+                    "the launcher's template, such as run_dp_template.sh, is not here", remedy, command.where
+                )
         except ScenarioError as error:
             results[script] = error
-    everything = Launches(reading)
+    everything = Launches(reading, cluster)
     for script, result in results.items():
         if os.path.abspath(script.name) in reading.included:
             continue  # another script calls it, with its arguments
@@ -68,12 +83,9 @@ def _follow(script: Script, launches: Launches, number: int | None) -> None:
             text = f"Of {script.name}, only the deployment at {chosen.title} was checked. --deployment picks {others}."
             launches.reading.notes[text] = None
         pages.follow(chosen, launches)
-    for command in launches.launchers:
-        remedy = "Put it beside the script, or name it on the command line too."
-        raise ScenarioError("the launcher's template, such as run_dp_template.sh, is not here", remedy, command.where)
 
 
-def _among(scripts: Sequence[Script], name: str, reading: Reading) -> Script | None:
-    script = next((each for each in scripts if os.path.basename(each.name) == os.path.basename(name)), None)
+def _among(name: str, reading: Reading) -> Script | None:
+    script = reading.named.get(os.path.basename(name))
     reading.included.update([os.path.abspath(script.name)] if script else [])
     return script

@@ -3,6 +3,8 @@
 import io
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,7 @@ class Document:
     name: str
     data: Any = None
     places: dict[KeyPath, str] = field(default_factory=dict)
+    only_text: bool = False  # Every scalar keeps its spelling, and no text is taken for a mistake.
 
     def where(self, path: KeyPath) -> str:
         """Return the place of the value at `path`, or else the place of the nearest value that holds it."""
@@ -69,17 +72,31 @@ def read_document(file: Path, path: KeyPath = ()) -> Document:
 def parse(text: str, document: Document, path: KeyPath = (), *, numbered: bool = True) -> Any:
     """Return the value of `text`, which stands at `path` in `document`."""
     reader = _Reader(document, numbered)
+    with _explaining(reader, text):
+        root = YAML(typ="safe", pure=True).compose(text)
+    return None if root is None else reader.value(root, path)
+
+
+def parse_all(text: str, document: Document) -> list[Any]:
+    """Return the value of each YAML document of `text`. Its path is its index."""
+    reader = _Reader(document, numbered=True)
+    with _explaining(reader, text):
+        roots = list(YAML(typ="safe", pure=True).compose_all(text))
+    return [reader.value(root, (index,)) for index, root in enumerate(roots)]
+
+
+@contextmanager
+def _explaining(reader: "_Reader", text: str) -> Iterator[None]:
     try:
         reader.check_nesting(text)
-        root = YAML(typ="safe", pure=True).compose(text)
+        yield
     except MarkedYAMLError as error:
         raise reader.explain(error, text) from None
     except ReaderError as error:
         where = reader.place(text.count("\n", 0, error.position))
         raise ScenarioError(f"it holds the control character {error.character:#04x}", "Remove it.", where) from None
     except (YAMLError, AssertionError) as error:  # ruamel asserts on a %YAML version that it does not know
-        raise ScenarioError(f"this is not valid YAML: {error}", "Correct it.", document.name) from None
-    return None if root is None else reader.value(root, path)
+        raise ScenarioError(f"this is not valid YAML: {error}", "Correct it.", reader.document.name) from None
 
 
 def dump(data: Any, *, block: bool = False) -> str:
@@ -211,7 +228,7 @@ class _Reader:
         kind = str(node.tag).removeprefix(_TAG)
         if kind == "null":
             return None
-        if path == ("description",):
+        if path == ("description",) or self.document.only_text:
             return str(node.value).encode(errors="replace").decode()
         text = self.text(node)
         if _keeps_its_spelling(path) or kind in ("timestamp", "value", "merge"):

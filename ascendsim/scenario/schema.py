@@ -14,6 +14,7 @@ MAX_TOKENS = 4_000_000
 CheckName = Literal[
     "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
     "unused-socket", "unread-key", "reserved-port", "collective", "kernel-input", "race", "growth", "kv-events",
+    "mismatch",
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]
@@ -50,6 +51,7 @@ class Instance(Section):
     stage: Stage | None = Field(default=None, description="By default, taken from the connector's role.")
     configure_only: bool = Field(default=False, description="Its arguments are checked, and it is not started.")
     env: Environment = Field(default={}, description="PYTHONHASHSEED is 0 by default; null unsets a variable.")
+    files: dict[Name, Text] = Field(default={}, description="The text of a pool's config, by its path on the server.")
     args: Flags = Field(
         default={}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."
     )

@@ -34,10 +34,12 @@ def variables(launch: Launch, scenario: Scenario, folder: Path, note: Callable[[
         env[name] = str(folder / name)
         if name not in launch.env:
             continue
-        if os.path.isfile(own := source_of(scenario).path("instances", launch.env[name])):
-            env[name] = str(
-                _without_ssd(own, folder / f"pool-{list(scenario.instances).index(launch.name)}.json", note)
-            )
+        copy = folder / f"{list(scenario.instances).index(launch.name)}-{name}"
+        if (text := scenario.instances[launch.name].files.get(launch.env[name])) is not None:
+            copy.write_text(text)
+            env[name] = str(_without_ssd(copy, copy, note))
+        elif os.path.isfile(own := source_of(scenario).path("instances", launch.env[name])):
+            env[name] = str(_without_ssd(own, copy, note))
         else:
             note(f"The file {launch.env[name]} is not here, so a default config of the pool stands in for it.")
     return env

@@ -117,9 +117,10 @@ class Commands:
     def _pool_config(self, launch: Launch) -> str:
         """Write the pool's config: the scenario's own file if it exists, but with the run's own master."""
         config, named = _POOL, launch.env.get("MOONCAKE_CONFIG_PATH")
-        if named and (own := source_of(self._setup.scenario).path("instances", named)).is_file():
+        text = self._setup.scenario.instances[launch.name].files.get(named or "")
+        if named and ((own := source_of(self._setup.scenario).path("instances", named)).is_file() or text):
             try:
-                config = dict(json.loads(own.read_bytes()))
+                config = dict(json.loads(text or own.read_bytes()))
             except (OSError, ValueError, TypeError) as error:
                 raise self._error(launch, "env", f"cannot read {own}: {error}", "Correct that file.") from None
         file = self._folder / f"mooncake-{self._count}.json"

@@ -1,50 +1,14 @@
-import json
 import textwrap
 
 import pytest
 from command import ascendsim
+from launch_scripts import DECODE, HOST, LAYERWISE, POOL_CONFIG, PREFILL, PROXY, pool, serve, with_events
 
 from ascendsim import AscendsimError, load
 from ascendsim.preflight.advice import advised
-from ascendsim.preflight.building import build
 from ascendsim.preflight.proxies import proxy_problems
-from ascendsim.preflight.sources import read_launches
 from ascendsim.replay import Options, replay
 from ascendsim.scenario.saving import scenario_text
-
-SIZES = {side: {"dp_size": 1, "tp_size": 1} for side in ("prefill", "decode")}
-PROXY = "python load_balance_proxy_server_example.py --port 8000 --prefiller-hosts 192.0.2.1 --decoder-hosts 192.0.2.1"
-
-
-def serve(index, role, connector="MooncakeConnectorV1", extra=SIZES, port=None, kv_port=None, flags=""):
-    config = {"kv_connector": connector, "kv_role": role, "kv_port": kv_port or 36000 + 100 * index}
-    config = json.dumps({key: value for key, value in config.items() if value} | {"kv_connector_extra_config": extra})
-    start = f"ASCEND_RT_VISIBLE_DEVICES={index} vllm serve /models/qwen3-tiny --port {port or 8100 + index} {flags}"
-    return f"{start} \\\n  --kv-transfer-config '{config}' &\n"
-
-
-def pool(index, **extra):
-    server = serve(index, "kv_both", "AscendStoreConnector", {"lookup_rpc_port": str(index)} | extra)
-    return f"MOONCAKE_CONFIG_PATH=/srv/mooncake.json {server}"
-
-
-def with_events(index):
-    config = {"enable_kv_cache_events": True, "publisher": "zmq"}
-    start = f"ASCEND_RT_VISIBLE_DEVICES={index} vllm serve qwen3-tiny --port {8100 + index}"
-    return f"{start} \\\n --kv-events-config '{json.dumps(config)}' &\n"
-
-
-HOST, PREFILL, DECODE = "export HCCL_IF_IP=192.0.2.1\n", serve(0, "kv_producer"), serve(1, "kv_consumer")
-LAYERWISE = (PREFILL + DECODE).replace("MooncakeConnectorV1", "MooncakeLayerwiseConnector")
-
-
-@pytest.fixture
-def plan(write):
-    def plan(*texts, suffix="sh", given=None, model=None, deployment=None, **options):
-        paths = [write(text, f"s{index}.{suffix}") for index, text in enumerate(texts)]
-        return build(read_launches(paths, given or {}, deployment), model, (), **options)
-
-    return plan
 
 
 @pytest.mark.target("0.26.0rc1")
@@ -76,6 +40,29 @@ def plan(write):
         (pool(0) + pool(1).replace('port": "1', 'port": "0'), "fail", "address", "5", "its own lookup_rpc_port"),
         (serve(0, None), "refused", "start", "3", "kv_role"),
         (PREFILL.replace("}}}'", "}},}'"), "refused", "start", "3:219", "Remove this comma"),
+        (PREFILL + serve(1, "kv_consumer", flags="--max-model-len 1024"), "pass", "mismatch", "4", "turned away"),
+        (
+            f"cat > pool.json <<END\n{POOL_CONFIG}\nEND\nmooncake_master &\n"
+            + pool(0).replace("/srv/mooncake", "pool"),
+            "fail",
+            "address",
+            "5",
+            "--port 50088",
+        ),
+        (
+            "docker run --device /dev/davinci3 \\\n image vllm serve qwen3-tiny -tp 2",
+            "fail",
+            "start",
+            "2",
+            "needs 2 devices",
+        ),
+        (
+            "docker run --device /dev/davinci3 \\\n -e ASCEND_RT_VISIBLE_DEVICES=3 image vllm serve qwen3-tiny",
+            "fail",
+            "start",
+            "3",
+            "numbers its devices from 0",
+        ),
         (pool(0) + pool(1), "fail", "no-reuse", "4", "PYTHONHASHSEED"),
         (pool(0, use_layer_wise=False), "pass", "unread-key", "3", "Write use_layerwise"),
         (LAYERWISE + PROXY, "fail", "crash", "6", "needs a decode-first proxy"),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ascendsim.preflight.shell.assignments import ASSIGNMENT, DECLARERS, assign, declare
 from ascendsim.preflight.shell.conditions import Condition
@@ -14,7 +14,7 @@ from ascendsim.preflight.shell.expansion import Expander
 from ascendsim.preflight.shell.files import MAX_BYTES, Script
 from ascendsim.preflight.shell.lexing import REDIRECT, Token
 from ascendsim.preflight.shell.parsing import Node
-from ascendsim.preflight.shell.state import Command, Shell, ShellError
+from ascendsim.preflight.shell.state import Array, Command, Shell, ShellError
 from ascendsim.preflight.shell.unknowns import as_bash_has_them, is_unknown, known, plain
 from ascendsim.preflight.shell.utilities import UTILITIES
 
@@ -30,6 +30,7 @@ _WRAPPERS = {
     "timeout": ("-s -k", 1),
     "taskset": ("", 1),
 }
+_FIRST_WORDS = 10  # So many characters are looked for.
 
 
 class Exit(Exception):
@@ -66,13 +67,19 @@ class StatementRunner(Protocol):
 
     def nested(self, node: Node) -> int | None: ...
 
-    def child(self, shell: Shell | None = None) -> "StatementRunner": ...
+    def child(self, shell: Shell | None = None, **streams: Any) -> "StatementRunner": ...
 
 
 class SimpleCommands:
     def __init__(self, interpreter: StatementRunner) -> None:
         self._interpreter, self._shell, self._expander = interpreter, interpreter.shell, interpreter.expander
         self._streams, self._end = interpreter.streams, 0  # of the command that is being run
+        self._rest = Script("", "")  # This is the script from that command's line on.
+
+    def call(self, command: Command) -> int | None:
+        """Run a command whose words are already expanded."""
+        self._end = command.end
+        return self._dispatch(list(map(Token, command.words, command.offsets)), command.script)
 
     def run(self, tokens: list[Token], script: Script) -> int | None:
         texts = [token.text for token in tokens]
@@ -118,7 +125,7 @@ class SimpleCommands:
             elif token.text == "<":
                 streams.stdin = UTILITIES["cat"]([target], None, shell)
             elif token.text.lstrip("1&") in (">", ">>", ">|", ">&"):
-                file, streams.output = os.path.normpath(shell.folder / plain(target)), written
+                file, streams.output = shell.place.locate(shell.folder, plain(target)), written
                 written[:] = [shell.reading.files.get(file, "")] if token.text.endswith(">>") else []
         reads = streams.stdin is not stdin
         try:
@@ -154,6 +161,7 @@ class SimpleCommands:
         if name in _SUCCEED or name == "false":
             return int(name == "false")
         if builtin := getattr(self, "_do_" + {".": "source", "[": "test", "sh": "bash"}.get(program, program), None):
+            self._rest = script.from_line_of(tokens[0].offset)
             return builtin(name, words)  # type: ignore[no-any-return]
         if name.endswith(".sh"):
             return self._do_bash("bash", [name, *words])
@@ -164,8 +172,8 @@ class SimpleCommands:
         if output is not None:
             return 0
         texts, offsets = [token.text for token in tokens], [token.offset for token in tokens]
-        place = script, shell.folder, self._streams.background, offsets[0], self._end
-        command = Command(texts, offsets, shell.environment(), *place)
+        position = script, shell.folder, self._streams.background, offsets[0], self._end
+        command = Command(texts, offsets, shell.environment(), *position, shell.place, self._streams.stdin)
         return self._interpreter.program(command)
 
     def _wrapped(self, wrapper: str, tokens: list[Token], script: Script) -> int | None:
@@ -204,9 +212,8 @@ class SimpleCommands:
     def _find(self, name: str) -> Script | None:
         shell = self._shell
         # A user's own start-up files here say nothing about the cluster's machines.
-        found = (
-            None if re.search(r"/\.\w*(rc|profile)$|^/etc/|^/proc/", name) else shell.reading.read(name, shell.folder)
-        )
+        is_foreign = re.search(r"/\.\w*(rc|profile)$|^/etc/|^/proc/", name) and not shell.place.mounted(name)
+        found = None if is_foreign else shell.reading.read(name, shell.folder, shell.place)
         if found is None:
             shell.reading.notes[
                 f"{shell.where}: {shell.reading.unknowns.spelt(name)} is not here, and was left out."
@@ -225,21 +232,28 @@ class SimpleCommands:
         return shell.status
 
     def _do_bash(self, name: str, words: list[str]) -> int | None:
-        inline = False
+        inline, stdin = False, self._streams.stdin
+        reads_stdin = "-s" in words[:2] or all(word.startswith("-") for word in words)
         while words and words[0].startswith(("-", "+")):
             inline, words = inline or bool(re.fullmatch(r"-\w*c\w*", words[0])), words[1 + words[0].endswith("o") :]
         if inline and words:
             script, words = self._inline(words[0]), words[2:]
+        elif reads_stdin and stdin:
+            script = self._inline(stdin)
         elif words and (found := self._find(plain(words[0]))):
             script, words = found, words[1:]
         else:
             return None
         shell = new_shell(self._shell, script.name, words, self._shell.environment())
-        return self._interpreter.child(shell).run(script)
+        return self._interpreter.child(shell, stdin=None if reads_stdin else stdin).run(script)
 
     def _inline(self, text: str) -> Script:
-        name, _, line = self._shell.where.rpartition(":")
-        return Script(name, plain(text), int(line))
+        """Return a script that stands in another one. Its lines count from where its first words are found."""
+        rest, text = self._rest, plain(text)
+        start = len(text) - len(text.lstrip())
+        found = rest.text.find(text[start : start + _FIRST_WORDS].partition("\n")[0])
+        lines = rest.text.count("\n", 0, found) - text.count("\n", 0, start) if found >= 0 else 0
+        return Script(rest.name, text, rest.first_line + lines)
 
     def _do_eval(self, name: str, words: list[str]) -> int | None:
         return self._interpreter.include(self._inline(" ".join(words)), own_file=False)
@@ -317,8 +331,10 @@ class SimpleCommands:
 
 
 def new_shell(parent: Shell, name: str, arguments: list[str], env: dict[str, str]) -> Shell:
-    variables = {key: {0: value} for key, value in env.items()}
-    return Shell(parent.reading, name, parent.folder, arguments, variables, set(env), where=parent.where)  # type: ignore[arg-type]
+    variables: dict[str, Array] = {key: {0: value} for key, value in env.items()}
+    return Shell(
+        parent.reading, name, parent.folder, arguments, variables, set(env), where=parent.where, place=parent.place
+    )
 
 
 def _count(words: list[str]) -> int:

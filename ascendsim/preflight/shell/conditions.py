@@ -72,8 +72,12 @@ class Condition:
             return shell.get(operand) is not None
         if not operand:
             return False
-        path = os.path.normpath(shell.folder / operand)
-        is_file = path in shell.reading.files or (not is_unknown(operand) and os.path.isfile(path))
+        path = shell.place.locate(shell.folder, operand)
+        is_file = (
+            path in shell.reading.files
+            or path in shell.reading.supplied
+            or (not is_unknown(operand) and os.path.isfile(path))
+        )
         if is_file and flag in ("-e", "-f", "-r"):
             return True
         raise UnknownError(self._expander.unknown(f"{flag} {operand}"))  # the cluster's machines may have it

@@ -39,6 +39,15 @@ class Script:
         line = f"{self.name}:{self.first_line + index}"
         return f"{line}:{offset - self._starts[index] + self.indent + 1}" if column else line
 
+    def from_line_of(self, offset: int) -> "Script":
+        index = bisect.bisect_right(self._starts, offset) - 1
+        return Script(self.name, self.text[self._starts[index] :], self.first_line + index)
+
+    def start_of(self, where: str) -> int:
+        """Return the offset of the line that a place names."""
+        line = where.rpartition(":")[2]
+        return self._starts[min(int(line) - self.first_line, len(self._starts) - 1)] if line.isdecimal() else 0
+
 
 def read_script(path: Path, notes: dict[str, None]) -> Script:
     from_stdin = str(path) == STDIN

@@ -69,7 +69,7 @@ def parse(script: Script, reading: Reading, *, own_file: bool = True) -> Node:
     masked, count = text, 1
     while count:
         masked, count = _EXPANSION.subn(lambda found: "$" + "_" * (len(found[0]) - 1), masked)
-    source = re.sub(r"[^\0-\x7f]", "_", masked).encode()
+    source = re.sub(r"[^\0-\x7f]|(?<= )-(?= +<<)", "_", masked).encode()  # It loses a lone - before a here-document.
     root = Node(script, text, _tree(bytearray(source + b"\n")))
     if broken := _first_error(root):
         what = (

@@ -9,6 +9,7 @@ from typing import Any
 
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight.shell.files import MAX_BYTES, Script, read_script
+from ascendsim.preflight.shell.places import HERE, Place
 from ascendsim.preflight.shell.unknowns import Unknowns, is_unknown
 
 MAX_STEPS = 60_000
@@ -32,6 +33,8 @@ class Command:
     background: bool
     start: int
     end: int
+    place: Place = HERE
+    stdin: str | None = None
 
     @property
     def where(self) -> str:
@@ -43,6 +46,9 @@ class Reading:
     given: Mapping[str, str]  # by --var
     unknowns: Unknowns = field(default_factory=Unknowns)
     files: dict[str, str] = field(default_factory=dict)  # that the scripts would write
+    supplied: dict[str, Script] = field(default_factory=dict)  # files that a manifest holds
+    named: dict[str, Script] = field(default_factory=dict)  # the user's scripts, by their base names
+    containers: dict[tuple[str, str], Command] = field(default_factory=dict)  # by machine and name
     notes: dict[str, None] = field(default_factory=dict)
     included: set[str] = field(default_factory=set)  # files that a script has read
     left_out: dict[str, None] = field(default_factory=dict)  # flags and variables that are secret, or needless
@@ -56,19 +62,22 @@ class Reading:
         if self.steps > MAX_STEPS:
             raise ShellError(f"the script is still running after {MAX_STEPS:,} steps", "Make sure that its loops end.")
 
-    def read(self, name: str, folder: Path) -> Script | None:
-        """Return a file that a script wrote, or else a file of this machine."""
+    def read(self, name: str, folder: Path, place: Place) -> Script | None:
+        """Return a file that a script or a manifest wrote, or else a file of this machine."""
         if is_unknown(name) or "\0" in name:
             return None
-        if (path := os.path.normpath(folder / name)) in self.files:
+        if (path := place.locate(folder, name)) in self.files:
             return Script(name, self.files[path])
-        found = next((each for each in (path, name) if os.path.isfile(each)), None)
-        self.included.update([os.path.abspath(found)] if found else [])
-        return (
-            read_script(Path(os.path.relpath(found) if not os.path.isabs(name) else found), self.notes)
-            if found
-            else None
-        )
+        if path in self.supplied:
+            return self.supplied[path]
+        if found := next((each for each in (path, name) if os.path.isfile(each)), None):
+            script = read_script(Path(found if os.path.isabs(name) else os.path.relpath(found)), self.notes)
+        elif place != HERE and os.path.basename(name) in self.named:  # It has another path on that machine.
+            script = self.named[os.path.basename(name)]
+        else:
+            return None
+        self.included.add(os.path.abspath(script.name))
+        return script
 
 
 @dataclass
@@ -85,6 +94,7 @@ class Shell:
     export_all: bool = False
     status: int | None = 0  # None: it cannot be known
     where: str = ""
+    place: Place = HERE
 
     def copy(self) -> "Shell":
         self.reading.spend(sum(map(len, self.variables.values())) // 200)

@@ -43,6 +43,15 @@ class Interpreter:
             self.include(script)
         return self.shell.status
 
+    def call(self, command: Command) -> Status:
+        """Run a command that no shell has read, such as a container's."""
+        try:
+            with contextlib.suppress(Exit, Return, Jump, UnknownError):
+                return self._commands.call(command)
+        except ShellError as error:
+            raise self.shell.error(*error.args) from None
+        return None
+
     def include(self, script: Script, *, own_file: bool = True) -> Status:
         self.shell.reading.spend(len(script.text) // 200)
         if own_file:

@@ -1,0 +1,39 @@
+"""This module reads the release and the device from the names of the servers' images."""
+
+import re
+from collections.abc import Sequence
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight.servers import Served
+from ascendsim.preflight.shell.places import Container
+from ascendsim.preflight.shell.state import Reading
+
+_RELEASE = re.compile(r"vllm[-_]ascend[:_-]v?(\d+\.\d+\.\d+(?:rc\d+)?(?:\.post\d+)?)(?![\d.])")
+_DEVICES = {"a3": "a3", "310p": "310p3", "a5": "950dt"}  # These are the words in upstream's tags.
+
+
+def _containers(servers: Sequence[Served]) -> list[Container]:
+    return [each.place.container for each in servers if each.place.container and each.place.container.image]
+
+
+def release_of(servers: Sequence[Served], target: str | None, reading: Reading) -> tuple[str, str] | None:
+    """Return the release that the images name, with a line that names it. `target` is the user's own choice."""
+    releases: dict[str, str] = {}
+    for each in _containers(servers):
+        if found := _RELEASE.search(each.image):
+            releases.setdefault(found[1], each.where)
+        elif not target:
+            reading.notes[f"The image {each.image} names no release of vllm-ascend. --target names one."] = None
+    if target:
+        if others := [release for release in releases if release != target.removeprefix("v")]:
+            reading.notes[f"The images are of {' and '.join(others)}, but --target {target} was run."] = None
+        return None
+    if len(releases) > 1:
+        problem = f"the servers have images of different releases: {' and '.join(releases)}"
+        raise ScenarioError(problem, "A run has one release. Choose it with --target.", [*releases.values()][1])
+    return next(iter(releases.items()), None)
+
+
+def device_of(servers: Sequence[Served]) -> str | None:
+    words = (word for each in _containers(servers) for word in each.image.rpartition(":")[2].lower().split("-"))
+    return next((_DEVICES[word] for word in words if word in _DEVICES), None)

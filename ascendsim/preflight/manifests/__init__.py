@@ -1,0 +1,1 @@
+"""This package reads compose files and Kubernetes manifests into the commands that their containers would run."""
