@@ -168,6 +168,7 @@ class Launched(NamedTuple):
     after: VectorClock  # This work is certainly finished before it begins.
     what: str
     where: str | None
+    began_ns: int | None = None  # Only a transfer says when it began.
 
     def is_before(self, clock: VectorClock) -> bool:
         return self.number <= clock.get(self.agent, 0)

@@ -176,6 +176,25 @@ def test_what_a_worker_keeps_of_each_step_is_growth(plant, code, kind):
 
 
 @planted
+def test_a_thread_pool_that_fills_up_is_no_growth(plant):
+    code = """import concurrent.futures, time
+pool = vars(self).get("pool") or vars(self).setdefault("pool", concurrent.futures.ThreadPoolExecutor(8))
+[pool.submit(time.sleep, 0.01) for _ in range(8)]"""
+    assert not plant(alone(EAGER, workload=FEW | {"requests": 5, "concurrency": 1}), code=code).findings
+
+
+@planted
+def test_blocks_that_a_time_out_frees_after_a_peer_has_died_in_its_transfer(plant):
+    faults = [{"kind": "transfer-delay", "nth": 1, "seconds": 0.5}, {"kind": "kill", "instance": "decode0", "at": 0.3}]
+    arrivals = [
+        {"at": at, "input_tokens": 500, "output_tokens": 1, "via": via} for at, via in ((0, []), (600, ["prefill0"]))
+    ]
+    small = EAGER | {"max-model-len": 512, "num-gpu-blocks-override": 6}
+    report = plant(split(small, small, workload={"arrivals": arrivals}, faults=faults))
+    assert "race" not in errors(report)
+
+
+@planted
 def test_only_a_sync_that_orders_nothing_is_needless(checkout, servers_for, write):
     scenario = alone(EAGER, workload={"requests": 2, "input_tokens": 8, "output_tokens": 10})
     code = "import copy; copy.deepcopy(list(range(99))); torch.npu.Stream().synchronize()"

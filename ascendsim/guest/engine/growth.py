@@ -83,7 +83,7 @@ def _threads() -> Iterator[tuple[str, str, int, str | None]]:
     for thread in loop.threads:
         if thread.handle and thread.ident not in _threads_before:
             is_pooled = getattr(getattr(thread.handle, "_target", None), "__name__", "") == "_worker"
-            groups[thread.started_at].add(id(thread.handle._args[0]) if is_pooled else thread.ident)
+            groups[thread.started_at].add(id(thread.handle._args[0]()) if is_pooled else thread.ident)
     for where, threads in groups.items():
         if len(threads) >= max(_FEW, _finished_count // 2):
             yield "threads", "threads", len(threads), where

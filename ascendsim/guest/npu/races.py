@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ascendsim.events import RaceFound, RaceKind, RacesWatched, Touch
+from ascendsim.events import SECOND, RaceFound, RaceKind, RacesWatched, Touch
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu import call_sites, stream_state
 from ascendsim.guest.npu.allocator import Backing
@@ -19,6 +19,7 @@ from ascendsim.vector_clocks import NOTHING, Agent, VectorClock, joined
 
 _REMEMBERED = 64  # Memory remembers at least so many touches of each agent.
 _TRANSFERS = ("transfer", "pool")
+_LONGEST_TRANSFER_NS = 120 * SECOND  # A connector that frees blocks after a longer time-out needs no message.
 
 Mode = Literal["read", "write", "append"]  # To append is to write KV behind the tokens that a block already has.
 
@@ -165,12 +166,14 @@ class Races:
 
 
 def _conflict(one: Access, other: Access) -> RaceKind | None:
-    """Return the kind of race that two unordered touches of the same bytes make, if they make one."""
+    """Return the kind of race that two unordered touches of the same bytes make, if any. `one` is the earlier."""
     if one.mode == other.mode == "read":
         return None
     moved, computed = (one, other) if one.launch.kind in _TRANSFERS else (other, one)
     if moved.launch.kind not in _TRANSFERS:
         return "streams"
+    if one.launch.began_ns is not None and this_process().now_ns() - one.launch.began_ns > _LONGEST_TRANSFER_NS:
+        return None
     # A hand-off sends whole blocks, so what lies behind their tokens is padding. A pool keeps what it gets.
     is_padding = (moved.launch.kind, moved.mode, computed.mode) == ("transfer", "read", "append")
     return None if is_padding or computed.launch.kind in _TRANSFERS else "transfer"

@@ -34,7 +34,8 @@ def begin(kind: Any, what: str, spans: Iterable[Span], *, writes: bool) -> Launc
         return None
     thread, spec = this_process().thread_state(), this_process().spec
     agent, number = (spec.number, "thread", thread.number), next(_transfers)
-    launched = Launched(kind, agent, number, thread.clock, f"{what} by {spec.instance}", call_sites.where())
+    what, now_ns = f"{what} by {spec.instance}", this_process().now_ns()
+    launched = Launched(kind, agent, number, thread.clock, what, call_sites.where(), now_ns)
     thread.learn({agent: number})
     touch_spans(launched, list(spans), writes)
     return launched
