@@ -28,7 +28,9 @@ def check(
     ] = None,
     model: Annotated[str | None, typer.Option(help="A preset, folder or hub id to use instead of their model.")] = None,
     same_host: Annotated[bool, typer.Option("--same-host", help="Put all the servers on one host.")] = False,
-    deployment: Annotated[int | None, typer.Option(min=1, help="Which deployment of a Markdown page to check.")] = None,
+    deployment: Annotated[
+        int | None, typer.Option(min=1, help="Which deployment of a page, or which test case.")
+    ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the scenario to this file.")] = None,
 ) -> Report:
     """Tell whether launch scripts will start and serve. They are read, and never executed.

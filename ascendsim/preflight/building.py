@@ -125,6 +125,8 @@ def _device(servers: Sequence[Served], model: str, reading: Reading) -> str:
     """Return the device that the page's headings or the images name, or else the smallest one that the scripts fit."""
     if device := device_of(servers):
         return device
+    if re.search(r"\b310P\b", reading.headings) and not re.search(r"\bA[23]\b", reading.headings):
+        return "310p3"
     if "950" in reading.headings or re.search("mxfp|w4a4", quantisation_in(model) or ""):
         return "950pr" if "950PR" in reading.headings else "950dt"
     if re.search(r"\bA3\b", reading.headings) and not re.search(r"\bA2\b", reading.headings):

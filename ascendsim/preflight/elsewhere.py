@@ -115,8 +115,8 @@ def in_container(command: Command, reading: Reading) -> Command | None:
 
 def remember(command: Command, reading: Reading) -> None:
     """Keep a container's first command, for `docker exec`."""
-    assert command.place.container
-    reading.containers[command.place.machine, command.place.container.name] = command
+    if command.place.container:
+        reading.containers[command.place.machine, command.place.container.name] = command
 
 
 def _running(name: str, command: Command, reading: Reading) -> Command:

@@ -27,10 +27,12 @@ def read_variables(settings: Sequence[str]) -> dict[str, str]:
 
 
 def read_launches(paths: Sequence[Path], given: Mapping[str, str], deployment: int | None = None) -> Launches:
-    reading = Reading(given)
+    reading = Reading(given, deployment=deployment)
     scripts = [read_script(path, reading.notes) for path in dict.fromkeys(paths)]
-    if deployment and not any(map(is_markdown, scripts)):
-        raise ScenarioError("--deployment picks from a Markdown page, and none is named", "Leave it out.")
+    if deployment and not any(is_markdown(script) or "test_cases" in script.text for script in scripts):
+        raise ScenarioError(
+            "--deployment picks from a Markdown page or a list of test cases, and none is named", "Leave it out."
+        )
     reading.named = {os.path.basename(script.name): script for script in scripts}
     cluster = Cluster(reading)
     manifests = {script: read_documents(script) for script in filter(is_manifest, scripts)}

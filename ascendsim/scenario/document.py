@@ -33,7 +33,7 @@ class Document:
     name: str
     data: Any = None
     places: dict[KeyPath, str] = field(default_factory=dict)
-    only_text: bool = False  # Every scalar keeps its spelling, and no text is taken for a mistake.
+    only_text: bool = False  # This is another tool's file. Every scalar stays text, and a key may come twice.
 
     def where(self, path: KeyPath) -> str:
         """Return the place of the value at `path`, or else the place of the nearest value that holds it."""
@@ -206,7 +206,7 @@ class _Reader:
             if not isinstance(key, nodes.ScalarNode):
                 raise self.error(key, "a key must be a name", "Put quotes around text that starts with { or [.")
             name = self.text(key)
-            if name in own:
+            if name in own and not self.document.only_text:
                 first = own[name][0].start_mark.line + 1
                 raise self.error(key, f"'{name}' is given twice, first on line {first}", "Keep one of them.")
             own[name] = key, value

@@ -1,4 +1,4 @@
-"""This module tells a compose file from Kubernetes manifests."""
+"""This module tells compose files, Kubernetes manifests and upstream's test configs apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from ascendsim.errors import ScenarioError
 from ascendsim.preflight.manifests.compose import Compose
 from ascendsim.preflight.manifests.kubernetes import Cluster, is_object
+from ascendsim.preflight.manifests.upstream_tests import LAYOUTS, UpstreamTest
 from ascendsim.preflight.manifests.values import Value
 from ascendsim.preflight.shell.places import Place
 from ascendsim.preflight.shell.state import Command, Reading
@@ -20,6 +21,8 @@ def commands_in(
         keys = each.data if isinstance(each.data, dict) else {}
         if "services" in keys:
             yield from Compose(each, reading, env, folder, place).commands()
+        elif any(layout in keys for layout in LAYOUTS):
+            yield from UpstreamTest(each, reading, folder).commands()
         elif "instances" in keys:
             raise ScenarioError("this is a scenario", "Use `ascendsim run` for it.", each.where)
         else:

@@ -54,6 +54,7 @@ class Reading:
     left_out: dict[str, None] = field(default_factory=dict)  # flags and variables that are secret, or needless
     stand_ins: dict[str, None] = field(default_factory=dict)  # variables
     unchecked: dict[str, None] = field(default_factory=dict)
+    deployment: int | None = None  # by --deployment
     headings: str = ""  # On a page, these name the section and the tab of the servers.
     steps: int = 0
 
