@@ -333,6 +333,7 @@ class MessageCarried(Event):
 
     endpoint: int
     sender: str | None = None  # the instance, if it arrived and the backend can tell
+    purpose: str = field(default="", repr=False)  # the target's function that sent it
 
 
 class AddressClashed(Event):
@@ -372,6 +373,7 @@ class MoveStarted(Event):
     kind: MoveKind
     peer: str | None
     size_bytes: int
+    pulls: bool = field(default=False, repr=False)  # The data of this transfer comes from the peer.
 
 
 class MoveEnded(Event):

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from ascendsim.checks import CHECKS
 from ascendsim.checks.budget import BudgetCheck
 from ascendsim.checks.consequences import with_consequences
+from ascendsim.checks.slo import SLOCheck
 from ascendsim.checks.unchecked import Unchecked
 from ascendsim.driver.driver import Driver
 from ascendsim.errors import AscendsimError
@@ -27,7 +28,7 @@ from ascendsim.protocol import Watch
 from ascendsim.report.capacity import Capacities
 from ascendsim.report.files import ReportFiles
 from ascendsim.report.metrics import Metrics
-from ascendsim.report.report import Report
+from ascendsim.report.report import Report, Timing
 from ascendsim.report.tally import Tally
 from ascendsim.scenario.cluster import plan_cluster
 from ascendsim.scenario.devices import find_device
@@ -35,7 +36,7 @@ from ascendsim.scenario.loading import load
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import connectors_of, with_switches_of
 from ascendsim.scenario.scale import cut_down
-from ascendsim.scenario.schema import RunnerName, Scenario, source_of
+from ascendsim.scenario.schema import SLO, RunnerName, Scenario, source_of
 from ascendsim.scenario.set_aside import ALL_PARTS, set_aside
 from ascendsim.scenario.workload import Traffic, plan_traffic
 from ascendsim.sim.backend import SimBackend
@@ -127,6 +128,9 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     tally, metrics, checks = Tally(), Metrics(), [check() for check in CHECKS]
     budget = BudgetCheck(scenario.budget.model_dump(exclude_none=True) if scenario.budget else {})
     unchecked, capacities = Unchecked(), Capacities()
+    timing: Timing = "measured" if not simulated else "calibrated" if "benchmark" in device.fitted_to else "estimated"
+    slo = _slo_check(scenario.slo, timing) if scenario.slo else None
+    checks += [slo] if slo else []
     readers: list[Callable[[Event], None]] = [unchecked.on, tally.on, metrics.on, capacities.on, budget.on]
     readers += [*(check.on for check in checks), *options.observers]
 
@@ -157,15 +161,20 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
         findings=findings,
         unsupported=tally.gaps,
         sockets=tally.sockets(),
-        metrics=metrics.result(),
+        metrics=metrics.result(slo.good_requests if slo else None),
         kv_blocks=tally.kv_blocks,
         capacity=capacities.result(),
         pools=tally.pools,
         logs=tally.logs,
-        timing="measured" if not simulated else "calibrated" if "benchmark" in device.fitted_to else "estimated",
+        timing=timing,
         notes=[*setup.notes, *tally.notes],
         replay=_command(scenario, target.name, options),
     )
+
+
+def _slo_check(slo: SLO, timing: Timing) -> SLOCheck:
+    limits_ms = {metric: limit for metric, limit in (("ttft", slo.ttft_ms), ("tpot", slo.tpot_ms)) if limit}
+    return SLOCheck(limits_ms, slo.percentile, timing)
 
 
 def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:

@@ -8,6 +8,7 @@ import pytest
 
 import ascendsim.checks.behaviour
 import ascendsim.checks.budget
+import ascendsim.checks.slo
 import ascendsim.preflight.problems  # noqa: F401
 from ascendsim.findings import Details
 

@@ -32,6 +32,9 @@ def check(
         int | None, typer.Option(min=1, help="Which deployment of a page, or which test case.")
     ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the scenario to this file.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="VERSION|PATH", help="Compare with this release, for an upgrade.")
+    ] = None,
 ) -> Report:
     """Tell whether launch scripts will start and serve. They are read, and never executed.
 
@@ -49,8 +52,9 @@ def check(
     launches = read_launches(scripts, read_variables(var or ()), deployment)
     plan = build(launches, model, common.overrides or (), same_host=same_host, target=common.target)
 
+    from ascendsim.preflight import firewall, upgrade
     from ascendsim.preflight.advice import advised
-    from ascendsim.replay import replay
+    from ascendsim.replay import find_target, replay
     from ascendsim.scenario.saving import scenario_text
 
     name = ", ".join(dict.fromkeys(served.server.origin for served in plan.servers.values()))
@@ -58,11 +62,18 @@ def check(
         changes = {"description": f"From {name}", "target": common.target, "runner": common.runner, "seed": common.seed}
         write_atomically(save, scenario_text(plan.scenario, **changes))
     with common.session() as (chosen, servers):
-        report = replay(plan.scenario, chosen.recorded(files), servers)
+        other, ranges = replace(chosen, target=against, vllm=None), firewall.Ranges()
+        targets = [find_target(plan.scenario, each) for each in (chosen, other) if against]
+        watching = replace(chosen, observers=(*chosen.observers, ranges.on))
+        report = replay(plan.scenario, watching.recorded(files), servers)
+        compared = (
+            upgrade.against(advised(replay(plan.scenario, other, servers), plan), plan, *targets) if against else None
+        )
     command = (
         shlex.join(["ascendsim", "run", str(save), *(["--vllm", common.vllm] if common.vllm else [])]) if save else None
     )
     result = advised(replace(report, scenario=name, replay=command), plan)
+    result = replace(result, firewall=firewall.openings(plan, report, ranges), against=compared)
     try:
         print_report(result, Console(highlight=False))
     finally:

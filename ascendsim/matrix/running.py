@@ -18,6 +18,7 @@ from ascendsim.report.matrix import CellReport
 from ascendsim.report.report import Report
 from ascendsim.scenario.document import Document, Source
 from ascendsim.scenario.loading import from_document, load_recipes
+from ascendsim.scenario.scale import running_workers
 from ascendsim.scenario.schema import Scenario
 from ascendsim.sim.backend import registered_connectors
 from ascendsim.sim.servers import ServerPool
@@ -80,4 +81,4 @@ def _run_cell(options: Options, job_context: JobContext, cell: Cell) -> CellRepo
     if cell.arguments:
         words = ["ascendsim", *cell.arguments, *command_options(scenario, report.target, options)]
         report = replace(report, scenario=cell.name, replay=shlex.join(words))
-    return CellReport(**vars(report), name=cell.name, values=cell.values)
+    return CellReport(**vars(report), name=cell.name, values=cell.values, devices=running_workers(scenario))

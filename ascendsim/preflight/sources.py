@@ -34,6 +34,7 @@ def read_launches(paths: Sequence[Path], given: Mapping[str, str], deployment: i
             "--deployment picks from a Markdown page or a list of test cases, and none is named", "Leave it out."
         )
     reading.named = {os.path.basename(script.name): script for script in scripts}
+    reading.scripts = {script.name: script for script in scripts}
     cluster = Cluster(reading)
     manifests = {script: read_documents(script) for script in filter(is_manifest, scripts)}
     for documents in manifests.values():

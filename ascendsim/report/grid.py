@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
+from ascendsim.report import sizing
 from ascendsim.report.matrix import CellReport, MatrixReport, SharedFinding
 from ascendsim.report.terminal import STYLES, Printer, columns
 
@@ -27,6 +28,10 @@ def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, st
         for regression in report.regressions:
             out.line(f"  {regression.cell}: {regression.what}")
     _grid(report.cells, labels, out)
+    if report.ranking is not None:
+        out.line()
+        out.line(sizing.title(report))
+        out.table(sizing.HEADER, sizing.rows(report))
     cells = {cell.name: cell for cell in report.cells}
     for finding in report.findings:
         assert isinstance(finding, SharedFinding)
@@ -44,7 +49,8 @@ def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, st
         _names(tuple(names), out)
         if (gap := cells[names[0]].unsupported[0]).traceback:
             out.line(gap.meaning)
-    _sockets(report.cells, out)
+    if report.ranking is None:
+        _sockets(report.cells, out)
     out.line()
     out.footer(report)
 

@@ -14,6 +14,7 @@ from ascendsim.report.report import Report
 class CellReport(Report):
     name: str
     values: dict[str, Any]
+    devices: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Regression:
 class MatrixReport(Report):
     cells: list[CellReport]
     regressions: list[Regression] | None = field(default=None)  # None without a baseline
+    ranking: list[str] | None = None  # These cells meet their SLO, the best first. It is None without an SLO.
 
 
 def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
@@ -46,11 +48,28 @@ def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
     return sorted(shared, key=lambda finding: (finding.severity, finding.refusal))
 
 
+def _only_misses_its_slo(cell: CellReport) -> bool:
+    return all(finding.check == "slo" for finding in cell.findings if finding.severity == "error")
+
+
+def _ranking(cells: Sequence[CellReport]) -> list[str] | None:
+    judged = [cell for cell in cells if "request_goodput" in cell.metrics]
+    passed = sorted((cell for cell in judged if cell.verdict == "pass"), key=lambda cell: -goodput_per_device(cell))
+    return [cell.name for cell in passed] if judged else None
+
+
+def goodput_per_device(cell: CellReport) -> float:
+    return cell.metrics.get("request_goodput", 0) / max(1, cell.devices)
+
+
 def combine(
     scenario: str, cells: list[CellReport], regressions: list[Regression] | None, *, strict: bool
 ) -> MatrixReport:
     verdicts = Counter(cell.verdict for cell in cells)
-    failed = verdicts["fail"] if regressions is None else regressions
+    ranking = _ranking(cells)
+    # A search for a size tries some that are too small. That is no failure, as long as one of them is large enough.
+    failing = [cell for cell in cells if cell.verdict == "fail" and not (ranking and _only_misses_its_slo(cell))]
+    failed = failing if regressions is None else regressions
     unjudged = verdicts["unsupported"] >= (1 if strict else len(cells)) or any(cell.has_crashed for cell in cells)
     verdict: Verdict = "fail" if failed else "unsupported" if unjudged else "pass"
     return MatrixReport(
@@ -66,4 +85,5 @@ def combine(
         unsupported=list(dict.fromkeys(gap for cell in cells for gap in cell.unsupported)),
         cells=cells,
         regressions=regressions,
+        ranking=ranking,
     )

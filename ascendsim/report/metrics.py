@@ -60,7 +60,8 @@ class Metrics:
             case events.RequestEnded() if event.request >= 0:
                 self._count(self._arrivals.pop(event.request), event)
 
-    def result(self) -> dict[str, float]:
+    def result(self, good_requests: int | None = None) -> dict[str, float]:
+        """Return the metrics. `good_requests` have met the scenario's SLO, if it has one."""
         totals = self._totals
         duration_s = max(0, self._last_end_ns - (self._first_arrival_ns or 0)) / events.SECOND
         per_s = 1 / duration_s if duration_s else 0
@@ -72,6 +73,7 @@ class Metrics:
             "total_input_tokens": totals["input"],
             "total_output_tokens": totals["output"],
             "request_throughput": totals["completed"] * per_s,
+            **({} if good_requests is None else {"request_goodput": good_requests * per_s}),
             "output_throughput": totals["output"] * per_s,
             "total_token_throughput": (totals["input"] + totals["output"]) * per_s,
         } | {

@@ -48,6 +48,10 @@ class Latency(NamedTuple):
     e2el_ms: float
 
 
+def _purpose(message: events.MessageCarried, socket_type: str) -> str:
+    return "reply" if socket_type == "REQ" else message.purpose.replace("_", " ").strip() or "message"
+
+
 class Recording:
     def __init__(self) -> None:
         self.hosts: dict[str, str] = {}
@@ -103,11 +107,12 @@ class Recording:
                 self._keep(self._last[-1])
             case events.MessageCarried(sender=str(sender)):
                 target, _, kind = self._types[event.endpoint].rpartition("\0")
-                self._share(now_ns, sender, target, f"ZeroMQ, to its {kind}", "message")
+                self._share(now_ns, sender, target, _purpose(event, kind), "message")
             case events.MoveStarted():
                 other = event.peer or (event.instance if event.kind == "transfer" else POOL)
                 size = f", {event.size_bytes / 1e6:.1f} MB" if event.size_bytes else ""
-                self._share(now_ns, event.instance, other, event.kind.replace("-", " ") + size, "move")
+                ends = (other, event.instance) if event.pulls or event.kind == "pool-read" else (event.instance, other)
+                self._share(now_ns, *ends, ("pull" if event.pulls else event.kind.replace("-", " ")) + size, "move")
             case events.MoveEnded(ok=False):
                 self._share(now_ns, event.instance, event.instance, f"{event.kind.replace('-', ' ')} fails", "fault")
             case events.FaultInjected() if event.instance and event.kind != "abort":

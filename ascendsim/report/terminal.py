@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ascendsim.findings import Finding, Gap, by_crash
 from ascendsim.report import capacity
+from ascendsim.report.check import CheckReport
 from ascendsim.report.metrics import LATENCIES
 from ascendsim.report.report import Report
 
@@ -105,6 +106,10 @@ def print_report(report: Report, console: Console) -> None:
         line()
         line(f"{capacity.TITLE}:")
         out.table(capacity.HEADER, capacity.rows(report.capacity))
+    for title, header, rows in report.tables() if isinstance(report, CheckReport) else ():
+        line()
+        line(f"{title}:")
+        out.table(header, rows)
     line()
     if report.metrics.get("completed") or report.metrics.get("failed"):
         line(_requests(report))
@@ -148,6 +153,7 @@ def _serving(report: Report) -> list[str]:
     totals = {
         "Benchmark duration (s)": "duration",
         "Request throughput (req/s)": "request_throughput",
+        "Request goodput (req/s)": "request_goodput",
         "Output token throughput (tok/s)": "output_throughput",
         "Total token throughput (tok/s)": "total_token_throughput",
     }
@@ -156,4 +162,6 @@ def _serving(report: Report) -> list[str]:
         for name in LATENCIES
     ]
     rows = [(f"Serving ({report.timing})", "     Mean", "   Median", "      P99"), *latencies]
-    return columns([*rows, *((label, f"{metrics[key]:9.2f}", "", "") for label, key in totals.items())])
+    return columns(
+        [*rows, *((label, f"{metrics[key]:9.2f}", "", "") for label, key in totals.items() if key in metrics)]
+    )

@@ -23,6 +23,7 @@ _SECTIONS: dict[object, type[BaseModel]] = {
     "instances": schema.Instance,
     "workload": schema.Workload,
     "budget": schema.Budget,
+    "slo": schema.SLO,
     "mocks": schema.Mocks,
     "recipes": Recipe,
 }

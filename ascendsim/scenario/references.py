@@ -16,6 +16,8 @@ def check_references(scenario: Scenario) -> None:
     _check_workload(scenario)
     _check_arrivals(scenario)
     _check_faults(scenario)
+    if scenario.slo and not (scenario.slo.ttft_ms or scenario.slo.tpot_ms):
+        raise source_of(scenario).error(("slo",), "it sets no limit", "Give ttft_ms, tpot_ms or both.")
 
 
 def _check_workload(scenario: Scenario) -> None:

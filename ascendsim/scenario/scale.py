@@ -31,7 +31,7 @@ def at_full_scale(scenario: Scenario) -> Scenario:
 def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
     """Return the scenario that runs, what its workers must know about the cut, and notes for the report."""
     is_large = running_workers(scenario) > MOST_UNCUT_WORKERS
-    if scenario.scale == "full" or scenario.budget or not (is_large or scenario.scale == "cut"):
+    if scenario.scale == "full" or scenario.budget or scenario.slo or not (is_large or scenario.scale == "cut"):
         return scenario, None, []
     instances, notes = dict(scenario.instances), [_LAYERS_NOTE] if scenario.runner == "real" else []
     stages, shares = {name: role.stage for name, role in roles_of(scenario).items()}, dict[str, float]()

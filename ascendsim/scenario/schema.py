@@ -14,7 +14,7 @@ MAX_TOKENS = 4_000_000
 CheckName = Literal[
     "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
     "unused-socket", "unread-key", "reserved-port", "collective", "kernel-input", "race", "growth", "kv-events",
-    "mismatch",
+    "mismatch", "slo",
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]
@@ -49,12 +49,30 @@ class Instance(Section):
     host: Name = Field(default="node0", description="Instances on one host share its ports, ipc paths and devices.")
     container: Name | None = Field(default=None, description="Instances in different containers share no ipc paths.")
     stage: Stage | None = Field(default=None, description="By default, taken from the connector's role.")
+    replicas: Annotated[Positive, Field(le=64)] = Field(
+        default=1, description="Each further copy has a host of its own."
+    )
     configure_only: bool = Field(default=False, description="Its arguments are checked, and it is not started.")
     env: Environment = Field(default={}, description="PYTHONHASHSEED is 0 by default; null unsets a variable.")
     files: dict[Name, Text] = Field(default={}, description="The text of a pool's config, by its path on the server.")
     args: Flags = Field(
         default={}, description="Long flag names and values, as in `vllm serve --config`, or one string of flags."
     )
+
+
+def _with_replicas(instances: dict[str, Instance]) -> dict[str, Instance]:
+    """Make an instance of each replica. Their names end with 1, 2 and so on."""
+    made: list[tuple[str, Instance]] = []
+    for name, instance in instances.items():
+        if instance.replicas > 1 and instance.env.get("VLLM_HOST_IP"):
+            raise ValueError(f"the replicas of {name} cannot share one VLLM_HOST_IP. Leave it out")
+        for number in range(1, instance.replicas + 1):
+            own = f"{name}{number}" if instance.replicas > 1 else name
+            changes = {"replicas": 1} | ({"host": f"{instance.host}-{own}"} if number > 1 else {})
+            made.append((own, instance.model_copy(update=changes, deep=True) if instance.replicas > 1 else instance))
+    if len(dict(made)) < len(made):
+        raise ValueError("a replica would have the name of another instance. Rename one of them")
+    return dict(made)
 
 
 class Arrival(Section):
@@ -124,6 +142,14 @@ class Budget(Section):
     connector_waits: Count | None = None
 
 
+class SLO(Section):
+    """This share of the requests has to stay within each limit."""
+
+    ttft_ms: Annotated[float, Field(gt=0, allow_inf_nan=False), Number] | None = None
+    tpot_ms: Annotated[float, Field(gt=0, allow_inf_nan=False), Number] | None = None
+    percentile: Annotated[float, Field(gt=0, le=100), Number] = 90
+
+
 class MooncakeMaster(Section):
     """These are flags of `mooncake_master`. The defaults are those of the Mooncake in the target's own image."""
 
@@ -163,13 +189,16 @@ class Scenario(Section):
     draft_acceptance: Share = Field(
         default=0.8, description="With speculative decoding, the chance that a draft token is right."
     )
-    instances: dict[Annotated[str, Field(min_length=1)], Instance] = Field(min_length=1)
+    instances: Annotated[dict[Annotated[str, Field(min_length=1)], Instance], AfterValidator(_with_replicas)] = Field(
+        min_length=1
+    )
     workload: Workload = Workload()
     faults: list[Fault] = []
     matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={}, description="Dotted key: values.")
     recipes: dict[str, Recipe] = Field(default={}, description="What your own connectors' roles are meant to do.")
     mooncake_master: MooncakeMaster = MooncakeMaster()
     budget: Budget | None = None
+    slo: SLO | None = None
     mocks: Mocks = Mocks()
     expect: dict[str, list[CheckName]] = Field(
         default={}, description='The checks known to fail, by release or "default". It changes no verdict.'

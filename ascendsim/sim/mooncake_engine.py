@@ -119,7 +119,7 @@ class TransferEngines:
         if not sizes:
             return 0
         world, own, peer = self._world, self.engines[port], self._named(session)
-        world.emit(MoveStarted, process.instance, "transfer", peer and peer.process.instance, sum(sizes))
+        world.emit(MoveStarted, process.instance, "transfer", peer and peer.process.instance, sum(sizes), not write)
         faults = self._faults.draw("transfer", process.instance)
         code, timeout_ns = FAILED, own.transport.timeout_ns + sum(sizes)  # Each byte gets another nanosecond.
         if peer is None or not self._memory.alive(peer.process):

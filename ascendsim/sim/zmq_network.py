@@ -78,8 +78,9 @@ class Network:
             self._end(endpoint, 0)
         return None if endpoints else Errno(errno.ENOENT)
 
-    def send(self, process: SimProcess, handle: int, frames: Frames, timeout_ns: int | None) -> Wait:
+    def send(self, process: SimProcess, handle: int, frames: Frames, timeout_ns: int | None, purpose: str = "") -> Wait:
         def send(socket: Socket) -> Any:
+            socket.purpose = purpose
             routes = socket.route(frames)
             for pipe, routed in routes or ():
                 self._count(pipe.endpoint)
@@ -254,6 +255,7 @@ class Network:
                 return
             delay_ns = to_ns(seconds) + world.rng.randrange(_JITTER_NS)
         delay_ns += self._faults.outage_ns(source.socket.process.host, receiver.host)
+        purpose = source.socket.purpose
 
         def arrive() -> None:
             pipe.in_flight -= 1
@@ -265,7 +267,7 @@ class Network:
                 receiver.retry()
             elif pipe.endpoint.open:
                 pipe.inbound.append(list(frames))
-                if self._count(pipe.endpoint, source.socket.process.instance):
+                if self._count(pipe.endpoint, source.socket.process.instance, purpose):
                     world.notify_activity(receiver.instance)
                 receiver.retry()
 
@@ -273,9 +275,9 @@ class Network:
         pipe.last_arrival_ns = max(pipe.last_arrival_ns, world.now_ns + max(delay_ns, 0))
         world.after(pipe.last_arrival_ns - world.now_ns, arrive)
 
-    def _count(self, endpoint: Endpoint, sender: str | None = None) -> bool:
+    def _count(self, endpoint: Endpoint, sender: str | None = None, purpose: str = "") -> bool:
         if endpoint.number is not None:
-            self._world.emit(MessageCarried, endpoint.number, sender)
+            self._world.emit(MessageCarried, endpoint.number, sender, purpose)
         return endpoint.number is not None
 
 

@@ -58,6 +58,7 @@ class Socket:
         self.pipes: list[Pipe] = []
         self.topics: list[bytes] = []
         self.terminated = False
+        self.purpose = ""  # The target's function of this name has sent the last message.
 
     @property
     def type(self) -> str:

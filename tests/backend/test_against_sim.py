@@ -18,7 +18,11 @@ def on_its_target(name, target=None, failing=()):
 
 
 @pytest.mark.parametrize(
-    ("name", "failing"), [*map(on_its_target, bundled()), on_its_target("ec-both", "0.25.1rc1", ["start"])]
+    ("name", "failing"),
+    [
+        *(on_its_target(name) for name in bundled() if not load(name).matrix),
+        on_its_target("ec-both", "0.25.1rc1", ["start"]),
+    ],
 )
 def test_a_bundled_scenario_has_the_same_verdict_and_sockets(play, name, failing):
     real = play(name, backend="cpu")

@@ -92,6 +92,17 @@ def is_upstream(frame: FrameType | None) -> bool:
     return False
 
 
+def sender() -> str:
+    """Return the name of the target's function that sends a message. One that is named after ZeroMQ only helps."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        code = frame.f_code
+        if code.co_filename.startswith(target_folders()) and "zmq" not in code.co_name:
+            return code.co_name
+        frame = frame.f_back
+    return ""
+
+
 def is_plumbing(where: str | None) -> bool:
     return where is not None and where.startswith(_PLUMBING)
 

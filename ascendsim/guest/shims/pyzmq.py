@@ -182,7 +182,7 @@ class Socket:
         self._unsent.append(bytes(memoryview(data)))
         if not flags & zmq.SNDMORE:
             frames, self._unsent = [*self._unsent[:-1], loop.stamped(self._unsent[-1])], []
-            self._carry("zmq.send", frames, self._wait_ns(flags, zmq.SNDTIMEO))
+            self._carry("zmq.send", frames, self._wait_ns(flags, zmq.SNDTIMEO), locations.sender())
         return None if copy else MessageTracker()
 
     def send_multipart(

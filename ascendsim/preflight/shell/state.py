@@ -48,6 +48,7 @@ class Reading:
     files: dict[str, str] = field(default_factory=dict)  # that the scripts would write
     supplied: dict[str, Script] = field(default_factory=dict)  # files that a manifest holds
     named: dict[str, Script] = field(default_factory=dict)  # the user's scripts, by their base names
+    scripts: dict[str, Script] = field(default_factory=dict)  # every file that was read, by the name that places use
     containers: dict[tuple[str, str], Command] = field(default_factory=dict)  # by machine and name
     notes: dict[str, None] = field(default_factory=dict)
     included: set[str] = field(default_factory=set)  # files that a script has read
@@ -78,6 +79,7 @@ class Reading:
         else:
             return None
         self.included.add(os.path.abspath(script.name))
+        self.scripts[script.name] = script
         return script
 
 

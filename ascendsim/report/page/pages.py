@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ascendsim.findings import by_crash
+from ascendsim.report import sizing
 from ascendsim.report.bubble import TITLES, BubbleReport
 from ascendsim.report.comparison import ComparedReport
 from ascendsim.report.fuzz import FuzzReport
@@ -118,6 +119,8 @@ def _matrix(report: MatrixReport) -> Iterator[Element | None]:
         for heads, rows in grids(report.cells)
     )
     yield section("The matrix", tables)
+    if report.ranking is not None:
+        yield section("Sizes", [tag("p", sizing.title(report)), table(sizing.HEADER, sizing.rows(report))])
     yield section("Cells", (_cell(cell, anchors[cell.name]) for cell in report.cells))
 
 

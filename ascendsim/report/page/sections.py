@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 
 from ascendsim.findings import Finding
 from ascendsim.report import capacity
+from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.metrics import LATENCIES
 from ascendsim.report.page.cluster import cluster_picture
 from ascendsim.report.page.lanes import step_lanes
@@ -37,6 +38,7 @@ def finding_card(finding: Finding, *more: Child) -> Element:
         f"article.{label}",
         tag("h3", f"{label}: {finding.check}{subject}"),
         tag("pre", finding.message),
+        tag("pre.excerpt", finding.excerpt) if isinstance(finding, ScriptFinding) and finding.excerpt else None,
         tag("pre", "at ", tag("b", finding.where)) if finding.where else None,
         tag("pre.dim", callers) if callers else None,
         *more,
@@ -68,6 +70,8 @@ def run_sections(report: Report, recording: Recording | None) -> Iterator[Elemen
         yield section(
             "Capacity", [tag("p.dim", capacity.TITLE), table(capacity.HEADER, capacity.rows(report.capacity))]
         )
+    for title, header, own_rows in report.tables() if isinstance(report, CheckReport) else ():
+        yield section(title, [table(header, own_rows)])
     if recording and (steps := recording.steps):
         about = (
             f"{steps[0].process} of {steps[0].instance}, decoding a batch of {steps[0].requests}. Red is the bubble."
