@@ -111,7 +111,7 @@ WITH_OWN_OPS = ("MTP on recurrent states", "DSpark", "W8A8 with sparse attention
     ],
 )
 def test_our_shape_rules_agree_with_the_targets_compiled_meta_kernels(run, name):
-    report = run(FEATURES[name], watch=Watch(meta_kernels=True))
+    report = run(FEATURES[name], watch=Watch(meta_kernels=True, races=False))
     assert_passes(report, 2)
     assert not [note for note in report.notes if "The rule for" in note]
 

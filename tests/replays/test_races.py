@@ -97,6 +97,7 @@ def test_a_graph_that_is_updated_while_its_last_replay_may_run(plant):
 SETUP = """
 side, main, done = torch.npu.Stream(), torch.npu.current_stream(), torch.npu.Event()
 x, host = torch.arange(8, device='npu'), torch.zeros(8, dtype=torch.int64, pin_memory=True)
+low = x < 4
 """
 ON_SIDE = "side.wait_stream(main)\nwith torch.npu.stream(side): y = x + 1\n"
 UPLOAD, DOWNLOAD = "x.copy_(host, non_blocking=True)\n", "host.copy_(x, non_blocking=True)\ndone.record()\n"
@@ -113,6 +114,14 @@ threading.Thread(target=lambda: [{}, waited.put(0)]).start()
 waited.get()
 host.tolist()
 """
+WITH_FLAG = """
+import threading, time
+flag = []
+threading.Thread(target=lambda: [{}, flag.append(0)]).start()
+while not flag: time.sleep(0.001)
+y + 1
+side.synchronize()
+"""
 CASES = {
     "another stream reads": ("with torch.npu.stream(side): x + 1\nside.synchronize()", "streams"),
     "another stream waits and reads": (ON_SIDE + "main.wait_stream(side)", None),
@@ -124,6 +133,12 @@ CASES = {
     "torch overwrites a source that is read later": (UPLOAD + "host.fill_(7)\nx + 1", "host-write"),
     "the same bytes again": (UPLOAD + "x + 1\nhost.numpy().fill(0)", None),
     "only padding changes": (UPLOAD + "x[:4] + 1\nhost.numpy()[4:] = 7", None),
+    "where drops what changes": (UPLOAD + "x.where(low, x.new_ones(8))\nhost.numpy()[4:] = 7", None),
+    "where picks what changes": (UPLOAD + "x.where(~low, x.new_ones(8))\nhost.numpy()[4:] = 7", "host-write"),
+    "a copy brings the same bytes": (ON_SIDE + "x.copy_(torch.arange(8))\nside.synchronize()", None),
+    "a copy brings other bytes": (ON_SIDE + "x.copy_(torch.arange(8) + 1)\nside.synchronize()", "streams"),
+    "a thread finishes its stream, and sets a flag": (ON_SIDE + WITH_FLAG.format("side.synchronize()"), None),
+    "a thread only sets a flag": (ON_SIDE + WITH_FLAG.format("0"), "streams"),
     "a pageable source": ("host = torch.zeros(8, dtype=torch.int64)\n" + UPLOAD + "x + 1\nhost.fill_(7)", None),
     "numpy reads too early": (DOWNLOAD + "host.numpy().sum()", "host-read"),
     "torch reads too early": (DOWNLOAD + "host + 1", "host-read"),

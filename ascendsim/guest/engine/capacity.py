@@ -28,7 +28,7 @@ def watch_engine() -> None:
     kv_cache_utils.get_max_concurrency_for_kv_cache_config = recording
 
 
-def record_memory(runner: Any, layers: Sequence[Layer]) -> None:
+def record_memory(weights_bytes: int, layers: Sequence[Layer]) -> None:
     stores = {memory.backing(cache.tensor) for layer in layers for cache in layer.caches}
-    sizes = int(runner.model_memory_usage), sum(store.nbytes for store in stores if store)
+    sizes = weights_bytes, sum(store.nbytes for store in stores if store)
     loop.record(MemoryDivided(loop.now_ns, this_process().spec.instance, *sizes))

@@ -88,11 +88,12 @@ def _around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
 def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     config, is_light = worker.vllm_config, run_spec().runner == "light"
     quantisation.describe_on_demand(config.quant_config)
-    npu.loading_weights = True
+    npu.loading_weights, before_bytes = True, npu.allocator.allocated_bytes
     load(*args, **kwargs)
     npu.loading_weights = False
     growth.watch(worker.model_runner)
     experts.count_as_at_full_size(worker.model_runner)
+    weights_bytes = npu.allocator.allocated_bytes - before_bytes
     ranks, stages = (
         groups.of(each.cpu_group) for each in (parallel_state.get_tp_group(), parallel_state.get_pp_group())
     )
@@ -106,7 +107,7 @@ def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: An
         ledger.layers = layers.layers_of(worker.model_runner, worker.model_runner.kv_cache_config)
         costs.count_caches(ledger.model_layers)
         runner.on_kv_cache()
-        capacity.record_memory(worker.model_runner, ledger.layers)
+        capacity.record_memory(weights_bytes, ledger.layers)
         _claim_device()
 
     after(worker, "initialize_from_config", on_kv_cache)

@@ -40,6 +40,30 @@ def launch(
     return launched
 
 
+def launch_where(condition: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> Launched | None:
+    """Launch `torch.where`. Of each of its two sides, it uses only the elements that the condition picks."""
+    if memory.is_made_up(condition) or npu.queue.recording or not (condition.shape == first.shape == second.shape):
+        return launch("where", [condition, first, second])
+    if launched := launch("where", [condition]):
+        picked = memory.host(condition).numpy()
+        for side, rows in ((first, picked), (second, ~picked)):
+            touch_rows(launched, side, "read", *np.nonzero(rows))
+    return launched
+
+
+def launch_copy(what: str, destination: torch.Tensor, source: torch.Tensor, kind: str) -> Launched | None:
+    """Launch a copy. If another stream uses its destination, only the elements that it changes count as written."""
+    store = memory.backing(destination)
+    is_shared = store and store.shadow and len(store.shadow.accesses) > 1 and not store.made_up
+    is_alike = source.is_cpu and (source.shape, source.dtype) == (destination.shape, destination.dtype)
+    if is_shared and is_alike and source.dim() and not npu.queue.recording:
+        launched, changed = launch(what, kind=kind), memory.host(destination) != source
+        touch(launched, destination, regions.of_tensor(destination), "rewrite")
+        touch_rows(launched, destination, "write", *np.nonzero(changed.numpy()))
+        return launched
+    return launch(what, [source], [destination], kind)
+
+
 def latest() -> Launched | None:
     """Return what `launch` has just returned."""
     return _latest

@@ -54,7 +54,10 @@ class _Kernel:
         arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
         outputs = [arguments[name] for name in self.written]
         written = tensors_in(outputs)
-        launched = accesses.launch(self.name, [t for t in tensors if all(t is not out for out in written)], written)
+        if self.name == "where" and len(tensors) == 3 and not written and tensors[0].dim():
+            launched = accesses.launch_where(*tensors)
+        else:
+            launched = accesses.launch(self.name, [t for t in tensors if all(t is not out for out in written)], written)
         if _needs_values(self.name, arguments) and not npu.queue.recording:
             npu.read_back(self.name)
         if not tensors:
@@ -205,7 +208,7 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
     # torch_npu waits for the stream after a copy from or to pageable memory, whatever `non_blocking` says.
     in_background = non_blocking and (source.is_pinned() or destination.is_pinned())
     is_download = in_background and destination.is_cpu and not memory.holds_kv(source)
-    launched = accesses.launch(kind, [source], [destination], "download" if is_download else "copy")
+    launched = accesses.launch_copy(kind, destination, source, "download" if is_download else "copy")
     _time_copy(destination, source, waits=not (in_background or (non_blocking and npu.queue.recording)))
     if launched and in_background:
         pinned.copy_in_background(launched, destination, source, lambda: _launch_copy(destination, source))

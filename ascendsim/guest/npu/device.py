@@ -94,6 +94,9 @@ class Device:
         if is_in_step and DEFAULT_STREAM in streams and not self.timeline.unread_copies:
             self.timeline.call_sites.drains("synchronize")
         self.synchronize("synchronize", streams)
+        if not this_process().on_main_thread() and DEFAULT_STREAM not in streams:
+            for stream in streams:
+                self.races.publish(stream)
 
 
 npu = Device()  # A process uses one device, as each of vLLM's workers does.

@@ -21,7 +21,8 @@ _REMEMBERED = 64  # Memory remembers at least so many touches of each agent.
 _TRANSFERS = ("transfer", "pool")
 _LONGEST_TRANSFER_NS = 120 * SECOND  # A connector that frees blocks after a longer time-out needs no message.
 
-Mode = Literal["read", "write", "append"]  # To append is to write KV behind the tokens that a block already has.
+# To append is to write KV behind the tokens that a block already has. To rewrite is to write the same bytes again.
+Mode = Literal["read", "write", "append", "rewrite"]
 
 
 class Access(NamedTuple):
@@ -74,6 +75,7 @@ class Races:
     def __init__(self) -> None:
         self.is_on = False
         self.finished: VectorClock = NOTHING  # Some thread of this process has waited for this work.
+        self._published: VectorClock = NOTHING
         self._spoilt: dict[tuple[Agent, int], list[Doubt]] = {}  # The sources of these copies to the host may change.
         self._reported: set[tuple[RaceKind, str | None, str | None]] = set()
 
@@ -88,12 +90,20 @@ class Races:
             this_process().thread_state().learn(clock)
             self.finished = joined(self.finished, clock)
 
+    def publish(self, stream: StreamState) -> None:
+        """Let everyone know the work of a stream that a background thread has waited for.
+
+        Such a thread often announces its result in a plain variable, and we cannot see who reads that.
+        """
+        own = this_process().thread_state().clock.get(stream.agent)
+        self._published = joined(self._published, {stream.agent: own} if own else NOTHING)
+
     def touch(self, shadow: Shadow, access: Access) -> None:
         launch = access.launch
         own = shadow.accesses.setdefault(launch.agent, [])
         if len(shadow.accesses) > 1:
             for other in shadow.unfinished(launch.after, launch.agent):
-                kind = _conflict(other, access)
+                kind = None if other.launch.is_before(self._published) else _conflict(other, access)
                 if kind and self.is_new(kind, other.touch, access.touch) and other.region.meets(access.region):
                     self._raced(kind, other, access, shadow.name)
         if shadow.inherited:
@@ -167,7 +177,7 @@ class Races:
 
 def _conflict(one: Access, other: Access) -> RaceKind | None:
     """Return the kind of race that two unordered touches of the same bytes make, if any. `one` is the earlier."""
-    if one.mode == other.mode == "read":
+    if {one.mode, other.mode} <= {"read", "rewrite"}:
         return None
     moved, computed = (one, other) if one.launch.kind in _TRANSFERS else (other, one)
     if moved.launch.kind not in _TRANSFERS:

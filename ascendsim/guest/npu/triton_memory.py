@@ -60,6 +60,10 @@ class Block(np.ndarray):
     def dtype(self) -> Any:
         return _type_of(super().dtype)
 
+    @dtype.setter
+    def dtype(self, value: Any) -> None:  # NumPy makes a view with another type in this way.
+        vars(np.ndarray)["dtype"].__set__(self, value)
+
     def to(self, dtype: Any, bitcast: bool = False, **options: Any) -> Any:
         if isinstance(dtype, PointerType):
             return Pointer(np.asarray(self).astype(np.int64), dtype.element_ty)
