@@ -48,7 +48,7 @@ FEATURES = {
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
     "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),
-    "a 310P": served("qwen3-tiny", EAGER | {"dtype": "float16"}, device="310p3"),
+    "a 310P": served("qwen3-tiny", EAGER | {"dtype": "float16", "async-scheduling": False}, device="310p3"),
 }
 IN_CI = (
     "experts over data-parallel ranks",
