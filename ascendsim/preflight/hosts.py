@@ -36,7 +36,11 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
     This also gives each server the VLLM_HOST_IP that vLLM would find.
     """
     stated = [stated_address(each.env) for each in servers]
-    known = {each.place.machine: text for each, text in zip(servers, stated, strict=True) if is_address(text)}
+    known = {
+        each.place.machine: text
+        for each, text in zip(servers, stated, strict=True)
+        if is_address(text) and text not in each.place.names  # A pod keeps its name, because its address is ours.
+    }
     for served, text in zip(servers, stated, strict=True):
         machine = served.place.machine
         served.machine = "host" if same_host else machine and known.get(machine, machine)
