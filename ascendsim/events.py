@@ -448,8 +448,19 @@ class LegAnswered(Event):
     gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # before each of several answers that were held back
 
 
+class ClientAnswered(Event):
+    """A part of a real frontend's answer has reached the client. With the last part, `status` is set."""
+
+    request: int
+    instance: str
+    tokens: tuple[int, ...]
+    finish: str | None
+    status: int | None  # This is 0 if there was no HTTP answer at all.
+    error: str | None = field(default=None, repr=False)
+
+
 Outcome = Literal["completed", "error", "rejected", "aborted", "stuck"]
-ErrorReason = Literal["engine", "instance-down", "token-count"]
+ErrorReason = Literal["engine", "instance-down", "token-count", "no-finish", "wrong-count"]
 
 
 class RequestEnded(Event):

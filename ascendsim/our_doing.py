@@ -44,7 +44,7 @@ def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
     details = finding.details
     if isinstance(details, AllRejected) and "temperature" in str(details.error):
         yield "a server that takes no greedy requests"
-    if not isinstance(details, Raised) or not finding.instance:
+    if not isinstance(details, Raised) or finding.instance not in setup.scenario.instances:
         return
     if _ABSENT.search(details.error):
         for path in _paths_meant(details.error, setup.scenario.instances[finding.instance]):
@@ -53,6 +53,8 @@ def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
     if details.error.startswith("vllm serve: error"):
         return
     yield from (what for pattern, what in _FORCED.items() if re.search(pattern, details.error, re.I))
+    if setup.serving and isinstance(details, StartFailed) and "tokenizer" in f"{details.error} {finding.where}".lower():
+        yield "an API server that cannot use our small tokenizer"
     real = setup.scenario.stands_in_for
     if real and isinstance(details, StartFailed) and _is_about_the_model(details):
         yield f"{real}, to which {setup.scenario.model} is only similar. Give its own folder with `--model`"

@@ -119,6 +119,7 @@ class RunSpec:
     mooncake: tuple[int, ...] = (0, 3, 13)  # The stand-in presents this version.
     failing_calls: frozenset[str] = frozenset()  # A fault is planned for these native calls.
     shares_devices: bool = False  # Some instances use the same device.
+    serving: str | None = None  # With `frontend: real`, this folder has the further packages of the API server.
 
     @property
     def counts_python(self) -> bool:
@@ -172,6 +173,15 @@ class Launched(NamedTuple):
 
     def is_before(self, clock: VectorClock) -> bool:
         return self.number <= clock.get(self.agent, 0)
+
+
+class HttpRequest(NamedTuple):
+    host: str
+    port: int
+    method: str
+    target: bytes
+    headers: tuple[tuple[bytes, bytes], ...]
+    content: bytes
 
 
 class Turn(NamedTuple):

@@ -21,6 +21,7 @@ from ascendsim.events import Event
 from ascendsim.findings import Gap, verdict_of
 from ascendsim.interfaces import Backend, DeviceProfile
 from ascendsim.launch.capacity import check_capacity
+from ascendsim.launch.frontend import with_real_frontend
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import find_mocks
 from ascendsim.our_doing import without_our_doing
@@ -41,6 +42,8 @@ from ascendsim.scenario.set_aside import ALL_PARTS, set_aside
 from ascendsim.scenario.workload import Traffic, plan_traffic
 from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.web_backend import WebBackend
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import INSTALLED, Target, resolve
@@ -195,12 +198,13 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
     # The driver adds a request when the cluster is at rest.
     setup = replace(setup, most_requests=traffic.count + 1, cut=cut, notes=tuple(notes), set_aside=aside.flags)
+    setup = with_real_frontend(setup) if scenario.has_real_frontend else setup
     return replace(setup, backend=options.backend, host_network=options.host_network, logs=options.logs), traffic
 
 
-def open_backend(setup: Setup, servers: ServerPool) -> Backend:
+def open_backend(setup: Setup, servers: ServerPool, snapshot: Snapshot | None = None) -> Backend:
     if setup.backend == "sim":
-        return SimBackend(setup, servers)
+        return (WebBackend if setup.serving else SimBackend)(setup, servers, snapshot)
     from ascendsim_backend.backend import RealBackend
 
     return RealBackend(setup, servers.scratch, lambda: servers.ended)
@@ -284,6 +288,11 @@ def _own_target(scenario: Scenario) -> str:
 def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
     asked = {
         "a `budget` with the light runner. Use --runner real": scenario.budget and scenario.runner == "light",
+        "log-probabilities through a real frontend": scenario.has_real_frontend
+        and scenario.workload.sampling.logprobs is not None,
+        "a real frontend on a real backend": scenario.has_real_frontend and options.backend != "sim",
+        "a real frontend for a model that takes images": scenario.has_real_frontend
+        and "vision_config" in find_model(scenario).config,
     }
     if options.backend != "sim":
         from ascendsim_backend.limits import lacking

@@ -2,6 +2,9 @@
 
 import re
 
+PROXY = "the proxy"  # A proxy that really runs has this name, beside the instances.
+aliases: dict[str, int] = {}  # Such a proxy has given the requests these ids.
+
 
 def header_id(number: int, attempt: int = 0) -> str:
     """Return what a client sends as X-Request-Id."""
@@ -14,4 +17,9 @@ def request_id(number: int, attempt: int = 0) -> str:
 
 def request_number(name: str) -> int | None:
     found = re.match(r"(?:chat)?cmpl-([rs])(\d+)a\d+", name)
-    return None if found is None else int(found[2]) * (1 if found[1] == "r" else -1)
+    if found:
+        return int(found[2]) * (1 if found[1] == "r" else -1)
+    stem = name.partition("cmpl-")[2] if aliases else ""
+    while stem and stem not in aliases:
+        stem = stem.rpartition("-")[0]
+    return aliases.get(stem)

@@ -13,6 +13,7 @@ from ascendsim.checks.no_reuse import NoReuseCheck
 from ascendsim.checks.race import RaceCheck
 from ascendsim.checks.request_error import RequestErrorCheck
 from ascendsim.checks.reserved_port import ReservedPortCheck
+from ascendsim.checks.response import ResponseCheck
 from ascendsim.checks.start import StartCheck
 from ascendsim.checks.unread_key import UnreadKeyCheck
 from ascendsim.checks.unused_socket import UnusedSocketCheck
@@ -28,6 +29,7 @@ CHECKS: tuple[type[Check], ...] = (
     WrongKVCheck,
     RaceCheck,
     RequestErrorCheck,
+    ResponseCheck,
     LeakCheck,
     NoReuseCheck,
     KVEventsCheck,

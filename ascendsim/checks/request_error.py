@@ -6,6 +6,7 @@ A request that the server rejects on arrival is counted, and is a finding only i
 from collections.abc import Iterator
 
 from ascendsim import events
+from ascendsim.checks import response
 from ascendsim.checks.check import FirstOfEach, name_of
 from ascendsim.findings import Details, Finding
 
@@ -57,7 +58,12 @@ class RequestErrorCheck:
             self._rejection = self._rejection or Finding.at(ended.time_ns, ended.instance, AllRejected(ended.error))
             return
         self._accepted |= ended.request >= 0
-        if ended.outcome == "error" and arrival_ns is not None and not self._crashed:
+        if (
+            ended.outcome == "error"
+            and arrival_ns is not None
+            and not self._crashed
+            and ended.reason not in response.REASONS
+        ):
             logged = self._logged.get(ended.instance)
             text, where = (logged.message, logged.where) if logged and logged.time_ns >= arrival_ns else (None, None)
             details = RequestFailed(ended.request, ended.reason, ended.error, text)

@@ -27,7 +27,7 @@ class Unchecked:
         match event:
             case events.InstanceLaunched(instance=instance):
                 self._launched[instance] = event.is_headless
-            case events.LegScheduled() | events.LegAnswered() if event.request >= 0:
+            case events.LegScheduled() | events.LegAnswered() | events.ClientAnswered() if event.request >= 0:
                 self._served.add(event.instance)
             case events.CollectivesIssued(instance=instance) if self._launched.get(instance) and self._served:
                 self._served.add(instance)  # It holds some ranks of another instance's group.

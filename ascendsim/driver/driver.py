@@ -5,10 +5,12 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from ascendsim import events
+from ascendsim.driver.client import Client
 from ascendsim.driver.faults import Faults
 from ascendsim.driver.proxy import Proxy
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Backend, Launch
+from ascendsim.request_ids import PROXY
 from ascendsim.scenario.roles import connectors_of, extra_keys, roles_of
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import Request, Traffic
@@ -52,7 +54,8 @@ class Driver:
         self._stages = {name: role.stage for name, role in roles.items() if not role.headless}
         wanting = [name for name, role in roles.items() if role.decode_first]
         decode_first = {"auto": wanting, "prefill-first": [], "decode-first": list(roles)}[scenario.proxy]
-        self._proxy = Proxy(backend, self._stages, decode_first, traffic.sample, self._emit)
+        kind = Client if scenario.has_real_frontend else Proxy
+        self._proxy = kind(backend, self._stages, decode_first, traffic.sample, self._emit)
         self._faults = Faults(scenario, backend, self._proxy, self._emit, self._restart)
         self._starting: set[str] = set()
         self._failed: set[str] = set()  # the instances that failed to start
@@ -79,6 +82,10 @@ class Driver:
                 self._emit(events.KeyGiven(0, name, scope, key))
             for connector in role.without_recipe:
                 self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
+        running = {stage for name, stage in self._stages.items() if not self._scenario.instances[name].configure_only}
+        if self._scenario.has_real_frontend and {"prefill", "decode"} <= running:
+            self._starting.add(PROXY)
+            self._emit(events.InstanceLaunched(0, PROXY, (), (), launches[0].host))
         self._backend.start(launches)
         self._progress(f"Starting {', '.join(self._roles)}")
         self._await_ready()
@@ -198,6 +205,10 @@ class Driver:
             case events.LegAnswered():
                 self._progressed_ns = event.time_ns
                 self._proxy.on_answer(event)
+            case events.LegSubmitted() if isinstance(self._proxy, Client):
+                self._proxy.on_leg(event)
+            case events.ClientAnswered() if isinstance(self._proxy, Client):
+                self._proxy.on_part(event)
             case events.RequestEnded(request=request) if request >= 0:
                 self._progress(f"Serving: {self._proxy.ended} of {self._traffic.count} requests ended")
             case events.MoveStarted():

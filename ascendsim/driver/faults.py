@@ -72,8 +72,9 @@ class Faults:
                 for active in [f for f in active_requests.values() if f.instance in loading and not f.answered]:
                     if active.on_last_leg or event.kind == "pool-read":
                         self._reached("kv-load", active.request.number)
-            case events.LegAnswered(request=request) if request in active_requests and active_requests[request].tokens:
-                self._reached("decode", request)
+            case events.LegAnswered(request=request) | events.ClientAnswered(request=request):
+                if request in active_requests and active_requests[request].tokens:
+                    self._reached("decode", request)
 
     def missed(self) -> list[str]:
         planned: Counter[str] = Counter(fault.kind for fault in self._faults)

@@ -6,7 +6,7 @@ Either way, a request with images visits an encoder first, if there is one.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -85,7 +85,7 @@ class Proxy:
         emit: Callable[[events.Event], None],
     ) -> None:
         self._backend, self._decode_first, self._emit = backend, decode_first, emit
-        self._sample = sample
+        self._stages, self._sample = stages, sample
         self._routes = plan_routes(stages)
         self._encoders = itertools.cycle([name for name, stage in stages.items() if stage == "encode"] or [""])
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
@@ -128,11 +128,8 @@ class Proxy:
         if active is None or active.instance != answer.instance:  # it crossed with an abort, or decode came first
             return
         active.answered = True
-        if active.on_last_leg and answer.tokens:
-            active.tokens += answer.tokens
-            if active.first_token_ns:
-                active.gaps_ns += answer.gaps_ns or [answer.time_ns - active.last_token_ns]
-            active.first_token_ns, active.last_token_ns = active.first_token_ns or answer.time_ns, answer.time_ns
+        if active.on_last_leg:
+            self._take(active, answer.tokens, answer.time_ns, answer.gaps_ns)
         if answer.finish is None:
             return
         if answer.finish == "rejected":
@@ -174,12 +171,19 @@ class Proxy:
         self.ended += 1
         fields = request.number, active.instance, outcome, tokens, active.first_token_ns, error, tuple(active.gaps_ns)
         self._emit(events.RequestEnded(self._backend.now_ns, *fields, reason))
-        if tokens and request.number in self._sample:
+        if tokens and request.number in self._sample and reason != "wrong-count":
             whole = Leg(request.number, active.expanded or request.prompt, len(tokens), images=request.images)
             for event in self._backend.verify(active.route[-1], whole, tokens):
                 self._emit(event)
         if outcome == "completed" and request.later_turns:
             self.admit(request.next_turn(tokens))
+
+    def _take(self, active: ActiveRequest, tokens: Sequence[int], time_ns: int, gaps_ns: Sequence[int] = ()) -> None:
+        if tokens:
+            active.tokens += tokens
+            if active.first_token_ns:
+                active.gaps_ns += gaps_ns or [time_ns - active.last_token_ns]
+            active.first_token_ns, active.last_token_ns = active.first_token_ns or time_ns, time_ns
 
     def _begin(self, active: ActiveRequest) -> None:
         if len(active.route) == 1:

@@ -22,14 +22,19 @@ class Case:
     faults: tuple[AnyFault, ...] = ()
     sampling: Sampling = GREEDY
     turns: int = 1
+    prompt: str = "text"  # This and `stream` matter only to a real frontend.
+    stream: bool = True
 
     def scenario(self, base: Scenario, block_size: int) -> Scenario:
         given = {"images": base.workload.images, "sampling": self.sampling, "turns": self.turns}
+        given |= {"prompt": self.prompt, "stream": self.stream}
         unusual = {key: value for key, value in given.items() if value != Workload.model_fields[key].default}
         workload = Workload.model_validate({"requests": len(self.arrivals), "arrivals": self.arrivals, **unusual})
         instances = {name: _sized(each, self.size, block_size) for name, each in base.instances.items()}
         own = {"seed": self.seed, "runner": self.runner, "workload": workload, "faults": list(self.faults)}
-        return base.model_copy(update=own | {"instances": instances, "matrix": {}, "budget": None, "expect": {}})
+        return base.model_copy(
+            update=own | {"instances": instances, "matrix": {}, "budget": None, "slo": None, "expect": {}}
+        )
 
 
 def _sized(instance: Instance, size: Size, block_size: int) -> Instance:

@@ -10,11 +10,10 @@ from ascendsim.findings import Finding, Gap
 from ascendsim.fuzz.cases import Case
 from ascendsim.parallel.executor import JobContext
 from ascendsim.protocol import Watch
-from ascendsim.replay import Options, blank_report, prepare, repeatable, run_prepared
+from ascendsim.replay import Options, blank_report, open_backend, prepare, repeatable, run_prepared
 from ascendsim.report.report import Report
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import plan_traffic
-from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.snapshots import Snapshot
 
 _SNAPSHOTS_KEPT = 4
@@ -92,7 +91,7 @@ class _CaseRunner:
             traffic = plan_traffic(scenario, self._setup.model.text_tokens)
             setup = replace(self._setup, scenario=scenario, sample=traffic.sample)
             boots_alike = fuzz_target.snapshots and not any(fault.kind == "native-error" for fault in scenario.faults)
-            backend = SimBackend(setup, self._servers, self._snapshot(case) if boots_alike else None)
+            backend = open_backend(setup, self._servers, self._snapshot(case) if boots_alike else None)
             try:
                 return run_prepared(blank, setup, traffic, options, backend)
             except Exception:

@@ -76,14 +76,18 @@ def draw(scenario: Scenario, runner: RunnerName, cluster: ClusterProfile, seed: 
     return Case(seed, runner, size, tuple(arrivals), tuple(faults), *_kind_of_request(scenario, seed))
 
 
-def _kind_of_request(scenario: Scenario, seed: int) -> tuple[Sampling, int]:
-    """Draw the sampling parameters and the number of turns. Most seeds have plain requests."""
+def _kind_of_request(scenario: Scenario, seed: int) -> tuple[Sampling, int, str, bool]:
+    """Draw the sampling parameters, the number of turns and the form. Most seeds have plain requests."""
     rng = random.Random(f"{seed}/requests")
     choices: dict[str, Any] = {"temperature": 0.8, "logprobs": 2, "n": 2, "stop_token_ids": tuple(range(200, 264))}
     if all(each.args.get("scheduling-policy") == "priority" for each in scenario.instances.values()):
         choices["priority"] = (2, 1, 0)
     sampling = Sampling(**{key: value for key, value in choices.items() if rng.random() < 0.08})
-    return sampling, 2 if rng.random() < 0.1 and not scenario.workload.images else 1
+    turns = 2 if rng.random() < 0.1 and not scenario.workload.images else 1
+    if not scenario.has_real_frontend:
+        return sampling, turns, "text", True
+    sampling = Sampling(**sampling.model_dump(exclude_unset=True, exclude={"logprobs"}))  # Their values are made up.
+    return sampling, turns, rng.choice(("text", "token-ids", "chat")), rng.random() < 0.75
 
 
 def _longest_prompt(scenario: Scenario) -> int:

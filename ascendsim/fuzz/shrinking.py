@@ -47,6 +47,8 @@ def confirm(failed: Outcome, run_case: RunCase) -> Outcome | None:
 def _fewer_kinds(case: Case) -> Iterator[Case]:
     yield replace(case, sampling=GREEDY)
     yield replace(case, turns=1)
+    yield replace(case, prompt="text")
+    yield replace(case, stream=True)
     for kind in dict.fromkeys(fault.kind for fault in case.faults):
         yield replace(case, faults=tuple(fault for fault in case.faults if fault.kind != kind))
 

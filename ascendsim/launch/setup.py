@@ -10,6 +10,7 @@ from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.oracle import Sample
 from ascendsim.protocol import Cut, RunSpec, Watch
 from ascendsim.scenario.models import Model
+from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Scenario
 from ascendsim.targets.target import Target
 
@@ -33,6 +34,16 @@ class Setup:
     cut: Cut | None = None
     notes: tuple[str, ...] = ()
     set_aside: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the flags of each instance
+    serving: Path | None = None  # A real frontend needs the packages in this folder.
+    proxy_script: Path | None = None
+
+    def serving_instances(self, stage: str) -> list[str]:
+        roles, instances = roles_of(self.scenario), self.scenario.instances
+        return [
+            name
+            for name, role in roles.items()
+            if role.stage == stage and not role.headless and not instances[name].configure_only
+        ]
 
     def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
         return RunSpec(
@@ -52,4 +63,5 @@ class Setup:
             cut=self.cut,
             backend=self.backend,
             most_requests=self.most_requests,
+            serving=str(self.serving) if self.serving else None,
         )

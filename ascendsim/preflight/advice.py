@@ -28,8 +28,8 @@ _CONFIG = "kv-transfer-config"
 _NEVER_CHECKED = (
     "drivers, CANN and the kernels' arithmetic",
     "NICs, RDMA, firewalls and routes",
-    "the API server, the tokenizer and the weights",
-    "the real proxy and mooncake_master, other than their addresses",
+    "the tokenizer and the weights",
+    "the scripts' own proxy and mooncake_master, other than their addresses",
 )
 _SAFE_PORTS = range(36000, 49000, 100)  # above the ranges that any release of Mooncake draws from
 
@@ -63,6 +63,8 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     ]
     if report.runner == "light":
         unchecked.append("the target's own model runner, because the light runner was used")
+    if not plan.scenario.has_real_frontend:
+        unchecked.append("the API server. `--set frontend=real` runs it")
     unchecked += _NEVER_CHECKED
     notes = [*reading.notes, *(note for note in report.notes if note not in ONE_SIDE_NOTES.values())]
     if reading.stand_ins:

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from dataclasses import replace
 
-from ascendsim import events
+from ascendsim import events, request_ids
 from ascendsim.findings import Gap
 from ascendsim.report.report import SocketRow
 
@@ -45,6 +45,8 @@ class Tally:
                 self.kv_blocks[event.instance] = event.blocks
             case events.PoolJoined() if event.pool not in self.pools.setdefault(event.instance, []):
                 self.pools[event.instance].append(event.pool)
+            case events.ClientAnswered(instance=request_ids.PROXY, status=int()):
+                self._requests[event.instance] += 1
             case events.LegSubmitted() if event.request >= 0:
                 self._requests[event.instance] += 1
 

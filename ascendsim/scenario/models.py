@@ -17,7 +17,7 @@ from ascendsim.scenario import drafters
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.presets import PRESETS, merged, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
-from ascendsim.scenario.tokenizer import byte_tokenizer
+from ascendsim.scenario.tokenizer import ASCII_TOKENS, LETTER_TOKENS, byte_tokenizer, letter_tokenizer
 
 _MAX_CONFIG_BYTES = 16 << 20
 
@@ -49,6 +49,10 @@ class Model:
 def find_model(scenario: Scenario) -> Model:
     model, flags = _find(scenario), {flag for each in scenario.instances.values() for flag in each.args}
     model = replace(model, shape=_overridden_shape(model, scenario))
+    if scenario.has_real_frontend and "vision_config" not in model.config:
+        count = max(1, min(LETTER_TOKENS, model.shape.vocab_size - ASCII_TOKENS))
+        files = {name: text for name, text in model.files.items() if name in ("config.json", _QUANTISATION)}
+        model = replace(model, shape=replace(model.shape, vocab_size=count), files=files | letter_tokenizer(count))
     if scenario.workload.images and "vision_config" not in model.config:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")

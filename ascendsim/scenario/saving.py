@@ -24,7 +24,7 @@ def scenario_text(scenario: Scenario, **changes: Any) -> str:
         if holder.get(key) and os.path.exists(path := source.path(dotted, holder[key])):
             holder[key] = str(path.resolve())
 
-    for key in ("target", "model", "device"):
+    for key in ("target", "model", "device", "proxy_script"):
         anchor(data, key, key)
     anchor(data.get("workload", {}), "trace", "workload.trace")
     for instance in data["instances"].values():

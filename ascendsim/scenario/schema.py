@@ -14,7 +14,7 @@ MAX_TOKENS = 4_000_000
 CheckName = Literal[
     "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
     "unused-socket", "unread-key", "reserved-port", "collective", "kernel-input", "race", "growth", "kv-events",
-    "mismatch", "slo",
+    "mismatch", "slo", "response",
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]
@@ -107,6 +107,8 @@ class Workload(Section):
     input_tokens: TokenSpan = (512, 512)
     output_tokens: TokenSpan = (16, 16)
     shared_prefix_tokens: Count = Field(default=0, description="Counted inside input_tokens.")
+    prompt: Literal["text", "token-ids", "chat"] = Field(default="text", description="How a real frontend gets it.")
+    stream: bool = Field(default=True, description="Whether a real frontend streams its answer.")
     prefixes: Positive = Field(default=1, description="How many distinct shared prefixes.")
     images: Annotated[Count, Field(le=64)] = Field(default=0, description="Per request, after its text.")
     rate: Annotated[float, Field(ge=1e-3), Number] | None = Field(
@@ -186,6 +188,10 @@ class Scenario(Section):
     )
     seed: Count = 0
     proxy: Literal["auto", "prefill-first", "decode-first"] = "auto"
+    frontend: Literal["stand-in", "real"] = Field(
+        default="stand-in", description="real: the target's own API server and proxy."
+    )
+    proxy_script: Name | None = Field(default=None, description="A proxy of your own. It implies `frontend: real`.")
     draft_acceptance: Share = Field(
         default=0.8, description="With speculative decoding, the chance that a draft token is right."
     )
@@ -205,6 +211,10 @@ class Scenario(Section):
     )
 
     _source: Source = PrivateAttr(default_factory=Source)
+
+    @property
+    def has_real_frontend(self) -> bool:
+        return self.frontend == "real" or self.proxy_script is not None
 
 
 def source_of(scenario: Scenario) -> Source:

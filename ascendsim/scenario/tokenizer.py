@@ -1,6 +1,10 @@
-"""A preset whose model cannot start without a tokenizer gets this one."""
+"""This module makes tokenizers, for a preset that cannot start without one and for the real API server."""
 
 import json
+from collections.abc import Iterable
+
+LETTER_TOKENS, ASCII_TOKENS = 1024, 128  # Every process loads the tokenizer, so it is small.
+_FIRST_LETTER = 0x4E00
 
 
 def byte_tokenizer(special: list[str], first_special: int) -> str:
@@ -21,3 +25,24 @@ def byte_tokenizer(special: list[str], first_special: int) -> str:
             "model": {"type": "BPE", "vocab": {token: index for index, token in enumerate(plain)}, "merges": []},
         }
     )
+
+
+def letter_tokenizer(count: int) -> dict[str, str]:
+    """Return the files of a tokenizer with one letter for each of the first ids, and then ASCII.
+
+    Joined text then gives the joined ids, which a proxy relies on when it has a request recomputed.
+    """
+    letters = [*text_of(range(count)), *map(chr, range(ASCII_TOKENS))]  # The server also tokenises labels of its own.
+    model = {"type": "BPE", "vocab": {letter: token for token, letter in enumerate(letters)}, "merges": []}
+    tokenizer = {"version": "1.0", "added_tokens": [], "decoder": {"type": "Fuse"}, "model": model}
+    template = "{% for message in messages %}{{ message.content }}{% endfor %}"
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
+    return {"tokenizer.json": json.dumps(tokenizer), "tokenizer_config.json": json.dumps(config)}
+
+
+def text_of(tokens: Iterable[int]) -> str:
+    return "".join(chr(_FIRST_LETTER + token) for token in tokens)
+
+
+def tokens_of(text: str) -> tuple[int, ...]:
+    return tuple(abs(ord(letter) - _FIRST_LETTER) for letter in text)

@@ -67,7 +67,7 @@ def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = Tru
     count, prompts, output = count * copies, prompts * copies, output * copies
     drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
     # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
-    everyone = simulated and (scenario.runner == "real" or drafting)
+    everyone = simulated and (scenario.runner == "real" or drafting or scenario.has_real_frontend)
     shared = workload.shared_prefix_tokens or workload.arrivals or (workload.trace and any(row.blocks for row in rows))
     shared = shared or copies > 1
     if everyone or workload.verify is not None or output <= _CHECKED_OUTPUT:

@@ -49,6 +49,7 @@ def registered_connectors(target: Target, servers: ServerPool) -> list[tuple[str
 
 class SimBackend:
     start_patience_ns = 600 * SECOND
+    serve = f"{FRONTEND}:serve"  # This function is an instance's first process.
 
     def __init__(self, setup: Setup, servers: ServerPool, snapshot: Snapshot | None = None) -> None:
         self._setup, self._servers, self._snapshot = setup, servers, snapshot
@@ -112,10 +113,8 @@ class SimBackend:
     def restart(self, instance: str) -> None:
         launch = self._launches[instance]
         env, place = self._environment(launch), SimProcess(instance, "", launch.host, launch.container)
-        main = "configure" if self._setup.scenario.instances[instance].configure_only else "serve"
-        entry = pickle.dumps(
-            (f"{FRONTEND}:{main}", (self._arguments(launch.args), self._setup.set_aside.get(instance, {})))
-        )
+        main = f"{FRONTEND}:configure" if self._setup.scenario.instances[instance].configure_only else self.serve
+        entry = pickle.dumps((main, (self._arguments(launch.args), self._setup.set_aside.get(instance, {}))))
         self._frontends[instance] = self._coordinator.launch(self._server(env), place, "frontend", env, entry)
 
     def _arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
@@ -205,10 +204,13 @@ class SimBackend:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _tell(self, instance: str, *message: object) -> None:
+        self._tell_process(self._frontends[instance], *message)
+
+    def _tell_process(self, process: Process, *message: object) -> None:
         if clock := self._coordinator.proxy_clock:
-            self._coordinator.deliver(self._frontends[instance], "learn", clock)
-        self._coordinator.deliver(self._frontends[instance], *message)
-        self._coordinator.world.notify_activity(instance)
+            self._coordinator.deliver(process, "learn", clock)
+        self._coordinator.deliver(process, *message)
+        self._coordinator.world.notify_activity(process.instance)
 
     def _environment(self, launch: Launch) -> dict[str, str]:
         note = functools.partial(self._coordinator.world.emit, Noted)
@@ -220,7 +222,11 @@ class SimBackend:
         server = self._servers.server(
             Order(key, env, tuple(setup.model.architectures)), setup.log or (lambda line: None)
         )
-        if "tokenizer.json" in setup.model.files and not (self._snapshot and self._snapshot.taken):
+        if (
+            "vision_config" in setup.model.config
+            and "tokenizer.json" in setup.model.files
+            and not (self._snapshot and self._snapshot.taken)
+        ):
             server.load_model(env, (), self._folder / "model")
         if self._snapshot:
             server.use_huge_pages()

@@ -66,7 +66,8 @@ class Coordinator:
         self.fork: Callable[[ForkServer], GuestConnection] = lambda server: server.fork()
         self._run, self._log = run, log
         hosts = {a.host: [b.env["VLLM_HOST_IP"] for b in launches if b.host == a.host] for a in launches}
-        self._network = Network(world, Addresses(world, hosts), mocks.transport, self.faults)
+        self.addresses = Addresses(world, hosts)
+        self._network = Network(world, self.addresses, mocks.transport, self.faults)
         self._pipes = Pipes()
         engines = TransferEngines(world, self, self.faults, mocks.transfer)
         self._stores = Stores(world, self, self.faults, mocks.new_store, pool_rules, engines.engines)
@@ -84,6 +85,11 @@ class Coordinator:
             "faults": self.faults,
             "store": self._stores,
         }
+        self.forgetters: list[Callable[[SimProcess], None]] = [
+            self._network.forget,
+            self._pipes.forget,
+            self._stores.forget,
+        ]
         world.on_activity = self._retry_waits
 
     def launch(self, server: ForkServer, place: SimProcess, name: str, env: dict[str, str], entry: bytes) -> Process:
@@ -148,8 +154,8 @@ class Coordinator:
             process.exit_code = code
             process.waits.clear()
             process.guest.end()
-            for service in (self._network, self._pipes, self._stores):
-                service.forget(process)
+            for forget in self.forgetters:
+                forget(process)
 
     # Requests of the service "process"
 

@@ -27,6 +27,10 @@ def unpack_native_sources(archive: Path, folder: Path) -> None:
     _extract(archive, "vllm_ascend", folder, lambda name: bool(_NATIVE_SOURCES.fullmatch(str(name))))
 
 
+def unpack_examples(archive: Path, folder: Path) -> None:
+    _extract(archive, "vllm_ascend", folder, lambda name: name.parts[0] == "examples" and name.suffix == ".py")
+
+
 def _extract(archive: Path, package: str, folder: Path, wanted: Callable[[PurePosixPath], bool]) -> None:
     try:
         for name, content in _wheel(archive) if archive.suffix == ".whl" else _source(archive):

@@ -1,6 +1,7 @@
-"""A target's wheel lacks its Dockerfiles and its C++ source. This module finds them, and reads the Dockerfiles."""
+"""A target's wheel lacks its Dockerfiles, its C++ source and its examples. This module finds them."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from ascendsim.targets import archive, catalog
@@ -15,8 +16,17 @@ _USUAL_MOONCAKE = 0, 3, 13
 
 def ensure_sources(ascend: Tree, cache: Cache) -> Path | None:
     """Return the folder with the target's Dockerfiles and `csrc/`: its own, or that of its release."""
+    return _ensure(ascend, cache, "csrc", "vllm_ascend_sources", archive.unpack_native_sources)
+
+
+def ensure_examples(ascend: Tree, cache: Cache) -> Path | None:
+    """Return the folder with the target's `examples/`: its own, or that of its release."""
+    return _ensure(ascend, cache, "examples", "vllm_ascend_examples", archive.unpack_examples)
+
+
+def _ensure(ascend: Tree, cache: Cache, part: str, kind: str, unpack: Callable[[Path, Path], None]) -> Path | None:
     version = ascend.version()
-    if (ascend.root / "csrc").is_dir():
+    if (ascend.root / part).is_dir():
         return ascend.root
     if version is None or version.is_devrelease or version.local:
         return None
@@ -25,10 +35,9 @@ def ensure_sources(ascend: Tree, cache: Cache) -> Path | None:
         from ascendsim.targets import index  # This is slow to import.
 
         if version in index.versions("vllm-ascend"):
-            file = index.download("vllm-ascend", version, scratch, prefer_wheel=False, progress=cache.progress)
-            archive.unpack_native_sources(file, folder)
+            unpack(index.download("vllm-ascend", version, scratch, prefer_wheel=False, progress=cache.progress), folder)
 
-    return cache.ensure("vllm_ascend_sources", str(version), fetch)
+    return cache.ensure(kind, str(version), fetch)
 
 
 def image_contents(sources: Path | None, generation: str) -> tuple[str, tuple[str, ...], tuple[int, ...]]:

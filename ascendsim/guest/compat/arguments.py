@@ -50,13 +50,10 @@ def check_as_written(args: Mapping[str, Any]) -> None:
     attribution.end_configuring()
 
 
-def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
-    """Return the parsed arguments and the VllmConfig."""
-    from vllm.engine.arg_utils import AsyncEngineArgs
-    from vllm.usage.usage_lib import UsageContext
-
+def parse(args: Mapping[str, Any]) -> Any:
+    """Return the parsed arguments. The caller goes on to make the config, and then ends the configuring."""
     attribution.begin_configuring()
-    # There are no weights, and only a vision-language model has a tokenizer. These come last, so they win.
+    # There are no weights, and mostly no tokenizer. These come last, so they win.
     folder = run_spec().model_folder
     forced = ["--load-format", "dummy"]
     if not os.path.exists(f"{folder}/tokenizer.json"):
@@ -66,6 +63,15 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
     adapters.serve_arguments().validate_parsed_serve_args(parsed)
     if "ray" in (parsed.distributed_executor_backend, getattr(parsed, "data_parallel_backend", None)):
         unsupported("Ray. Use the backend mp, with --nnodes or --headless for several hosts")
+    return parsed
+
+
+def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Return the parsed arguments and the VllmConfig."""
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.usage.usage_lib import UsageContext
+
+    parsed = parse(args)
     options = {"usage_context": UsageContext.OPENAI_API_SERVER, "headless": parsed.headless}
     config = AsyncEngineArgs.from_cli_args(parsed).create_engine_config(**options)
     attribution.end_configuring()

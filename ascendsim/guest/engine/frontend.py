@@ -116,11 +116,16 @@ def _claim_port(parsed: Any) -> None:
         loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
 
 
-def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+def check_at_full_size(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    """Let the target judge the arguments as they were written, before the run has changed them."""
     if set_aside:
         arguments.check_as_written({**args, **set_aside})
     if (cut := run_spec().cut) and (full_args := cut.full_args.get(this_process().spec.instance)):
         arguments.configure(full_args)
+
+
+def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    check_at_full_size(args, set_aside)
     parsed, config = arguments.configure(args)
     arguments.check_modelled(config)
     if parsed.headless:

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ascendsim import request_ids
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.forkserver import transformers_savings
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.guest.shims import httpx, memcache, mooncake, pyzmq, pyzmq_asyncio
+from ascendsim.guest.shims import httpx, memcache, mooncake, pyzmq, pyzmq_asyncio, uvicorn
 from ascendsim.guest.shims.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
 from ascendsim.protocol import FRONTEND, TargetSpec
 
@@ -32,7 +33,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
     transformers_savings.install()
     for library in (time, threading, queue, futures, asyncio, gc, socket, multiprocessing):
         library.install()
-    for library in (pyzmq, pyzmq_asyncio, httpx, mooncake, memcache):
+    for library in (pyzmq, pyzmq_asyncio, httpx, uvicorn, mooncake, memcache):
         library.install()
 
     from ascendsim.guest.engine import engine_core
@@ -52,7 +53,7 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         at_rest=engine_core.at_rest,
         blocked_threads=engine_core.blocked_threads,
     )
-    loop.handle(slow_down=npu.timeline.slow_down)
+    loop.handle(slow_down=npu.timeline.slow_down, name_request=request_ids.aliases.__setitem__)
 
     import tqdm
 

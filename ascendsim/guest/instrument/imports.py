@@ -61,6 +61,13 @@ def rerun(module: ModuleType, **overrides: Any) -> dict[str, Any]:
     return namespace
 
 
+@attribution.transparent
+def run_as_main(file: Path) -> None:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__file__=str(file), __builtins__=_BUILTINS)
+    exec(compile(file.read_bytes(), file, "exec"), vars(main))
+
+
 def one_function(name: str, file: Path, module: str) -> Any:
     """Load one function of the target, with only those statements of its module that the function needs."""
     statements, wanted, kept = ast.parse(file.read_bytes()).body, {name}, list[ast.stmt]()

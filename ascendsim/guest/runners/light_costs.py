@@ -48,5 +48,5 @@ def reach_peak_memory(config: Any) -> None:
         // config.parallel_config.tensor_parallel_size
     )
     activations = 2 * scheduler.max_num_batched_tokens * (3 * width + 5 * shape.hidden_size)
-    logits = 4 * scheduler.max_num_seqs * shape.vocab_size
+    logits = 4 * scheduler.max_num_seqs * config.model_config.get_vocab_size()
     npu.allocator.reach(max(activations, logits))

@@ -1,6 +1,8 @@
-"""The target gets httpx's own clients, on a transport that reaches only the proxy."""
+"""The target gets httpx's own clients, on a transport that reaches only the simulated servers."""
 
+import contextlib
 import json
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import httpx
@@ -8,12 +10,67 @@ import httpx
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import imports
 from ascendsim.guest.instrument.attribution import emulated
+from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.shims import connections
 from ascendsim.guest.shims.stdlib.asyncio import in_thread
+from ascendsim.protocol import HttpRequest
+
+_ERRORS = {"refused": httpx.ConnectError, "timeout": httpx.ReadTimeout, "reset": httpx.RemoteProtocolError}
+
+
+class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """This is the answer of a server that really runs."""
+
+    def __init__(self, request: httpx.Request) -> None:
+        self._request, self._timeout_s, url = request, request.extensions["timeout"]["read"], request.url
+        headers = tuple((name.lower(), value) for name, value in request.headers.raw)
+        self._end = connections.connect(
+            HttpRequest(url.host, url.port or 80, request.method, url.raw_path, headers, request.content)
+        )
+
+    def _checked(self, message: connections.Message) -> connections.Message:
+        if message[0] in _ERRORS:
+            raise emulated(_ERRORS[message[0]](f"connection {message[0]}", request=self._request))
+        return message[1:]
+
+    def response(self) -> httpx.Response:
+        with contextlib.ExitStack() as failing:
+            failing.callback(self.close)
+            status, headers = self._checked(self._end.take(self._timeout_s))
+            failing.pop_all()
+        return httpx.Response(status, headers=headers, stream=self)
+
+    async def async_response(self) -> httpx.Response:
+        with contextlib.ExitStack() as failing:
+            failing.callback(self.close)  # A cancelled request hangs up too. So an abort reaches prefill.
+            status, headers = self._checked(await self._end.wait(self._timeout_s))
+            failing.pop_all()
+        return httpx.Response(status, headers=headers, stream=self)
+
+    def __iter__(self) -> Iterator[bytes]:
+        has_more = True
+        while has_more:
+            data, has_more = self._checked(self._end.take(self._timeout_s))
+            yield data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        has_more = True
+        while has_more:
+            data, has_more = self._checked(await self._end.wait(self._timeout_s))
+            yield data
+
+    def close(self) -> None:
+        self._end.close()
+
+    async def aclose(self) -> None:
+        self._end.close()
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if run_spec().serving:
+            return _Body(request).response()
         body = json.loads(request.content) if "json" in request.headers.get("content-type", "") else None
         loop.tell_proxy()
         status = loop.call("http.post", str(request.url), body, loop.timeout_ns(request.extensions["timeout"]["read"]))
@@ -24,6 +81,8 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         return httpx.Response(status, json={"status": "ok"} if status == httpx.codes.OK else {})
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if run_spec().serving:
+            return await _Body(request).async_response()
         return await in_thread(lambda: self.handle_request(request))
 
 

@@ -34,6 +34,9 @@ class Loop(asyncio.BaseEventLoop):
         thread_state().learn(self._clock)
         return []
 
+    def add_signal_handler(self, *args: Any) -> None:  # type: ignore[override]
+        """Do nothing, because a simulated process gets no signals."""
+
     def _process_events(self, events: list[Any]) -> None:
         pass
 

@@ -1,0 +1,75 @@
+"""With `frontend: real`, the target's own API server and a proxy script run as simulated processes."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import anyio.to_thread
+import vllm
+from vllm.engine.arg_utils import EngineArgs
+
+from ascendsim.events import InstanceReady
+from ascendsim.guest.compat import arguments
+from ascendsim.guest.engine import frontend
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import attribution, imports, locations
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.shims import uvicorn
+from ascendsim.guest.shims.stdlib import asyncio
+
+_HOMES_OF_THE_SERVER = ("entrypoints/launchers/api_server/*.py", "entrypoints/openai/api_server.py")
+
+
+async def _run_sync(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    return await asyncio.in_thread(lambda: function(*args))
+
+
+def _prepare() -> None:
+    sys.path.append(run_spec().serving or "")
+    anyio.to_thread.run_sync = _run_sync  # type: ignore[assignment]  # FastAPI would start real threads.
+
+
+def _run_server() -> Any:
+    folder = Path(vllm.__path__[0])
+    for file in (file for pattern in _HOMES_OF_THE_SERVER for file in sorted(folder.glob(pattern))):
+        if "\nasync def run_server(" in file.read_text():
+            return importlib.import_module(".".join(file.relative_to(folder.parent).with_suffix("").parts)).run_server
+    unsupported("this release's API server, whose `run_server` is in an unknown place")
+
+
+def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    if args.get("headless"):
+        frontend.serve(args, set_aside)
+        return
+    frontend.check_at_full_size(args, set_aside)
+    _prepare()
+    run_server, create, made = _run_server(), EngineArgs.create_engine_config, list[Any]()
+
+    @functools.wraps(create)
+    @attribution.transparent
+    def create_engine_config(*given: Any, **options: Any) -> Any:
+        made.append(create(*given, **options))
+        attribution.end_configuring()
+        arguments.check_modelled(made[-1])
+        return made[-1]
+
+    def report_ready(app: Any) -> None:
+        cache = made[-1].cache_config
+        loop.emit(InstanceReady, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
+
+    EngineArgs.create_engine_config, uvicorn.on_listening = create_engine_config, report_ready
+    asyncio.run(run_server(arguments.parse(args)))
+
+
+def proxy(script: str, words: Sequence[str]) -> None:
+    """Run a proxy's script as a program. It counts as a part of the target."""
+    _prepare()
+    file, sys.argv = Path(script), [script, *words]
+    imports.add_packages({file.stem: str(file.parent)})  # uvicorn may import it again, by its name.
+    locations.add_target([str(file.with_suffix(""))])
+    uvicorn.on_listening = lambda app: loop.emit(InstanceReady, this_process().spec.instance, 1)
+    imports.run_as_main(file)

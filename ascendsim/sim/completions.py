@@ -1,0 +1,62 @@
+"""This module writes the body of a request for a completion, and reads the answer."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ascendsim.interfaces import Leg
+from ascendsim.request_ids import header_id
+from ascendsim.scenario.schema import Workload
+from ascendsim.scenario.tokenizer import text_of, tokens_of
+
+_SHOWN = 300
+
+
+def request_of(leg: Leg, workload: Workload) -> tuple[bytes, dict[str, Any]]:
+    """Return the path and the body. A proxy passes `user` on, and so the request is known under any id."""
+    body = {"temperature": 0, **leg.sampling, "max_tokens": leg.max_tokens, "stream": workload.stream}
+    body |= {"ignore_eos": True, "include_stop_str_in_output": True, "user": header_id(leg.request)}
+    body |= {"priority": leg.priority} if leg.priority else {}
+    if workload.prompt != "chat":
+        prompt = text_of(leg.prompt) if workload.prompt == "text" else list(leg.prompt)
+        return b"/v1/completions", body | {"prompt": prompt}
+    return b"/v1/chat/completions", body | {"messages": [{"role": "user", "content": text_of(leg.prompt)}]}
+
+
+class Answer:
+    """An answer reads an HTTP answer, streamed or not. It calls `on_part` with the tokens of each part."""
+
+    def __init__(self, on_part: Callable[["Answer", tuple[int, ...]], None]) -> None:
+        self.status, self.is_over = 0, False
+        self.finish: str | None = None
+        self.error: str | None = None
+        self._on_part, self._unread = on_part, b""
+
+    def read(self, kind: str, *fields: Any) -> None:
+        if kind == "head":
+            self.status = fields[0]
+            return
+        data, has_more = fields if kind == "body" else (b"", False)
+        *frames, self._unread = (self._unread + data).split(b"\n\n")
+        text = "".join(map(self._text_in, frames if has_more else [*frames, self._unread]))
+        if kind != "body":
+            self.error = self.error or f"the connection was {kind}"
+        self.is_over = not has_more
+        if text or self.is_over:
+            self._on_part(self, tokens_of(text))
+
+    def _text_in(self, frame: bytes) -> str:
+        if (data := frame.strip().removeprefix(b"data:").strip()) in (b"", b"[DONE]"):
+            return ""
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+            texts = []
+            for choice in json.loads(data)["choices"]:
+                finish = "recomputed" if choice.get("stop_reason") == "recomputed" else choice.get("finish_reason")
+                self.finish = finish or self.finish
+                texts.append(
+                    choice.get("text") or (choice.get("delta") or choice.get("message") or {}).get("content") or ""
+                )
+            return "".join(texts)
+        self.error = self.error or data[:_SHOWN].decode(errors="replace")
+        return ""

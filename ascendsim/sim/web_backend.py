@@ -1,0 +1,141 @@
+"""This is the `sim` backend with `frontend: real`. It reads the legs from the HTTP that the API servers get."""
+
+import contextlib
+import itertools
+import json
+import pickle
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ascendsim.events import ClientAnswered, GapHit, LegAnswered, LegSubmitted, Noted
+from ascendsim.interfaces import Launch, Leg
+from ascendsim.launch.setup import Setup
+from ascendsim.protocol import HttpRequest
+from ascendsim.request_ids import PROXY, header_id, request_number
+from ascendsim.scenario.roles import roles_of
+from ascendsim.sim import completions
+from ascendsim.sim.backend import SimBackend
+from ascendsim.sim.completions import Answer
+from ascendsim.sim.coordinator import Process
+from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.web import Key, Reader, Web
+from ascendsim.sim.world import SimProcess
+
+_MODULE = "ascendsim.guest.engine.real_frontend"
+_FIRST_PROXY_PORT = 9000
+_ID_HEADER = b"x-request-id"
+
+
+class WebBackend(SimBackend):
+    serve = f"{_MODULE}:serve"
+
+    def __init__(self, setup: Setup, servers: ServerPool, snapshot: Snapshot | None = None) -> None:
+        super().__init__(setup, servers, snapshot)
+        self._roles = roles_of(setup.scenario)
+        self._addresses: dict[str, tuple[str, int]] = {}
+        self._keys, self._numbers = dict[int, Key](), itertools.count()
+        self._answers: dict[Key, Answer] = {}
+        self._prefills: dict[int, str] = {}  # This instance has prefilled the request last.
+        self._legs: Counter[int] = Counter()
+
+    def start(self, launches: Sequence[Launch]) -> None:
+        super().start(launches)
+        coordinator = self._coordinator
+        self._web = Web(coordinator.world, coordinator.addresses, coordinator.faults, self._deliver, self._watch)
+        coordinator.services["web"] = self._web
+        coordinator.forgetters.append(self._web.forget)
+        self._addresses = {each.name: (each.env["VLLM_HOST_IP"], _port_of(each)) for each in launches}
+        if self._setup.proxy_script:
+            self._start_proxy(self._setup.proxy_script, launches[0])
+
+    def _start_proxy(self, script: Path, beside: Launch) -> None:
+        taken = {port for _, port in self._addresses.values()}
+        port = next(port for port in itertools.count(_FIRST_PROXY_PORT) if port not in taken)
+        self._addresses[PROXY] = beside.env["VLLM_HOST_IP"], port
+        words = ["--host", beside.env["VLLM_HOST_IP"], "--port", str(port)]
+        for stage, word in (("prefill", "prefiller"), ("decode", "decoder")):
+            own = [self._addresses[name] for name in self._setup.serving_instances(stage)]
+            words += [f"--{word}-hosts", *(host for host, _ in own), f"--{word}-ports", *(str(port) for _, port in own)]
+        if '"--workers"' in script.read_text(errors="replace"):
+            words += ["--workers", "1"]
+            self._coordinator.world.emit(Noted, "The proxy ran with one worker process.")
+        env, entry = self._environment(beside), pickle.dumps((f"{_MODULE}:proxy", (str(script), words)))
+        self._coordinator.launch(self._server(env), SimProcess(PROXY, "", beside.host, ""), "proxy", env, entry)
+
+    def submit(self, instance: str, leg: Leg) -> None:
+        """Send the client's request, to the proxy or straight to an instance."""
+
+        def on_part(answer: Answer, tokens: tuple[int, ...]) -> None:
+            status = answer.status if answer.is_over else None
+            self._coordinator.world.emit(
+                ClientAnswered, leg.request, instance, tokens, answer.finish, status, answer.error
+            )
+            if answer.is_over:
+                del self._answers[key], self._keys[leg.request]
+
+        path, body = completions.request_of(leg, self._setup.scenario.workload)
+        key = self._keys[leg.request] = 0, next(self._numbers)
+        self._answers[key], (host, port) = Answer(on_part), self._addresses[instance]
+        launch = self._launches.get(instance) or next(iter(self._launches.values()))
+        host = str(launch.args.get("host") or host) if instance != PROXY else host
+        headers = ((b"content-type", b"application/json"),)
+        request = HttpRequest(host, port, "POST", path, headers, json.dumps(body).encode())
+        self._web.open(SimProcess("", "client", launch.host, ""), key, request)
+
+    def abort(self, instance: str, request: int) -> None:
+        if key := self._keys.pop(request, None):
+            del self._answers[key]
+            self._web.hang_up(key)
+
+    def _deliver(self, receiver: SimProcess, key: Key, *message: Any) -> None:
+        if isinstance(receiver, Process):
+            self._tell_process(receiver, "web", key, *message)
+        elif key in self._answers:
+            self._answers[key].read(*message)
+
+    def _watch(self, server: SimProcess, request: HttpRequest) -> tuple[HttpRequest, Reader | None]:
+        """Turn a request for a completion from an API server into a leg."""
+        instance, world = server.instance, self._coordinator.world
+        if instance == PROXY or not request.target.endswith(b"completions"):
+            return request, None
+        body: dict[str, Any] = {}
+        with contextlib.suppress(ValueError, TypeError):
+            body = dict(json.loads(request.content))
+        if (number := request_number(f"cmpl-{body.get('user')}")) is None:
+            world.emit(GapHit, PROXY, None, "a proxy that does not pass a request's `user` on")
+            return request, None
+        request = self._identified(request, body, number)
+        if self._roles[instance].stage == "prefill":
+            self._prefills[number] = instance
+        world.emit(LegSubmitted, number, instance, self._prefill_of(number, instance, body), None)
+
+        def on_part(answer: Answer, tokens: tuple[int, ...]) -> None:
+            finish = (answer.finish or "error") if answer.is_over else None
+            world.emit(LegAnswered, number, instance, tokens, finish, None, answer.error)
+
+        return request, Answer(on_part).read
+
+    def _prefill_of(self, number: int, instance: str, body: dict[str, Any]) -> str | None:
+        """Return the instance that hands this leg its KV. If decode comes first, any prefill stands for that one."""
+        if self._roles[instance].stage != "decode" or not body.get("kv_transfer_params"):
+            return None
+        return self._prefills.pop(number, None) or next(iter(self._setup.serving_instances("prefill")), None)
+
+    def _identified(self, request: HttpRequest, body: dict[str, Any], number: int) -> HttpRequest:
+        """Tell every process under which id the engine will know the request. One without an id gets ours."""
+        self._legs[number] += 1
+        if not (name := dict(request.headers).get(_ID_HEADER, b"").decode() or body.get("request_id")):
+            return request._replace(
+                headers=(*request.headers, (_ID_HEADER, header_id(number, self._legs[number]).encode()))
+            )
+        for process in self._coordinator.processes:
+            self._coordinator.deliver(process, "name_request", str(name), number)
+        return request
+
+
+def _port_of(launch: Launch) -> int:
+    port = str(launch.args["port"])
+    return int(port) if port.isdecimal() else 0
