@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,7 @@ class Commands:
             env[name] = os.pathsep.join(filter(None, (launch.env.get(name), self._binding.env.get(name))))
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(self._folder / "site"), env["PYTHONPATH"])))
         if self._master:
-            env["MOONCAKE_CONFIG_PATH"] = self._pool_config(launch)
+            env["MOONCAKE_CONFIG_PATH"] = self._pool_config(launch, own.files)
             env.pop("MOONCAKE_MASTER", None)
         private = {
             "HOME": self._folder / "home",
@@ -114,10 +115,10 @@ class Commands:
             raise self._error(launch, "args", problem, f"Use fewer, or let instances share one through {DEVICES}.")
         return devices[index]
 
-    def _pool_config(self, launch: Launch) -> str:
+    def _pool_config(self, launch: Launch, files: Mapping[str, str]) -> str:
         """Write the pool's config: the scenario's own file if it exists, but with the run's own master."""
         config, named = _POOL, launch.env.get("MOONCAKE_CONFIG_PATH")
-        text = self._setup.scenario.instances[launch.name].files.get(named or "")
+        text = files.get(named or "")
         if named and ((own := source_of(self._setup.scenario).path("instances", named)).is_file() or text):
             try:
                 config = dict(json.loads(text or own.read_bytes()))
