@@ -8,6 +8,7 @@ from rich.console import Console
 from ascendsim.report.report import Report, SocketRow
 from ascendsim.report.terminal import Printer, columns
 
+_ONLY_SIMULATED = ("growth",)  # A real backend does not look for this warning.
 _FIRST_EPHEMERAL_PORT = 49152
 _TIMINGS = ("mean_ttft_ms", "mean_tpot_ms", "mean_e2el_ms", "output_throughput")
 
@@ -44,9 +45,8 @@ def compared(real: Report, sim: Report) -> ComparedReport:
 
 
 def _findings(report: Report) -> set[str]:
-    return {
-        f"{each.check} on {each.instance}" + (f" at {each.where}" if each.where else "") for each in report.findings
-    }
+    shared = (each for each in report.findings if each.check not in _ONLY_SIMULATED)
+    return {f"{each.check} on {each.instance}" + (f" at {each.where}" if each.where else "") for each in shared}
 
 
 def _sockets(report: Report) -> set[str]:
