@@ -100,12 +100,14 @@ def touch_cache(tensor: torch.Tensor, mode: Mode, *index: Any) -> None:
 
     The first kernel that got the cache counts as the writer, and the last one as the reader.
     """
-    if not npu.races.is_on or (store := memory.backing(tensor)) is None:
+    if not npu.races.is_on:
         return
-    kernels = _layer_kernels.get(store.address)
+    with torch._C.DisableTorchFunction():  # Otherwise each question about the tensor costs a call of the counter.
+        store, region = memory.backing(tensor), regions.of_tensor(tensor, *map(np.array, index), first_from=1)
+    kernels = store and _layer_kernels.get(store.address)
     launched = running_replay() or (kernels and kernels[mode == "read"]._replace(after=kernels[1].after))
-    if launched and (used := np.asarray(index[0]) > 0).any():
-        touch_rows(launched, tensor, mode, *(np.asarray(each)[used] for each in index))
+    if store and launched:
+        npu.races.touch(shadow_of(store), Access(launched, region, mode))
 
 
 def leave_layer() -> None:

@@ -18,6 +18,7 @@ from ascendsim.guest.npu.operands import tensors_in
 _LARGE_BYTES = 256 << 10
 _AUGMENTED = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__iand__", "__ior__")
 _SCALARS = ("__bool__", "__int__", "__index__", "__float__", "equal")
+_ONLY_DESCRIBE = frozenset(["__get__", "data_ptr", "untyped_storage", "stride", "element_size", "size", "dim", "numel"])
 _in_target: dict[str, bool] = {}
 
 
@@ -38,11 +39,14 @@ class Counting(TorchFunctionMode):
     @attribution.transparent
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = function.__name__
-        result = (
-            _watching_pinned(name, function, args, kwargs or {}) if npu.races.is_on else function(*args, **kwargs or {})
-        )
+        if name in _ONLY_DESCRIBE:
+            return function(*args, **kwargs or {})
+        if npu.races.is_on:
+            result = _watching_pinned(name, function, args, kwargs or {})
+        else:
+            result = function(*args, **kwargs or {})
         written = args[0] if name == "__setitem__" else result
-        if type(written) is torch.Tensor and written.is_cpu and name != "__get__" and _from_target():
+        if type(written) is torch.Tensor and written.is_cpu and _from_target():
             operands = [*args, *(kwargs or {}).values()]
             tensors = [each for each in operands if isinstance(each, torch.Tensor)]
             if all(each.is_cpu for each in tensors) and npu.timeline.count("host_ops", name) and run_spec().watch.sites:
@@ -61,6 +65,8 @@ def _is_in_place(name: str) -> bool:
 
 @attribution.transparent
 def _watching_pinned(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if args and type(args[0]) is torch.Tensor and not args[0].is_cpu:
+        return function(*args, **kwargs)
     tensors = tensors_in((*args, *kwargs.values()))
     if not all(each.is_cpu for each in tensors) or not any(own.copies for own in filter(None, map(pinned.of, tensors))):
         return function(*args, **kwargs)

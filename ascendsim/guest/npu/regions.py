@@ -48,10 +48,18 @@ def of_pieces(pieces: Sequence[tuple[Any, int]]) -> Region:
     return Region(ranges)
 
 
-def of_tensor(tensor: Any, *index: Any) -> Region:
-    """Return the memory of a tensor. With an array of indices for each of its first dimensions, only those parts."""
-    size = tensor.element_size()
-    return Region(functools.partial(_strided, tensor.data_ptr(), tensor.shape, tensor.stride(), size, size, index))
+def of_tensor(tensor: Any, *index: Any, first_from: int = 0) -> Region:
+    """Return the memory of a tensor. With an array of indices for each of its first dimensions, only those parts.
+
+    A part is left out if its first index is below `first_from`.
+    """
+    address, shape, strides, size = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.element_size()
+
+    def ranges() -> Ranges:
+        used = [each[index[0] >= first_from] for each in index] if first_from else index
+        return _strided(address, shape, strides, size, size, used)
+
+    return Region(ranges)
 
 
 def of_array(array: NDArray[Any], key: Any = ...) -> Region:
