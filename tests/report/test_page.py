@@ -66,7 +66,7 @@ def test_a_failed_runs_messages_end_at_the_fault(show, files, play):
     skipping = "mocks.transfer=own_mocks:SkipsASegment"
     page = show(play("pd-mooncake", skipping, runner="light", watch=recorded.watch, observers=recorded.observers))
     labels = page.get_by_role("img", name="The messages of request").locator("text").all_text_contents()
-    assert (labels[-1], any(label.startswith("transfer") for label in labels)) == ("wrong-kv", True)
+    assert (labels[-1], any(label.startswith("pull") for label in labels)) == ("wrong-kv", True)
     assert page.get_by_role("img", name="The cluster").locator(".wire").count() == 1
     assert page.get_by_role("img", name="Time to first token").locator("circle").count() == 8
 

@@ -38,7 +38,7 @@ def test_what_cannot_be_sized_is_refused(write, text, problem):
 
 @pytest.mark.parametrize(
     ("slow", "outcome", "missed", "good"),
-    [(1, "completed", [], 9), (2, "completed", [500], 8), (2, "error", [None], 8), (2, "aborted", [], 8)],
+    [(1, "completed", [], 9), (2, "completed", [500], 8), (2, "error", [None, None], 8), (2, "aborted", [], 8)],
 )
 def test_nine_of_ten_requests_must_be_fast_enough(slow, outcome, missed, good):
     check = SLOCheck({"ttft": 100, "tpot": 20}, 90, "estimated")

@@ -57,11 +57,12 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         arguments.check_modelled(made[-1])
         return made[-1]
 
-    def report_ready(app: Any) -> None:
+    def report_ready() -> None:
         cache = made[-1].cache_config
         loop.emit(InstanceReady, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
 
-    EngineArgs.create_engine_config, uvicorn.on_listening = create_engine_config, report_ready
+    EngineArgs.create_engine_config = create_engine_config
+    uvicorn.when_listening(report_ready)
     asyncio.run(run_server(arguments.parse(args)))
 
 
@@ -71,5 +72,5 @@ def proxy(script: str, words: Sequence[str]) -> None:
     file, sys.argv = Path(script), [script, *words]
     imports.add_packages({file.stem: str(file.parent)})  # uvicorn may import it again, by its name.
     locations.add_target([str(file.with_suffix(""))])
-    uvicorn.on_listening = lambda app: loop.emit(InstanceReady, this_process().spec.instance, 1)
+    uvicorn.when_listening(lambda: loop.emit(InstanceReady, this_process().spec.instance, 1))
     imports.run_as_main(file)

@@ -15,7 +15,7 @@ Message = tuple[Any, ...]
 
 _ends: dict[Key, "End"] = {}
 _numbers = itertools.count()
-acceptors: dict[int, Callable[["End", HttpRequest], object]] = {}  # by port
+_acceptors: dict[int, Callable[["End", HttpRequest], object]] = {}  # by port
 
 
 class End:
@@ -70,8 +70,12 @@ def connect(request: HttpRequest) -> End:
     return end
 
 
+def accept(port: int, acceptor: Callable[[End, HttpRequest], object]) -> None:
+    _acceptors[port] = acceptor
+
+
 def arrive(key: Key, kind: str, *fields: Any) -> None:
     if kind == "request":
-        acceptors[fields[0].port](End(key), fields[0])
+        _acceptors[fields[0].port](End(key), fields[0])
     elif key in _ends:
         _ends[key].put(kind, *fields)

@@ -16,7 +16,11 @@ from ascendsim.guest.shims.stdlib import asyncio as virtual_asyncio
 from ascendsim.protocol import Errno, HttpRequest
 
 _ASGI = {"version": "3.0", "spec_version": "2.3"}  # With uvicorn's version, Starlette watches for a disconnect.
-on_listening: Callable[[Any], None] = lambda app: None  # noqa: E731
+_on_listening: list[Callable[[], None]] = []
+
+
+def when_listening(callback: Callable[[], None]) -> None:
+    _on_listening.append(callback)
 
 
 class Config(Bundle):
@@ -60,10 +64,11 @@ class Server:
             each.close()  # It is claimed again, as an HTTP port.
         if isinstance(loop.call("zmq.claim_port", f"tcp://{host}:{port}", "HTTP", locations.here()), Errno):
             raise attribution.emulated(OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE)))
-        connections.acceptors[port] = lambda *call: events.call_soon_threadsafe(self._begin, self._exchange(*call))
+        connections.accept(port, lambda *call: events.call_soon_threadsafe(self._begin, self._exchange(*call)))
         loop.post("web.listen", port)
         self.started = True
-        on_listening(config.app)
+        for callback in _on_listening:
+            callback()
         await events.create_future()
 
     def _begin(self, job: Coroutine[Any, Any, None]) -> None:
