@@ -59,12 +59,10 @@ def test_an_excerpt_marks_its_line_and_shows_no_secret(plan):
 @pytest.mark.releases
 def test_an_upgrade_names_what_is_no_longer_read(write, tmp_path):
     script = write(
-        "export VLLM_ASCEND_ENABLE_FLASHCOMM1=0 VLLM_LOGGING_LEVEL=INFO OURS=1\nvllm serve qwen3-tiny", "s.sh"
+        "export VLLM_ASCEND_ENABLE_MLAPO=0 VLLM_ASCEND_ENABLE_FLASHCOMM1=0 OURS=1\nvllm serve qwen3-tiny", "s.sh"
     )
     options = "--target", "0.35.0rc1", "--against", "0.23.0", "--runner", "light", "--json", tmp_path / "r.json"
     assert ascendsim("check", script, *options).returncode == 0
     against = json.loads((tmp_path / "r.json").read_text())["against"]
     assert (against["verdict"], against["capacity"]["server"]["kv_tokens"] > 0) == ("pass", True)
-    assert [(each["name"], each["script"][-2:]) for each in against["dropped"]] == [
-        ("VLLM_ASCEND_ENABLE_FLASHCOMM1", ":1")
-    ]
+    assert [(each["name"], each["script"][-2:]) for each in against["dropped"]] == [("VLLM_ASCEND_ENABLE_MLAPO", ":1")]
