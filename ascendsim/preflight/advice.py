@@ -130,6 +130,8 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
         yield served.where("data-parallel-address"), remedy
     if check == "unused-socket":
         yield served.where(_CONFIG), "This does no harm, but nothing else can have that address."
+    if check == "growth":
+        yield served.where(_CONFIG), "It serves, but watch this server over a long run, or try another release."
     others = f"`ascendsim matrix --cell {connectors[0]}` shows which roles and options work. " if connectors else ""
     yield served.where(_CONFIG), f"The target fails with these flags. {others}Try another release with --target."
 
