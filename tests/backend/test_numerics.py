@@ -36,7 +36,12 @@ def in_float32(scenario, model):
 def test_it_gives_what_transformers_gives(play, tiny, model, scenario):
     model, log = tiny if model == "tiny" else model, []
     overrides = [*in_float32(scenario, model), "workload.requests=3"]
-    assert_passes(play(scenario, *overrides, backend="cpu", observers=(log.append,)))
+    report = play(scenario, *overrides, backend="cpu", observers=(log.append,))
+    # vLLM picks a free port some time before it listens there. Rarely, another socket takes it first.
+    if any(each.check == "start" and "EADDRINUSE" in each.message for each in report.findings):
+        log.clear()
+        report = play(scenario, *overrides, backend="cpu", observers=(log.append,))
+    assert_passes(report)
 
     loaded = load(scenario, overrides=overrides)
     requests = list(plan_traffic(loaded, find_model(loaded).text_tokens).requests)
