@@ -5,7 +5,7 @@ Workers write such hashes into the KV cache, and check each one that a layer rea
 prefix's hash, and is spoilt if a check has failed. The client computes the tokens from the prompt alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 Hashes = NDArray[np.uint64]
 _U64 = np.uint64
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
+_FIRST_LETTER = 0x4E00
 NOT_COMPUTED = 0  # The light runner gives this token where it does not compute one.
 DRAFT = 0  # A drafter without weights proposes this token.
 SPOILT = _U64(1)  # This bit of a prefix's hash says that the token was computed from wrong KV.
@@ -77,3 +78,12 @@ def expected_tokens(shape: ModelShape, prompt: Sequence[int], output: Sequence[i
     if not output:
         return []
     return next_tokens(prefix_hashes(prefix_sums([*prompt, *output[:-1]])[len(prompt) - 1 :]), shape)
+
+
+def text_of(tokens: Iterable[int]) -> str:
+    """Return the text that stands for tokens in a real frontend. It has one letter for each."""
+    return "".join(chr(_FIRST_LETTER + token) for token in tokens)
+
+
+def tokens_of(text: str) -> tuple[int, ...]:
+    return tuple(abs(ord(letter) - _FIRST_LETTER) for letter in text)

@@ -152,7 +152,9 @@ def run_prepared(report: Report, setup: Setup, traffic: Traffic, options: Option
     findings, doubts = without_our_doing(findings, setup) if simulated else (findings, [])
     tally.gaps += doubts
     # What did go wrong comes before a race, which only may.
-    findings = with_consequences(sorted(findings, key=lambda each: (each.severity, each.check == "race", each.time_s)))
+    findings = with_consequences(
+        sorted(findings, key=lambda each: (each.severity, each.check == "race", each.time_s, each.check == "start"))
+    )
     verdict = verdict_of(findings, tally.gaps)
     return replace(
         report,
@@ -275,6 +277,8 @@ def with_options(scenario: Scenario, options: Options) -> Scenario:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         raise AscendsimError(f"{error['loc'][0]} cannot be {error['input']!r}", f"{error['msg']}.") from None
+    if options.backend != "sim":  # A real backend always runs the API server, behind the stand-in for the proxy.
+        changes["frontend"] = "stand-in"
     if scenario.mocks.runner:  # it lives in the light worker
         changes["runner"] = "light"
     return scenario.model_copy(update=changes)
@@ -290,9 +294,10 @@ def _known_gaps(scenario: Scenario, options: Options) -> list[Gap]:
         "a `budget` with the light runner. Use --runner real": scenario.budget and scenario.runner == "light",
         "log-probabilities through a real frontend": scenario.has_real_frontend
         and scenario.workload.sampling.logprobs is not None,
-        "a real frontend on a real backend": scenario.has_real_frontend and options.backend != "sim",
-        "a real frontend for a model that takes images": scenario.has_real_frontend
-        and "vision_config" in find_model(scenario).config,
+        "a `proxy_script` on a real backend": scenario.proxy_script and options.backend != "sim",
+        "this model's way of marking an image in a prompt": scenario.has_real_frontend
+        and scenario.workload.images
+        and not find_model(scenario).image_marks,
     }
     if options.backend != "sim":
         from ascendsim_backend.limits import lacking

@@ -13,8 +13,7 @@ from measure import remembered
 from packaging.version import Version
 
 from ascendsim.errors import AscendsimError
-from ascendsim.preflight import pages
-from ascendsim.preflight.advice import advised
+from ascendsim.preflight import judging, pages
 from ascendsim.preflight.building import Plan, build
 from ascendsim.preflight.launches import Launches
 from ascendsim.preflight.manifests.kubernetes import Cluster
@@ -22,7 +21,7 @@ from ascendsim.preflight.servers import read_server
 from ascendsim.preflight.shell.files import read_script
 from ascendsim.preflight.shell.markdown import Block
 from ascendsim.preflight.shell.state import Reading
-from ascendsim.replay import Options, replay
+from ascendsim.replay import Options
 from ascendsim.report.junit import summary
 from ascendsim.scenario.scale import cut_down, running_workers
 from ascendsim.sim.servers import ServerPool
@@ -94,7 +93,7 @@ def judge(deployment: pages.Deployment, options: Options, most_workers: int, ser
         plan = answering(attempt, {})
         if running_workers(cut_down(plan.scenario)[0]) > most_workers:
             return "skipped: too many workers"
-        report = advised(replay(plan.scenario, options, servers), plan)
+        report = judging.judge(plan, options, servers)[0]
         served = report.verdict != "pass" or report.metrics.get("completed")
         return summary(report) if served else "only arguments: no request could be sent"
     except AscendsimError as error:

@@ -9,7 +9,7 @@ import pytest
 import ascendsim.checks.behaviour
 import ascendsim.checks.budget
 import ascendsim.checks.slo
-import ascendsim.preflight.problems  # noqa: F401
+import ascendsim.preflight.script_checks  # noqa: F401
 from ascendsim.findings import Details
 
 ROOT = Path(__file__).parent.parent

@@ -101,7 +101,7 @@ class NoReuseCheck:
                         self._misses.add(Finding.at(event.time_ns, instance, PoolWriteFailed()))
             case events.FaultInjected(kind="thread-switches"):
                 self._slack = _REAL_SLACK
-            case events.FaultInjected(kind=kind) if not kind.startswith("transfer"):  # a save may be lost or late
+            case events.FaultInjected(kind=kind) if not kind.startswith(("transfer", "preempt")):  # A save may be lost.
                 self._pools_spoiled |= kind != "abort" or bool(self._computed)
                 self._disturbed |= kind not in ("abort", "slow-worker")
             case events.PoolEvicted() | events.InstanceDown():

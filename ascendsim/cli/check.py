@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -12,6 +12,9 @@ from ascendsim.cli import options
 from ascendsim.report.files import write_atomically
 from ascendsim.report.report import Report
 from ascendsim.report.terminal import print_report
+
+if TYPE_CHECKING:
+    from ascendsim.scenario.schema import Scenario
 
 
 @options.with_common_options(without=("host_network", "logs"))
@@ -35,6 +38,9 @@ def check(
     against: Annotated[
         str | None, typer.Option(metavar="VERSION|PATH", help="Compare with this release, for an upgrade.")
     ] = None,
+    alternatives: Annotated[
+        bool, typer.Option(help="After a crash with a connector, try its switches and the neighbouring releases.")
+    ] = True,
 ) -> Report:
     """Tell whether launch scripts will start and serve. They are read, and never executed.
 
@@ -53,27 +59,33 @@ def check(
     plan = build(launches, model, common.overrides or (), same_host=same_host, target=common.target)
 
     from ascendsim.preflight import firewall, upgrade
-    from ascendsim.preflight.advice import advised
-    from ascendsim.replay import find_target, replay
+    from ascendsim.preflight.alternatives import with_alternatives
+    from ascendsim.preflight.judging import judge
+    from ascendsim.replay import find_target
     from ascendsim.scenario.saving import scenario_text
 
     name = ", ".join(dict.fromkeys(served.server.origin for served in plan.servers.values()))
-    if save:
+
+    def store(scenario: "Scenario") -> None:
         changes = {"description": f"From {name}", "target": common.target, "runner": common.runner, "seed": common.seed}
-        write_atomically(save, scenario_text(plan.scenario, **changes))
+        if save:
+            write_atomically(save, scenario_text(scenario, **changes))
+
+    store(plan.scenario)
     with common.session() as (chosen, servers):
         other, ranges = replace(chosen, target=against, vllm=None), firewall.Ranges()
         targets = [find_target(plan.scenario, each) for each in (chosen, other) if against]
-        watching = replace(chosen, observers=(*chosen.observers, ranges.on))
-        report = replay(plan.scenario, watching.recorded(files), servers)
-        compared = (
-            upgrade.against(advised(replay(plan.scenario, other, servers), plan), plan, *targets) if against else None
+        report, used = judge(
+            plan, chosen, servers, lambda: replace(chosen, observers=(ranges.on,)).recorded(files.anew())
         )
+        store(used.scenario)
+        report = with_alternatives(report, used, chosen, servers) if alternatives else report
+        compared = upgrade.against(judge(plan, other, servers)[0], plan, *targets) if against else None
     command = (
         shlex.join(["ascendsim", "run", str(save), *(["--vllm", common.vllm] if common.vllm else [])]) if save else None
     )
-    result = advised(replace(report, scenario=name, replay=command), plan)
-    result = replace(result, firewall=firewall.openings(plan, report, ranges), against=compared)
+    openings = firewall.openings(plan, report, ranges)
+    result = replace(report, scenario=name, replay=command, firewall=openings, against=compared)
     try:
         print_report(result, Console(highlight=False))
     finally:

@@ -1,5 +1,6 @@
 """With `frontend: real`, the driver is only the client. It learns from the legs which instances serve each request."""
 
+from dataclasses import replace
 from http import HTTPStatus
 
 from ascendsim import events
@@ -12,7 +13,13 @@ class Client(Proxy):
     """A client keeps the same books as the stand-in for the proxy, so that faults and checks need know only one."""
 
     def on_leg(self, leg: events.LegSubmitted) -> None:
-        if (active := self.active_requests.get(leg.request)) is None or len(active.route) == 1:
+        if (active := self.active_requests.get(leg.request)) is None:
+            return
+        if self._stages[leg.instance] == "encode":
+            active.encoder = active.instance = leg.instance
+            return
+        if len(active.route) == 1:
+            active.route, active.instance = (leg.instance,), leg.instance
             return
         is_decode = self._stages[leg.instance] == "decode"
         active.route = (active.route[0], leg.instance) if is_decode else (leg.instance, active.route[-1])
@@ -52,12 +59,15 @@ class Client(Proxy):
             self._emit(events.HandoffCut(self._backend.now_ns, active.route[0]))
         super().abort(active)
 
-    def _begin(self, active: ActiveRequest) -> None:
-        request, is_pair = active.request, len(active.route) > 1
-        is_proxied = is_pair and [self._stages[name] for name in active.route] == ["prefill", "decode"]
+    def _enter(self, active: ActiveRequest) -> None:
+        request = active.request
+        stages, has_pairs = (
+            [self._stages[name] for name in active.route],
+            {"prefill", "decode"} <= {*self._stages.values()},
+        )
+        is_proxied = stages == ["prefill", "decode"] or (bool(active.encoder) and stages == ["all"] and not has_pairs)
         active.route = active.route if is_proxied else active.route[-1:]
         active.instance = active.route[-1 if active.route[-1] in self._decode_first else 0]
-        leg = Leg(
-            request.number, request.prompt, request.max_tokens, sampling=request.sampling, priority=request.priority
-        )
+        leg = Leg(request.number, request.prompt, request.max_tokens, None, request.images)
+        leg = replace(leg, sampling=request.sampling, priority=request.priority)
         self._backend.submit(PROXY if is_proxied else active.instance, leg)

@@ -11,7 +11,7 @@ from ascendsim.driver.proxy import Proxy
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Backend, Launch
 from ascendsim.request_ids import PROXY
-from ascendsim.scenario.roles import connectors_of, extra_keys, roles_of
+from ascendsim.scenario.roles import behind_the_proxy, connectors_of, extra_keys, roles_of
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import Request, Traffic
 
@@ -55,7 +55,9 @@ class Driver:
         wanting = [name for name, role in roles.items() if role.decode_first]
         decode_first = {"auto": wanting, "prefill-first": [], "decode-first": list(roles)}[scenario.proxy]
         kind = Client if scenario.has_real_frontend else Proxy
-        self._proxy = kind(backend, self._stages, decode_first, traffic.sample, self._emit)
+        self._proxy = kind(
+            backend, self._stages, decode_first, traffic.sample, self._emit, streams=scenario.workload.stream
+        )
         self._faults = Faults(scenario, backend, self._proxy, self._emit, self._restart)
         self._starting: set[str] = set()
         self._failed: set[str] = set()  # the instances that failed to start
@@ -82,8 +84,7 @@ class Driver:
                 self._emit(events.KeyGiven(0, name, scope, key))
             for connector in role.without_recipe:
                 self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
-        running = {stage for name, stage in self._stages.items() if not self._scenario.instances[name].configure_only}
-        if self._scenario.has_real_frontend and {"prefill", "decode"} <= running:
+        if self._scenario.has_real_frontend and behind_the_proxy(self._scenario):
             self._starting.add(PROXY)
             self._emit(events.InstanceLaunched(0, PROXY, (), (), launches[0].host))
         self._backend.start(launches)

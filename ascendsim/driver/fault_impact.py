@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from ascendsim import events
 from ascendsim.driver.proxy import ActiveRequest, Proxy
 
-_HARMLESS = ("abort", "slow-worker", "thread-switches")
+_HARMLESS = ("abort", "preempt", "slow-worker", "thread-switches")
 _SEVERING = ("kill", "partition", "connection-reset")  # these can lose a peer's message to free blocks
 # A pool learns of a dead client within 10 s, and a lease or a read that was held up lasts as long.
 _AFTERMATH_NS = 15 * events.SECOND

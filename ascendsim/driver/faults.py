@@ -10,8 +10,12 @@ from ascendsim import events
 from ascendsim.driver.fault_impact import FaultImpact
 from ascendsim.driver.proxy import Proxy
 from ascendsim.interfaces import Backend, Fault
-from ascendsim.scenario.faults import Abort, FullPool, Kill, NativeError, Partition, SlowWorker, ThreadSwitches
+from ascendsim.scenario.faults import Abort, FullPool, Kill, NativeError, Partition, Preempt, SlowWorker, ThreadSwitches
 from ascendsim.scenario.schema import Scenario
+
+
+def missed_note(kind: str, count: int) -> str:
+    return f"{count} planned '{kind}' fault(s) did not fire, because the run never reached that point."
 
 
 class Faults:
@@ -38,6 +42,8 @@ class Faults:
                 self._after(fault.at, partial(self._kill, fault))
             elif isinstance(fault, FullPool | Partition | SlowWorker):
                 self._after(fault.at, partial(self._begin, Fault(**fault.model_dump(exclude={"at"}))))
+            elif isinstance(fault, Preempt):
+                self._after(fault.at, partial(self._backend.inject, Fault(fault.kind, instance=fault.instance)))
             elif isinstance(fault, ThreadSwitches):
                 self._begin(Fault(**fault.model_dump()))
             elif not isinstance(fault, Abort | NativeError):  # The backend plans the latter as it starts.
@@ -78,10 +84,7 @@ class Faults:
 
     def missed(self) -> list[str]:
         planned: Counter[str] = Counter(fault.kind for fault in self._faults)
-        return [
-            f"{count} planned '{kind}' fault(s) did not fire, because the run never reached that point."
-            for kind, count in (planned - self._fired).items()
-        ]
+        return [missed_note(kind, count) for kind, count in (planned - self._fired).items()]
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._timers, (self._backend.now_ns + events.to_ns(seconds), next(self._order), action))

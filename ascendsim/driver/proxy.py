@@ -3,6 +3,7 @@
 Prefill first: prefill computes one token, and decode gets whatever prefill says about the KV.
 Decode first: decode allocates blocks and calls the proxy's metaserver, and prefill gets whatever decode says.
 Either way, a request with images visits an encoder first, if there is one.
+A leg that fails with an HTTP error is sent again as it was. A stream never has one, because its status comes first.
 """
 
 import itertools
@@ -28,6 +29,7 @@ _TO_PREFILL = {
 }
 _TO_DECODE_FIRST = {"do_remote_decode": False, "do_remote_prefill": True}
 _MAX_ATTEMPTS = 100
+_RETRIES = 2  # Upstream's proxies send a leg three times at most.
 
 
 @dataclass
@@ -45,6 +47,8 @@ class ActiveRequest:
     last_token_ns: int = 0
     gaps_ns: list[int] = field(default_factory=list)
     answered: bool = False  # on this leg
+    retries: int = 0  # of this leg
+    sent: tuple[int, Any] = (0, None)  # This leg began with so many tokens, and with these kv_transfer_params.
 
     @property
     def on_last_leg(self) -> bool:
@@ -83,9 +87,11 @@ class Proxy:
         decode_first: Collection[str],
         sample: Sample,
         emit: Callable[[events.Event], None],
+        *,
+        streams: bool = True,
     ) -> None:
         self._backend, self._decode_first, self._emit = backend, decode_first, emit
-        self._stages, self._sample = stages, sample
+        self._stages, self._sample, self._streams = stages, sample, streams
         self._routes = plan_routes(stages)
         self._encoders = itertools.cycle([name for name, stage in stages.items() if stage == "encode"] or [""])
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
@@ -98,10 +104,7 @@ class Proxy:
         active = self.active_requests[request.number] = ActiveRequest(request, route or next(self._routes), encoder)
         fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens, request.continued_as
         self._emit(events.RequestArrived(self._backend.now_ns, *fields))
-        if encoder:
-            self._submit(active, encoder, None)
-        else:
-            self._begin(active)
+        self._enter(active)
 
     def on_expanded(self, event: events.PromptExpanded) -> None:
         if (active := self.active_requests.get(event.request)) and active.expanded is None:
@@ -137,6 +140,9 @@ class Proxy:
         elif answer.finish == "recomputed" and active.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
             active.attempt += 1
             self._begin(active)
+        elif answer.finish == "error" and self._may_retry(active):
+            del active.tokens[active.sent[0] :]
+            self._submit(active, active.instance, active.sent[1], active.retries + 1)
         elif answer.finish not in ("length", "stop"):
             self.end(active, "error", answer.error or f"finish reason '{answer.finish}'")
         elif answer.instance == active.encoder:
@@ -185,6 +191,12 @@ class Proxy:
                 active.gaps_ns += gaps_ns or [time_ns - active.last_token_ns]
             active.first_token_ns, active.last_token_ns = active.first_token_ns or time_ns, time_ns
 
+    def _enter(self, active: ActiveRequest) -> None:
+        if active.encoder:
+            self._submit(active, active.encoder, None)
+        else:
+            self._begin(active)
+
     def _begin(self, active: ActiveRequest) -> None:
         if len(active.route) == 1:
             self._submit(active, active.route[0], None)
@@ -193,8 +205,13 @@ class Proxy:
         else:
             self._submit(active, active.route[0], _TO_PREFILL)
 
-    def _submit(self, active: ActiveRequest, instance: str, kv_transfer_params: Any) -> None:
-        active.instance, active.answered = instance, False
+    def _may_retry(self, active: ActiveRequest) -> bool:
+        is_proxied = len(active.route) > 1 or bool(active.encoder)
+        return is_proxied and active.retries < _RETRIES and not (self._streams and active.on_last_leg)
+
+    def _submit(self, active: ActiveRequest, instance: str, kv_transfer_params: Any, retries: int = 0) -> None:
+        active.instance, active.answered, active.retries = instance, False, retries
+        active.sent = len(active.tokens), kv_transfer_params
         if instance in self.down:
             self.end(active, "error", "the instance is down", "instance-down")
         else:

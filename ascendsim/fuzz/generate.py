@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from ascendsim.driver.proxy import plan_routes
 from ascendsim.fuzz.cases import LONGEST_TOKENS, Case, Size
 from ascendsim.scenario.cluster import workers_of
-from ascendsim.scenario.faults import AnyFault, Fault
+from ascendsim.scenario.faults import AnyFault, Fault, Preempt
 from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Arrival, RunnerName, Sampling, Scenario
 
@@ -73,7 +73,16 @@ def draw(scenario: Scenario, runner: RunnerName, cluster: ClusterProfile, seed: 
     faults = [_FAULT.validate_python({"kind": kind} | fields) for kind in kinds for fields in generator.faults(kind)]
     if kinds.keys() - {"abort", "thread-switches", "slow-worker"} and rng.random() < 0.5:  # does the cluster recover?
         arrivals[-2:] = [each.model_copy(update={"at": round(each.at + 90, 5)}) for each in arrivals[-2:]]
+    faults += _preemptions(scenario, seed)
     return Case(seed, runner, size, tuple(arrivals), tuple(faults), *_kind_of_request(scenario, seed))
+
+
+def _preemptions(scenario: Scenario, seed: int) -> list[Preempt]:
+    """Draw the instances that find their cache full. A few blocks alone seldom make a short request give way."""
+    if random.Random(f"{seed}/preempt").random() > 0.25:
+        return []
+    decoding = [name for name, role in roles_of(scenario).items() if role.stage in ("decode", "all")]
+    return [Preempt(kind="preempt", at=0, instance=name) for name in decoding]
 
 
 def _kind_of_request(scenario: Scenario, seed: int) -> tuple[Sampling, int, str, bool]:

@@ -10,7 +10,6 @@ from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.oracle import Sample
 from ascendsim.protocol import Cut, RunSpec, Watch
 from ascendsim.scenario.models import Model
-from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.schema import Scenario
 from ascendsim.targets.target import Target
 
@@ -36,14 +35,6 @@ class Setup:
     set_aside: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the flags of each instance
     serving: Path | None = None  # A real frontend needs the packages in this folder.
     proxy_script: Path | None = None
-
-    def serving_instances(self, stage: str) -> list[str]:
-        roles, instances = roles_of(self.scenario), self.scenario.instances
-        return [
-            name
-            for name, role in roles.items()
-            if role.stage == stage and not role.headless and not instances[name].configure_only
-        ]
 
     def run_spec(self, folder: Path, model_folder: str) -> RunSpec:
         return RunSpec(

@@ -12,11 +12,12 @@ from ascendsim.checks.reserved_port import ReservedPort
 from ascendsim.checks.start import NeverReady, StartFailed
 from ascendsim.checks.unread_key import UnreadKey
 from ascendsim.driver.driver import ONE_SIDE_NOTES
+from ascendsim.driver.faults import missed_note
 from ascendsim.findings import Details, Finding, Raised, verdict_of
 from ascendsim.preflight.addresses import AddressSetting, address_settings, setting_for
 from ascendsim.preflight.building import Plan
 from ascendsim.preflight.excerpts import excerpt
-from ascendsim.preflight.problems import problems_of
+from ascendsim.preflight.script_checks import problems_of
 from ascendsim.preflight.servers import Served
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
@@ -24,6 +25,7 @@ from ascendsim.scenario.cluster import DEVICES, POOL_FILES, plan_cluster, sharin
 from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.set_aside import set_aside
 
+NO_REMEDY = "The target fails with these flags."
 _CONFIG = "kv-transfer-config"
 _NEVER_CHECKED = (
     "drivers, CANN and the kernels' arithmetic",
@@ -38,7 +40,7 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     reading, findings = plan.reading, [_advised(finding, plan) for finding in report.findings]
     clashes = {each.instance: each for each in findings if each.check == "address"}
     for index, finding in enumerate(report.findings):
-        if finding.check == "start" and not finding.refusal and (clash := clashes.get(finding.instance)):
+        if finding.check == "start" and (clash := clashes.get(finding.instance)):
             findings[index] = _tied(finding, clash.script, clash.remedy)
     of_the_scripts = [
         _tied(
@@ -64,9 +66,12 @@ def advised(report: Report, plan: Plan) -> CheckReport:
     if report.runner == "light":
         unchecked.append("the target's own model runner, because the light runner was used")
     if not plan.scenario.has_real_frontend:
-        unchecked.append("the API server. `--set frontend=real` runs it")
+        unchecked.append("the API server and upstream's proxy")
     unchecked += _NEVER_CHECKED
-    notes = [*reading.notes, *(note for note in report.notes if note not in ONE_SIDE_NOTES.values())]
+    unfired = missed_note("preempt", 1)
+    if unfired in report.notes:
+        unchecked.insert(0, "preemption, because no two requests decoded at once")
+    notes = [*reading.notes, *(note for note in report.notes if note not in (unfired, *ONE_SIDE_NOTES.values()))]
     if reading.stand_ins:
         notes.append(
             f"These variables are unknown, so they keep the script's own text: {', '.join(reading.stand_ins)}."
@@ -89,6 +94,10 @@ def _advised(finding: Finding, plan: Plan) -> ScriptFinding:
 def _tied(finding: Finding, where: str, remedy: str) -> ScriptFinding:
     message = f"{finding.message}\n{where}: {remedy}"
     return ScriptFinding(**vars(replace(finding, message=message)), script=where, remedy=remedy)
+
+
+def with_remedy(finding: ScriptFinding, remedy: str) -> ScriptFinding:
+    return replace(finding, message=finding.message.removesuffix(finding.remedy) + remedy, remedy=remedy)
 
 
 def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[str, str]]:
@@ -133,7 +142,7 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
     if check == "growth":
         yield served.where(_CONFIG), "It serves, but watch this server over a long run, or try another release."
     others = f"`ascendsim matrix --cell {connectors[0]}` shows which roles and options work. " if connectors else ""
-    yield served.where(_CONFIG), f"The target fails with these flags. {others}Try another release with --target."
+    yield served.where(_CONFIG), f"{NO_REMEDY} {others}Try another release with --target."
 
 
 def _before_on_its_devices(served: Served, plan: Plan) -> str:

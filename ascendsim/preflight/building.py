@@ -1,6 +1,5 @@
 """This module makes one scenario of the servers and the proxy that the scripts start."""
 
-import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,11 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ascendsim.driver.proxy import plan_routes
 from ascendsim.preflight.hosts import first_rank, place
 from ascendsim.preflight.images import device_of, release_of
 from ascendsim.preflight.launches import Launches, options_of
 from ascendsim.preflight.models import choose_model
+from ascendsim.preflight.probing import probing
 from ascendsim.preflight.proxies import Proxy, serving
 from ascendsim.preflight.servers import Served, read_server
 from ascendsim.preflight.shell.state import Command, Reading
@@ -27,7 +26,6 @@ from ascendsim.scenario.scale import cut_down
 from ascendsim.scenario.schema import MooncakeMaster, Scenario
 
 _DEVICES_OF_AN_A2 = 8
-_BURST, _PAUSE_S = 8, 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def build(
         {
             "host": host[-200:],
             "env": dict.fromkeys(("PYTHONHASHSEED", DEVICES, *POOL_FILES)) | each.env,
-            "args": {"port": 8000} | each.args,
+            "args": {"port": int(each.port) if each.port.isdecimal() else each.port} | each.args,
         }
         | ({"files": each.files} if each.files else {})
         | _container_of(each)
@@ -84,7 +82,7 @@ def build(
         data["target"], document.places["target",] = release
     scaling = [each for each in overrides if each.startswith("scale=")]
     scenario = from_document(Source(document, overridden=frozenset({"model"})), scaling)
-    data |= {"workload": {"arrivals": _arrivals(cut_down(scenario)[0])}}
+    data |= {"frontend": "real", **probing(cut_down(scenario)[0], reading)}
     scenario = from_document(Source(document, overridden=frozenset({"model"})), overrides)
     return Plan(scenario, servers, proxy, launches.masters, reading)
 
@@ -157,22 +155,3 @@ def _without_peers(servers: Mapping[str, Served], reading: Reading) -> list[str]
             ] = None
             lonely += names
     return lonely
-
-
-def _arrivals(scenario: Scenario) -> list[dict[str, Any]]:
-    """Return the requests of a check.
-
-    One warms the caches, single ones then probe each instance, and a burst follows.
-    """
-    running = {name for name, each in scenario.instances.items() if not each.configure_only}
-    stages = {name: role.stage for name, role in roles_of(scenario).items() if name in running and not role.headless}
-    probes = max(2, *Counter(stages.values()).values(), 0) + 1 if next(plan_routes(stages), None) else 1
-    instances = scenario.instances.values()
-    block = max(size_of(each.args.get("block-size", 128)) for each in instances)
-    limits = [size for each in instances if (size := size_of(each.args.get("max-model-len"))) > 1]
-    longest = max(1, min([4 * block + 100, *(limit - 8 for limit in limits)]))
-    times = [*range(probes + 1), *[probes + 1] * _BURST]
-    return [
-        {"at": _PAUSE_S * time, "input_tokens": length, "output_tokens": 8, "shared_prefix_tokens": length * 3 // 4}
-        for time, length in zip(times, itertools.repeat(longest), strict=False)
-    ]

@@ -53,7 +53,7 @@ def _of_servers(plan: Plan) -> Wanted:
     roles, listeners = roles_of(plan.scenario), of_servers(plan.servers)
     caller = _CLIENTS
     if plan.proxy:
-        proxy = plan.proxy.listener(plan.servers)
+        proxy = plan.proxy.listener(listeners.values())
         caller = proxy.machine or "the proxy's host"
         callers = [_CLIENTS, *(each.machine for name, each in plan.servers.items() if roles[name].decode_first)]
         for port in filter(str.isdecimal, () if is_loopback(proxy.bind) else proxy.outside_ports):

@@ -1,11 +1,12 @@
 """The proxy and the pool's master do not run. This module works out whether they and the servers reach each other."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ascendsim.findings import Details
 from ascendsim.preflight.hosts import STAND_IN_PREFIX, is_address, own_names, stated_address
-from ascendsim.preflight.launches import options_of
+from ascendsim.preflight.launches import Server, options_of
+from ascendsim.preflight.problem import Problem
 from ascendsim.preflight.servers import Served
 from ascendsim.preflight.shell.places import Published
 from ascendsim.preflight.shell.state import Command
@@ -13,14 +14,6 @@ from ascendsim.preflight.shell.unknowns import plain
 
 _ANY = ("", "0.0.0.0", "::")
 _MASTER_PORT = "50051"  # This is Mooncake's default.
-
-
-@dataclass(frozen=True)
-class Problem:
-    details: Details
-    where: str
-    remedy: str
-    instance: str | None = None
 
 
 class Unreachable(Details, check="address", code="unreachable", cause=("caller", "owner")):
@@ -68,6 +61,7 @@ class Listener:
     published: tuple[Published, ...]
     bind: str
     port: str
+    server: Server | None = None  # A proxy and a master have none.
 
     @property
     def outside_ports(self) -> list[str]:
@@ -120,7 +114,6 @@ def of_servers(servers: Mapping[str, Served]) -> dict[str, Listener]:
         machine_names |= {each.env["VLLM_HOST_IP"] for each in beside if not each.place.network}
         published = place.container.published if place.container else ()
         own = frozenset(names if place.network else names | machine_names)
-        port = str(served.args.get("port", 8000))
         found[name] = Listener(
             name,
             served.where("host"),
@@ -130,24 +123,26 @@ def of_servers(servers: Mapping[str, Served]) -> dict[str, Listener]:
             frozenset(machine_names),
             published,
             bind,
-            port,
+            served.port,
+            served.server,
         )
     return found
 
 
-def of_service(name: str, command: Command, bind: str, port: str, servers: Mapping[str, Served]) -> Listener:
+def of_service(name: str, command: Command, bind: str, port: str, servers: Collection[Listener]) -> Listener:
     """Return the listener of a proxy or a master. Its machine is the one with its address, or else its script's."""
-    place, listeners = command.place, of_servers(servers)
+    place = command.place
     stated = {text for text in (bind, stated_address(command.env), *place.names) if is_address(text)} - {*_ANY}
     stated = {text for text in stated if not is_loopback(text)}
-    beside = [each for each in listeners.values() if stated & each.machine_names]
+    beside = [each for each in servers if stated & each.machine_names]
     if not stated and not command.script.name.endswith(".md"):
-        own = (
-            name
-            for name, each in servers.items()
-            if command.script.name in (each.server.origin, each.server.command.script.name)
-        )
-        beside = [listeners[name] for name in own if servers[name].place.machine == place.machine]
+        beside = [
+            each
+            for each in servers
+            if each.server
+            and command.script.name in (each.server.origin, each.server.command.script.name)
+            and each.server.command.place.machine == place.machine
+        ]
     is_certain = len({each.machine for each in beside}) == 1
     machine = beside[0].machine if is_certain else place.machine or None
     machine_names = frozenset(stated).union(beside[0].machine_names if is_certain else ())
@@ -156,7 +151,7 @@ def of_service(name: str, command: Command, bind: str, port: str, servers: Mappi
     return Listener(name, command.where, machine, place.network, names, machine_names, published, bind, port)
 
 
-def of_master(command: Command, servers: Mapping[str, Served]) -> Listener:
+def of_master(command: Command, servers: Collection[Listener]) -> Listener:
     words = [
         "-" + word if word[:1] == "-" != word[1:2] else word for word in command.words
     ]  # gflags takes one dash too.

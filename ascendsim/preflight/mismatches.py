@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from ascendsim.findings import Details
-from ascendsim.preflight.listeners import Problem
+from ascendsim.preflight.problem import Problem
 from ascendsim.preflight.servers import Served
 from ascendsim.preflight.shell.state import Reading
 from ascendsim.preflight.shell.unknowns import MARKS
@@ -94,7 +94,7 @@ def with_container(name: str, served: Served, other_ports: set[str]) -> Iterator
     if (container := served.place.container) is None:
         return
     port, published = (
-        str(served.args.get("port", 8000)),
+        served.port,
         tuple(dict.fromkeys(each.inside for each in container.published)),
     )
     if published and not {port, *other_ports} & {*published} and not served.args.get("headless"):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ascendsim.findings import Details
 from ascendsim.preflight import listeners
 from ascendsim.preflight.launches import options_of
-from ascendsim.preflight.listeners import Listener, Problem
+from ascendsim.preflight.listeners import Listener
+from ascendsim.preflight.problem import Problem
 from ascendsim.preflight.servers import Served
 from ascendsim.preflight.shell.state import Command
 from ascendsim.preflight.shell.unknowns import is_unknown, plain
@@ -23,7 +24,7 @@ class Proxy:
         name = os.path.basename(self.command.words[0])
         return "decode-first" if "layerwise" in name else "auto" if "epd" in name else "prefill-first"
 
-    def listener(self, servers: Mapping[str, Served]) -> Listener:
+    def listener(self, servers: Collection[Listener]) -> Listener:
         options = options_of(self.command)
         host, port = (options.get("host") or ["localhost"])[0], plain((options.get("port") or [""])[0])
         return listeners.of_service("the proxy", self.command, host, port, servers)
@@ -72,10 +73,10 @@ class ProxyPortClash(Details, check="address", code="proxy-port-clash", cause=("
         return f"the proxy binds port {self.port}, which {self.owner} already has"
 
 
-def proxy_problems(proxy: Proxy, servers: Mapping[str, Served], stages: Collection[str]) -> list[Problem]:
+def proxy_problems(proxy: Proxy, others: Collection[Listener], stages: Collection[str]) -> list[Problem]:
     """Compare the proxy's addresses with the servers', since the proxy does not run."""
     problems: list[Problem | None] = []
-    own, others, where = proxy.listener(servers), listeners.of_servers(servers).values(), proxy.command.where
+    own, where = proxy.listener(others), proxy.command.where
     known = {name for each in others for name in each.names | each.machine_names}
     for stage, host, port in proxy.peers():
         candidates = [each for each in others if each.may_be_at(host, port)]

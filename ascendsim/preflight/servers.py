@@ -18,6 +18,7 @@ from ascendsim.scenario.set_aside import part_needing
 
 ADDRESS_FLAGS = ("data-parallel-address", "master-addr")
 ADDRESS_VARIABLES = ("VLLM_HOST_IP", "HCCL_IF_IP")
+_HTTP_PORT = 8000
 _SECRET = re.compile(r"--(api-key|hf-token)|.*(_KEY|_TOKEN|_SECRET|PASSWORD)")  # These must not reach a saved scenario.
 _DECISIVE_VARIABLES = re.compile(rf"{DEVICES}|PYTHONHASHSEED|ASCEND_BASE_PORT|(VLLM|MC)_(?!.*(PATH|DIR|ROOT|IP)$).*")
 _TAKES_A_VALUE = re.compile(
@@ -39,6 +40,10 @@ class Served:
     @property
     def place(self) -> Place:
         return self.server.command.place
+
+    @property
+    def port(self) -> str:
+        return str(self.args.get("port", _HTTP_PORT))
 
     def where(self, flag: str = "", *words: str) -> str:
         """Return the line of the first word that is found after the flag, or else before it.

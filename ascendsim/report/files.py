@@ -51,6 +51,12 @@ class ReportFiles:
             observers.append(self.recordings[-1].on)
         return tuple(observers)
 
+    def anew(self) -> "ReportFiles":
+        """Forget the runs so far, and return these files."""
+        self.recordings.clear()
+        vars(self.traced).update(vars(Trace()))
+        return self
+
     def write(self, report: Report, *, strict: bool = False) -> None:
         write_each(
             (self.json, lambda: json_text(report.to_dict())),

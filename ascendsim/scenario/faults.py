@@ -66,6 +66,13 @@ class Kill(Timed):
     restart_after: Annotated[Seconds, Field(ge=1)] | None = None
 
 
+class Preempt(Timed):
+    """The instance's KV cache is full, once, as soon as two requests decode there. Its scheduler then preempts one."""
+
+    kind: Literal["preempt"]
+    instance: Name
+
+
 class FullPool(Timed):
     """No pool has room for a write."""
 
@@ -92,6 +99,16 @@ class SlowWorker(Timed):
 
 
 AnyFault = (
-    Abort | Failure | Delay | NativeError | PartialTransfer | ThreadSwitches | Kill | FullPool | Partition | SlowWorker
+    Abort
+    | Failure
+    | Delay
+    | NativeError
+    | PartialTransfer
+    | ThreadSwitches
+    | Kill
+    | Preempt
+    | FullPool
+    | Partition
+    | SlowWorker
 )
 Fault = Annotated[AnyFault, Field(discriminator="kind")]

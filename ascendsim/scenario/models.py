@@ -39,20 +39,28 @@ class Model:
         return list(self.config.get("architectures") or [])
 
     @property
+    def marks(self) -> list[int]:
+        """Return the token ids that have a meaning for images and videos."""
+        found = (mark for key, mark in self.config.items() if re.fullmatch("(vision|image|video).*token_id", key))
+        return [mark for mark in found if isinstance(mark, int)]
+
+    @property
+    def image_marks(self) -> list[int]:
+        """Return the tokens that stand for an image in a prompt. The list is empty if we do not know them."""
+        found = [self.config.get(f"{name}_token_id") for name in ("vision_start", "image", "vision_end")]
+        return found if None not in found else []  # type: ignore[return-value]
+
+    @property
     def text_tokens(self) -> range:
         """Return the longest range of token ids in which no id marks an image."""
-        marks = [mark for key, mark in self.config.items() if re.fullmatch("(vision|image|video).*token_id", key)]
-        edges = sorted({-1, self.shape.vocab_size, *(mark for mark in marks if isinstance(mark, int))})
+        edges = sorted({-1, self.shape.vocab_size, *(mark for mark in self.marks if mark < self.shape.vocab_size)})
         return max((range(low + 1, high) for low, high in itertools.pairwise(edges)), key=len)
 
 
 def find_model(scenario: Scenario) -> Model:
     model, flags = _find(scenario), {flag for each in scenario.instances.values() for flag in each.args}
     model = replace(model, shape=_overridden_shape(model, scenario))
-    if scenario.has_real_frontend and "vision_config" not in model.config:
-        count = max(1, min(LETTER_TOKENS, model.shape.vocab_size - ASCII_TOKENS))
-        files = {name: text for name, text in model.files.items() if name in ("config.json", _QUANTISATION)}
-        model = replace(model, shape=replace(model.shape, vocab_size=count), files=files | letter_tokenizer(count))
+    model = _with_letters(model) if scenario.has_real_frontend else model
     if scenario.workload.images and "vision_config" not in model.config:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")
@@ -64,6 +72,14 @@ def find_model(scenario: Scenario) -> Model:
     if any(flag.startswith("speculative-config") or flag == "-sc" for flag in flags):
         return replace(model, shape=replace(model.shape, draft_acceptance=scenario.draft_acceptance))
     return model
+
+
+def _with_letters(model: Model) -> Model:
+    """Return the model with the tokenizer of a real frontend. Its letters end before the marks of images."""
+    count = max(1, min(LETTER_TOKENS, model.shape.vocab_size - ASCII_TOKENS, *model.marks))
+    files = {name: text for name, text in model.files.items() if not re.match("tokenizer|chat_|vocab|merges", name)}
+    files |= letter_tokenizer(count, model.files, model.image_marks)
+    return replace(model, shape=replace(model.shape, vocab_size=count), files=files)
 
 
 def _overridden_shape(model: Model, scenario: Scenario) -> ModelShape:

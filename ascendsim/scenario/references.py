@@ -5,7 +5,7 @@ import itertools
 from ascendsim.errors import suggest
 from ascendsim.scenario.cluster import workers_of
 from ascendsim.scenario.document import KeyPath
-from ascendsim.scenario.faults import Abort, Kill, NativeError, Partition, SlowWorker
+from ascendsim.scenario.faults import Abort, Kill, NativeError, Partition, Preempt, SlowWorker
 from ascendsim.scenario.schema import Scenario, source_of
 
 _DRAWN = ("input_tokens", "output_tokens", "shared_prefix_tokens", "prefixes", "rate")
@@ -54,7 +54,9 @@ def _check_arrivals(scenario: Scenario) -> None:
 def _check_faults(scenario: Scenario) -> None:
     error, workload = source_of(scenario).error, scenario.workload
     for index, fault in enumerate(scenario.faults):
-        if isinstance(fault, Kill | Partition | SlowWorker) or (isinstance(fault, NativeError) and fault.instance):
+        if isinstance(fault, Kill | Preempt | Partition | SlowWorker) or (
+            isinstance(fault, NativeError) and fault.instance
+        ):
             _check_instance(scenario, ("faults", index, "instance"), fault.instance)
         if isinstance(fault, Abort) and fault.request >= workload.count and not workload.trace:
             remedy = f"Requests count from 0, so the last one is {workload.count - 1}."

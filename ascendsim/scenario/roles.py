@@ -46,6 +46,17 @@ def roles_of(scenario: Scenario) -> dict[str, Role]:
     }
 
 
+def behind_the_proxy(scenario: Scenario) -> dict[Stage, list[str]]:
+    """Return the running instances that a real proxy lists, by its word for them. Without a proxy there are none."""
+    found: dict[Stage, list[str]] = {"encode": [], "prefill": [], "decode": [], "all": []}
+    for name, role in roles_of(scenario).items():
+        found[role.stage] += [] if role.headless else [name]
+    whole = found.pop("all")
+    if found["prefill"] and found["decode"]:
+        return found
+    return {"encode": found["encode"], "prefill": [], "decode": whole} if found["encode"] and whole else {}
+
+
 def with_switches_of(scenario: Scenario, package: Path) -> Scenario:
     """Return the scenario without the switches for saving that mean something else in this vllm_ascend."""
     recipes = dict(scenario.recipes)

@@ -53,7 +53,8 @@ def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
 
 def _has_plain_traffic(scenario: Scenario) -> bool:
     """Return whether nothing may name an instance that no longer runs."""
-    return not scenario.faults and not any(each.via for each in scenario.workload.arrivals)
+    has_faults = any(fault.kind != "preempt" for fault in scenario.faults)  # That one only would not fire.
+    return not has_faults and not any(each.via for each in scenario.workload.arrivals)
 
 
 def _first_rank(args: Mapping[str, Any]) -> int:

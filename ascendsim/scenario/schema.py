@@ -86,6 +86,7 @@ class Arrival(Section):
     via: Annotated[tuple[Name, ...], Field(max_length=2)] = Field(
         default=(), description="An instance, or a prefill and a decode instance. By default, the next in turn."
     )
+    turns: Annotated[Positive, Field(le=64)] | None = Field(default=None, description="By default, the workload's.")
 
 
 class Sampling(Section):
@@ -108,7 +109,7 @@ class Workload(Section):
     output_tokens: TokenSpan = (16, 16)
     shared_prefix_tokens: Count = Field(default=0, description="Counted inside input_tokens.")
     prompt: Literal["text", "token-ids", "chat"] = Field(default="text", description="How a real frontend gets it.")
-    stream: bool = Field(default=True, description="Whether a real frontend streams its answer.")
+    stream: bool = Field(default=True, description="Whether the client asks for a stream.")
     prefixes: Positive = Field(default=1, description="How many distinct shared prefixes.")
     images: Annotated[Count, Field(le=64)] = Field(default=0, description="Per request, after its text.")
     rate: Annotated[float, Field(ge=1e-3), Number] | None = Field(

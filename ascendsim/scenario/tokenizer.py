@@ -1,15 +1,21 @@
 """This module makes tokenizers, for a preset that cannot start without one and for the real API server."""
 
+import itertools
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Mapping, Sequence
+
+from ascendsim.oracle import text_of
 
 LETTER_TOKENS, ASCII_TOKENS = 1024, 128  # Every process loads the tokenizer, so it is small.
-_FIRST_LETTER = 0x4E00
+_PARTS = (
+    "{% for part in message.content %}{% if part.type == 'text' %}{{ part.text }}{% else %}IMAGE{% endif %}{% endfor %}"
+)
 
 
-def _added_tokens(tokens: Iterable[str], first: int, *, special: bool) -> list[dict[str, object]]:
+def _added_tokens(tokens: Mapping[int, str], *, special: bool) -> list[dict[str, object]]:
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": special}
-    return [{"id": index, "content": token, **flags} for index, token in enumerate(tokens, first)]
+    return [{"id": index, "content": token, **flags} for index, token in sorted(tokens.items())]
 
 
 def byte_tokenizer(special: list[str], first_special: int) -> str:
@@ -21,7 +27,7 @@ def byte_tokenizer(special: list[str], first_special: int) -> str:
     return json.dumps(
         {
             "version": "1.0",
-            "added_tokens": _added_tokens(special, len(plain), special=True),
+            "added_tokens": _added_tokens(dict(enumerate(special, len(plain))), special=True),
             "pre_tokenizer": bytewise,
             "decoder": bytewise,
             "model": {"type": "BPE", "vocab": {token: index for index, token in enumerate(plain)}, "merges": []},
@@ -29,24 +35,32 @@ def byte_tokenizer(special: list[str], first_special: int) -> str:
     )
 
 
-def letter_tokenizer(count: int) -> dict[str, str]:
-    """Return the files of a tokenizer with one letter for each of the first ids, and then ASCII.
+def special_tokens(files: Mapping[str, str]) -> dict[int, str]:
+    """Return the tokens that a model's own tokenizer adds to its vocabulary, by id."""
+    own, config = (json.loads(files.get(name, "{}")) for name in ("tokenizer.json", "tokenizer_config.json"))
+    listed = {int(token): each["content"] for token, each in config.get("added_tokens_decoder", {}).items()}
+    return listed | {each["id"]: each["content"] for each in own.get("added_tokens", ())}
+
+
+def letter_tokenizer(count: int, files: Mapping[str, str], image_marks: Sequence[int]) -> dict[str, str]:
+    """Return the files of a tokenizer with one letter for each of the first ids, and with the model's special tokens.
 
     Joined text then gives the joined ids, which a proxy relies on when it has a request recomputed.
     """
-    letters = [*text_of(range(count)), *map(chr, range(ASCII_TOKENS))]  # The server also tokenises labels of its own.
-    model = {"type": "BPE", "vocab": {letter: token for token, letter in enumerate(letters)}, "merges": []}
+    own = special_tokens(files)
+    free = (token for token in itertools.count(count) if token not in own)
+    special = {token if token >= count else next(free): content for token, content in own.items()}
+    letters = dict(enumerate(text_of(range(count))))
+    # The server also tokenises labels of its own.
+    vocabulary = letters | special | dict(zip(free, map(chr, range(ASCII_TOKENS)), strict=False))
+    model = {"type": "BPE", "vocab": {content: token for token, content in vocabulary.items()}, "merges": []}
     # For some model types, transformers puts its own splitting of text in place of ours. Added tokens come before that.
-    added = _added_tokens(letters[:count], 0, special=False)
+    added = [*_added_tokens(letters, special=False), *_added_tokens(special, special=True)]
     tokenizer = {"version": "1.0", "added_tokens": added, "decoder": {"type": "Fuse"}, "model": model}
-    template = "{% for message in messages %}{{ message.content }}{% endfor %}"
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
+    image = "".join(special.get(mark, "") for mark in image_marks)
+    content = _PARTS.replace("IMAGE", image) if image else "{{ message.content }}"
+    given = json.loads(files.get("tokenizer_config.json", "{}"))
+    config = {key: value for key, value in given.items() if re.fullmatch(r"(?!add_|bos_).*_token|extra_.*", key)}
+    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    config["chat_template"] = f"{{% for message in messages %}}{content}{{% endfor %}}"
     return {"tokenizer.json": json.dumps(tokenizer), "tokenizer_config.json": json.dumps(config)}
-
-
-def text_of(tokens: Iterable[int]) -> str:
-    return "".join(chr(_FIRST_LETTER + token) for token in tokens)
-
-
-def tokens_of(text: str) -> tuple[int, ...]:
-    return tuple(abs(ord(letter) - _FIRST_LETTER) for letter in text)

@@ -64,7 +64,8 @@ def plan_traffic(scenario: Scenario, vocabulary: range, *, simulated: bool = Tru
         count, requests = workload.requests, draw_requests(workload, vocabulary, seed)
         prompts, output = count * sum(workload.input_tokens) // 2, count * sum(workload.output_tokens) // 2
     requests, copies = _varied(requests, count, workload, vocabulary, seed), workload.sampling.n * workload.turns
-    count, prompts, output = count * copies, prompts * copies, output * copies
+    extra = sum((each.turns or workload.turns) - workload.turns for each in workload.arrivals[:count])
+    count, prompts, output = count * copies + extra * workload.sampling.n, prompts * copies, output * copies
     drafting = any(flag.startswith("spec") for instance in scenario.instances.values() for flag in instance.args)
     # The real runner hashes every request anyway, and a draft is accepted only if its hash is right.
     everyone = simulated and (scenario.runner == "real" or drafting or scenario.has_real_frontend)
@@ -84,8 +85,10 @@ def _varied(
     sampling, priorities = workload.sampling, itertools.cycle(workload.sampling.priority or [0])
     params = sampling.model_dump(mode="json", exclude_defaults=True, exclude={"n", "priority"})
     for request, priority in zip(requests, priorities, strict=False):
+        listed = workload.arrivals[request.number : request.number + 1]
+        rounds = range(next((each.turns for each in listed), None) or workload.turns)
         for copy in range(sampling.n):
-            number, *later = (request.number + count * (copy + sampling.n * turn) for turn in range(workload.turns))
+            number, *later = (request.number + count * (copy + sampling.n * turn) for turn in rounds)
             length = max(1, len(request.prompt) - request.prefix_tokens)
             turns = tuple((each, _tokens(f"{seed}/{each}", length, vocabulary)) for each in later)
             yield replace(request, number=number, sampling=params, priority=priority, later_turns=turns)

@@ -141,6 +141,9 @@ class SimBackend:
         if fault.kind == "thread-switches":
             for process in coordinator.processes:
                 coordinator.deliver(process, "switch_threads", fault.chance)
+        elif fault.kind == "preempt":
+            for process in coordinator.living(fault.instance):
+                coordinator.deliver(process, "fill_cache")
         elif fault.kind == "slow-worker":
             living = coordinator.living(fault.instance)
             workers = [each for each in living if "worker" in each.name] or [e for e in living if "engine" in e.name]

@@ -1,27 +1,54 @@
 """This module writes the body of a request for a completion, and reads the answer."""
 
+import base64
 import contextlib
 import json
+import random
+import re
+import struct
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 from ascendsim.interfaces import Leg
+from ascendsim.oracle import text_of, tokens_of
+from ascendsim.protocol import IMAGE_PIXELS
 from ascendsim.request_ids import header_id
 from ascendsim.scenario.schema import Workload
-from ascendsim.scenario.tokenizer import text_of, tokens_of
 
 _SHOWN = 300
 
 
-def request_of(leg: Leg, workload: Workload) -> tuple[bytes, dict[str, Any]]:
+def request_of(leg: Leg, workload: Workload, *, as_chat: bool = False) -> tuple[bytes, dict[str, Any]]:
     """Return the path and the body. A proxy passes `user` on, and so the request is known under any id."""
     body = {"temperature": 0, **leg.sampling, "max_tokens": leg.max_tokens, "stream": workload.stream}
     body |= {"ignore_eos": True, "include_stop_str_in_output": True, "user": header_id(leg.request)}
     body |= {"priority": leg.priority} if leg.priority else {}
-    if workload.prompt != "chat":
+    if not (workload.prompt == "chat" or as_chat or leg.images):
         prompt = text_of(leg.prompt) if workload.prompt == "text" else list(leg.prompt)
         return b"/v1/completions", body | {"prompt": prompt}
-    return b"/v1/chat/completions", body | {"messages": [{"role": "user", "content": text_of(leg.prompt)}]}
+    images = [{"type": "image_url", "image_url": {"url": _picture(seed)}} for seed in leg.images]
+    content = [{"type": "text", "text": text_of(leg.prompt)}, *images] if images else text_of(leg.prompt)
+    return b"/v1/chat/completions", body | {"messages": [{"role": "user", "content": content}]}
+
+
+def _picture(seed: str) -> str:
+    """Return the URL of a grey PNG picture with random stripes."""
+
+    def chunk(data: bytes) -> bytes:
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    rows = (b"\0" + random.Random(seed).randbytes(IMAGE_PIXELS)) * IMAGE_PIXELS
+    parts = (
+        b"IHDR" + struct.pack(">2I5B", IMAGE_PIXELS, IMAGE_PIXELS, 8, 0, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    )
+    return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))).decode()
+
+
+def images_in(body: dict[str, Any]) -> list[str]:
+    return re.findall(r"data:image/png;base64,[\w+/=]+", str(body.get("messages")))
 
 
 class Answer:

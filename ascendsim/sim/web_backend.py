@@ -5,7 +5,7 @@ import itertools
 import json
 import pickle
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ascendsim.interfaces import Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.protocol import HttpRequest
 from ascendsim.request_ids import PROXY, header_id, request_number
-from ascendsim.scenario.roles import roles_of
+from ascendsim.scenario.roles import behind_the_proxy, roles_of
 from ascendsim.sim import completions
 from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.completions import Answer
@@ -34,11 +34,13 @@ class WebBackend(SimBackend):
 
     def __init__(self, setup: Setup, servers: ServerPool, snapshot: Snapshot | None = None) -> None:
         super().__init__(setup, servers, snapshot)
-        self._roles = roles_of(setup.scenario)
+        self._roles, self._proxied = roles_of(setup.scenario), behind_the_proxy(setup.scenario)
         self._addresses: dict[str, tuple[str, int]] = {}
         self._keys, self._numbers = dict[int, Key](), itertools.count()
         self._answers: dict[Key, Answer] = {}
         self._prefills: dict[int, str] = {}  # This instance has prefilled the request last.
+        self._encoders: dict[int, str] = {}  # This one has encoded its images, and no other has got it since.
+        self._images: dict[str, int] = {}  # A proxy may send an encoder only the image of a request.
         self._legs: Counter[int] = Counter()
 
     def start(self, launches: Sequence[Launch]) -> None:
@@ -55,15 +57,24 @@ class WebBackend(SimBackend):
         taken = {port for _, port in self._addresses.values()}
         port = next(port for port in itertools.count(_FIRST_PROXY_PORT) if port not in taken)
         self._addresses[PROXY] = beside.env["VLLM_HOST_IP"], port
-        words = ["--host", beside.env["VLLM_HOST_IP"], "--port", str(port)]
-        for stage, word in (("prefill", "prefiller"), ("decode", "decoder")):
-            own = [self._addresses[name] for name in self._setup.serving_instances(stage)]
-            words += [f"--{word}-hosts", *(host for host, _ in own), f"--{word}-ports", *(str(port) for _, port in own)]
+        words = ["--host", beside.env["VLLM_HOST_IP"], "--port", str(port), *self._lists_of_servers()]
         if '"--workers"' in script.read_text(errors="replace"):
             words += ["--workers", "1"]
             self._coordinator.world.emit(Noted, "The proxy ran with one worker process.")
         env, entry = self._environment(beside), pickle.dumps((f"{_MODULE}:proxy", (str(script), words)))
         self._coordinator.launch(self._server(env), SimProcess(PROXY, "", beside.host, ""), "proxy", env, entry)
+
+    def _lists_of_servers(self) -> Iterator[str]:
+        """Yield the flags that tell a proxy its servers. Upstream's proxy for encoders has flags of its own."""
+        for stage, names in self._proxied.items():
+            own = [self._addresses[name] for name in names]
+            if self._proxied["encode"]:
+                yield f"--{stage}-servers-urls"
+                yield ",".join(f"http://{host}:{port}" for host, port in own) or "disable"
+            elif own:
+                word = "prefiller" if stage == "prefill" else "decoder"
+                yield from (f"--{word}-hosts", *(host for host, _ in own))
+                yield from (f"--{word}-ports", *(str(port) for _, port in own))
 
     def submit(self, instance: str, leg: Leg) -> None:
         """Send the client's request, to the proxy or straight to an instance."""
@@ -76,7 +87,9 @@ class WebBackend(SimBackend):
             if answer.is_over:
                 del self._answers[key], self._keys[leg.request]
 
-        path, body = completions.request_of(leg, self._setup.scenario.workload)
+        only_chats = instance == PROXY and bool(self._proxied["encode"])
+        path, body = completions.request_of(leg, self._setup.scenario.workload, as_chat=only_chats)
+        self._images |= dict.fromkeys(completions.images_in(body), leg.request)
         key = self._keys[leg.request] = 0, next(self._numbers)
         self._answers[key], (host, port) = Answer(on_part), self._addresses[instance]
         launch = self._launches.get(instance) or next(iter(self._launches.values()))
@@ -104,13 +117,16 @@ class WebBackend(SimBackend):
         body: dict[str, Any] = {}
         with contextlib.suppress(ValueError, TypeError):
             body = dict(json.loads(request.content))
-        if (number := request_number(f"cmpl-{body.get('user')}")) is None:
+        by_image = next(map(self._images.get, completions.images_in(body)), None)
+        if (number := request_number(f"cmpl-{body.get('user')}") if "user" in body else by_image) is None:
             world.emit(GapHit, PROXY, None, "a proxy that does not pass a request's `user` on")
             return request, None
         request = self._identified(request, body, number)
-        if self._roles[instance].stage == "prefill":
-            self._prefills[number] = instance
-        world.emit(LegSubmitted, number, instance, self._prefill_of(number, instance, body), None)
+        encoder, stage = self._encoders.pop(number, None), self._roles[instance].stage
+        if stage in ("encode", "prefill"):
+            (self._encoders if stage == "encode" else self._prefills)[number] = instance
+        prefill = self._prefill_of(number, instance, body)
+        world.emit(LegSubmitted, number, instance, prefill, None if stage == "encode" else encoder)
 
         def on_part(answer: Answer, tokens: tuple[int, ...]) -> None:
             finish = (answer.finish or "error") if answer.is_over else None
@@ -122,7 +138,7 @@ class WebBackend(SimBackend):
         """Return the instance that hands this leg its KV. If decode comes first, any prefill stands for that one."""
         if self._roles[instance].stage != "decode" or not body.get("kv_transfer_params"):
             return None
-        return self._prefills.pop(number, None) or next(iter(self._setup.serving_instances("prefill")), None)
+        return self._prefills.pop(number, None) or next(iter(self._proxied.get("prefill", ())), None)
 
     def _identified(self, request: HttpRequest, body: dict[str, Any], number: int) -> HttpRequest:
         """Tell every process under which id the engine will know the request. One without an id gets ours."""

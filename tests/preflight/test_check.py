@@ -5,7 +5,8 @@ from command import ascendsim
 from launch_scripts import DECODE, HOST, LAYERWISE, POOL_CONFIG, PREFILL, PROXY, pool, serve, with_events
 
 from ascendsim import AscendsimError, load
-from ascendsim.preflight.advice import advised
+from ascendsim.preflight.judging import judge
+from ascendsim.preflight.listeners import of_servers
 from ascendsim.preflight.proxies import proxy_problems
 from ascendsim.replay import Options, replay
 from ascendsim.scenario.saving import scenario_text
@@ -72,11 +73,13 @@ from ascendsim.scenario.saving import scenario_text
 )
 def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdict, check, line, words):
     made = plan(HOST + script)
-    report = advised(replay(made.scenario, Options(target, runner="light"), servers_for(target)), made)
+    report = judge(made, Options(target, runner="light"), servers_for(target))[0]
     first = [each for each in report.findings if each.check != "growth"][:1]  # this release's pool has one
     assert (report.verdict, [each.check for each in first]) == (verdict, ([check] if check else []))
     for finding in first:
         assert (finding.script.partition("s0.sh:")[2], words in finding.message) == (line, True), finding
+    assert all("watch this server" in each.remedy for each in report.findings if each.check == "growth")
+    assert any(each.check == "growth" for each in report.findings) or "PYTHONHASHSEED" not in script
     assert ("only a prefill side" in " ".join(report.unchecked)) == (
         script.count("vllm") == 1 and "kv_producer" in script and verdict == "pass"
     )
@@ -86,7 +89,7 @@ def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdic
 @pytest.mark.parametrize(("flag", "verdict"), [("", "pass"), ("--no-such-flag", "refused")])
 def test_of_a_rank_without_its_peers_only_the_arguments_are_checked(plan, target, servers_for, flag, verdict):
     made = plan(f"vllm serve Qwen3-30B-A3B -dp 2 --data-parallel-rank 1 --data-parallel-address 192.0.2.9 {flag}")
-    report = advised(replay(made.scenario, Options(target), servers_for(target)), made)
+    report = judge(made, Options(target), servers_for(target))[0]
     assert (report.verdict, "start 1 of 2 ranks" in " ".join(report.unchecked)) == (verdict, True)
 
 
@@ -196,7 +199,7 @@ def test_a_tab_names_the_device_and_keeps_its_proxy_to_itself(plan):
 def test_a_list_that_cannot_be_known_is_not_too_short(plan, hosts, problems):
     proxy = f"python load_balance_proxy_server_example.py --decoder-hosts {hosts} --decoder-ports 8101 8101"
     made = plan(HOST + PREFILL + DECODE + proxy)
-    assert len(proxy_problems(made.proxy, made.servers, ("prefill", "decode"))) == problems
+    assert len(proxy_problems(made.proxy, of_servers(made.servers).values(), ("prefill", "decode"))) == problems
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,10 @@ def test_what_upstreams_proxy_makes_of_a_recomputed_request(play, setting, codes
 @pytest.mark.parametrize(
     "name",
     [
-        *(on(NEW, name) for name in ("single", "pd-mooncake", "kv-pool", "decode-bubble", "pool-consumer-load")),
+        *(
+            on(NEW, name)
+            for name in ("single", "pd-mooncake", "kv-pool", "decode-bubble", "pool-consumer-load", "ec-both")
+        ),
         on("0.13.0", "pd-mooncake"),
         on("0.12.0rc1", "pool-consumer-load"),
     ],
@@ -60,3 +63,14 @@ def test_both_frontends_give_the_same_verdict(play, name):
 def test_the_layerwise_proxy_answers_its_metaserver(play):
     key = "args.kv-transfer-config.kv_connector=MooncakeLayerwiseConnector"
     assert_passes(play("pd-mooncake", REAL, *(f"instances.{side}.{key}" for side in ("prefill", "decode"))))
+
+
+@pytest.mark.target(OLD)
+@pytest.mark.parametrize(("stream", "legs"), [(True, 1), (False, 2)])
+def test_both_proxies_send_a_failed_leg_again_unless_it_is_a_stream(play, stream, legs):
+    settings = "workload.requests=1", f"workload.stream={stream}", "faults=[{kind: transfer-error}]"
+    for frontend in ("stand-in", "real"):
+        seen = []
+        play("pd-mooncake", f"frontend={frontend}", *settings, runner="light", observers=(seen.append,))
+        sent = [each.instance for each in seen if isinstance(each, events.LegSubmitted) and each.request == 0]
+        assert sent == ["prefill", *["decode"] * legs], frontend

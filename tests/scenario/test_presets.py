@@ -15,7 +15,7 @@ from ascendsim.scenario.presets import PRESETS, preset_for, quantisation_in
         ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", "deepseek-r1-distill-qwen-7b", None),
         ("Qwen/Qwen3-30B-A3B-Instruct-2507", "qwen3-30b-a3b-2507", None),
         ("/m/DeepSeek-V3.7", None, None),
-        ("/m/Qwen3.5-122B-A10B", None, None),
+        ("/m/Qwen3.5-9B", None, None),
     ],
 )
 def test_a_path_names_its_preset_and_its_quantisation(path, preset, bits):

@@ -6,7 +6,7 @@ from ascendsim.events import Event, ReuseDescribed, ThreadBlocked
 from ascendsim.guest.compat import adapters, cache_specs
 from ascendsim.guest.engine import growth, kv_events
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import attribution, locations, scheduler_output
+from ascendsim.guest.instrument import attribution, full_cache, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu.device import npu
 
@@ -67,6 +67,11 @@ def count_blocks() -> int | None:
     if _engine is None:
         return None
     return adapters.blocks_in_use(_engine.scheduler)
+
+
+def fill_cache() -> None:
+    if _engine:
+        full_cache.fill_once(_engine.scheduler)
 
 
 def at_rest() -> list[Event]:

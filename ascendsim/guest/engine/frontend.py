@@ -106,14 +106,15 @@ def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         arguments.check_as_written({**args, **set_aside})
     parsed, config = arguments.configure(args)
     if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
-        _claim_port(parsed)
+        claim_port(parsed)
     loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size or 1)
 
 
-def _claim_port(parsed: Any) -> None:
-    if not getattr(parsed, "uds", None):
-        # vLLM binds with SO_REUSEPORT, so a clash does not stop it: the two servers then share the requests.
-        loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
+def claim_port(parsed: Any) -> object:
+    """Report the server's port, or a clash. Older releases bind with SO_REUSEPORT, and then share the requests."""
+    if getattr(parsed, "uds", None):
+        return None
+    return loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
 
 
 def check_at_full_size(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
@@ -133,7 +134,7 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size)
         adapters.run_headless(parsed)
         return
-    _claim_port(parsed)
+    claim_port(parsed)
     run(_serve(config))
 
 

@@ -10,16 +10,21 @@ from typing import Any
 import anyio.to_thread
 import vllm
 from vllm.engine.arg_utils import EngineArgs
+from vllm.v1.engine.async_llm import AsyncLLM
 
-from ascendsim.events import InstanceReady
+from ascendsim.events import InstanceReady, PromptExpanded
 from ascendsim.guest.compat import arguments
 from ascendsim.guest.engine import frontend
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, imports, locations
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.shims import uvicorn
+from ascendsim.guest.instrument.wrapping import after
+from ascendsim.guest.model import images
+from ascendsim.guest.shims import aiohttp, uvicorn
 from ascendsim.guest.shims.stdlib import asyncio
+from ascendsim.oracle import text_of
+from ascendsim.request_ids import request_number
 
 _HOMES_OF_THE_SERVER = ("entrypoints/launchers/api_server/*.py", "entrypoints/openai/api_server.py")
 
@@ -39,6 +44,29 @@ def _run_server() -> Any:
         if "\nasync def run_server(" in file.read_text():
             return importlib.import_module(".".join(file.relative_to(folder.parent).with_suffix("").parts)).run_server
     unsupported("this release's API server, whose `run_server` is in an unknown place")
+
+
+def _watch_prompts() -> None:
+    """Tell the client what the images in a prompt have become. An encoder may get only a part of the prompt."""
+    add = AsyncLLM._add_request
+
+    @functools.wraps(add)
+    @attribution.transparent
+    def add_request(engine: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        role = getattr(getattr(engine.vllm_config, "ec_transfer_config", None), "ec_role", None)
+        if request.mm_features and role != "ec_producer" and (number := request_number(request.request_id)) is not None:
+            loop.emit(PromptExpanded, number, tuple(images.expanded(request.prompt_token_ids, request.mm_features)))
+        return add(engine, request, *args, **kwargs)
+
+    AsyncLLM._add_request = add_request
+
+
+def _check_tokenizer(engine: Any) -> None:
+    """Stop if transformers or the target has made of our tokenizer one that does not give the letters back."""
+    tokens = [0, 1, run_spec().shape.vocab_size - 1, 1]
+    tokenizer = getattr(engine.tokenizer, "tokenizer", engine.tokenizer)
+    if tokenizer is None or tokenizer.encode(text_of(tokens)) != tokens or tokenizer.decode(tokens) != text_of(tokens):
+        unsupported("a real frontend with this model's kind of tokenizer")
 
 
 def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
@@ -62,13 +90,18 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         loop.emit(InstanceReady, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
 
     EngineArgs.create_engine_config = create_engine_config
+    after(AsyncLLM, "__init__", _check_tokenizer)
+    _watch_prompts()
     uvicorn.when_listening(report_ready)
-    asyncio.run(run_server(arguments.parse(args)))
+    if isinstance(address := frontend.claim_port(parsed := arguments.parse(args)), str):
+        loop.post("zmq.release_port", address)  # The server binds it by itself.
+    asyncio.run(run_server(parsed))
 
 
 def proxy(script: str, words: Sequence[str]) -> None:
     """Run a proxy's script as a program. It counts as a part of the target."""
     _prepare()
+    aiohttp.install()
     file, sys.argv = Path(script), [script, *words]
     imports.add_packages({file.stem: str(file.parent)})  # uvicorn may import it again, by its name.
     locations.add_target([str(file.with_suffix(""))])

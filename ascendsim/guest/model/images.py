@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.interfaces import Leg
+from ascendsim.protocol import IMAGE_PIXELS
 
-_SIDE_PIXELS = 256
 _ID_BITS = 23
 
 
@@ -26,7 +26,7 @@ def prompt_of(leg: Leg, config: Any) -> dict[str, Any]:
     ]
     if None in marks:
         unsupported("this model's way of marking an image in a prompt")
-    size = _SIDE_PIXELS, _SIDE_PIXELS
+    size = IMAGE_PIXELS, IMAGE_PIXELS
     pictures = [Image.frombytes("RGB", (8, 8), random.Random(seed).randbytes(192)).resize(size) for seed in leg.images]
     tokens = [*leg.prompt, *marks * len(pictures), *leg.generated]
     return {"prompt_token_ids": tokens, "multi_modal_data": {"image": pictures}}

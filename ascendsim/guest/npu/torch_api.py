@@ -108,11 +108,11 @@ def _memory_functions() -> dict[str, Callable[..., Any]]:
 
 def _free_and_total(device: Any = None) -> tuple[int, int]:
     others = npu.held_by_others(physical_device()) if run_spec().shares_devices else 0
-    return max(0, _profile().usable_bytes - npu.allocator.allocated_bytes - others), _profile().usable_bytes
+    return max(0, _profile().usable_bytes - npu.used_bytes - others), _profile().usable_bytes
 
 
 def memory_held(device: int) -> int:
-    return npu.allocator.allocated_bytes if visible_devices()[npu.index :][:1] == [device] else 0
+    return npu.used_bytes if visible_devices()[npu.index :][:1] == [device] else 0
 
 
 def _module(generation: str) -> StandIn:

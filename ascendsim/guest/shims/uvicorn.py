@@ -60,9 +60,9 @@ class Server:
         if (answer := await outbound.get())["type"] != "lifespan.startup.complete":
             raise attribution.emulated(RuntimeError(answer.get("message")))
         host, port = sockets[0].getsockname() if sockets else (config.host or "*", config.port)
-        for each in sockets or ():
-            each.close()  # It is claimed again, as an HTTP port.
-        if isinstance(loop.call("zmq.claim_port", f"tcp://{host}:{port}", "HTTP", locations.here()), Errno):
+        if not sockets and isinstance(
+            loop.call("zmq.claim_port", f"tcp://{host}:{port}", "HTTP", locations.here()), Errno
+        ):
             raise attribution.emulated(OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE)))
         connections.accept(port, lambda *call: events.call_soon_threadsafe(self._begin, self._exchange(*call)))
         loop.post("web.listen", port)

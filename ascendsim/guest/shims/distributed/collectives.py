@@ -246,7 +246,7 @@ def _recv_method(group: Any, tensors: Sequence[torch.Tensor], rank: int, tag: in
 
 
 def install() -> None:
-    init, new_group, is_available = dist.init_process_group, dist.new_group, dist.is_backend_available
+    init, make_group, is_available = dist.init_process_group, dist.new_group, dist.is_backend_available
 
     def init_process_group(
         backend: Any = None, init_method: str | None = None, world_size: int = 1, rank: int = 0, **options: Any
@@ -256,6 +256,10 @@ def install() -> None:
         store = options.get("store")
         groups.enter_world(f"tcp://{store.host}:{store.port}" if isinstance(store, TCPStore) else init_method)
         init("fake", store=dist.HashStore(), world_size=world_size, rank=rank)
+
+    def new_group(ranks: Any = None, *args: Any, pg_options: Any = None, **options: Any) -> Any:
+        issued.note_options(group := make_group(ranks, backend="fake"), pg_options)
+        return group
 
     dist.Backend.register_backend(
         "fake",
@@ -271,7 +275,7 @@ def install() -> None:
     modelled = (
         all_reduce, broadcast, all_gather, all_gather_into_tensor, all_to_all_single, isend, irecv, send, recv, barrier,
         broadcast_object_list, all_gather_object, gather_object, init_process_group, P2POp, batch_isend_irecv,
-        reduce_scatter_tensor,
+        reduce_scatter_tensor, new_group,
     )  # fmt: skip
     own = {each.__name__: each for each in modelled} | {name: _on_phantoms_only(name) for name in _ON_PHANTOMS_ONLY}
     vars(dist).update(
@@ -280,7 +284,6 @@ def install() -> None:
         monitored_barrier=barrier,
         is_hccl_available=lambda: True,
         is_backend_available=lambda backend: backend == "hccl" or is_available(backend),
-        new_group=lambda ranks=None, *args, **options: new_group(ranks, backend="fake"),
         # These two open native sockets, which the audit hook cannot see.
         TCPStore=TCPStore,
         rendezvous=lambda *args, **options: unsupported("torch.distributed.rendezvous"),

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import os
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,20 @@ from ascendsim.guest.npu.operands import tensors_in
 from ascendsim.guest.shims.distributed import groups
 
 _EQUAL_SIZES = ("all_reduce", "broadcast", "all_gather_into_tensor", "reduce_scatter_tensor")
+_USUAL_BUFFER_MIB = 200
 _by_name: dict[str, Any] = {}
+_buffer_mib: dict[Any, int] = {}  # The options of these groups overrule HCCL_BUFFSIZE.
+
+
+def note_options(group: Any, options: Any) -> None:
+    if size := (vars(options).get("hccl_config") or {}).get("hccl_buffer_size") if options else None:
+        _buffer_mib[group] = size
+
+
+def _buffer_bytes(group: Any) -> int:
+    """Return what HCCL takes at a communicator's first use. It has one buffer to send from, and one to receive in."""
+    usual = os.environ.get("HCCL_BUFFSIZE", "")
+    return 2 * _buffer_mib.get(group, int(usual) if usual.isdecimal() else _USUAL_BUFFER_MIB) << 20
 
 
 @functools.cache
@@ -32,6 +46,8 @@ def _identity(group: Any) -> tuple[str, tuple[int, ...]]:
 
 def _add(group: Any, op: str, size: str = "") -> None:
     name, ranks = _identity(group)
+    if len(ranks) > 1 and name not in npu.hccl_buffers:
+        npu.hccl_buffers[name] = _buffer_bytes(group)
     if len(ranks) > 1 and loop.on_main_thread():
         npu.collectives.append(Collective(name, ranks, op, size, locations.here()))
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from ascendsim.preflight import listeners, mismatches
 from ascendsim.preflight.building import Plan
-from ascendsim.preflight.listeners import Listener, Problem, Unreachable
+from ascendsim.preflight.listeners import Listener, Unreachable
+from ascendsim.preflight.problem import Problem
 from ascendsim.preflight.proxies import ProxyNoServer, proxy_problems, serving
 from ascendsim.report.report import Report
 from ascendsim.scenario.roles import Role, roles_of
@@ -13,10 +14,10 @@ from ascendsim.scenario.roles import Role, roles_of
 
 def problems_of(plan: Plan, report: Report) -> Iterator[Problem]:
     roles, servers = roles_of(plan.scenario), listeners.of_servers(plan.servers)
-    masters = [listeners.of_master(command, plan.servers) for command in plan.masters]
-    services = [*masters, *([plan.proxy.listener(plan.servers)] if plan.proxy else [])]
+    masters = [listeners.of_master(command, servers.values()) for command in plan.masters]
+    services = [*masters, *([plan.proxy.listener(servers.values())] if plan.proxy else [])]
     stages = {role.stage for role in roles.values()}
-    for problem in proxy_problems(plan.proxy, plan.servers, stages) if plan.proxy else ():
+    for problem in proxy_problems(plan.proxy, servers.values(), stages) if plan.proxy else ():
         if isinstance(problem.details, ProxyNoServer) and _may_be_repeated(plan, problem.details.stage):
             plan.reading.unchecked[f"the further {problem.details.stage} servers that the page's proxy lists"] = None
         else:

@@ -3,7 +3,7 @@
 import pytest
 from launch_scripts import POOL_CONFIG, pool, serve
 
-from ascendsim.preflight.problems import problems_of
+from ascendsim.preflight.script_checks import problems_of
 from ascendsim.replay import Options, blank_report
 
 A, B = "192.0.2.1", "192.0.2.2"
