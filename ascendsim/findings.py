@@ -15,6 +15,11 @@ ASK_FOR_A_REPORT = "This is a bug in ascendsim. Please report it, with this trac
 _NUMBER = re.compile(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+")
 
 
+def without_numbers(text: str) -> str:
+    """Return the first line of a text, without what differs from run to run."""
+    return _NUMBER.sub("#", text.partition("\n")[0])
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True)
 class Details:
@@ -41,7 +46,7 @@ class Details:
     @classmethod
     def cause_in(cls, values: Mapping[str, Any]) -> tuple[str, ...]:
         """Return the cause of stored details. Numbers and ids differ from run to run, so they are left out."""
-        return tuple(_NUMBER.sub("#", str(values.get(name) or "").partition("\n")[0]) for name in cls.cause_fields)
+        return tuple(without_numbers(str(values.get(name) or "")) for name in cls.cause_fields)
 
 
 class Raised(Details):

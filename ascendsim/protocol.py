@@ -65,6 +65,9 @@ class Imported(NamedTuple):
     failed: bool
 
 
+Coverage = Literal["", "connectors", "package"]
+
+
 @dataclass(frozen=True)
 class Watch:
     """A watch says which observations the workers record."""
@@ -72,7 +75,9 @@ class Watch:
     sites: bool = False
     spans: bool = False
     inputs: bool = False
-    coverage: bool = False
+    coverage: Coverage = ""
+    reached: str = ""  # The coverage of this run alone goes into this folder.
+    post_mortem: bool = False
     profile: bool = False  # a real device's own profiler
     meta_kernels: bool = False  # Our rules for the target's ops are compared with its compiled meta kernels.
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
@@ -206,6 +211,13 @@ class Errno(NamedTuple):
     """This is the answer to a request that failed."""
 
     code: int
+
+
+class Debugging(NamedTuple):
+    """A process sends this in place of an answer, while its debugger has stopped it. It then waits for a reply."""
+
+    kind: Literal["breakpoint", "error", "prompt", "resume", "quit"]
+    text: str
 
 
 class Channel:

@@ -196,7 +196,7 @@ def prepare(scenario: Scenario, options: Options) -> tuple[Setup, Traffic]:
     scenario, cut, notes = cut_down(scenario) if options.backend == "sim" else (scenario, None, [])
     if real := scenario.stands_in_for:
         notes.insert(0, f"{scenario.model} is only similar in name to {real}, whose config may differ.")
-    notes = [*model.guesses, *aside.notes(), *notes]
+    notes = [*target.notes, *model.guesses, *aside.notes(), *notes]
     setup = Setup(scenario, target, model, device, find_mocks(scenario), *reporting, watch, traffic.sample)
     # The driver adds a request when the cluster is at rest.
     setup = replace(setup, most_requests=traffic.count + 1, cut=cut, notes=tuple(notes), set_aside=aside.flags)

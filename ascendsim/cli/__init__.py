@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from ascendsim.cli import bubble, calibrate, check, doctor, fuzz, matrix, run, scenarios, targets, warm
+from ascendsim.cli import bisect, bubble, calibrate, check, doctor, fuzz, gate, matrix, run, scenarios, targets, warm
 from ascendsim.cli.console import CRASHED, UNUSABLE, complain
 from ascendsim.errors import AscendsimError
 from ascendsim.findings import Gap
@@ -32,6 +32,8 @@ app.command()(run.run)
 app.command()(check.check)
 app.command()(matrix.matrix)
 app.command()(fuzz.fuzz)
+app.command()(gate.gate)
+app.command()(bisect.bisect)
 app.command()(bubble.bubble)
 app.command()(calibrate.calibrate)
 app.command()(warm.warm)

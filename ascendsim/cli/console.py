@@ -27,7 +27,10 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
     """
     console = Console(stderr=True)
     if console.is_terminal:
+        from ascendsim.sim.terminal import terminal
+
         with console.status("") as status:
+            terminal.hide_progress = status.stop
             yield lambda text: status.update(Text(plain(text)))
         return
     last_phase, last_s = "", 0.0

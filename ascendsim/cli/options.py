@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ascendsim.cli.console import CRASHED, complain, showing_progress
+from ascendsim.errors import AscendsimError
 from ascendsim.report.files import ReportFiles
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
@@ -32,7 +33,9 @@ class RunnerName(StrEnum):
     light = "light"
 
 
-_TARGET = f"A vllm-ascend release, a checkout's path, or 'installed'. By default the scenario's, or {DEFAULT_TARGET}."
+_TARGET = (
+    f"A release, a checkout, PATH@REV for a commit, or 'installed'. By default the scenario's, or {DEFAULT_TARGET}."
+)
 _VLLM = "The vLLM to use with a checkout that does not name one."
 _BACKEND = "Simulate, or start real servers on the CPU or on NPUs."
 _HOST_NETWORK = "Give real servers no network namespace. Mooncake then listens on every address."
@@ -67,6 +70,7 @@ class Common:
     trace: Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a trace for Perfetto.")] = None
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the target's own logs.")] = False
     watch: Annotated[bool, typer.Option("--watch", help=_WATCH)] = False
+    pdb: Annotated[bool, typer.Option("--pdb", help="Open a debugger where the first error is raised.")] = False
     lender: "Lender | None" = None  # This is no option. `--watch` gives it.
 
     def load(self, scenario: str) -> "Scenario":
@@ -78,9 +82,11 @@ class Common:
         return ReportFiles(self.json, self.junit, self.trace, self.html, others, inputs)
 
     def options(self) -> "Options":
+        from ascendsim.protocol import Watch
         from ascendsim.replay import Options
 
         return Options(
+            watch=Watch(post_mortem=self.pdb),
             target=self.target,
             vllm=self.vllm,
             backend=self.backend,
@@ -96,8 +102,14 @@ class Common:
     def session(self) -> Iterator[tuple["Options", "ServerPool"]]:
         """Show progress, and keep fork servers, until the block ends."""
         from ascendsim.sim.servers import ServerPool
+        from ascendsim.sim.terminal import terminal
         from ascendsim.sim.warm.client import borrow
 
+        if self.pdb and self.backend != "sim":
+            raise AscendsimError("--pdb works only in the simulator", "Leave --backend out.")
+        if self.pdb:
+            terminal.require("--pdb")
+        sys.breakpointhook = terminal.stop_in_mock
         with showing_progress() as progress, ServerPool(progress, self.lender or borrow) as servers:
             yield dataclasses.replace(self.options(), progress=progress), servers
             cold = servers.cold_targets

@@ -1,4 +1,8 @@
-"""This module sorts failing seeds by cause. A cause is a symptom, and the kinds of fault that it takes."""
+"""This module sorts failing seeds by cause.
+
+A symptom with a line is one cause, whichever fault leads to it. Any other cause is a symptom, and what must go wrong
+for it. Faults that look the same to the target count as one.
+"""
 
 import time
 from collections.abc import Sequence
@@ -10,6 +14,17 @@ from ascendsim.fuzz.shrinking import RunCase, confirm, shrink
 from ascendsim.parallel.executor import JobContext
 
 _SMALL_ENOUGH, _SEEDS_TRIED = 3, 3
+_LOOKS_LIKE = {
+    "transfer-partial": "transfer-error",
+    "store-evict": "store-error",
+    "store-full": "store-write-error",
+    "partition": "connection-reset",
+}
+_ONLY_TIMING = {"slow-worker", "thread-switches", "preempt"}  # All this also happens without a fault.
+
+
+def _mishaps(outcome: Outcome) -> set[str]:
+    return {_LOOKS_LIKE.get(kind, kind) for kind in outcome.seen.fired} - _ONLY_TIMING
 
 
 @dataclass(frozen=True)
@@ -20,7 +35,7 @@ class Cause:
     confirmed: bool | None = None  # None: the real runner did not, or cannot, run it
 
     def explains(self, other: Outcome) -> bool:
-        return other.symptom == self.outcome.symptom and self.outcome.seen.fired.keys() <= other.seen.fired.keys()
+        return other.symptom == self.outcome.symptom and (other.has_line or _mishaps(self.outcome) <= _mishaps(other))
 
 
 def examine(fuzz_target: FuzzTarget, deadline_s: float, job_context: JobContext, failures: Sequence[Outcome]) -> Cause:

@@ -51,11 +51,18 @@ class Outcome:
         return next((each for each in self.report.findings if each.severity == "error"), None)
 
     @property
+    def has_line(self) -> bool:
+        """Return whether the symptom names the line at fault. A failed request's line is only the likeliest one."""
+        return bool(self.finding and self.finding.where and not isinstance(self.finding.details, RequestFailed))
+
+    @property
     def symptom(self) -> Symptom | None:
         if (first := self.finding) is None:
             return None
-        if isinstance(first.details, RequestFailed):  # Its line is only the likeliest cause.
+        if isinstance(first.details, RequestFailed):
             return first.code, first.details.reason
+        if first.check == "response":  # A proxy has other code for each form of request.
+            return first.code, self.case.prompt if self.case.stream else "not streamed"
         return (first.check, first.where) if first.where else (first.code, *first.details.cause())
 
 
@@ -78,7 +85,7 @@ class FuzzTarget:
 class _CaseRunner:
     def __init__(self, fuzz_target: FuzzTarget, job_context: JobContext) -> None:
         self._servers = job_context.servers
-        self._options = replace(fuzz_target.options, progress=job_context.progress, watch=Watch(coverage=True))
+        self._options = replace(fuzz_target.options, progress=job_context.progress, watch=Watch(coverage="connectors"))
         self._setup = prepare(fuzz_target.scenario, self._options)[0]
         self._blank = replace(blank_report(fuzz_target.scenario, self._options), unsupported=[])
         self._snapshots: dict[tuple[object, ...], Snapshot] = {}

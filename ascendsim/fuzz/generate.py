@@ -73,7 +73,11 @@ def draw(scenario: Scenario, runner: RunnerName, cluster: ClusterProfile, seed: 
     faults = [_FAULT.validate_python({"kind": kind} | fields) for kind in kinds for fields in generator.faults(kind)]
     if kinds.keys() - {"abort", "thread-switches", "slow-worker"} and rng.random() < 0.5:  # does the cluster recover?
         arrivals[-2:] = [each.model_copy(update={"at": round(each.at + 90, 5)}) for each in arrivals[-2:]]
-    faults += _preemptions(scenario, seed)
+    if preemptions := _preemptions(scenario, seed):  # Only a request that decodes beside another one can give way.
+        arrivals[:3] = [
+            each.model_copy(update={"at": 0, "output_tokens": _MOST_OUTPUT_TOKENS}) for each in arrivals[:3]
+        ]
+        faults += preemptions
     return Case(seed, runner, size, tuple(arrivals), tuple(faults), *_kind_of_request(scenario, seed))
 
 

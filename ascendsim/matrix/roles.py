@@ -15,7 +15,12 @@ from ascendsim.scenario.recipes import CacheKind, Layer, Option, Recipe, Setting
 
 ROLES = ("producer", "consumer", "both")
 # Small engines start quickly.
-_ARGS = {"max-model-len": 2048, "max-num-seqs": 4, "max-num-batched-tokens": 1024, "num-gpu-blocks-override": 128}
+SMALL_ENGINE = {
+    "max-model-len": 2048,
+    "max-num-seqs": 4,
+    "max-num-batched-tokens": 1024,
+    "num-gpu-blocks-override": 128,
+}
 _WORKLOAD = {"requests": 4, "input_tokens": [450, 700], "output_tokens": 8, "shared_prefix_tokens": 384}
 _IN_TURN = {"prefixes": 2, "concurrency": 1}
 _WORKLOADS: dict[str | None, dict[str, Any]] = {
@@ -178,7 +183,9 @@ class _Cell:
         return [*members, replace(members[1], name="decode2")] if role == "kv_producer" else members
 
     def _instance(self, member: InstanceRole) -> dict[str, Any]:
-        args: dict[str, Any] = _ARGS | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {}) | self.for_cache[0]
+        args: dict[str, Any] = (
+            SMALL_ENGINE | (_ONE_REQUEST_OF_BLOCKS if self.medium == "offload" else {}) | self.for_cache[0]
+        )
         env: dict[str, str | None] = {}
         configs: dict[str, list[dict[str, Any]]] = {"kv": [], "ec": []}
 

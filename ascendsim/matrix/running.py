@@ -63,13 +63,13 @@ def run_cells(
     jobs = jobs if options.backend == "sim" else 1  # real servers take every device, port and core
     scenarios, reports = [with_options(cell.scenario, options) for cell in cells], {}
     with make_executor(scenarios, jobs, ray, servers, options.progress) as executor:
-        for report in executor.map(partial(_run_cell, replace(options, progress=Options.progress)), cells):
+        for report in executor.map(partial(run_cell, replace(options, progress=Options.progress)), cells):
             reports[report.name] = report
             options.progress(f"Running cells: {len(reports)} of {len(cells)} done, the last {report.name}")
     return [reports[cell.name] for cell in cells]
 
 
-def _run_cell(options: Options, job_context: JobContext, cell: Cell) -> CellReport:
+def run_cell(options: Options, job_context: JobContext, cell: Cell) -> CellReport:
     scenario = with_options(cell.scenario, options)
     report: Report
     try:

@@ -39,7 +39,7 @@ class _OldFinding(BaseModel):
         return old_place == new_place and new.details.cause_in(self.details) == new.details.cause()
 
 
-class _OldCell(BaseModel):
+class OldCell(BaseModel):
     name: str
     verdict: Verdict
     findings: list[_OldFinding]
@@ -47,11 +47,11 @@ class _OldCell(BaseModel):
 
 class Baseline(BaseModel):
     version: int
-    cells: list[_OldCell]
+    cells: list[OldCell]
 
     def regressions(self, cells: Sequence[CellReport], wanted: Callable[[str], bool]) -> list[Regression]:
         old = {cell.name: cell for cell in self.cells if wanted(cell.name)}
-        worse = [Regression(cell.name, what) for cell in cells for what in _worse(old.pop(cell.name, None), cell)]
+        worse = [Regression(cell.name, what) for cell in cells for what in worse_in(old.pop(cell.name, None), cell)]
         return worse + [Regression(name, "the cell has vanished") for name in old]
 
 
@@ -74,7 +74,7 @@ def read_baseline(path: Path) -> Baseline:
     return baseline
 
 
-def _worse(old: _OldCell | None, new: CellReport) -> Iterator[str]:
+def worse_in(old: OldCell | None, new: CellReport) -> Iterator[str]:
     passed = old is not None and old.verdict == "pass"
     if passed and new.verdict != "pass":
         yield f"it passed, and is now {new.verdict}"

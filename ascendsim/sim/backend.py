@@ -18,7 +18,7 @@ from ascendsim.events import SECOND, Event, GapHit, InstanceDown, InstanceReady,
 from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
-from ascendsim.protocol import FRONTEND, MockFailed
+from ascendsim.protocol import FRONTEND, Coverage, MockFailed
 from ascendsim.scenario import drafters
 from ascendsim.scenario.cluster import contained, sharing_devices, spans_instances
 from ascendsim.scenario.faults import NativeError
@@ -30,17 +30,19 @@ from ascendsim.sim.native_ops import NativeOps
 from ascendsim.sim.pool import PoolRules
 from ascendsim.sim.servers import ServerPool, default_order, environment
 from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.terminal import terminal
 from ascendsim.sim.warm.messages import Order
 from ascendsim.sim.world import SimProcess
 from ascendsim.targets.target import Target
 
 
-def registered_connectors(target: Target, servers: ServerPool) -> list[tuple[str, str, str | None]]:
+def registered_connectors(
+    target: Target, servers: ServerPool, generation: str = "A2", coverage: Coverage = ""
+) -> list[tuple[str, str, str | None]]:
     """Return the kind, the name and the module of each connector that the target registers."""
 
-    answer: list[tuple[str, str, str | None]] | str = servers.surviving(
-        lambda: servers.server(default_order(target)).ask("connectors")
-    )
+    order = replace(default_order(target), key=ServerKey.of(target, generation, coverage=coverage))
+    answer: list[tuple[str, str, str | None]] | str = servers.surviving(lambda: servers.server(order).ask("connectors"))
     if isinstance(answer, str):
         remedy = "`ascendsim run single` on it shows where."
         raise TargetError(f"cannot list its connectors, because importing it fails: {answer}", remedy, target.name)
@@ -95,7 +97,7 @@ class SimBackend:
             for other in sorted(earlier):
                 self._coordinator.world.emit(Noted, f"{name} shares a device with {other}, and starts after it.")
         self._start_next()
-        self._deadline_s = time.monotonic() + (setup.timeout_s or math.inf)
+        self._deadline_s = time.monotonic() - terminal.waited_s + (setup.timeout_s or math.inf)
 
     def _start_next(self, settled: str = "") -> None:
         """Start each instance once the earlier ones on its devices are ready or down, so that it sees their memory."""
@@ -160,7 +162,7 @@ class SimBackend:
         self._coordinator.until_ns = until_ns
         while not world.events and world.env.peek() <= until_ns:
             world.env.step()
-            if time.monotonic() > self._deadline_s:
+            if time.monotonic() - terminal.waited_s > self._deadline_s:
                 world.emit(GapHit, None, None, f"a run of over {self._setup.timeout_s:g} s. Raise --timeout")
         if not world.events:
             if until_ns > world.now_ns:

@@ -16,7 +16,7 @@ import psutil
 
 from ascendsim.errors import TargetError
 from ascendsim.launch.environment import write_metadata
-from ascendsim.protocol import SCRATCH, Imported, TargetSpec
+from ascendsim.protocol import SCRATCH, Coverage, Imported, TargetSpec
 from ascendsim.sim.guests import Guest, StalledError
 from ascendsim.targets.target import Target
 
@@ -39,10 +39,10 @@ class Interpreter:
 class ServerKey:
     interpreter: Interpreter
     target: Target
-    coverage: bool
+    coverage: Coverage
 
     @classmethod
-    def of(cls, target: Target, generation: str = "A2", hash_seed: str = "0", *, coverage: bool = False) -> Self:
+    def of(cls, target: Target, generation: str = "A2", hash_seed: str = "0", *, coverage: Coverage = "") -> Self:
         library_path = os.environ.get("LD_LIBRARY_PATH")
         return cls(Interpreter(target.runtime, target.bytecode, generation, hash_seed, library_path), target, coverage)
 
@@ -117,7 +117,7 @@ class ForkServer(Guest):
         generation = key.interpreter.generation
         spec = TargetSpec(_packages_of(target), str(target.vllm_version), generation, target.image(generation))
         coverage = f"{SCRATCH}/{self.history.coverage}" if key.coverage else ""
-        return self._load("load_target", env, spec, f"{SCRATCH}/{metadata.name}", coverage)
+        return self._load("load_target", env, spec, f"{SCRATCH}/{metadata.name}", coverage, key.coverage == "package")
 
     def load_model(
         self, env: Mapping[str, str], architectures: Sequence[str], processor: Path | None = None

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from ascendsim.protocol import Channel
+from ascendsim.protocol import Channel, Debugging
+from ascendsim.sim.terminal import terminal
 
 _POLL_S = 1
 STALL_S = 120.0  # wall time without using the CPU
@@ -64,12 +65,21 @@ class Guest:
         with self._lock:
             try:
                 send()
-                return self.channel.receive(self._watch())
+                answer = self.channel.receive(self._watch())
+                return self._debugged(answer) if isinstance(answer, Debugging) else answer
             except (EOFError, OSError, StalledError) as error:
                 if not self.borrowed:
                     raise
                 self.channel.socket.close()  # Later commands then fail at once.
                 raise ServerLostError from error
+
+    def _debugged(self, answer: Any) -> Any:
+        """Let the user talk to the process's debugger, until the process gives its answer."""
+        with terminal.lock:
+            while isinstance(answer, Debugging):
+                self.channel.send(terminal.answer(answer))
+                answer = self.channel.receive(self._watch())
+        return answer
 
     def _watch(self) -> Callable[[], None]:
         readings: list[float] = []

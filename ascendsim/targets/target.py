@@ -1,4 +1,4 @@
-"""This module turns what the user names (a release, a path or "installed") into the folders that a run imports."""
+"""This module turns what the user names (a release, a path, a commit or "installed") into folders to import."""
 
 import importlib.util
 import os
@@ -11,7 +11,7 @@ from packaging.version import Version
 from ascendsim.errors import TargetError
 from ascendsim.inputs import note_input
 from ascendsim.protocol import Image
-from ascendsim.targets import archive
+from ascendsim.targets import archive, commits
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_runtime
 from ascendsim.targets.sources import ensure_sources, image_contents
@@ -31,6 +31,7 @@ class Target:
     bytecode: Path
     sources: Path | None = None  # This folder has its Dockerfiles and its C++ source.
     torch_npu: TorchNpuFiles | None = None
+    notes: tuple[str, ...] = ()
 
     def image(self, generation: str) -> Image:
         files = self.torch_npu
@@ -40,11 +41,16 @@ class Target:
 
 def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) -> Target:
     """Find the target's folders, and fetch whatever is not cached yet."""
-    ascend = _tree(name, "vllm_ascend", cache)
+    if place := commits.split(name):
+        place = place[0], commits.commit_of(*place)
+    ascend = Tree(commits.export(*place, cache), "vllm_ascend") if place else _tree(name, "vllm_ascend", cache)
     if not ascend.entry_points().get("vllm.platform_plugins"):
         raise TargetError("it declares no vLLM platform plugin", "Name a whole vllm-ascend checkout.", str(ascend.root))
     paired = _paired_version(ascend)
-    beside = Tree(ascend.root, "vllm")
+    beside, notes = Tree(ascend.root, "vllm"), []
+    if not (paired or vllm or beside.exists()) and (place or (ascend.root / ".git").exists()):
+        paired = commits.nearest_release(*place or (ascend.root, "HEAD"))
+        notes.append(f"This commit names no vLLM release, so it got the nearest in its history, {paired}.")
     if vllm is not None or name == INSTALLED:
         engine = _tree(vllm or INSTALLED, "vllm", cache)
     elif beside.exists():
@@ -61,12 +67,18 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
         raise TargetError("cannot tell this vLLM's version, which vllm-ascend asks for", remedy, str(engine.root))
     release = parse_version(name)
     label = str(release) if release else name if name == INSTALLED else str(ascend.root)
+    label = commits.label(*place) if place else label
+    if pinned := not release and not vllm and ascend.vllm_commit():
+        notes.append(
+            f"It ran with the release vLLM {version}. Upstream also pins vLLM's commit {pinned[:10]}, and code for "
+            "that commit alone did not run. --vllm PATH pairs it with a checkout of vLLM."
+        )
     if not runtime:
         return Target(label, ascend, engine, version, (), cache.bytecode)
     with ThreadPoolExecutor() as helpers:
         others = helpers.submit(lambda: (ensure_sources(ascend, cache), ensure_torch_npu(ascend, cache)))
         folders = ensure_runtime(engine, ascend, cache, helpers)
-        return Target(label, ascend, engine, version, folders, cache.bytecode, *others.result())
+        return Target(label, ascend, engine, version, folders, cache.bytecode, *others.result(), tuple(notes))
 
 
 def cached_releases(cache: Cache) -> dict[Version, Path]:
@@ -111,7 +123,9 @@ def _tree(name: str, package: str, cache: Cache) -> Tree:
             return tree
     problem = f"the folder holds no {package}/__init__.py" if os.path.isdir(path) else "no such release or folder"
     raise TargetError(
-        problem, f"Name a {project} release by its version, a checkout by its path, or 'installed'.", name
+        problem,
+        f"Name a {project} release by its version, a checkout by its path, a commit as PATH@REV, or 'installed'.",
+        name,
     )
 
 

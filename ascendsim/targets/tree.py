@@ -32,9 +32,13 @@ class Tree:
 
     def vllm_tag(self) -> Version | None:
         """Return the vLLM release that a vllm-ascend checkout builds its own images with."""
-        in_dockerfile = re.search(r"^ARG VLLM_TAG=(\S+)", self._text("Dockerfile"), re.M)
-        pinned = parse_version(self._text(".github/vllm-release-tag.commit"))
-        return pinned or parse_version(in_dockerfile[1] if in_dockerfile else "")
+        return parse_version(self._text(".github/vllm-release-tag.commit")) or named_release(self._text("Dockerfile"))
+
+    def vllm_commit(self) -> str | None:
+        """Return the commit of vLLM's main branch that a vllm-ascend checkout is tested with too."""
+        texts = self._text(".github/vllm-main-verified.commit"), self._text("Dockerfile")
+        found = re.search(r"^(?:ARG VLLM_COMMIT=)?([\da-f]{40})$", "\n".join(texts), re.M)
+        return found and found[1]
 
     def requirements(self) -> list[Requirement]:
         # vLLM's common.txt leaves out the CUDA packages that its metadata lists.
@@ -106,6 +110,11 @@ def parse_version(text: str) -> Version | None:
         return Version(text.strip().strip("\"'"))
     except InvalidVersion:
         return None
+
+
+def named_release(dockerfile: str) -> Version | None:
+    named = re.findall(r"^ARG VLLM_(?:TAG|COMMIT)=(\S+\.\S+)", dockerfile, re.M)
+    return next(filter(None, map(parse_version, named)), None)
 
 
 def applicable(lines: list[str]) -> list[Requirement]:

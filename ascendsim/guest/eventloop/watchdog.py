@@ -52,3 +52,7 @@ def _tick(number: int, frame: FrameType | None) -> None:
 def start() -> None:
     signal.signal(signal.SIGVTALRM, _tick)
     signal.setitimer(signal.ITIMER_VIRTUAL, _TICK_S, _TICK_S)
+
+
+def stop() -> None:
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)

@@ -43,7 +43,9 @@ def load_libraries(env: Mapping[str, str], names: Sequence[str]) -> Imported:
     return _recorded(env, lambda: preload.modules(names))
 
 
-def load_target(env: Mapping[str, str], spec: TargetSpec, metadata: str, coverage_folder: str) -> Imported:
+def load_target(
+    env: Mapping[str, str], spec: TargetSpec, metadata: str, coverage_folder: str, whole_package: bool
+) -> Imported:
     from ascendsim.guest.forkserver import preload
 
     def load() -> None:
@@ -54,7 +56,7 @@ def load_target(env: Mapping[str, str], spec: TargetSpec, metadata: str, coverag
             _import_error = error
 
     sys.path.append(metadata)
-    coverage.record_in(coverage_folder)
+    coverage.record_in(coverage_folder, whole_package=whole_package)
     locations.add_target(spec.packages.values())
     imports.add_packages({name: os.path.dirname(folder) for name, folder in spec.packages.items()})
     return _recorded(env, load)

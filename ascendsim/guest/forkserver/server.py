@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 
 from ascendsim.guest.eventloop import logs, loop, thread_switches, watchdog
 from ascendsim.guest.eventloop.simulated_process import SimulatedProcess
-from ascendsim.guest.forkserver import environ, loading, own_process, precompile
-from ascendsim.guest.instrument import attribution, imports, locations, process_context
+from ascendsim.guest.forkserver import debugger, environ, loading, own_process, precompile
+from ascendsim.guest.instrument import attribution, coverage, imports, locations, process_context
 from ascendsim.guest.shims.stdlib import entropy
 from ascendsim.protocol import OWN_CRASH, Channel, ProcessSpec, RunSpec
 
@@ -44,9 +44,11 @@ def serve(descriptor: int) -> NoReturn:
         use_huge_pages=own_process.use_huge_pages,
     )
     process_context.install(_process)
+    debugger.install()
     loop.handle(start=_start, switch_threads=thread_switches.enable)
     try:
         while True:
+            debugger.channel = channel
             command, *arguments = channel.receive()
             if command == "expect_fork":
                 channel = _fork(channel)
@@ -97,6 +99,8 @@ def _start(spec: ProcessSpec, entry: bytes) -> None:
     logs.show(spec.run.verbose)
     environ.adopt(spec.env)
     os.chdir(spec.run.folder)
+    if spec.run.watch.reached:
+        coverage.move_to(spec.run.watch.reached)
     imports.add_packages(spec.run.user_packages)
     locations.add_user_packages(spec.run)
     _begin(spec.run)

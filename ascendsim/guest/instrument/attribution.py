@@ -29,6 +29,7 @@ _NEAREST_CALLERS = 3
 _ASKS_TO_INSTALL = re.compile(r"(^|\. )Install |[Pp]lease install |pip install |is not installed|[Uu]nable to load ")
 _QUANTISED_WEIGHT = re.compile(r"Linear' object has no attribute '\w*(scale|offset|quant_bias)")
 _configuring = False
+error_watchers: list[Callable[[BaseException], None]] = []  # They get each exception that the target reports.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Error = TypeVar("Error", bound=BaseException)
@@ -107,6 +108,8 @@ def report(error: BaseException, *, fatal: bool) -> None:
     outer = _inside_validation(error)
     refusal = _is_refusal(outer)
     cause = outer if refusal else _unwrapped(outer)
+    for watcher in error_watchers:
+        watcher(cause)
     stack = tuple(filter(None, map(_location, _entries(cause))))
     where, message = locations.first_relevant(reversed(stack)), _describe(cause)
     if isinstance(cause, SyntaxError) and cause.filename:

@@ -1,10 +1,11 @@
-"""This module records which lines of the target's connectors run.
+"""This module records which lines of the target's connectors run, or which lines of all vllm_ascend.
 
 A tracing function would double the cost of all code. Instead, such a module is compiled with a store before each
 statement of its functions. The stores go to a mapped file that every fork shares, so a killed process loses nothing.
 The file has a byte for each line: 0 for no statement, 1 for one that has not run, and 2 for one that has.
 """
 
+import _imp
 import ast
 import contextlib
 import hashlib
@@ -12,7 +13,9 @@ import marshal
 import mmap
 import os
 import re
+import resource
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, ModuleType
 from urllib.parse import quote
@@ -22,13 +25,23 @@ from ascendsim.guest.instrument import attribution, locations
 _LINES = "_ascendsim_lines"
 _CONNECTORS = re.compile(r"/distributed/.*(kv|ec_|connector)")
 
-_folder = ""
+_folder, _whole_package = "", False
 _modules: dict[Path, ModuleType] = {}
 
 
-def record_in(folder: str) -> None:
-    global _folder
-    _folder = folder
+def record_in(folder: str, *, whole_package: bool) -> None:
+    global _folder, _whole_package
+    _folder, _whole_package = folder, whole_package
+    if whole_package:  # Each mapped file keeps a descriptor.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+
+def move_to(folder: str) -> None:
+    """Go on in the records of one run. They begin as copies of what the import has reached."""
+    global _folder, _modules
+    _folder, earlier, _modules = folder, _modules, {}
+    for record, module in earlier.items():
+        _open(Path(folder, record.name), module, record.read_bytes)
 
 
 def is_record(text: str) -> bool:
@@ -38,6 +51,8 @@ def is_record(text: str) -> bool:
 
 def wanted(file: str) -> bool:
     where = locations.target_location(file, 0) if _folder else None
+    if where and _whole_package:
+        return where.startswith("vllm_ascend/")
     return bool(where and (_CONNECTORS.search(where) or not where.startswith(("vllm/", "vllm_ascend/"))))
 
 
@@ -45,11 +60,16 @@ def wanted(file: str) -> bool:
 def execute(module: ModuleType, file: str) -> None:
     code, lines = _compiled(file)
     record = Path(_folder, quote(str(locations.target_location(file, 0)).removesuffix(":0"), safe=""))
-    with contextlib.suppress(FileExistsError):
-        os.link(_draft(record, lines), record)
+    _open(record, module, lambda: lines)
+    exec(code, vars(module))
+
+
+def _open(record: Path, module: ModuleType, content: Callable[[], bytes]) -> None:
+    if not record.exists():
+        with contextlib.suppress(FileExistsError):
+            os.link(_draft(record, content()), record)
     _modules[record] = module
     _map(record)
-    exec(code, vars(module))
 
 
 def reopen() -> None:
@@ -71,10 +91,12 @@ def _draft(path: Path, content: bytes) -> Path:
 @attribution.transparent
 def _compiled(file: str) -> tuple[CodeType, bytes]:
     source = Path(file).read_bytes()
-    key = hashlib.sha256(b"\0".join((os.fsencode(file), source, Path(__file__).read_bytes()))).hexdigest()
+    key = hashlib.sha256(b"\0".join((source, Path(__file__).read_bytes()))).hexdigest()
     cached = Path(sys.pycache_prefix or _folder, f"coverage-{sys.implementation.cache_tag}", key)
     with contextlib.suppress(OSError):
-        return marshal.loads(cached.read_bytes())
+        code, marks = marshal.loads(cached.read_bytes())
+        _imp._fix_co_filename(code, file)  # type: ignore[attr-defined]  # Other commits have the same file.
+        return code, marks
     tree, lines = ast.parse(source, file), bytearray(len(source.splitlines()) + 1)
     _mark(tree, lines, in_function=False)
     result = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True), bytes(lines)

@@ -18,6 +18,8 @@ def _on_record(record: logging.LogRecord) -> None:
     if record.levelno >= logging.ERROR and this_process().thread_name():
         if error := sys.exc_info()[1]:
             attribution.check_for_gap(error)
+            for watcher in attribution.error_watchers:
+                watcher(error)
         where = locations.target_location(record.pathname, record.lineno)
         _seen[where] += 1
         if _seen[where] <= _EVENTS_PER_PLACE:

@@ -1,0 +1,1 @@
+"""Bisection finds the commit or the release with which a finding came, or went."""

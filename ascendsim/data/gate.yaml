@@ -1,0 +1,102 @@
+# The values that `ascendsim gate` combines. docs/ci.md explains the suite. The first value of each kind is the usual one.
+#
+# `words` is a pattern for the paths and the lines of a change that may concern the value. It only orders the cells.
+# `needs` lists the values of other kinds that it works with, the usual one first. With `sides`, only those instances of
+# a hand-off get it.
+
+cache:
+  dense: {model: qwen3-tiny}
+  experts: {model: moe-tiny, words: moe|expert}
+  experts-w8a8: {model: moe-tiny-w8a8, args: {quantization: ascend}, words: quant|w8a8|moe}
+  experts-w4a8: {model: deepseek-tiny-w4a8, args: {quantization: ascend}, words: quant|w4a8}
+  latent: {model: deepseek-tiny, words: mla|deepseek|latent}
+  sparse: {model: sparse-tiny, words: sfa|indexer|sparse|dsa}
+  compressed: {model: compressed-tiny, words: "dsa|compress|deepseek_?v4|dsv4|mxfp"}
+  recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3_(5|next)|/fla/"}
+  window: {model: window-tiny, words: sliding|swa}
+  images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|vit|_vl|mm_|multimodal|mrope"}
+
+parallel:
+  one: {}
+  tp: {args: {tensor-parallel-size: 2}, sides: [prefill], words: "tensor_parallel|tp_(size|rank|group)|linear"}
+  pp: {args: {pipeline-parallel-size: 2}, sides: [prefill], words: "pipeline|(\\b|_)pp(\\b|_)"}
+  dp:
+    args: {data-parallel-size: 2, enable-expert-parallel: true}
+    needs: &experts {cache: [experts, experts-w8a8, experts-w4a8, latent, sparse, compressed]}
+    words: "data_parallel|(\\b|_)dp(\\b|_)|moe_comm"
+  ep:
+    args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
+    needs: *experts
+    words: "expert_parallel|mc2|alltoall|dispatch|fused_moe"
+  eplb:
+    args:
+      <<: *ep
+      additional-config:
+        eplb_config: {dynamic_eplb: true, expert_heat_collection_interval: 4, algorithm_execution_interval: 2, num_redundant_experts: 2}
+    env: {DYNAMIC_EPLB: "true"}
+    needs: {cache: [experts-w8a8, experts, experts-w4a8, latent]}
+    words: eplb|log2phy
+  shared-experts:
+    args: {<<: *ep, additional-config: {multistream_overlap_shared_expert: true}}
+    needs: {cache: [latent, experts-w4a8, sparse, compressed]}
+    words: shared_expert
+  flashcomm:
+    args: {<<: *ep, additional-config: {enable_flashcomm1: true}}
+    needs: *experts
+    words: "flash_?comm|sequence_parallel|enable_sp"
+  dsa-cp:
+    args: {<<: *ep, additional-config: {enable_flashcomm1: true, enable_dsa_cp: true}}
+    needs: {cache: [sparse, compressed]}
+    words: "dsa_?cp|sfa_cp|context_parallel"
+  dcp:
+    args: {tensor-parallel-size: 2, decode-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
+    needs: {cache: [latent, sparse]}
+    words: dcp|context_parallel
+  pcp:
+    args: {prefill-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
+    sides: [prefill]
+    words: pcp|context_parallel
+
+scheduler:
+  usual: {}
+  sync: {args: {async-scheduling: false}, words: "async_sched|scheduler"}
+  priority: {args: {scheduling-policy: priority}, workload: {sampling: {priority: [2, 1, 0]}}, words: "priority|preempt"}
+  balance: {args: {additional-config: {enable_balance_scheduling: true}}, needs: {parallel: [dp]}, words: balance_sched|balancesched}
+  recompute: {args: {additional-config: {recompute_scheduler_enable: true}}, sides: [decode], needs: {connector: [handoff]}, words: recompute}
+
+drafts:
+  none: {}
+  mtp:
+    args: {speculative-config: {method: mtp, num_speculative_tokens: 3}}
+    needs: {cache: [latent, experts-w4a8, sparse, compressed, recurrent]}
+    words: mtp|spec_|speculat|draft|proposer
+  eagle3:
+    args: {speculative-config: {method: eagle3, model: draft-model, num_speculative_tokens: 2}}
+    needs: {cache: [dense, experts, experts-w8a8, latent, images]}
+    words: eagle|spec_|speculat|draft|proposer
+  dspark:
+    args: {speculative-config: {method: dspark, num_speculative_tokens: 5}}
+    needs: {cache: [compressed]}
+    words: dspark|dflash
+  ngram: {args: {speculative-config: {method: ngram, num_speculative_tokens: 2, prompt_lookup_max: 3}}, words: ngram|rejection}
+
+graphs:
+  usual: {}
+  eager: {args: {enforce-eager: true}, words: eager}
+  full-decode: {args: {compilation-config: {cudagraph_mode: FULL_DECODE_ONLY}}, words: graph|captur|padd}
+  piecewise: {args: {compilation-config: {cudagraph_mode: PIECEWISE}}, words: piecewise|compil}
+
+runner:
+  usual: {}
+  v1: {env: {VLLM_USE_V2_MODEL_RUNNER: "0"}, words: model_runner_v1}
+  v2: {env: {VLLM_USE_V2_MODEL_RUNNER: "1"}, words: "/v2/|_v2|mrv2"}
+
+device:
+  a3: {device: a3}
+  a2: {device: 910b3, words: "\\ba2\\b|910b"}
+  "950": {device: 950dt, words: "\\ba5|950|mxfp|fp8"}
+  310p: {device: 310p3, args: {dtype: float16}, needs: {cache: [dense], connector: [none]}, words: 310p}
+
+sampling:
+  greedy: {}
+  random: {workload: {sampling: {temperature: 0.8, top_p: 0.9, top_k: 20, logprobs: 2}}, words: "sampl(er|ing)|logprob|top_?[kp]_"}

@@ -1,0 +1,85 @@
+"""This module chooses the next cell, so that a short gate spends its time on the change.
+
+A kept run of the base tells exactly what a cell reaches. For the other cells, the words of the change give a first
+guess, and each run improves the guess for all cells that share a value with it.
+"""
+
+import itertools
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from ascendsim.gate.change import Change
+from ascendsim.gate.values import Choice, Kinds, completed, name_of
+
+Item = tuple[str, str]
+_IN_PATH, _IN_TEXT = 2.0, 1.0
+_NOVELTY, _COMPLEXITY, _KNOWN = 0.5, 0.6, 2.0
+_MOST_HINTS, _MOST_AIMED_VALUES = 9, 3
+
+
+def hints_of(kinds: Kinds, change: Change) -> dict[Item, float]:
+    """Return how strongly the change's paths and lines point at each value."""
+    paths, text = "\n".join(change.files), "\n".join(each.text for each in change.files.values())
+    hints = {}
+    for kind, values in kinds.items():
+        for name, value in ((name, value) for name, value in values.items() if value.words):
+            count = len(re.findall(value.words, text, re.I))
+            weight = _IN_PATH * bool(re.search(value.words, paths, re.I)) + _IN_TEXT * count / (count + 1)
+            if weight:  # A connector's switches count too.
+                switches = re.findall(r"=(\w{4,})", name)
+                hints[kind, name] = weight + sum(each in f"{paths}{text}".lower() for each in switches) / 4
+    return hints
+
+
+def aimed(kinds: Kinds, hints: Mapping[Item, float]) -> dict[str, Choice]:
+    """Return further cells, which combine the values that the change points at."""
+    ranked = sorted(hints, key=hints.__getitem__, reverse=True)
+    best = [item for kind in kinds for item in [each for each in ranked if each[0] == kind][:3]]
+    best = sorted(best, key=hints.__getitem__, reverse=True)[:_MOST_HINTS]
+    groups = (group for size in range(2, _MOST_AIMED_VALUES + 1) for group in itertools.combinations(best, size))
+    choices = (completed(kinds, dict(group)) for group in groups if len(dict(group)) == len(group))
+    return {name_of(choice): choice for choice in choices if choice}
+
+
+class Order:
+    """An order yields cells. After it has run dry, `add` can give it more."""
+
+    def __init__(self, kinds: Kinds, hints: Mapping[Item, float]) -> None:
+        self._kinds, self._hints = kinds, hints
+        self.waiting: dict[str, Choice] = {}
+        self._known: dict[str, float] = {}
+        self._taken: dict[Item, int] = defaultdict(int)
+        self._touches: dict[Item | None, list[float]] = defaultdict(list)
+
+    def add(self, name: str, choice: Choice, touched: float | None) -> None:
+        self.waiting[name] = choice
+        self._known |= {} if touched is None else {name: touched}
+
+    def learn(self, choice: Choice, touched: float) -> None:
+        for item in (None, *map(self._family, choice.items())):
+            self._touches[item].append(touched)
+
+    def __iter__(self) -> Iterator[Choice]:
+        return self
+
+    def __next__(self) -> Choice:
+        if not self.waiting:
+            raise StopIteration
+        choice = self.waiting.pop(max(self.waiting, key=self._score))
+        for item in choice.items():
+            self._taken[self._family(item)] += 1
+        return choice
+
+    def _family(self, item: Item) -> Item:
+        value = self._kinds.get(item[0], {}).get(item[1])
+        return item[0], (value and value.family) or item[1]
+
+    def _score(self, name: str) -> float:
+        usual, score = statistics.fmean(self._touches[None] or [0]), 0.0
+        for item in self.waiting[name].items():
+            taken, touches = self._taken[self._family(item)], self._touches[self._family(item)]
+            score += self._hints.get(item, 0) / (1 + taken / 8) + _NOVELTY / (1 + taken) - _COMPLEXITY
+            score += sum(each - usual for each in touches) / (len(touches) + 2)
+        return score + (_KNOWN * (self._known[name] - usual) if name in self._known else 0)

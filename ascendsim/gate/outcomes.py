@@ -1,0 +1,90 @@
+"""This module runs one cell on one target, and keeps the outcome for a later gate that has this target as its base."""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Container
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from pydantic import BaseModel, ValidationError
+
+import ascendsim
+from ascendsim.checks.steady import SteadySteps
+from ascendsim.gate.change import Reach, digest_of, files_of, surroundings_of
+from ascendsim.matrix.cells import Cell
+from ascendsim.matrix.running import run_cell
+from ascendsim.parallel.executor import JobContext
+from ascendsim.replay import Options
+from ascendsim.report.baseline import OldCell
+from ascendsim.report.files import write_atomically
+from ascendsim.report.matrix import CellReport
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.target import Target
+
+_KIND, _KEPT = "gate", 64
+
+
+class Outcome(BaseModel):
+    cell: OldCell
+    has_served: bool
+    counts: dict[str, dict[str, int]]  # These are of each instance's steady decode step.
+    waits: dict[str, list[str]]  # At these lines, that step waits for the device.
+    packed: dict[str, str]
+
+    def reach(self, files: Container[str]) -> Reach:
+        """Return the records of these files. The others are left empty, because nobody looks at them."""
+        return {
+            name: zlib.decompress(base64.b64decode(text)) if name in files else b""
+            for name, text in self.packed.items()
+        }
+
+
+def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellReport, Outcome]:
+    steady, folder = SteadySteps(), Path(tempfile.mkdtemp(dir=job_context.servers.scratch))
+    watch = replace(options.watch, coverage="package", reached=str(folder), sites=not cell.scenario.faults)
+    report = run_cell(replace(options, watch=watch, observers=(steady.on,)), job_context, cell)
+    packed = {
+        unquote(each.name): base64.b64encode(zlib.compress(each.read_bytes())).decode() for each in folder.glob("*.py")
+    }
+    shutil.rmtree(folder)
+    steps = {} if cell.scenario.faults else {name: each.first for name, each in steady.usual().items()}
+    outcome = Outcome(
+        cell=OldCell.model_validate(report.to_dict()),
+        has_served=bool(report.metrics.get("completed")),
+        counts={name: dict(step.counts) for name, step in steps.items()},
+        waits={
+            name: [str(site.where) for site, _ in step.sites if site.kind == "syncs"] for name, step in steps.items()
+        },
+        packed=packed,
+    )
+    return report, outcome
+
+
+class Outcomes:
+    """These are the kept outcomes of a target. A run depends only on the target, the cell and ascendsim itself."""
+
+    def __init__(self, target: Target, cache: Cache) -> None:
+        facts = files_of(target), surroundings_of(target), digest_of(Path(ascendsim.__file__).parent)
+        self._folder = cache.ensure(_KIND, hashlib.sha256(repr(facts).encode()).hexdigest()[:24], lambda *_: None)
+        os.utime(self._folder)
+        for old in sorted(cache.entries(_KIND), key=os.path.getmtime)[:-_KEPT]:
+            cache.remove(old)
+
+    def get(self, name: str) -> Outcome | None:
+        try:
+            return Outcome.model_validate_json(self._file(name).read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def keep(self, outcome: Outcome) -> None:
+        if outcome.cell.verdict != "unsupported":  # It may only have run out of time or memory.
+            write_atomically(self._file(outcome.cell.name), json.dumps(outcome.model_dump()))
+
+    def _file(self, name: str) -> Path:
+        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:24]}.json"

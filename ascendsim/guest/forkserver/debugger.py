@@ -1,0 +1,76 @@
+"""This module gives `breakpoint()` a pdb that talks to the user's terminal through the coordinator.
+
+The process does not end its turn meanwhile, so virtual time stands still everywhere.
+"""
+
+import io
+import os
+import pdb
+import sys
+from types import FrameType
+from typing import Any
+
+from ascendsim.guest.eventloop import watchdog
+from ascendsim.guest.instrument import attribution, locations
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.protocol import Channel, Debugging
+
+channel: Channel | None = None
+_OURS = ("ascendsim.guest.*", "ascendsim.protocol", "importlib.*")
+
+
+def _ask(kind: Any, text: str) -> Any:
+    assert channel
+    channel.send(Debugging(kind, text))
+    return channel.receive()
+
+
+class _Terminal(io.StringIO):
+    def taken(self) -> str:
+        text = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return text
+
+    def readline(self, size: int | None = -1, /) -> str:  # type: ignore[override]
+        return str(_ask("prompt", self.taken()))
+
+
+class _Debugger(pdb.Pdb):
+    def __init__(self) -> None:
+        self._terminal = _Terminal()
+        super().__init__(stdin=self._terminal, stdout=self._terminal, skip=_OURS, nosigint=True, readrc=False)
+        watchdog.stop()  # Code that is traced runs far more slowly.
+
+    def postloop(self) -> None:
+        _ask("resume", self._terminal.taken())
+
+    def set_quit(self) -> None:
+        _ask("quit", "")  # An exception in the target would look like its own failure.
+
+
+def _place() -> str:
+    if not (thread := this_process().thread_name()):
+        return "the import"
+    spec = this_process().spec
+    return f"{spec.instance} ({spec.name}, {thread}), at {this_process().now_ns() / 1e9:.4f} s"
+
+
+def _stop(*args: Any, **options: Any) -> None:
+    frame: FrameType = sys._getframe(1)
+    if os.environ.get("PYTHONBREAKPOINT") != "0":
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        _ask("breakpoint", f"{locations.target_location(file, line) or f'{file}:{line}'}\n{_place()}")
+        _Debugger().set_trace(frame)
+
+
+def _post_mortem(error: BaseException) -> None:
+    if error.__traceback__ and run_spec().watch.post_mortem and _ask("error", f"{_place()}: {error!r}"):
+        debugger = _Debugger()
+        debugger.reset()
+        debugger.interaction(None, error.__traceback__)
+
+
+def install() -> None:
+    sys.breakpointhook = pdb.set_trace = _stop
+    attribution.error_watchers.append(_post_mortem)

@@ -1,0 +1,95 @@
+"""This module reads commits from a git repository. It never writes to the repository or its work tree."""
+
+import io
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from packaging.version import Version
+
+from ascendsim.errors import TargetError
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.tree import named_release
+
+# Only these files decide a run.
+USED = re.compile(
+    r"vllm_ascend/.*|csrc/([^/]*\.(cpp|h)|.*meta\.h)|examples/.*proxy.*\.py|setup\.py|pyproject\.toml|requirements\.txt"
+    r"|Dockerfile[^/]*|\.github/vllm-[^/]*"
+)
+_KIND, _KEPT = "commits", 64
+_MAIN_BRANCHES = ("main", "origin/main", "upstream/main")
+
+
+def git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
+    try:
+        result = subprocess.run(["git", "-C", repository, *arguments], input=given, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise TargetError("git is not installed", "Install it, or name a folder or a release instead.") from None
+    if result.returncode:
+        problem = result.stderr.decode(errors="replace").strip().removeprefix("fatal: ") or "git finds no such commit"
+        remedy = "Name a git checkout and a commit that it has. A shallow clone may need `git fetch --unshallow`."
+        raise TargetError(problem.splitlines()[0], remedy, f"{repository} ({arguments[-1]})")
+    return result.stdout
+
+
+def lines(repository: Path, *arguments: str) -> list[str]:
+    return git(repository, *arguments).decode(errors="replace").splitlines()
+
+
+def split(name: str) -> tuple[Path, str] | None:
+    """Return the folder and the revision of PATH@REV. A folder whose own name has an @ is no such thing."""
+    if os.path.isdir(os.path.expanduser(name)):
+        return None
+    parts = ((os.path.expanduser(name[: at.start()]), name[at.end() :]) for at in re.finditer("@", name))
+    return next(((Path(path).resolve(), revision) for path, revision in parts if os.path.isdir(path)), None)
+
+
+def commit_of(repository: Path, revision: str) -> str:
+    return lines(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")[0]
+
+
+def label(repository: Path, commit: str) -> str:
+    return f"{repository}@{commit[:10]}"
+
+
+def merge_base(repository: Path, revision: str) -> str:
+    """Return where the revision has left main. Of several copies of main, the one that is furthest along counts."""
+    known = lines(repository, "for-each-ref", "--format=%(refname:short)", "refs/heads/main", "refs/remotes/*/main")
+    if not (mains := [name for name in _MAIN_BRANCHES if name in known]):
+        raise TargetError("it has no branch main to compare with", "Name the base with --base.", str(repository))
+    return lines(repository, "merge-base", commit_of(repository, revision), *mains)[0]
+
+
+def export(repository: Path, commit: str, cache: Cache) -> Path:
+    """Return a folder with the commit's files. The cache keeps only the commits that were used last."""
+
+    def build(folder: Path, scratch: Path) -> None:
+        listed = os.fsdecode(git(repository, "ls-tree", "-r", "-z", "--full-tree", commit)).split("\0")
+        entries = (re.fullmatch(r"100\d+ blob (\w+)\t(.*)", entry, re.S) for entry in listed)
+        files = {
+            each[2]: each[1] for each in entries if each and USED.fullmatch(each[2]) and ".." not in each[2].split("/")
+        }
+        contents = io.BytesIO(git(repository, "cat-file", "--batch", given="\n".join([*files.values(), ""]).encode()))
+        for name in files:
+            if not (size := contents.readline().split()[-1]).isdigit():
+                raise TargetError(f"the clone lacks {name}", "Fetch the whole commit.", label(repository, commit))
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(contents.read(int(size) + 1)[:-1])
+        for old in sorted(cache.entries(_KIND), key=os.path.getmtime)[:-_KEPT]:
+            cache.remove(old)
+
+    os.utime(entry := cache.ensure(_KIND, commit, build))
+    return entry
+
+
+def nearest_release(repository: Path, commit: str) -> Version | None:
+    """Return the vLLM release that the repository's Dockerfile has named most shortly before or after the commit."""
+    pattern = "-G^ARG VLLM_(TAG|COMMIT)="
+    log = lines(repository, "log", "--first-parent", "--format=%ct %H", pattern, commit, "HEAD", "--", "Dockerfile")
+    changes = sorted((int(time), name) for time, name in map(str.split, log))
+    now, distances = int(lines(repository, "show", "-s", "--format=%ct", commit)[0]), {}
+    for (start, name), end in zip(changes, [*(time for time, _ in changes[1:]), now], strict=True):
+        if release := named_release(git(repository, "show", f"{name}:Dockerfile").decode(errors="replace")):
+            distances[min(abs(start - now), abs(end - now))] = release
+    return distances[min(distances)] if distances else None
