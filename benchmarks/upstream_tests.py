@@ -71,8 +71,8 @@ def main() -> None:
             outcomes["no preset" if "no preset" in error.problem else "not read"] += 1
             print(f"{file.name}: {error.problem}", flush=True)
     sizes = {name: running_workers(cut_down(plan.scenario)[0]) for name, plan in plans.items()}
-    with ServerPool() as servers:
-        for name in sorted(sizes, key=sizes.__getitem__):
+    with ServerPool() as servers:  # The quickest come first.
+        for name in sorted(sizes, key=lambda name: sizes[name] * (4 if "-v4" in plans[name].scenario.model else 1)):
             job = functools.partial(judge, plans[name], Options(options.target), servers)
             is_run = sizes[name] <= options.most_workers
             outcome = remembered(options.resume, f"{options.target} {name}", job) if is_run else "not run"

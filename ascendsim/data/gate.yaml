@@ -95,7 +95,7 @@ device:
   a3: {device: a3}
   a2: {device: 910b3, words: "\\ba2\\b|910b"}
   "950": {device: 950dt, words: "\\ba5|950|mxfp|fp8"}
-  310p: {device: 310p3, args: {dtype: float16}, needs: {cache: [dense], connector: [none]}, words: 310p}
+  310p: {device: 310p3, args: {dtype: float16}, needs: {cache: [dense], connector: [none], graphs: [full-decode, eager]}, words: 310p}
 
 sampling:
   greedy: {}

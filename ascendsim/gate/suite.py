@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ascendsim.gate.values import Choice, Kinds, completed, name_of
 
 Item = tuple[str, str]  # This is a kind, and a value or a family of values.
-_MOST_VALUES = 4
-FAULT_SEEDS = ("1", "2", "3")
+_MOST_VALUES, _MOST_WITH_A_CONNECTOR = 4, 6
+FAULT_SEEDS = ("1", "2")
 
 
 def suite(kinds: Kinds) -> dict[str, Choice]:
@@ -55,9 +55,10 @@ def _covering(kinds: Kinds, given: list[Choice]) -> Iterator[Choice]:
             missing.pop(pair, None)
     while missing:
         choice = wanted[first := next(iter(missing))]
+        most = _MOST_WITH_A_CONNECTOR if "connector" in choice else _MOST_VALUES
         while True:
             wider = (completed(kinds, {**choice, kind: name}) for kind, name in others if kind not in choice)
-            fitting = [each for each in wider if each and len(each) <= _MOST_VALUES and first in pairs_in(kinds, each)]
+            fitting = [each for each in wider if each and len(each) <= most and first in pairs_in(kinds, each)]
             if not fitting or gain(best := max(fitting, key=gain)) <= gain(choice):
                 break
             choice = best

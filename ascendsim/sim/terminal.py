@@ -15,6 +15,12 @@ from ascendsim.protocol import Debugging
 _REMEDY = "Run the command in a terminal, or take the breakpoint out. With pytest, add -s."
 
 
+class _InMock(pdb.Pdb):
+    def set_quit(self) -> None:
+        sys.settrace(None)
+        terminal.answer(Debugging("quit", ""))
+
+
 class Terminal:
     def __init__(self) -> None:
         self.lock = threading.RLock()  # Runs that go side by side take turns.
@@ -47,7 +53,7 @@ class Terminal:
         frame = sys._getframe(1)
         if os.environ.get("PYTHONBREAKPOINT") != "0":
             self.answer(Debugging("breakpoint", f"{frame.f_code.co_filename}:{frame.f_lineno}\na mock"))
-            pdb.Pdb(nosigint=True).set_trace(frame)
+            _InMock(nosigint=True).set_trace(frame)
 
     def _read(self, output: str) -> str:
         with contextlib.suppress(ImportError):

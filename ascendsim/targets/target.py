@@ -74,7 +74,7 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
             "that commit alone did not run. --vllm PATH pairs it with a checkout of vLLM."
         )
     if not runtime:
-        return Target(label, ascend, engine, version, (), cache.bytecode)
+        return Target(label, ascend, engine, version, (), cache.bytecode, notes=tuple(notes))
     with ThreadPoolExecutor() as helpers:
         others = helpers.submit(lambda: (ensure_sources(ascend, cache), ensure_torch_npu(ascend, cache)))
         folders = ensure_runtime(engine, ascend, cache, helpers)

@@ -154,6 +154,8 @@ def bypass_compiler(model: Any) -> bool:
     compiled = [module for module in model.modules() if getattr(module, "do_not_compile", True) is False]
     for module in compiled:
         module.do_not_compile = True
+    if compiled:  # Otherwise model runner V2 would refuse piecewise graphs, or do without them.
+        replace_everywhere("has_compiled_submodule", lambda model: True)
     return bool(compiled)
 
 

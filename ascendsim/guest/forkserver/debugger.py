@@ -7,6 +7,7 @@ import io
 import os
 import pdb
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -15,12 +16,12 @@ from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.protocol import Channel, Debugging
 
-channel: Channel | None = None
+_channel: list[Callable[[], Channel]] = []  # Each fork gets another one.
 _OURS = ("ascendsim.guest.*", "ascendsim.protocol", "importlib.*")
 
 
 def _ask(kind: Any, text: str) -> Any:
-    assert channel
+    channel = _channel[0]()
     channel.send(Debugging(kind, text))
     return channel.receive()
 
@@ -71,6 +72,7 @@ def _post_mortem(error: BaseException) -> None:
         debugger.interaction(None, error.__traceback__)
 
 
-def install() -> None:
+def install(channel: Callable[[], Channel]) -> None:
+    _channel.append(channel)
     sys.breakpointhook = pdb.set_trace = _stop
     attribution.error_watchers.append(_post_mortem)

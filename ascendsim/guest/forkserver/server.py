@@ -44,11 +44,10 @@ def serve(descriptor: int) -> NoReturn:
         use_huge_pages=own_process.use_huge_pages,
     )
     process_context.install(_process)
-    debugger.install()
+    debugger.install(lambda: channel)
     loop.handle(start=_start, switch_threads=thread_switches.enable)
     try:
         while True:
-            debugger.channel = channel
             command, *arguments = channel.receive()
             if command == "expect_fork":
                 channel = _fork(channel)

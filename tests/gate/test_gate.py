@@ -1,0 +1,75 @@
+"""The gate on a checkout, as a contributor runs it."""
+
+import json
+
+import pytest
+from command import ascendsim
+from outcomes import edit
+from repositories import commit, git
+
+RELEASE = "0.26.0rc1"
+pytestmark = pytest.mark.target(RELEASE, group="gate")
+SAMPLE = "    def sample_tokens("
+RUNNER, BALANCE = "vllm_ascend/worker/model_runner_v1.py", "vllm_ascend/patch/platform/patch_balance_schedule.py"
+
+
+@pytest.fixture(scope="module")
+def repository(copy_of):
+    commit(folder := copy_of(RELEASE), "base", {"Dockerfile": "ARG VLLM_TAG=v0.26.0\n"})
+    git(folder, "switch", "-c", "work")
+    return folder
+
+
+@pytest.fixture
+def gate(repository, tmp_path):
+    def gate(*flags):
+        files = "--json", tmp_path / "r.json", "--markdown", tmp_path / "r.md"
+        result = ascendsim("gate", repository, "--jobs", 1, *files, *flags)
+        assert result.returncode in (0, 1), result.stderr
+        return result.returncode, json.loads((tmp_path / "r.json").read_text()), (tmp_path / "r.md").read_text()
+
+    yield gate
+    git(repository, "restore", ".")
+
+
+def before_sampling(repository, *lines):
+    body = "".join(f"        {line}\n" for line in lines)
+    edit(
+        repository / RUNNER,
+        SAMPLE,
+        f"{SAMPLE}self, *args):\n{body}        return self._sample_tokens(*args)\n\n    def _sample_tokens(",
+    )
+
+
+def test_a_comment_runs_nothing(repository, gate):
+    edit(repository / RUNNER, "import torch\n", "import torch  # a comment\n")
+    code, report, summary = gate()
+    assert (code, report["cells"], "no cell ran" in summary) == (0, [], True)
+
+
+def test_a_new_sync_fails_and_a_line_that_no_cell_reaches_is_listed(repository, gate):
+    before_sampling(repository, "torch.npu.synchronize()", "if not self.device:", "    print('<never>')")
+    code, report, summary = gate("--cell", "usual")
+    [worse] = report["regressions"]
+    assert (code, "syncs instead of" in worse["what"], RUNNER in worse["what"]) == (1, True, True)
+    [line] = report["unreached"][RUNNER]
+    assert "<never>" in (repository / RUNNER).read_text().splitlines()[line - 1]
+    assert f"{RUNNER}: {line}" in summary
+
+
+@pytest.mark.releases
+def test_a_known_failure_and_a_harmless_change_pass(repository, gate):
+    before_sampling(repository, "pass")
+    code, report, _ = gate("--cell", "usual", "--cell", "MooncakeConnectorV1/kv_both/tp=1to1")
+    assert (code, sorted(cell["verdict"] for cell in report["cells"]), report["unreached"]) == (0, ["fail", "pass"], {})
+
+
+@pytest.mark.releases
+def test_a_crash_that_needs_two_values_is_found_first(repository, gate):
+    edit(
+        repository / BALANCE,
+        "    def balance_gather(self):\n",
+        "    def balance_gather(self):\n        assert not self._balance_enabled\n",
+    )
+    code, report, _ = gate("--exit-first")
+    assert (code, len(report["cells"]) < 4, report["findings"][0]["where"].startswith(BALANCE)) == (1, True, True)
