@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -56,3 +58,10 @@ def test_each_code_is_listed_with_the_fields_of_its_details():
     assert sorted(listed) == sorted(
         (kind.check, kind.code, [field.name for field in dataclasses.fields(kind)]) for kind in kinds()
     )
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="It needs actionlint, which conda-forge has.")
+def test_the_workflow_passes_actionlint():
+    [workflow] = re.findall(r"(?s)```yaml\n(name: .*?)```", (ROOT / "docs/ci.md").read_text())
+    for text, code in ((workflow, 0), (workflow.replace("github.sha", "github.nothing"), 1)):
+        assert subprocess.run(["actionlint", "-"], input=text, text=True).returncode == code

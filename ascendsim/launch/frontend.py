@@ -15,10 +15,6 @@ _FOR_PAIRS = "examples/disaggregated_prefill_v1/load_balance_proxy_{}server_exam
 _FOR_ENCODERS = "examples/disaggregated_encoder/disagg_epd_proxy.py"
 
 
-class NoProxyError(TargetError):
-    """The target brings no proxy for this deployment."""
-
-
 def with_real_frontend(setup: Setup) -> Setup:
     cache = Cache(progress=setup.progress)
     script = _script(setup, cache) if behind_the_proxy(setup.scenario) else None
@@ -40,11 +36,9 @@ def _script(setup: Setup, cache: Cache) -> Path:
     name = _FOR_PAIRS.format("layerwise_" if _is_decode_first(scenario) else "")
     if behind_the_proxy(scenario)["encode"]:
         if _is_decode_first(scenario):
-            raise NoProxyError(
-                "its proxy for encoders cannot send a request to decode first", remedy, setup.target.name
-            )
+            raise TargetError("its proxy for encoders cannot send a request to decode first", remedy, setup.target.name)
         name = _FOR_ENCODERS
     root = ensure_examples(setup.target.ascend, cache)
     if root is None or not (root / name).is_file():
-        raise NoProxyError(f"it has no {name}", remedy, setup.target.name)
+        raise TargetError(f"it has no {name}", remedy, setup.target.name)
     return root / name

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ascendsim.launch.frontend import NoProxyError
+from ascendsim.errors import TargetError
 from ascendsim.preflight.advice import advised
 from ascendsim.preflight.building import Plan
 from ascendsim.replay import Options, replay
@@ -31,7 +31,7 @@ def judge(
         if not report.unsupported:
             return advised(report, plan), plan
         reason = f"ascendsim does not model {report.unsupported[0].what}"
-    except NoProxyError as error:
+    except TargetError as error:  # The proxy may be missing, or may need a download on a machine that is offline.
         reason = error.problem
     plain = replace(plan, scenario=plan.scenario.model_copy(update={"frontend": "stand-in"}))
     result = advised(run(plain), plain)

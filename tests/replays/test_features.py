@@ -125,3 +125,10 @@ def test_a_consumer_saves_a_prompt_once_it_decodes(run, tokens):
     args = {"kv-transfer-config": config, "enable-prefix-caching": False}
     assert_passes(report := run(alone(args, runner="light", workload={"arrivals": arrivals})))
     assert ("no-reuse" in report.unchecked[0]) == (tokens == 1)
+
+
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_experts_of_4_bit_floats_keep_their_width_through_mc2(run):
+    args = {"tensor-parallel-size": 2, "enable-expert-parallel": True, "quantization": "ascend", "enforce-eager": True}
+    assert_passes(run(alone(args, model="deepseek-tiny-w4a4-mxfp", device="950dt", workload={"requests": 1})))

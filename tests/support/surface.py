@@ -10,10 +10,12 @@ import ascendsim
 from ascendsim import interfaces, mocks
 from ascendsim.cli import app
 from ascendsim.findings import Details
+from ascendsim.report.bisection import BisectReport
 from ascendsim.report.bubble import BubbleReport
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.comparison import ComparedReport
 from ascendsim.report.fuzz import FuzzReport
+from ascendsim.report.gate import GateReport
 from ascendsim.report.idle import IdleReport
 from ascendsim.report.matrix import MatrixReport, SharedFinding
 from ascendsim_backend.doctor import Diagnosis
@@ -81,6 +83,8 @@ def report_fields():
         "matrix": MatrixReport,
         "matrix finding": SharedFinding,
         "fuzz": FuzzReport,
+        "gate": GateReport,
+        "bisect": BisectReport,
         "bubble": BubbleReport,
         "bubble --profile": IdleReport,
         "doctor check": Diagnosis,

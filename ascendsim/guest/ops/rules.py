@@ -15,6 +15,9 @@ def like(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
+_FLOAT4 = (296, 297)  # These are torch_npu's numbers for the two types.
+
+
 def _grouped_matmul(x: Sequence[Tensor], weight: Sequence[Tensor], *, output_dtype: Any = None, **options: Any) -> Any:
     """Return one result for all groups. Where two 4-bit weights share a byte, the scales have the true width."""
     scales = (options.get("antiquant_scale") or options["scale"])[0]
@@ -27,7 +30,14 @@ def _grouped_matmul(x: Sequence[Tensor], weight: Sequence[Tensor], *, output_dty
     ]
 
 
+def _as_wide_as_its_scales(results: Any, *, x: Any, weight: Any, **options: Any) -> Any:
+    """Correct a product of 4-bit floats. The meta kernel guesses from the input's width how the weights are packed."""
+    is_packed = options.get("x_dtype") in _FLOAT4 and options.get("split_item") in (2, 3) and options.get("scale")
+    return _grouped_matmul(x, weight, **options | {"output_dtype": results[0].dtype}) if is_packed else results
+
+
 def _without_unused_scales(results: Any, *, weight_quant_mode: int = 0, **options: Any) -> Any:
+    """Give None where the real op does, by its source in Ascend/op-plugin."""
     return results if weight_quant_mode else (*results[:4], None, *results[5:])
 
 
@@ -52,5 +62,8 @@ TORCH_NPU: dict[str, Rule] = {
 ATB: dict[str, Rule] = {"npu_paged_cache_load": inert, "npu_ring_mla": inert}
 # The wheel's meta kernels of these ops refuse some calls that the real kernels take.
 WHERE_REFUSED: dict[str, Rule] = {"npu_grouped_matmul": _grouped_matmul}
-# The wheel's meta kernels of these ops give a tensor where the real op, in Ascend/op-plugin, gives None.
-CORRECTIONS: dict[str, Rule] = {"npu_mla_prolog_v3": _without_unused_scales}
+# The wheel's meta kernels of these ops do not always give what the real op gives.
+CORRECTIONS: dict[str, Rule] = {
+    "npu_mla_prolog_v3": _without_unused_scales,
+    "npu_grouped_matmul": _as_wide_as_its_scales,
+}
