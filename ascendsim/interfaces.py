@@ -138,6 +138,19 @@ class ModelRunner(Protocol):
     def execute(self, step: Step) -> Mapping[str, int]: ...
 
 
+class StepRunner(Protocol):
+    """A step runner is a worker's model runner: the target's own, or the light one.
+
+    `mocks.wrapper` puts a class of your own around it, on any backend. It is built with the runner that it wraps.
+    """
+
+    def execute(self, step: Any) -> None:
+        """Begin a step, which is vLLM's `SchedulerOutput`. With async scheduling, the last one may not be over yet."""
+
+    def output(self, step: Any) -> Any:
+        """Wait for a step that has begun, and return vLLM's `ModelRunnerOutput`. Some ranks are never asked for it."""
+
+
 @dataclass(frozen=True)
 class Message:
     source: str  # instance names

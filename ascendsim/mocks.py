@@ -4,8 +4,9 @@ Each is built with no arguments. All timings are estimates.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
-from ascendsim.interfaces import DeviceProfile, Message, Step, Transfer, Work
+from ascendsim.interfaces import DeviceProfile, Message, Step, StepRunner, Transfer, Work
 
 __all__ = ["Fabric", "LightRunner", "Roofline", "SharedClock", "Wire"]
 
@@ -19,6 +20,19 @@ class LightRunner:
             step.attend(layer)
             step.save(layer)
         return step.sample()
+
+
+class Wrapper:
+    """This wrapper passes each step on, and changes nothing."""
+
+    def __init__(self, runner: StepRunner) -> None:
+        self.runner = runner
+
+    def execute(self, step: Any) -> None:
+        self.runner.execute(step)
+
+    def output(self, step: Any) -> Any:
+        return self.runner.output(step)
 
 
 class Wire:

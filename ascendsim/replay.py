@@ -279,6 +279,10 @@ def with_options(scenario: Scenario, options: Options) -> Scenario:
         raise AscendsimError(f"{error['loc'][0]} cannot be {error['input']!r}", f"{error['msg']}.") from None
     if options.backend != "sim":  # A real backend always runs the API server, behind the stand-in for the proxy.
         changes["frontend"] = "stand-in"
+    if options.backend == "npu" and "device" not in scenario.model_fields_set:
+        from ascendsim_backend.npu_binding import detected_device
+
+        changes["device"] = detected_device() or scenario.device
     if scenario.mocks.runner:  # it lives in the light worker
         changes["runner"] = "light"
     return scenario.model_copy(update=changes)

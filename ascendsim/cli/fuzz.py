@@ -17,7 +17,7 @@ _DEFAULT_SEEDS = 100
 _CLUSTERS_PER_JOB = 5  # its snapshots, and the run
 
 
-@options.with_common_options(without=("host_network", "logs", "timeout", "trace", "watch"))
+@options.with_common_options(without=("timeout", "trace", "watch", "pdb"))
 def fuzz(
     common: options.Common,
     scenario: Annotated[
@@ -33,6 +33,9 @@ def fuzz(
     runner: Annotated[
         options.RunnerName | None, typer.Option(help="The runner that explores. By default, light.")
     ] = None,
+    confirm: Annotated[
+        str | None, typer.Option(metavar="cpu|npu", help="Replay each shrunk failure on this real backend.")
+    ] = None,
     jobs: options.Jobs = None,
     ray: options.Ray = None,
     snapshots: Annotated[
@@ -45,13 +48,16 @@ def fuzz(
     """
 
     if backend != "sim":
-        raise AscendsimError("only the simulator can fuzz", "Replay what it finds with `ascendsim run --backend`.")
+        raise AscendsimError("only the simulator can fuzz", "--confirm replays what it finds on a real backend.")
+    if confirm not in (None, "cpu", "npu"):
+        raise AscendsimError(f"there is no real backend '{confirm}'", "Use cpu or npu.", "--confirm")
     loaded, files = (
         common.load(scenario),
         common.files([Path(scenario)]),
     )
 
     from ascendsim.fuzz.campaign import Campaign
+    from ascendsim.fuzz.confirming import confirmed
     from ascendsim.fuzz.execute import FuzzTarget
     from ascendsim.fuzz.saving import saved_report
     from ascendsim.parallel.factory import make_executor
@@ -77,6 +83,11 @@ def fuzz(
             interruption = error
     report = saved_report(campaign, out)
     try:
+        if confirm and report.failures and not interruption:
+            with common.session() as (shown, servers):
+                report = confirmed(
+                    report, replace(shown, backend=confirm, target=None if confirm == "npu" else report.target), servers
+                )
         print_fuzz(report, Console(highlight=False))
     finally:
         files.write(report)

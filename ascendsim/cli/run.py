@@ -28,12 +28,15 @@ def run(
         raise AscendsimError("--compare compares a real run with sim", "Use --backend cpu or npu, with --compare sim.")
     loaded, files = common.load(scenario), common.files([Path(scenario)])
 
-    from ascendsim.replay import replay
+    from ascendsim.replay import replay, with_options
 
     with common.session() as (chosen, servers):
         report = replay(loaded, chosen.recorded(files), servers)
         if compare:
-            report = compared(report, replay(loaded, replace(chosen, backend="sim", target=report.target), servers))
+            report = compared(
+                report,
+                replay(with_options(loaded, chosen), replace(chosen, backend="sim", target=report.target), servers),
+            )
     try:
         print_report(report, Console(highlight=False))
         if isinstance(report, ComparedReport):

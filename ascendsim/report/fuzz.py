@@ -17,6 +17,21 @@ _CONFIRMATIONS = {
 
 
 @dataclass(frozen=True)
+class Replayed:
+    backend: str
+    shows: bool | None  # It is None if that backend cannot run the failure.
+    outcome: str
+
+    @property
+    def summary(self) -> str:
+        if self.shows:
+            return f" The {self.backend} backend confirms it."
+        return (
+            f" The {self.backend} backend {'cannot run' if self.shows is None else 'did not show'} it ({self.outcome})."
+        )
+
+
+@dataclass(frozen=True)
 class Failure:
     seed: int
     check: str
@@ -27,12 +42,14 @@ class Failure:
     shrunk: bool
     confirmed: bool | None
     replay: str
+    replayed: Replayed | None = None
 
     @property
     def summary(self) -> str:
         faults = ", ".join(f"{count} x {kind}" for kind, count in Counter(self.faults).items()) or "no fault"
         size = f"{'Shrunk to' if self.shrunk else 'Not fully shrunk:'} {_counted(self.requests, 'request')}"
-        return f"In {len(self.seeds)} of the seeds. {size} and {faults}. {_CONFIRMATIONS[self.confirmed]}."
+        real = self.replayed.summary if self.replayed else ""
+        return f"In {len(self.seeds)} of the seeds. {size} and {faults}. {_CONFIRMATIONS[self.confirmed]}.{real}"
 
 
 @dataclass(frozen=True)

@@ -166,6 +166,7 @@ class Mocks(Section):
     """Each key names a class of your own, as module:Class, for an interface of `ascendsim.interfaces`."""
 
     runner: ClassPath | None = None
+    wrapper: ClassPath | None = None
     transport: ClassPath | None = None
     transfer: ClassPath | None = None
     store: ClassPath | None = None

@@ -20,12 +20,14 @@ from ascendsim.scenario.cluster import DEVICES, workers_of
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Instance
 from ascendsim.scenario.set_aside import Part, set_aside
-from ascendsim_backend import cpu_binding, npu_binding, reference
+from ascendsim_backend import cpu_binding, namespace, npu_binding, reference
 from ascendsim_backend.cluster import Cluster
 from ascendsim_backend.commands import MASTER, Commands
 from ascendsim_backend.completions import completion
+from ascendsim_backend.devices import Devices
 from ascendsim_backend.logs import Logs
 from ascendsim_backend.reference import Case, Logprobs
+from ascendsim_backend.shared_faults import SharedFaults
 from ascendsim_backend.supervisor.handle import Supervisor
 from ascendsim_backend.weights import find_weights
 
@@ -41,9 +43,11 @@ class RealBackend:
     start_patience_ns = 1800 * SECOND  # weights are loaded, and graphs compiled
 
     def __init__(self, setup: Setup, scratch: Path, interrupted: Callable[[], bool]) -> None:
-        self._setup, self._interrupted = setup, interrupted
+        self._setup = replace(setup, host_network=setup.host_network or namespace.is_waived())
+        self._interrupted = interrupted
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         self._launches: dict[str, Launch] = {}
+        self._faults = SharedFaults(self._folder)
         self._early: list[Event] = []
         self._logprobs: dict[tuple[int, str], list[Logprobs]] = defaultdict(list)
         self._cases: list[Case] = []
@@ -72,6 +76,8 @@ class RealBackend:
             self._binding = npu_binding.bind(
                 setup, mooncake=pooled or any("Mooncake" in each.name for each in connectors)
             )
+        if scenario.faults:
+            self._faults.create()
         self._logs = Logs(setup.logs)
         self._supervisor = Supervisor(
             self._folder, self._logs.file("ascendsim supervisor"), isolated=not setup.host_network
@@ -87,6 +93,8 @@ class RealBackend:
             for each in launches
         ]
         self._commands = Commands(setup, self._binding, self._weights, self._supervisor, self._folder, self._logs)
+        self._devices = Devices(scenario, self._binding.devices)
+        launches = [self._devices.placed(each, scenario.instances[each.name]) for each in launches]
         self._cluster = Cluster(setup, self._supervisor, self._logs, self._interrupted)
         self._launches = {launch.name: launch for launch in launches}
         self._early = [events.RealRunBegan(0, str(self._logs.folder))]
@@ -109,7 +117,7 @@ class RealBackend:
         self._supervisor.tell("abort", instance, request)
 
     def inject(self, fault: Fault) -> None:
-        self._early.append(events.GapHit(self.now_ns, None, None, f"the fault {fault.kind} on a real backend"))
+        self._faults.add(fault)
 
     def kill(self, instance: str) -> None:
         self._cluster.end(instance)
@@ -151,7 +159,9 @@ class RealBackend:
             self._cluster.end(name)
         for profile in self._profiles:
             self._setup.progress("Analysing the profile")
-            self._binding.job("analyse_profile", profile.folder, self._setup.backend)
+            if problem := self._binding.job("analyse_profile", profile.folder, self._setup.backend):
+                remedy = "torch_npu needs CANN's msprof on PATH, and a folder that you own. The recording is kept."
+                raise TargetError(f"the profile could not be analysed:\n{problem}", remedy, profile.folder)
             yield profile
         groups: dict[str, list[Case]] = defaultdict(list)
         for case in () if self._cluster.timed_out else self._cases:
@@ -191,7 +201,7 @@ class RealBackend:
             raise _NoReferenceError("the servers gave no log-probabilities to compare")
         model = self._launches[cases[0].instance]
         own, args = self._setup.scenario.instances[model.name], reference.plain_args(model.args)
-        devices = model.env.get(DEVICES, "") if DEVICES in own.env else ",".join(map(str, range(workers_of(args))))
+        devices = ",".join(model.env.get(DEVICES, "").split(",")[: workers_of(args)])
         plain = replace(model, name=name, env={**model.env, DEVICES: devices}, args=args | {"port": 8000})
         allowed = reference.tolerance(self._cluster.engines[model.name].dtype, args)
         self._setup.progress("Starting a plain instance, to compare the output with")

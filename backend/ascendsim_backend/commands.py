@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from ascendsim.interfaces import Launch
 from ascendsim.launch.environment import QUIET_ENV
 from ascendsim.launch.setup import Setup
 from ascendsim.protocol import ProcessSpec, TargetSpec
-from ascendsim.scenario.cluster import DEVICES, contained
+from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import Instance, source_of
 from ascendsim.targets.cache import Cache
 from ascendsim_backend.binding import Binding
@@ -24,7 +25,9 @@ from ascendsim_backend.weights import Weights
 
 MASTER = "mooncake master"
 _POOL = {"metadata_server": "P2PHANDSHAKE", "protocol": "ascend", "device_name": "", "global_segment_size": 1 << 30}
-_ON_LOOPBACK = {"VLLM_HOST_IP": LOOPBACK, "HCCL_IF_IP": LOOPBACK, "NO_PROXY": "*", "no_proxy": "*"} | {
+# A pool is in host memory, which the usual links do not reach. Upstream's guide to the pool sets these.
+_POOL_LINKS = {"A2": "HCCL_INTRA_ROCE_ENABLE", "A3": "ASCEND_ENABLE_USE_FABRIC_MEM"}
+_ON_LOOPBACK = {"VLLM_HOST_IP": LOOPBACK, "HCCL_IF_IP": LOOPBACK} | {
     f"{library}_SOCKET_IFNAME": "lo" for library in ("GLOO", "TP", "HCCL")
 }
 
@@ -44,7 +47,9 @@ class Commands:
     def master(self) -> Command:
         port, metrics = self._supervisor.ask("free_port", 0), self._supervisor.ask("free_port", 0)
         self._master = f"{LOOPBACK}:{port}"
-        flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_host": LOOPBACK, "metrics_port": metrics}
+        flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_port": metrics}
+        usage = subprocess.run([str(self._binding.master), "--help"], env=self._binding.env, capture_output=True)
+        flags |= {"metrics_host": LOOPBACK} if b"-metrics_host" in usage.stdout else {}  # Older ones refuse it.
         flags |= self._setup.scenario.mooncake_master.model_dump(exclude_none=True)
         argv = [str(self._binding.master), *(f"--{flag}={value}" for flag, value in flags.items())]
         return Command(
@@ -86,14 +91,15 @@ class Commands:
 
     def _environment(self, launch: Launch, own: Instance) -> dict[str, str]:
         env = {name: value for name, value in self._binding.env.items() if name not in own.env} | dict(launch.env)
-        if DEVICES not in own.env:
-            env[DEVICES] = ",".join(self._device(launch, int(index)) for index in env[DEVICES].split(",") if index)
         for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):  # the scenario's add to the binding's
             env[name] = os.pathsep.join(filter(None, (launch.env.get(name), self._binding.env.get(name))))
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(self._folder / "site"), env["PYTHONPATH"])))
         if self._master:
             env["MOONCAKE_CONFIG_PATH"] = self._pool_config(launch, own.files)
             env.pop("MOONCAKE_MASTER", None)
+            if self._setup.backend == "npu" and not any(name in env for name in _POOL_LINKS.values()):
+                env |= {name: "1" for kind, name in _POOL_LINKS.items() if kind == self._setup.device.generation}
+        env.setdefault("TRITON_CACHE_DIR", str(Cache().root / "triton"))  # By default it is in HOME, which is new.
         private = {
             "HOME": self._folder / "home",
             "TMPDIR": self._folder / "tmp",
@@ -103,17 +109,19 @@ class Commands:
         }
         return (
             env
-            | _ON_LOOPBACK
+            | self._network(own)
+            | {"NO_PROXY": "*", "no_proxy": "*"}
             | QUIET_ENV
             | {name: str(path) for name, path in private.items()}
             | {"PYTHONUNBUFFERED": "1"}
         )
 
-    def _device(self, launch: Launch, index: int) -> str:
-        if index >= len(devices := self._binding.devices):
-            problem = f"the instances need more devices than the {len(devices)} that this machine shows"
-            raise self._error(launch, "args", problem, f"Use fewer, or let instances share one through {DEVICES}.")
-        return devices[index]
+    def _network(self, own: Instance) -> dict[str, str]:
+        """Return the servers' addresses. The user's own settings count only outside a namespace, where they exist."""
+        given = {**self._binding.env, **own.env} if self._setup.host_network else {}
+        chosen = {name: value for name in _ON_LOOPBACK if (value := given.get(name))}
+        # Without an address of its own, vLLM would look for a route to a public one.
+        return {"VLLM_HOST_IP": chosen.get("HCCL_IF_IP", LOOPBACK)} | chosen if chosen else _ON_LOOPBACK
 
     def _pool_config(self, launch: Launch, files: Mapping[str, str]) -> str:
         """Write the pool's config: the scenario's own file if it exists, but with the run's own master."""

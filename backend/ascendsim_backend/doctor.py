@@ -17,12 +17,13 @@ from packaging.version import Version
 from ascendsim.errors import AscendsimError
 from ascendsim.targets.cache import Cache, Progress
 from ascendsim.targets.tree import applicable
-from ascendsim_backend import mooncake_wheel
+from ascendsim_backend import mooncake_wheel, namespace
 from ascendsim_backend.binding import run_job
 from ascendsim_backend.supervisor.handle import Supervisor
 
 _IMPORT_S = 300
 _DRIVER = Path("/usr/local/Ascend/driver/version.info")
+_HCCN = Path("/etc/hccn.conf")
 _INSTALL = "Install vllm-ascend into this Python environment, as its installation guide says."
 
 
@@ -67,7 +68,7 @@ def diagnose(backend: str, progress: Progress) -> list[Diagnosis]:
         return [_mooncake_wheel(progress), _namespace()]
     progress("Trying torch_npu and Mooncake")
     machine = Machine()
-    return [_driver(), *_cann(), *_device(machine), *_versions(), *_mooncake(machine), _namespace()]
+    return [_driver(), *_cann(), *_device(machine), *_versions(), *_mooncake(machine), _links(), _namespace()]
 
 
 def blockers(machine: Machine, *, mooncake: bool) -> Iterator[Diagnosis]:
@@ -161,10 +162,17 @@ def _mooncake_wheel(progress: Progress) -> Diagnosis:
     return Diagnosis("Mooncake", "ok", mooncake_wheel.REQUIREMENT)
 
 
+def _links() -> Diagnosis:
+    remedy = f"Mooncake reads the NPUs' own addresses there. In a container, mount {_HCCN}."
+    return _judge("NPU addresses", _HCCN.is_file() and _HCCN, f"no {_HCCN}", remedy, "warning")
+
+
 def _namespace() -> Diagnosis:
+    if namespace.is_waived():
+        return Diagnosis("network namespace", "ok", f"none is made, because {namespace.WAIVER} is set")
     with tempfile.TemporaryDirectory() as folder:
         try:
             Supervisor(Path(folder), Path(folder, "log"), isolated=True).close()
         except AscendsimError as error:
-            return Diagnosis("network namespace", "warning", error.problem, error.remedy)
+            return Diagnosis("network namespace", "error", error.problem, error.remedy)
     return Diagnosis("network namespace", "ok", "can be made")

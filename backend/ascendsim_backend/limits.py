@@ -1,8 +1,9 @@
 """This module lists what a scenario can ask for that a real backend cannot do on one machine."""
 
-from ascendsim.scenario.faults import Abort, Kill
+from ascendsim.scenario.faults import NativeError, Partition
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario
+from ascendsim_backend.messages import COUNTED
 
 _OTHER_LISTENERS = ("uds", "ssl-certfile", "grpc")
 
@@ -15,13 +16,13 @@ def lacking(scenario: Scenario, backend: str) -> list[str]:
         "instances in several containers": len({instance.container for instance in instances}) > 1,
         "`configure_only`": any(instance.configure_only for instance in instances),
         "the light runner": scenario.runner == "light",
-        "a `budget`": scenario.budget,
+        **{f"a `budget` of {kind}": limit is not None and kind not in COUNTED for kind, limit in scenario.budget or ()},
         "a temperature above 0": scenario.workload.sampling.temperature,
         "`sampling.logprobs`": scenario.workload.sampling.logprobs is not None,
         "MemCache": any(each.extra.get("backend") == "memcache" for each in connectors),
         "Ray": any(instance.args.get("distributed-executor-backend") == "ray" for instance in instances),
-        **{f"the fault {fault.kind}": True for fault in scenario.faults if not isinstance(fault, Abort | Kill)},
-        **{f"a {name} mock": path for name, path in scenario.mocks if name != "transfer"},
+        **{f"the fault {fault.kind}": True for fault in scenario.faults if isinstance(fault, NativeError | Partition)},
+        **{f"a {name} mock": path for name, path in scenario.mocks if name not in ("wrapper", "transport", "transfer")},
         **{f"--{flag}": any(instance.args.get(flag) for instance in instances) for flag in _OTHER_LISTENERS},
     }
     return [f"{what} on the {backend} backend" for what, wanted in asked.items() if wanted]

@@ -8,6 +8,7 @@ from ascendsim.events import Event
 from ascendsim.protocol import ProcessSpec, TargetSpec
 
 LOOPBACK = "127.0.0.1"
+COUNTED = ("h2d_copies", "d2h_copies", "syncs")  # A real worker counts these, for a budget.
 SPEC_VARIABLE = "ASCENDSIM_PROBE"  # names the file with a ProbeSpec
 
 

@@ -9,8 +9,15 @@ import struct
 from pathlib import Path
 
 FIRST_EPHEMERAL_PORT = 49152  # above the ports that deployments choose, so that a run has no chance clashes
+_LAST_EPHEMERAL_PORT = 59999  # HCCL's ports follow.
+WAIVER = "ASCENDSIM_HOST_NETWORK"
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def is_waived() -> bool:
+    """Return whether the user has accepted, for all commands and tests, that servers run without a namespace."""
+    return os.environ.get(WAIVER) == "1"
 
 
 def isolate() -> None:
@@ -24,4 +31,4 @@ def isolate() -> None:
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     with contextlib.suppress(OSError):  # containers mount it read-only
-        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(f"{FIRST_EPHEMERAL_PORT} 65535")
+        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(f"{FIRST_EPHEMERAL_PORT} {_LAST_EPHEMERAL_PORT}")

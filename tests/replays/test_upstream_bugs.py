@@ -30,7 +30,7 @@ def test_either_half_of_the_ec_both_fix_is_not_enough(play, copy_of, target, occ
     fixed = "if has_ec_transfer() and not get_ec_transfer().is_consumer:"
     broken = "if has_ec_transfer() and get_ec_transfer().is_producer:"
     edit(copy / "vllm_ascend/worker/model_runner_v1.py", fixed, broken, occurrence)
-    report = play("ec-both", on=copy)
+    assert errors(play("ec-both", on=copy, runner="light")) == errors(report := play("ec-both", on=copy))
     assert (report.verdict, errors(report)) == ("fail", [check])
 
 

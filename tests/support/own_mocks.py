@@ -94,3 +94,48 @@ class SkipsTheLastSegment(mocks.Fabric):
         for segment in transfer.segments[:-1]:
             segment.copy()
         return 0
+
+
+class SpoilsAStep(mocks.Wrapper):
+    """The fifth step that samples gives another token for its first request."""
+
+    steps = 0
+
+    def output(self, step):
+        output = self.runner.output(step)
+        if output.sampled_token_ids and output.sampled_token_ids[0]:
+            self.steps += 1
+            if self.steps == 5:
+                output.sampled_token_ids[0] = [output.sampled_token_ids[0][0] ^ 1]
+        return output
+
+
+class HoldsTheContract(mocks.Wrapper):
+    """An output has the requests of its own step, and at most one token for each. Steps end in their order."""
+
+    def __init__(self, runner):
+        super().__init__(runner)
+        self.begun = []
+
+    def execute(self, step):
+        self.begun += [step] if step.total_num_scheduled_tokens else []
+        self.runner.execute(step)
+
+    def output(self, step):
+        output = self.runner.output(step)
+        if step.total_num_scheduled_tokens:
+            assert self.begun.pop(0) is step
+            assert set(output.req_ids) == set(step.num_scheduled_tokens)
+            assert all(len(tokens) <= 1 for tokens in output.sampled_token_ids)
+        return output
+
+
+class SlowSteps(mocks.Wrapper):
+    def execute(self, step):
+        time.sleep(0.25 if step.total_num_scheduled_tokens else 0)
+        self.runner.execute(step)
+
+
+class SkipsSteps(mocks.Wrapper):
+    def execute(self, step):
+        pass

@@ -1,10 +1,17 @@
 """The light runner calls a connector's worker side through the target's own code, which this module wraps."""
 
+import ast
+import functools
+import inspect
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any
 
 from ascendsim.guest.compat.adapters import accepting
+
+_ENCODER_OUTPUT = "make_empty_encoder_model_runner_output("
 
 
 class _MixinHooks:
@@ -69,17 +76,22 @@ def kv_hooks(runner: Any, config: Any) -> _MixinHooks | _DriverHooks | None:
     return _MixinHooks(config, kv_transfer.get_kv_transfer_group())
 
 
-def _ec_connector() -> Any:
-    try:
-        from vllm.distributed import ec_transfer
-    except ImportError:
-        return None
-    return ec_transfer.get_ec_transfer() if ec_transfer.has_ec_transfer() else None
+def only_encodes(runner: Any) -> bool:
+    """Return whether the target's runner would end a step after its encoder. Its own condition is evaluated."""
+    condition, names = _encoder_condition(runner.__class__)
+    return bool(eval(condition, names, {"self": runner}))
 
 
-def only_encodes() -> bool:
-    connector = _ec_connector()
-    return bool(connector and connector.is_producer and not getattr(connector, "is_consumer", False))
+@functools.cache
+def _encoder_condition(kind: type) -> tuple[CodeType, dict[str, Any]]:
+    for method in (
+        inspect.unwrap(vars(base)["execute_model"]) for base in kind.__mro__ if "execute_model" in vars(base)
+    ):
+        if _ENCODER_OUTPUT in (source := textwrap.dedent(inspect.getsource(method))):
+            branches = (each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.If))
+            tests = (each.test for each in branches if any(_ENCODER_OUTPUT in ast.unparse(line) for line in each.body))
+            return compile(ast.unparse(next(tests, ast.Constant(True))), "<condition>", "eval"), method.__globals__
+    return compile("False", "<condition>", "eval"), {}
 
 
 def encoding(runner: Any, scheduled: Any, cache: dict[str, Any], encode: Callable[[], Iterable[str]]) -> Any:

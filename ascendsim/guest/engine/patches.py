@@ -21,7 +21,7 @@ from ascendsim.events import DeviceClaimed
 from ascendsim.guest.compat import adapters, quantisation
 from ascendsim.guest.engine import capacity, engine_core, growth, held_tokens
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import attribution, extra_config
+from ascendsim.guest.instrument import attribution, extra_config, step_runner
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, after, guard_engine, guard_worker, make_fatal
 from ascendsim.guest.model import embeddings, layers
@@ -102,6 +102,7 @@ def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: An
     if config.model_config.is_multimodal_model and worker.model_runner.supports_mm_inputs and stages.index == 0:
         adapters.use_encoder_cache(worker.model_runner, encoder_cache := embeddings.EncoderCache())
     runner = (light.LightRunner if is_light else real.RealRunner)(worker, ledger, costs, encoder_cache)
+    step_runner.wrap(worker)
 
     def on_kv_cache(worker: Any) -> None:
         ledger.layers = layers.layers_of(worker.model_runner, worker.model_runner.kv_cache_config)

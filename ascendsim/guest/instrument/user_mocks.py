@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ascendsim.guest.instrument import attribution
@@ -15,8 +15,15 @@ def mock_method(interface: str, default: Callable[[], Any], method: str) -> Call
     path = run_spec().mocks.get(interface)
     if path is None:
         return getattr(default(), method)
-    module, _, name = path.partition(":")
+    return getattr(build_mock(interface, (method,)), method)
+
+
+def build_mock(interface: str, methods: Sequence[str], *arguments: object) -> Any:
+    module, _, name = run_spec().mocks[interface].partition(":")
     try:
-        return getattr(getattr(importlib.import_module(module), name)(), method)
+        mock = getattr(importlib.import_module(module), name)(*arguments)
+        for method in methods:
+            getattr(mock, method)
+        return mock
     except Exception as error:
         attribution.mock_failed(interface, f"{type(error).__name__}: {error}")

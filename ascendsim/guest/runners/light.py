@@ -75,7 +75,7 @@ class LightRunner:
             return connector_hooks.without_encoding(runner, scheduled, output)
         if self._encoder_cache is not None:
             encoded = connector_hooks.encoding(runner, scheduled, self._encoder_cache, lambda: self._encode(scheduled))
-        if connector_hooks.only_encodes():
+        if self._encoder_cache is not None and connector_hooks.only_encodes(runner):
             output = connector_hooks.encoder_output(scheduled)
             output.ec_connector_output = encoded
             return output

@@ -20,6 +20,7 @@ from ascendsim.guest.instrument import (
     logged_errors,
     process_context,
 )
+from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.wrapping import after, make_fatal
 from ascendsim_backend.messages import SPEC_VARIABLE, ProbeSpec
 from ascendsim_backend.probe import engine, link, mooncake, sockets, worker
@@ -80,6 +81,7 @@ def _watch_errors() -> None:
         if not isinstance(death.exc_value, SystemExit):
             attribution.report(death.exc_value, fatal=False)
 
+    sys.breakpointhook = lambda *args, **options: unsupported("a breakpoint on a real backend")
     faulthandler.enable()
     logged_errors.install()
     threading.excepthook = in_thread

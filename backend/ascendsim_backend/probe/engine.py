@@ -5,10 +5,11 @@ import threading
 from typing import Any
 
 from ascendsim.guest.compat import adapters
-from ascendsim.guest.instrument import attribution, locations, scheduler_output
+from ascendsim.guest.instrument import attribution, full_cache, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.wrapping import after, guard_engine
 from ascendsim_backend.messages import EngineStarted
+from ascendsim_backend.probe import faults
 
 _engine: Any = None
 
@@ -25,6 +26,8 @@ def _started(engine: Any) -> None:
     @attribution.transparent
     def execute_model(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
         scheduler_output.announce(scheduled)
+        if (plan := faults.shared()) and plan.draw(f"step/{this_process().spec.instance}"):
+            full_cache.fill_once(engine.scheduler)
         return execute(scheduled, *args, **kwargs)
 
     engine.model_executor.execute_model = execute_model

@@ -1,7 +1,10 @@
 """This module reports what the real Mooncake moves. Its classes are replaced by subclasses that pass each call on."""
 
+import copy
+import functools
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,8 +17,10 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.interfaces import Transfer
 from ascendsim_backend.messages import SegmentLent
+from ascendsim_backend.probe import faults
 
-_NO_SPACE = -200
+_NO_SPACE, _NOT_FOUND, _TRANSFER_FAILED = -200, -704, -800
+_USUAL_TIMEOUT_S = 30
 # For each method: what it does, and which of its arguments holds the sizes.
 _ENGINE: dict[str, tuple[MoveKind, int | None]] = {
     f"{batch}transfer_sync_{way}{arrays}": ("transfer", 3)
@@ -37,7 +42,9 @@ def watch_engine(module: Any) -> None:
         return real.initialize(engine, *args, **kwargs)
 
     real = module.TransferEngine
-    module.TransferEngine = _watched(real, _ENGINE, attribution.transparent(initialize))
+    module.TransferEngine = _watched(
+        real, _ENGINE, functools.wraps(real.initialize)(attribution.transparent(initialize))
+    )
 
 
 def watch_store(module: Any) -> None:
@@ -48,8 +55,9 @@ def watch_store(module: Any) -> None:
         return real.setup(store, *args, **kwargs)
 
     real = module.MooncakeDistributedStore
-    setup.__doc__, setup.__wrapped__ = real.setup.__doc__, real.setup  # type: ignore[attr-defined]  # The target reads them.
-    module.MooncakeDistributedStore = _watched(real, _STORE, attribution.transparent(setup))
+    module.MooncakeDistributedStore = _watched(
+        real, _STORE, functools.wraps(real.setup)(attribution.transparent(setup))
+    )
 
 
 def _device_index() -> int:
@@ -68,22 +76,52 @@ def _watched(real: type, moves: dict[str, tuple[MoveKind, int | None]], opening:
 
 
 def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int | None) -> Callable[..., Any]:
+    @functools.wraps(method)
     @attribution.transparent
     def move(owner: Any, *args: Any, **kwargs: Any) -> Any:
         size = _total(args[sizes_at]) if sizes_at is not None and len(args) > sizes_at else 0
         this_process().emit(MoveStarted, this_process().spec.instance, kind, None, size)
         codes: Any = -1
         try:
-            if name.startswith("batch_transfer") and "transfer" in run_spec().mocks:
-                codes = _through_mock(lambda *spans: method(owner, args[0], *spans), "write" in name, *args[1:4])
+            call = functools.partial(method, owner, **kwargs)
+            if kind == "transfer":
+                codes = _transfer(call, name, *args)
             else:
-                codes = method(owner, *args, **kwargs)
+                codes = (_failure(kind, len(args[0])) if sizes_at is not None and args else None) or call(*args)
             return codes
         finally:
             errors = {code for code in (codes if isinstance(codes, list) else [codes]) if code < 0}
             this_process().emit(MoveEnded, this_process().spec.instance, kind, not errors, errors == {_NO_SPACE})
 
     return move
+
+
+def _failure(kind: MoveKind, keys: int) -> list[int] | None:
+    """Carry out the faults of a pool's read or write. Return its codes, if it must fail."""
+    due = faults.draw(kind)
+    time.sleep(sum(fault.seconds for fault in due.values()))
+    if kind == "pool-write" and faults.lasting("store-full"):
+        return [_NO_SPACE] * keys
+    if "store-evict" in due:
+        return [_NOT_FOUND] * keys
+    return [_TRANSFER_FAILED] * keys if due.keys() & {"store-error", "store-write-error"} else None
+
+
+@attribution.transparent
+def _transfer(call: Callable[..., int], name: str, *args: Any) -> int:
+    due, is_batch = faults.draw("transfer"), name.startswith("batch")
+    delay_s = due["transfer-delay"].seconds if "transfer-delay" in due else 0
+    timeout_s = float(os.environ.get("MC_TRANSFER_TIMEOUT") or _USUAL_TIMEOUT_S)
+    if delay_s > timeout_s:  # Mooncake gives up, and does not cancel what is under way.
+        threading.Timer(delay_s, call, copy.deepcopy(args)).start()
+    time.sleep(min(delay_s, timeout_s))
+    if (partial := due.get("transfer-partial")) and is_batch and (count := int(len(args[1]) * partial.share)):
+        call(args[0], *(each[:count] for each in args[1:4]))
+    if delay_s > timeout_s or partial or "transfer-error" in due:
+        return -1
+    if is_batch and "transfer" in run_spec().mocks:
+        return _through_mock(functools.partial(call, args[0]), "write" in name, *args[1:4])
+    return call(*args)
 
 
 def _total(sizes: Any) -> int:

@@ -12,9 +12,11 @@ from ascendsim.events import EndpointOpened, MessageCarried
 from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim_backend.messages import BindRefused, EndpointClosed
+from ascendsim_backend.probe import wire
 
 _numbers = itertools.count()
 _endpoints: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
+_addresses: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
 def opened(kind: str, mode: str, address: str, where: str | None) -> int:
@@ -53,6 +55,7 @@ def watch(zmq: Any) -> None:
                     )
                 raise
             address = socket.getsockopt_string(zmq.LAST_ENDPOINT) if mode == "bind" else addr
+            _addresses[socket] = address
             _endpoints.setdefault(socket, []).append(opened(zmq.SocketType(socket.type).name, mode, address, where))
             return result
 
@@ -74,4 +77,5 @@ def watch(zmq: Any) -> None:
     kind.bind, kind.connect = attaching("bind", kind.bind), attaching("connect", kind.connect)
     kind.send = telling(kind.send, MessageCarried, lambda socket, data, flags=0, *a, **k: not flags & zmq.SNDMORE)
     kind.recv = telling(kind.recv, MessageCarried, lambda socket, *a, **k: not socket.getsockopt(zmq.RCVMORE))
+    wire.lay(zmq, _addresses)
     kind.close = telling(kind.close, EndpointClosed, lambda *a, **k: True)

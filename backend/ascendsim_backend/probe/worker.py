@@ -1,11 +1,14 @@
 """This module watches a worker's calls."""
 
 import contextlib
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument import attribution, step_runner
+from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.wrapping import Around, after, guard_worker, make_fatal
+from ascendsim_backend.probe import faults
 from ascendsim_backend.probe.profiling import Recorder
 
 _on_worker: Callable[[Any], None] = lambda worker: None  # noqa: E731
@@ -18,16 +21,35 @@ def tell_device(on_worker: Callable[[Any], None], around_call: Around) -> None:
     _on_worker, _around_call = on_worker, around_call
 
 
+def _counter() -> Any:
+    from ascendsim_backend.probe.counting import StepCounter  # It imports torch.
+
+    return StepCounter()
+
+
 def watch(module: Any, logs: str) -> None:
     def made(wrapper: Any) -> None:
         recorder = Recorder(logs) if run_spec().watch.profile and not wrapper.worker.rank else None
 
-        def around(name: str, arguments: tuple[Any, ...]) -> contextlib.AbstractContextManager[Any]:
+        counter = _counter() if run_spec().watch.sites and not run_spec().watch.profile else None
+
+        @contextlib.contextmanager
+        @attribution.transparent
+        def around(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
             if recorder and name == "execute_model":
                 recorder.before_step(arguments[0])
-            return _around_call(name, arguments)
+            began_s = time.monotonic()
+            with (
+                _around_call(name, arguments),
+                counter.around(name, arguments) if counter else contextlib.nullcontext(),
+            ):
+                yield
+            for fault in faults.lasting("slow-worker") if name == "execute_model" else ():
+                if (fault.instance, fault.worker) == (this_process().spec.instance, wrapper.worker.rank):
+                    time.sleep((fault.factor - 1) * (time.monotonic() - began_s))
 
         _on_worker(wrapper.worker)
+        after(wrapper.worker, "load_model", step_runner.wrap)
         guard_worker(wrapper, around)
 
     if getattr(getattr(module, "WorkerWrapperBase", None), "__module__", None) == module.__name__:

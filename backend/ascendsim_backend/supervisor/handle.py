@@ -14,7 +14,8 @@ from ascendsim_backend.messages import Reply
 
 NO_NAMESPACE_REMEDY = (
     "Without one, Mooncake (ports 15000-17000) and torch.distributed listen on every address of this machine, with no "
-    "authentication, for as long as the run lasts. Pass --host-network to accept that."
+    "authentication, for as long as the run lasts. To accept that, pass --host-network, or export "
+    "ASCENDSIM_HOST_NETWORK=1, which also reaches `tox -e npu`."
 )
 
 
