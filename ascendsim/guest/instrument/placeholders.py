@@ -22,6 +22,10 @@ class Placeholder(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         unsupported(cls._path)
 
+    # What a placeholder stands for may be a number.
+    __index__ = __float__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __call__
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __call__
+
 
 def placeholder(path: str) -> Any:
     name = path.rpartition(".")[2]

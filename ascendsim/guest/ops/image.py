@@ -12,7 +12,7 @@ from ascendsim.guest.ops import c_ascend, c_ascend_rules, cann_runtime, package_
 from ascendsim.guest.ops.native import Effect, by_guess, by_rule
 from ascendsim.protocol import Image
 
-_ND_FORMAT = 2
+_ND_FORMAT = torch_npu.FORMAT.ND
 # These only change how a tensor is stored, or who owns it.
 UNCHANGED: dict[str, Any] = {"npu_format_cast": lambda x, *args, **options: x, "get_npu_format": lambda x: _ND_FORMAT}
 UNCHANGED["empty_with_format"] = lambda size, *, acl_format=_ND_FORMAT, **options: torch.empty(size, **options)

@@ -25,6 +25,7 @@ _NAMESPACE = "ascendsim_npu"
 # These are torch_npu's numbers for its own types.
 _TYPES = {"uint8": 256, "int4": 285, "hifloat8": 290, "float8_e5m2": 291, "float8_e4m3fn": 292, "float8_e8m0fnu": 293}
 _TYPES |= {"float4_e2m1fn_x2": 296, "float4_e1m2fn_x2": 297}
+FORMAT = Bundle(ND=2, FRACTAL_NZ=29)  # These are CANN's numbers for two ways to store a tensor.
 
 
 class _MetaKernelError(Exception):
@@ -59,6 +60,7 @@ class TorchNpu:
             vars(holder).update({name: op for name, op in ops.items() if name not in vars(holder)})
         version = self._image.torch_npu_version
         vars(module).update(_TYPES, __version__=version, version=Bundle(__version__=version), _complete="npu_")
+        vars(module).update(Format=FORMAT)
         self._load_meta_kernels()
 
     def _load_meta_kernels(self) -> None:
