@@ -33,12 +33,12 @@ class Wheel:
         return self.folder / "mooncake" / "mooncake_master"
 
 
-def ensure_mooncake(cache: Cache) -> Wheel:
+def ensure_mooncake(cache: Cache, requirement: str = REQUIREMENT) -> Wheel:
     def install(folder: Path, scratch: Path) -> None:
         cache.progress("Installing Mooncake (once)")
-        pip.install([REQUIREMENT], folder, scratch)
+        pip.install([requirement], folder, scratch)
 
-    folder = cache.ensure("runtimes", entry_name("mooncake", [REQUIREMENT]), install)
+    folder = cache.ensure("runtimes", entry_name("mooncake", [requirement]), install)
     missing = [package for name, package in _DEBIAN_PACKAGES.items() if not ctypes.util.find_library(name)]
     libraries = folder
     if missing:

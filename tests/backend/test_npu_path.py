@@ -1,45 +1,22 @@
 """The npu backend from end to end, in an environment where the CPU device is installed as torch_npu."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import pytest
+import stand_in_machine
 from command import ascendsim
+from stand_in_machine import RELEASE
 
-from ascendsim.launch.environment import VIRTUAL_DEVICE_ENV
-from ascendsim.targets.cache import Cache
-from ascendsim.targets.runtime import ensure_serving
-from ascendsim.targets.target import resolve
-from ascendsim_backend.mooncake_wheel import ensure_mooncake
-
-RELEASE = "0.26.0rc1"
 on_the_stand_in = pytest.mark.target(RELEASE, group="cpu-npu")
 
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
     """Runs a command of ascendsim's there, and gives its exit code and its JSON report."""
-    folder, cache = tmp_path_factory.mktemp("machine"), Cache()
-    target, mooncake = resolve(RELEASE, None, cache), ensure_mooncake(cache)
-    venv.create(folder, symlinks=True)
-    [site] = folder.glob("lib/*/site-packages")
-    shutil.copy(Path(__file__).parent.parent / "support" / "stand_in_npu.py", site / "torch_npu.py")
-    (info := site / "torch_npu-2.10.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: torch_npu\nVersion: 2.10.0\n")
-    (info / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:_autoload\n")
-    paths = [target.vllm.root, target.ascend.root, *target.runtime, ensure_serving(target.vllm, cache), mooncake.folder]
-    ours = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
-    (site / "machine.pth").write_text("\n".join([*map(str, paths), ours]))
-    (folder / "bin/mooncake_master").symlink_to(mooncake.master)
-    (folder / "small.yaml").write_text("base: 910b3\nhbm_bytes: 1.5e9\nreserved_bytes: 0\n")
-    env = {**os.environ, **VIRTUAL_DEVICE_ENV, "TORCH_DEVICE_BACKEND_AUTOLOAD": "1", "ASCEND_RT_VISIBLE_DEVICES": "5,7"}
-    env |= {"LD_LIBRARY_PATH": str(mooncake.libraries), "PYTHONPYCACHEPREFIX": str(target.bytecode)}
+    env = stand_in_machine.make(folder := tmp_path_factory.mktemp("machine"))
 
     def run(*arguments):
         (report := folder / "report.json").unlink(missing_ok=True)
@@ -54,19 +31,19 @@ def machine(tmp_path_factory):
 @pytest.mark.cpu
 @on_the_stand_in
 def test_a_pool_serves_on_the_installed_target(machine):
-    code, report = machine("run", "kv-pool", "--backend=npu", "--set=device=small.yaml", "--set=workload.requests=2")
+    code, report = machine("run", "kv-pool", "--backend=npu", "--set=workload.requests=2")
     assert (code, report["backend"], report["target"], report["metrics"]["completed"]) == (0, "npu", "installed", 2)
 
 
 @pytest.mark.cpu
 @on_the_stand_in
 def test_a_recorded_bubble_feeds_calibrate(machine):
-    settings = "--set=device=small.yaml", "--set=model=qwen3-tiny"
-    code, report = machine("bubble", "decode-bubble", "--backend=npu", *settings)
+    model = "--set=model=qwen3-tiny"
+    code, report = machine("bubble", "decode-bubble", "--backend=npu", model)
     assert (code, report["timing"]) == (0, "measured")
     folder = Path(report["logs"])
     fitting = "--profile", report["recording"]["profile"], "--target", RELEASE, "--save", folder / "fitted.yaml"
-    assert ascendsim("calibrate", "decode-bubble", "--runner=light", settings[1], *fitting).returncode == 0
+    assert ascendsim("calibrate", "decode-bubble", "--runner=light", model, *fitting).returncode == 0
     assert "profile" in (folder / "fitted.yaml").read_text()
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 
@@ -20,6 +21,10 @@ from ascendsim_backend.probe import worker  # noqa: E402
 if not hasattr(this_process(), "spec"):  # this process has no probe
     profile = find_device(Scenario.model_validate({"instances": {"any": {}}}))
     this_process().spec = SimpleNamespace(run=SimpleNamespace(device=profile))
+else:  # A KV cache fills its device, which here is the machine's own memory.
+    spec = this_process().spec
+    small = replace(spec.run.device, hbm_bytes=(1500 + 100 * spec.run.shape.layers) << 20, reserved_bytes=0)
+    this_process().spec = replace(spec, run=replace(spec.run, device=small))
 del sys.modules["torch_npu"]
 device.install("A2")
 worker.tell_device(device.on_worker, device.around_call)

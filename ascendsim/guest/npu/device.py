@@ -16,7 +16,6 @@ from ascendsim.guest.npu.timeline import Timeline
 from ascendsim.vector_clocks import joined
 
 Scope = Literal["runner", "drafter", "model"]
-_CONTEXT_BYTES = 380 << 20  # Real logs show that a worker lacks about so much before it has loaded anything.
 
 
 class Device:
@@ -37,12 +36,13 @@ class Device:
         self.rotated: list[Any] | None = None  # The ops of this forward pass have rotated by these positions.
         self.on_cache_op: Callable[[], None] = lambda: None  # An op whose effect we do not know has got a KV cache.
         self.collectives: list[Collective] = []  # These were issued since the worker last reported them.
+        self.context_bytes = 380 << 20  # Real logs show that a worker lacks about so much before it loads anything.
         self.hccl_buffers: dict[str, int] = {}  # Each communicator that was used holds so many bytes.
         self._scope: Scope = "runner"
 
     @property
     def used_bytes(self) -> int:
-        return self.allocator.allocated_bytes + _CONTEXT_BYTES + sum(self.hccl_buffers.values())
+        return self.allocator.allocated_bytes + self.context_bytes + sum(self.hccl_buffers.values())
 
     @property
     def scope(self) -> Scope:

@@ -17,7 +17,7 @@ KERNELS = libraries.Kernels(
 
 
 def install(generation: str) -> None:
-    npu.allocator.use_phantoms = False
+    npu.allocator.use_phantoms, npu.context_bytes = False, 0
     triton_floats.install()
     stand_in(profiler.MODULES)
     libraries.install(generation, KERNELS)
