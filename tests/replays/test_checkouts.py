@@ -85,6 +85,13 @@ def test_a_loop_that_never_waits_is_a_hang(plant):
     assert "loops without ever waiting" in finding(report, "hang").message
 
 
+@pytest.mark.releases
+def test_one_long_call_of_a_library_is_no_hang(plant):
+    loop = "t = os.times().user\nwhile os.times().user < t + 15: pass"
+    busy = f"import timeit; timeit.timeit({loop!r}, 'import os', number=1)"
+    assert_passes(plant(as_the_targets_own(f"if not hasattr(self, 'done'): self.done = 1; {busy}")))
+
+
 def test_a_target_cannot_reach_a_real_socket(plant):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)

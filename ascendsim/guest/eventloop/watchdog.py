@@ -14,11 +14,14 @@ from ascendsim.guest.instrument.process_context import this_process
 
 _TICK_S = 1.0  # of this process's own CPU time
 _PATIENT_TICKS = 8
+_LIBRARY_TICKS = 300  # One call of a library may take long without being a loop, as when Numba compiles.
 _NAPS_S = (0.01, 1.0, 60.0)
 
 _progress = 0  # This counts device ops, because a long start-up does many of them without waiting.
 _last = (0, 0)
 _ticks = 0
+_call: FrameType | None = None
+_call_ticks = 0
 
 
 def note_progress() -> None:
@@ -32,10 +35,24 @@ def _importing(frame: FrameType | None) -> bool:
     return frame is not None
 
 
+def _is_in_one_long_call(frame: FrameType | None) -> bool:
+    """Return whether the target's code is still in the same call of a library as at the last tick."""
+    global _call, _call_ticks
+    callee = None
+    while frame and not locations.target_location(frame.f_code.co_filename, 0):
+        callee, frame = frame, frame.f_back
+    file = callee.f_code.co_filename if frame and callee else "<none>"
+    is_same = callee is _call and not file.startswith("<") and not locations.our_location(file, 0)
+    _call, _call_ticks = callee, _call_ticks + 1 if is_same else 0
+    return is_same and _call_ticks < _LIBRARY_TICKS
+
+
 def _tick(number: int, frame: FrameType | None) -> None:
-    global _last, _ticks
+    global _last, _ticks, _call
     if _last != (loop.switches, _progress) or loop.current() is None or _importing(frame):
-        _last, _ticks = (loop.switches, _progress), 0
+        _last, _ticks, _call = (loop.switches, _progress), 0, None
+        return
+    if _is_in_one_long_call(frame):
         return
     _ticks += 1
     naps = _ticks - _PATIENT_TICKS
