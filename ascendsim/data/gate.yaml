@@ -14,7 +14,7 @@ cache:
   compressed: {model: compressed-tiny, words: "dsa|compress|deepseek_?v4|dsv4|mxfp"}
   recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3_(5|next)|/fla/"}
   window: {model: window-tiny, words: sliding|swa}
-  images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|vit|_vl|mm_|multimodal|mrope"}
+  images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
 
 parallel:
   one: {}
@@ -63,6 +63,7 @@ scheduler:
   priority: {args: {scheduling-policy: priority}, workload: {sampling: {priority: [2, 1, 0]}}, words: "priority|preempt"}
   balance: {args: {additional-config: {enable_balance_scheduling: true}}, needs: {parallel: [dp]}, words: balance_sched|balancesched}
   recompute: {args: {additional-config: {recompute_scheduler_enable: true}}, sides: [decode], needs: {connector: [handoff]}, words: recompute}
+  recompute-both: {args: {additional-config: {recompute_scheduler_enable: true}}, needs: {connector: [handoff]}, words: recompute}
 
 drafts:
   none: {}
@@ -77,7 +78,7 @@ drafts:
   dspark:
     args: {speculative-config: {method: dspark, num_speculative_tokens: 5}}
     needs: {cache: [compressed]}
-    words: dspark|dflash
+    words: dspark|dflash|spec_|speculat|draft|proposer
   ngram: {args: {speculative-config: {method: ngram, num_speculative_tokens: 2, prompt_lookup_max: 3}}, words: ngram|rejection}
 
 graphs:
@@ -89,13 +90,17 @@ graphs:
 runner:
   usual: {}
   v1: {env: {VLLM_USE_V2_MODEL_RUNNER: "0"}, words: model_runner_v1}
-  v2: {env: {VLLM_USE_V2_MODEL_RUNNER: "1"}, words: "/v2/|_v2|mrv2"}
+  v2: {env: {VLLM_USE_V2_MODEL_RUNNER: "1"}, words: "/v2/|_v2|mrv2|\\bv2\\b"}
 
 device:
   a3: {device: a3}
   a2: {device: 910b3, words: "\\ba2\\b|910b"}
   "950": {device: 950dt, words: "\\ba5|950|mxfp|fp8"}
-  310p: {device: 310p3, args: {dtype: float16}, needs: {cache: [dense], connector: [none], graphs: [full-decode, eager]}, words: 310p}
+  310p:
+    device: 310p3
+    args: {dtype: float16}
+    needs: {cache: [dense], connector: [none], parallel: [one, tp], drafts: [none, ngram], graphs: [full-decode, eager]}
+    words: 310p
 
 sampling:
   greedy: {}

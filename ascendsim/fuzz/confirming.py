@@ -1,23 +1,54 @@
 """This module replays each saved failure on a real backend."""
 
+import itertools
 from dataclasses import replace
 
 from ascendsim.errors import AscendsimError
 from ascendsim.replay import Options, replay
 from ascendsim.report.fuzz import Failure, FuzzReport, Replayed
 from ascendsim.report.junit import summary
+from ascendsim.report.report import Report
+from ascendsim.scenario.faults import Timed
 from ascendsim.scenario.loading import load
+from ascendsim.scenario.schema import Scenario
 from ascendsim.sim.servers import ServerPool
+
+_MUCH_SLOWER = 2
 
 
 def confirmed(report: FuzzReport, options: Options, servers: ServerPool) -> FuzzReport:
-    def replayed(failure: Failure) -> Replayed:
-        options.progress(f"Replaying {failure.scenario} on {options.backend}")
-        try:
-            real = replay(load(failure.scenario), replace(options, runner="real", seed=None), servers)
-        except AscendsimError as error:  # The campaign's own results still count.
-            return Replayed(options.backend, None, error.problem)
-        shows = any(each.check == failure.check and each.severity == "error" for each in real.findings)
-        return Replayed(options.backend, shows or (None if real.unsupported else False), summary(real))
+    options = replace(options, runner="real", seed=None)
+    failures = [replace(each, replayed=_replayed(each, options, servers)) for each in report.failures]
+    return replace(report, failures=failures)
 
-    return replace(report, failures=[replace(each, replayed=replayed(each)) for each in report.failures])
+
+def _replayed(failure: Failure, options: Options, servers: ServerPool) -> Replayed:
+    def shows(report: Report) -> bool:
+        return any(each.check == failure.check and each.severity == "error" for each in report.findings)
+
+    options.progress(f"Replaying {failure.scenario} on {options.backend}")
+    scenario, how = load(failure.scenario), ""
+    try:
+        real = replay(scenario, options, servers)
+        if not shows(real) and (real_ms := real.metrics.get("mean_e2el_ms")):
+            sim = replay(scenario, replace(options, backend="sim", target=real.target), servers)
+            if (factor := real_ms / (sim.metrics.get("mean_e2el_ms") or real_ms)) > _MUCH_SLOWER:
+                real = replay(stretched(scenario, factor, 2 * real_ms / 1000), options, servers)
+                how = f" (the pauses were up to {factor:.0f} times as long)"
+    except AscendsimError as error:  # The campaign's own results still count.
+        return Replayed(options.backend, None, error.problem)
+    return Replayed(options.backend, shows(real) or (None if real.unsupported else False), summary(real) + how)
+
+
+def stretched(scenario: Scenario, factor: float, enough_s: float) -> Scenario:
+    """Return the scenario for a slower machine, where its requests would overlap. No pause grows past enough_s."""
+    arrivals, timed = scenario.workload.arrivals or (), [each for each in scenario.faults if isinstance(each, Timed)]
+    times = sorted({0.0, *(each.at for each in arrivals), *(each.at for each in timed)})
+    pauses = (max(end - start, min((end - start) * factor, enough_s)) for start, end in itertools.pairwise(times))
+    later = dict(zip(times, itertools.accumulate(pauses, initial=0.0), strict=True))
+    moved = [each.model_copy(update={"at": later[each.at]}) for each in arrivals]
+    faults = [
+        each.model_copy(update={"at": later[each.at]}) if isinstance(each, Timed) else each for each in scenario.faults
+    ]
+    workload = scenario.workload.model_copy(update={"arrivals": moved} if moved else {})
+    return scenario.model_copy(update={"workload": workload, "faults": faults})

@@ -34,6 +34,7 @@ class FileChange:
     target: Side
     is_outside_functions: bool  # Then it may matter to whoever imports the file.
     text: str  # This has the changed lines, and the names of their functions.
+    context: str = ""  # This has those functions as a whole.
 
 
 @dataclass(frozen=True)
@@ -124,13 +125,15 @@ def file_change(old: bytes, new: bytes) -> FileChange | None:
     sides = [
         _side([f for name in names for f in own[name]], lines) for own, lines in zip(functions, edited, strict=True)
     ]
+    context = "\n".join(ast.unparse(each) for name in names for each in functions[1][name] or functions[0][name])
     # A method that comes or goes changes which one its callers get, and a kernel's lines are not recorded.
     is_outside = any(not own[name] or any(map(_is_kernel, own[name])) for name in names for own in functions)
     for function in (function for own in functions for each in own.values() for function in each):
         function.body = []
     is_outside |= ast.dump(trees[0]) != ast.dump(trees[1])
     lines = (text[line - 1] for text, own in zip(texts, edited, strict=True) for line in sorted(own))
-    return FileChange(sides[0], sides[1], is_outside, "\n".join([*names, *lines])) if names or is_outside else None
+    text = "\n".join([*names, *lines])
+    return FileChange(sides[0], sides[1], is_outside, text, context) if names or is_outside else None
 
 
 def _without_docstrings(tree: ast.Module) -> ast.Module:

@@ -14,23 +14,33 @@ from ascendsim.gate.change import Change
 from ascendsim.gate.values import Choice, Kinds, completed, name_of
 
 Item = tuple[str, str]
-_IN_PATH, _IN_TEXT = 2.0, 1.0
-_NOVELTY, _COMPLEXITY, _KNOWN = 0.5, 0.6, 2.0
-_MOST_HINTS, _MOST_AIMED_VALUES = 9, 3
+_IN_PATH, _IN_TEXT, _IN_CONTEXT = 2.0, 1.0, 1.0
+_NOVELTY, _COMPLEXITY, _REPEAT, _KNOWN = 0.5, 0.8, 0.3, 2.0
+_FIRST_HINTS, _MOST_HINTS, _MOST_AIMED_VALUES, _FEW_MENTIONS = 2, 10, 4, 8
 
 
 def hints_of(kinds: Kinds, change: Change) -> dict[Item, float]:
-    """Return how strongly the change's paths and lines point at each value."""
+    """Return how strongly the change's paths, lines and functions point at each value."""
     paths, text = "\n".join(change.files), "\n".join(each.text for each in change.files.values())
+    context = "\n".join(each.context for each in change.files.values())
+    values = {(kind, name): value for kind in kinds for name, value in kinds[kind].items() if value.words}
+    around = {item: _mentions(value.words, context) for item, value in values.items()}
+    # A function that mentions everything says little.
+    focus = min(1, _FEW_MENTIONS / (1 + sum(each for item, each in around.items() if item[0] != "connector")))
     hints = {}
-    for kind, values in kinds.items():
-        for name, value in ((name, value) for name, value in values.items() if value.words):
-            count = len(re.findall(value.words, text, re.I))
-            weight = _IN_PATH * bool(re.search(value.words, paths, re.I)) + _IN_TEXT * count / (count + 1)
-            if weight:  # A connector's switches count too.
-                switches = re.findall(r"=(\w{4,})", name)
-                hints[kind, name] = weight + sum(each in f"{paths}{text}".lower() for each in switches) / 4
+    for (kind, name), value in values.items():
+        weight = _IN_PATH * bool(re.search(value.words, paths, re.I)) + _IN_TEXT * _mentions(value.words, text)
+        if weight := weight + _IN_CONTEXT * focus * around[kind, name]:
+            switches = re.findall(r"=(\w{4,})", name)  # A connector's switches count too.
+            hints[kind, name] = weight + sum(each in f"{paths}{text}".lower() for each in switches) / 4
+            if value.medium == "handoff" and "/kv_both" in name and "kv_both" not in text:  # Few deploy that role.
+                hints[kind, name] /= 2
     return hints
+
+
+def _mentions(words: str, text: str) -> float:
+    count = len(re.findall(words, text, re.I))
+    return count / (count + 1)
 
 
 def aimed(kinds: Kinds, hints: Mapping[Item, float]) -> dict[str, Choice]:
@@ -51,6 +61,9 @@ class Order:
         self.waiting: dict[str, Choice] = {}
         self._known: dict[str, float] = {}
         self._taken: dict[Item, int] = defaultdict(int)
+        strongest = (item for item in sorted(hints, key=hints.__getitem__)[-_FIRST_HINTS:] if hints[item] >= _IN_PATH)
+        self._first = [name_of(choice) for item in strongest if (choice := completed(kinds, dict([item])))]
+        self._pairs: set[tuple[Item, Item]] = set()
         self._touches: dict[Item | None, list[float]] = defaultdict(list)
 
     def add(self, name: str, choice: Choice, touched: float | None) -> None:
@@ -67,9 +80,11 @@ class Order:
     def __next__(self) -> Choice:
         if not self.waiting:
             raise StopIteration
-        choice = self.waiting.pop(max(self.waiting, key=self._score))
+        plainest = self.waiting.keys() & self._first  # A failure is easiest to understand in these.
+        choice = self.waiting.pop(max(sorted(plainest) or self.waiting, key=self._score))
         for item in choice.items():
             self._taken[self._family(item)] += 1
+        self._pairs.update(itertools.combinations(sorted(choice.items()), 2))
         return choice
 
     def _family(self, item: Item) -> Item:
@@ -82,4 +97,5 @@ class Order:
             taken, touches = self._taken[self._family(item)], self._touches[self._family(item)]
             score += self._hints.get(item, 0) / (1 + taken / 8) + _NOVELTY / (1 + taken) - _COMPLEXITY
             score += sum(each - usual for each in touches) / (len(touches) + 2)
+        score -= _REPEAT * len(self._pairs.intersection(itertools.combinations(sorted(self.waiting[name].items()), 2)))
         return score + (_KNOWN * (self._known[name] - usual) if name in self._known else 0)

@@ -16,6 +16,7 @@ _ARRIVALS = [
     {"at": at, "input_tokens": length, "output_tokens": output, "shared_prefix_tokens": 128}
     for at, length, output in ((0, 300, 24), (5, 250, 12), (5, 700, 5), (5, 1300, 8), (5, 384, 12))
 ]
+_ODD_BATCH = 3
 _SIZES = {"tp_size": "tensor-parallel-size", "dp_size": "data-parallel-size", "pp_size": "pipeline-parallel-size"}
 _FAILURES = {"handoff": ("transfer-error", "transfer-partial"), "pool": ("store-error", "store-write-error")}
 
@@ -38,12 +39,20 @@ def cell_of(kinds: Kinds, choice: Choice) -> Cell:
                 instance.update(merged(instance, {"args": value.args, "env": value.env}))
     for index, instance in enumerate(data["instances"].values()):
         instance |= {} if connector.medium == "encoder" else {"host": f"node{index}"}
+        _pad_graphs(instance["args"])
         _tell_sizes(instance["args"], {each["stage"]: each["args"] for each in data["instances"].values()})
     if "faults" in choice:
         data["faults"] = _faults(random.Random(name_of(choice)), connector.medium, list(data["instances"])[-1])
         data["workload"].pop("concurrency", None)
         data["workload"] |= {"rate": 200} if connector.scenario else {}
     return Cell(name_of(choice), dict(choice), Scenario.model_validate(data))
+
+
+def _pad_graphs(args: dict[str, Any]) -> None:
+    """With drafts, each batch would fill a graph of its own. So capture only one, which ranks cannot share evenly."""
+    if (drafts := args.get("speculative-config")) and not args.get("enforce-eager"):
+        sizes = {"cudagraph_capture_sizes": [_ODD_BATCH * (1 + drafts["num_speculative_tokens"])]}
+        args |= {"max-num-seqs": _ODD_BATCH, "compilation-config": args.get("compilation-config", {}) | sizes}
 
 
 def _tell_sizes(config: object, sides: dict[str, dict[str, Any]]) -> None:
