@@ -1,6 +1,6 @@
 """These are the default mocks behind the interfaces. Subclass one to change a part of it.
 
-Each is built with no arguments. All timings are estimates.
+Each is built with no arguments, except for the wrapper. All timings are estimates.
 """
 
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 from ascendsim.interfaces import DeviceProfile, Message, Step, StepRunner, Transfer, Work
 
-__all__ = ["Fabric", "LightRunner", "Roofline", "SharedClock", "Wire"]
+__all__ = ["Fabric", "LightRunner", "Roofline", "SharedClock", "Wire", "Wrapper"]
 
 
 class LightRunner:

@@ -17,26 +17,10 @@ instances:
         kv_role: kv_both
         kv_connector_extra_config: {backend: mooncake, lookup_rpc_port: '2'}
 workload:
-  requests: 3
   arrivals:
-  - at: 0.0
-    input_tokens: 352
-    output_tokens: 3
-    shared_prefix_tokens: 256
-    prefix: 0
-    via: [first]
-  - at: 0.0137
-    input_tokens: 363
-    output_tokens: 2
-    shared_prefix_tokens: 256
-    prefix: 0
-    via: [second]
-  - at: 0.03489
-    input_tokens: 382
-    output_tokens: 4
-    shared_prefix_tokens: 256
-    prefix: 0
-    via: [second]
+  - {at: 0, input_tokens: 352, output_tokens: 3, shared_prefix_tokens: 256, via: [first]}
+  - {at: 10, input_tokens: 363, output_tokens: 2, shared_prefix_tokens: 256, via: [second]}
+  - {at: 20, input_tokens: 382, output_tokens: 4, shared_prefix_tokens: 256, via: [second]}
 faults:
 - {kind: abort, request: 1, during: kv-load}
 - {kind: store-error, nth: 1}

@@ -1,10 +1,12 @@
 from pathlib import Path
 
 import pytest
+from outcomes import errors
 
 from ascendsim import Scenario
 from ascendsim.fuzz.confirming import confirmed, stretched
 from ascendsim.replay import Options
+from ascendsim.report.comparison import compared
 from ascendsim.report.fuzz import Failure, FuzzReport
 
 FINDINGS = Path(__file__).parents[2] / "docs/findings"
@@ -21,11 +23,18 @@ def test_short_pauses_grow_and_long_ones_stay():
 
 @pytest.mark.cpu
 @pytest.mark.target("0.35.0rc1", group="cpu-0.35.0rc1")
-@pytest.mark.parametrize("name", ["late-transfer", "pool-abort-keeps-bad-blocks", "pool-poisoned"])
-def test_a_finding_under_faults_shows_on_real_servers(name, play, target, servers_for):
-    file = FINDINGS / f"{name}.yaml"
+def test_a_failure_with_the_simulators_short_pauses_shows_on_slow_real_servers(play, write, target, servers_for):
+    text = (FINDINGS / "pool-abort-keeps-bad-blocks.yaml").read_text()
+    file = write(text.replace("at: 10,", "at: 0.014,").replace("at: 20,", "at: 0.035,"))
     failure = Failure(0, "wrong-kv", str(file), [0], 3, [], shrunk=True, confirmed=True, replay="")
     report = FuzzReport(**vars(play(file)), seeds=1, failures=[failure])
     [failure] = confirmed(report, Options(target, backend="cpu"), servers_for(target)).failures
-    print(failure.replayed)
     assert failure.replayed.shows, failure.replayed
+
+
+@pytest.mark.cpu
+@pytest.mark.target("0.35.0rc1", group="cpu-0.35.0rc1")
+@pytest.mark.parametrize("name", ["late-transfer", "pool-abort-keeps-bad-blocks", "pool-poisoned"])
+def test_a_finding_under_faults_is_the_same_on_real_servers(name, play):
+    real = play(file := FINDINGS / f"{name}.yaml", backend="cpu")
+    assert (errors(real), compared(real, play(file)).comparison.differences) == (["wrong-kv"], [])

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import pytest
-from outcomes import errors
+from outcomes import assert_passes, edit, errors, finding, on
 
 from ascendsim import load
+from ascendsim.matrix.running import builtin_cells, run_cells
+from ascendsim.replay import Options
 
 DOCS = Path(__file__).parents[2] / "docs"
 FILES = sorted(DOCS.glob("findings/*.yaml"))
@@ -26,3 +28,61 @@ def test_each_is_on_the_page():
 def test_it_replays(play, file, checks):
     report = play(file)
     assert (sorted(set(errors(report))), report.unsupported) == (sorted(checks), [])
+
+
+KV = "distributed/kv_transfer/"
+# Each has a scenario or a pattern for cells, the file, the text there, and what the page says to put in its place.
+FIXES = {
+    "d2rh": (
+        "MooncakeD2RHConnectorV1/kv_consumer*",
+        f"{KV}kv_p2p/mooncake_d2rh_connector.py",
+        "self.engine_id = self._kv_transfer_config.engine_id",
+        "{}; self._kv_cache_config = kv_cache_config",
+    ),
+    "recurrent": (
+        "MooncakeConnectorV1/kv_consumer/cache=recurrent",
+        f"{KV}kv_p2p/mooncake_connector.py",
+        '"kv_cache_spec_type": type(kv_cache_spec).__name__',
+        '{}.removeprefix("Legacy")',
+    ),
+    "310p": ("310p-warm-up.yaml", "patch/platform/patch_distributed.py", "!= torch.int64", "{} or tensor.is_cpu"),
+    "pool": (
+        "pool-poisoned.yaml",
+        f"{KV}kv_pool/ascend_store/pool_worker.py",
+        "connector_metadata.requests if request.can_save",
+        "{} and not self._invalid_block_ids",
+    ),
+}
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1", group="fixes")
+@pytest.mark.parametrize("name", FIXES)
+def test_it_goes_with_the_fix_that_the_page_describes(name, target, copy_of, play, servers_for):
+    what, file, old, new = FIXES[name]
+    edit((copy := copy_of(target)) / "vllm_ascend" / file, old, new.format(old))
+    if what.endswith(".yaml"):
+        plain = ["instances.server.args.async-scheduling=false"] if name == "310p" else []
+        reports = [play(DOCS / "findings" / what, *plain, on=copy)]
+    else:
+        options, servers = Options(str(copy)), servers_for(str(copy))
+        reports = list(run_cells(builtin_cells(None, (), [what], options, servers), options, servers, 1))
+    assert {(report.verdict, report.metrics["completed"] > 0) for report in reports} == {("pass", True)}
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+def test_a_late_transfer_does_no_harm_with_a_longer_time_out(play):
+    assert_passes(play(DOCS / "findings/late-transfer.yaml", "instances.decode.env.MC_TRANSFER_TIMEOUT=120"))
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("scenario", "model", "name"),
+    [
+        on("0.35.0rc1", "pd-mooncake", "deepseek-tiny", "proc_not_transfer_request"),
+        on("0.26.0rc1", "kv-pool", "qwen3-tiny", "_delayed_free_req_ids"),
+    ],
+)
+def test_it_grows(play, scenario, model, name):
+    assert finding(play(scenario, f"model={model}", "workload.requests=8"), "growth").details.name.endswith(name)

@@ -19,8 +19,8 @@ from ascendsim.interfaces import Transfer
 from ascendsim_backend.messages import SegmentLent
 from ascendsim_backend.probe import faults
 
-_NO_SPACE, _NOT_FOUND, _TRANSFER_FAILED = -200, -704, -800
-_USUAL_TIMEOUT_S = 30
+_NO_SPACE, _HAS_LEASE, _TRANSFER_FAILED = -200, -706, -800
+_USUAL_TIMEOUT_S, _LONGEST_LEASE_S = 30, 60
 # For each method: what it does, and which of its arguments holds the sizes.
 _ENGINE: dict[str, tuple[MoveKind, int | None]] = {
     f"{batch}transfer_sync_{way}{arrays}": ("transfer", 3)
@@ -87,7 +87,7 @@ def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int
             if kind == "transfer":
                 codes = _transfer(call, name, *args)
             else:
-                codes = (_failure(kind, len(args[0])) if sizes_at is not None and args else None) or call(*args)
+                codes = (_failure(owner, kind, args[0]) if sizes_at is not None and args else None) or call(*args)
             return codes
         finally:
             errors = {code for code in (codes if isinstance(codes, list) else [codes]) if code < 0}
@@ -96,15 +96,17 @@ def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int
     return move
 
 
-def _failure(kind: MoveKind, keys: int) -> list[int] | None:
+def _failure(store: Any, kind: MoveKind, keys: list[str]) -> list[int] | None:
     """Carry out the faults of a pool's read or write. Return its codes, if it must fail."""
     due = faults.draw(kind)
     time.sleep(sum(fault.seconds for fault in due.values()))
     if kind == "pool-write" and faults.lasting("store-full"):
-        return [_NO_SPACE] * keys
-    if "store-evict" in due:
-        return [_NOT_FOUND] * keys
-    return [_TRANSFER_FAILED] * keys if due.keys() & {"store-error", "store-write-error"} else None
+        return [_NO_SPACE] * len(keys)
+    until_s = time.monotonic() + _LONGEST_LEASE_S
+    for key in keys if "store-evict" in due else ():  # The lookup has leased them, so the read is held up for so long.
+        while store.remove(key) == _HAS_LEASE and time.monotonic() < until_s:
+            time.sleep(0.1)
+    return [_TRANSFER_FAILED] * len(keys) if due.keys() & {"store-error", "store-write-error"} else None
 
 
 @attribution.transparent
