@@ -1,6 +1,7 @@
 """This module implements `Backend` on real processes."""
 
 import json
+import math
 import shutil
 import tempfile
 from collections import defaultdict
@@ -215,10 +216,9 @@ class RealBackend:
             compared = tuple(case.tokens[: len(case.expected)]), tuple(case.expected), tuple(case.deviations)
             yield events.TokensCompared(self.now_ns, case.leg.request, case.instance, *compared, allowed)
         deviations = [deviation for case in cases for deviation in case.deviations]
-        text = (
-            f"`wrong-kv` compared {len(deviations)} tokens with a plain instance. Log-probabilities differ by at most"
-        )
-        yield events.Noted(self.now_ns, f"{text} {max(deviations):.2g}, and the tolerance is {allowed:g}.")
+        how = f"by at most {max(deviations):.2g}" if math.isfinite(max(deviations)) else "beyond measure"
+        text = f"`wrong-kv` compared {len(deviations)} tokens with a plain instance. Log-probabilities differ {how}"
+        yield events.Noted(self.now_ns, f"{text}, and the tolerance is {allowed:g}.")
 
     def _generate(self, plain: Launch, legs: Sequence[Leg]) -> list[tuple[list[int], list[Logprobs]]]:
         outputs: dict[int, tuple[list[int], list[Logprobs]]] = {leg.request: ([], []) for leg in legs}
