@@ -106,7 +106,9 @@ class SpoilsAStep(mocks.Wrapper):
         if output.sampled_token_ids and output.sampled_token_ids[0]:
             self.steps += 1
             if self.steps == 5:
-                output.sampled_token_ids[0] = [output.sampled_token_ids[0][0] ^ 1]
+                output.sampled_token_ids[0] = [token := output.sampled_token_ids[0][0] ^ 1]
+                if output.logprobs:  # A real backend asks for them, and the API server looks the token up there.
+                    output.logprobs.logprob_token_ids[0][0] = token
         return output
 
 
