@@ -2,6 +2,7 @@ import contextlib
 import json
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -24,11 +25,16 @@ _WARM_TARGETS = 3
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Importing a target costs more than most tests, so those of one target run together, in one worker."""
+    """Importing a target costs more than most tests, so those of one target run together, in one worker.
+
+    The largest groups go first, and the quick tests without a group go last. So both workers end at the same time.
+    """
     for item in items:
         if marker := item.get_closest_marker("target"):
             item.add_marker(pytest.mark.xdist_group(marker.kwargs.get("group", marker.args[0])))
-    items.sort(key=lambda item: str(getattr(item.get_closest_marker("xdist_group"), "args", "")))
+    groups = {item: getattr(item.get_closest_marker("xdist_group"), "args", ()) for item in items}
+    sizes = Counter(filter(None, groups.values()))
+    items.sort(key=lambda item: (-sizes[groups[item]], groups[item]))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """This module reads commits from a git repository. It never writes to the repository or its work tree."""
 
 import io
+import itertools
 import os
 import re
 import subprocess
@@ -15,7 +16,7 @@ from ascendsim.targets.tree import named_release
 # Only these files decide a run.
 USED = re.compile(
     r"vllm_ascend/.*|csrc/([^/]*\.(cpp|h)|.*meta\.h)|examples/.*proxy.*\.py|setup\.py|pyproject\.toml|requirements\.txt"
-    r"|Dockerfile[^/]*|\.github/vllm-[^/]*"
+    r"|Dockerfile[^/]*|\.github/vllm-[^/]*|vllm_ascend-[^/]*\.dist-info/.*"
 )
 _KIND, _KEPT = "commits", 64
 _MAIN_BRANCHES = ("main", "origin/main", "upstream/main")
@@ -89,7 +90,7 @@ def nearest_release(repository: Path, commit: str) -> Version | None:
     log = lines(repository, "log", "--first-parent", "--format=%ct %H", pattern, commit, "HEAD", "--", "Dockerfile")
     changes = sorted((int(time), name) for time, name in map(str.split, log))
     now, distances = int(lines(repository, "show", "-s", "--format=%ct", commit)[0]), {}
-    for (start, name), end in zip(changes, [*(time for time, _ in changes[1:]), now], strict=True):
+    for (start, name), (end, _) in itertools.pairwise([*changes, (now, "")]):
         if release := named_release(git(repository, "show", f"{name}:Dockerfile").decode(errors="replace")):
-            distances[min(abs(start - now), abs(end - now))] = release
+            distances[max(start - now, now - end)] = release
     return distances[min(distances)] if distances else None

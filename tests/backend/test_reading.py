@@ -57,7 +57,8 @@ def test_after_a_near_tie_the_plain_instance_goes_on_from_our_tokens(gap, deviat
     ("setting", "words"),
     [
         ("instances.decode.host=node1", "several hosts"),
-        ("faults=[{kind: transfer-error}]", "the fault transfer-error"),
+        ("faults=[{kind: native-error, call: get}]", "the fault native-error"),
+        ("faults=[{kind: transfer-error}]", None),
         ("faults=[{kind: abort, request: 0}]", None),
     ],
 )
