@@ -9,6 +9,7 @@ import torch
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.npu import libraries, memory
+from ascendsim.guest.ops import native, rules
 
 this_process().spec = SimpleNamespace(run=SimpleNamespace(granule_bytes=32))
 libraries.install("A2", libraries.Kernels({}, {}, {}))
@@ -76,4 +77,7 @@ for sample in (torch.arange(1, 6, dtype=torch.int32), torch.arange(1.0, 6.0), to
             lenient = real in ("rejected", "no kernel") and sample.dim() == 2 and form not in WRONG_SHAPES
             if not agree(ours, real) and not lenient:
                 differences.append(f"{form} with n={number}, {sample.dtype}: {ours}, not {real}")
+sized = native.by_rule("a.plan", rules.like)(torch.empty(7, dtype=torch.int32, device="meta"))
+if (sized.is_meta, sized.shape) != (True, (7,)):
+    differences.append(f"a native op on a meta tensor gives {sized.shape} on {sized.device}")
 print(json.dumps(differences))

@@ -45,6 +45,8 @@ class NativeOp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         this_process().note_progress()
         tensors = tensors_in((*args, *kwargs.values()))
+        if tensors and all(tensor.is_meta for tensor in tensors):  # The caller asks only for the shapes.
+            return self._rule_for(self._overload)(*args, **kwargs)
         key = signature(args), signature(tuple(kwargs.items()))
         if key not in self._layouts:
             if len(self._layouts) > _MOST_LAYOUTS:
