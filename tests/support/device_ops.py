@@ -43,6 +43,7 @@ FORMS = [
     "t.masked_fill(t > 2, n)",
     "t.clamp(1, n)",
     "copy.deepcopy(t)",
+    "(t.new_empty(0).set_(t.untyped_storage()[: 2 * t.itemsize], 0, (2,), (1,)).fill_(n), t + 0)[1]",
     "t.repeat_interleave(2)",
     "t.repeat_interleave(torch.ones(len(t), dtype=torch.long, device=t.device), 0)",
     "t[t > 0] if t.dim() == 1 else t",

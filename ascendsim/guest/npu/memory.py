@@ -135,6 +135,15 @@ def cloned(store: Backing) -> Any:
     return _storage(copy)
 
 
+def start_of(storage: Any, key: Any) -> Any:
+    """Return a slice of a device storage. It shares the memory."""
+    if not isinstance(key, slice) or key.start or key.step:
+        unsupported("a part of a device's storage that is not its start")
+    part = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), device(), key.indices(len(storage))[1])
+    part._backing = storage._backing
+    return part
+
+
 def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
     storage = _storage(store)
     if npu.watches_launches:

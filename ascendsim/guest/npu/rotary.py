@@ -1,10 +1,10 @@
 """This module follows positions through the table of a rotary embedding, up to the ops that rotate with its rows.
 
-A phantom's `rotary` is `TABLE`, or the positions for which it holds rows of the table.
+A phantom's `rotary` is a `Table`, or the positions for which it holds rows of the table.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,38 +13,43 @@ from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
 
-TABLE, UNKNOWN = "table", "unknown"
+UNKNOWN = "unknown"
+
+
+class Table(NamedTuple):
+    positions: int
 
 
 def mark_table(module: torch.nn.Module, name: str, tensor: torch.Tensor | None) -> None:
     """This is a hook for the registration of buffers. Only a table of this name is indexed by plain positions."""
     if name == "cos_sin_cache" and tensor is not None and memory.is_phantom(tensor):
-        memory.backing(tensor).rotary = TABLE  # type: ignore[union-attr]
+        memory.backing(tensor).rotary = Table(len(tensor))  # type: ignore[union-attr]
 
 
 def follow(operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor] = ()) -> None:
     """Pass rows on to the results of an op that only rearranges them. Any other op is taken to rotate with them."""
-    phantoms = [store for store in map(memory.backing, operands) if store and store.host is None]
-    if not (sources := [store for store in phantoms if store.rotary is not None]):
+    phantoms = [(store, each.shape) for each in operands if (store := memory.backing(each)) and store.host is None]
+    if not (sources := [(store, shape) for store, shape in phantoms if store.rotary is not None]):
         return
     indices = [each for each in operands if each.dtype in (torch.int32, torch.int64)]
     heirs = [store for store in map(memory.backing, results) if store and len(sources) == len(phantoms)]
 
     def flow() -> None:
-        found = [_positions(store, indices) for store in sources]
+        found = [_positions(store, shape, indices) for store, shape in sources]
         for heir in heirs:
             heir.rotary = found[0]
         if not heirs and npu.rotated is not None:
-            npu.rotated += [each for each in found if each is not TABLE]
+            npu.rotated += [each for each in found if not isinstance(each, Table)]
 
     if npu.queue.recording and heirs:  # The next op of the graph must see that it gets rows.
         flow()
     npu.queue.launch(flow)
 
 
-def _positions(store: Backing, indices: Sequence[torch.Tensor]) -> Any:
-    if store.rotary is not TABLE or not indices:
+def _positions(store: Backing, shape: torch.Size, indices: Sequence[torch.Tensor]) -> Any:
+    if not isinstance(store.rotary, Table) or not indices:
         return store.rotary
     if any(map(memory.is_made_up, indices)):
         return UNKNOWN
-    return np.concatenate([memory.values(each).ravel() for each in indices])
+    rows_each = max(1, shape[0] // store.rotary.positions)  # A flat view gives cosines and sines rows of their own.
+    return np.concatenate([memory.values(each).ravel() for each in indices]) // rows_each

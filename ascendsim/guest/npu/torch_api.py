@@ -202,9 +202,10 @@ def _patch_storages() -> None:
     A device storage keeps its size, because the target resizes one only to free it early.
     """
     kind = torch.UntypedStorage
-    resize, clone = kind.resize_, kind.clone
+    resize, clone, get = kind.resize_, kind.clone, kind.__getitem__
     kind.resize_ = lambda storage, size: storage if hasattr(storage, "_backing") else resize(storage, size)
     kind.clone = lambda storage: memory.cloned(storage._backing) if hasattr(storage, "_backing") else clone(storage)
+    kind.__getitem__ = lambda storage, key: (memory.start_of if hasattr(storage, "_backing") else get)(storage, key)
 
 
 def _thread_local_state_set_aside() -> contextlib.AbstractContextManager[None]:
