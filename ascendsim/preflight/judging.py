@@ -1,5 +1,6 @@
 """This module runs the scenario of a check, and turns its report into the check's."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from ascendsim.replay import Options, replay
 from ascendsim.report.check import CheckReport
 from ascendsim.report.report import Report
 from ascendsim.sim.servers import ServerPool
+
+_WORKER_CODE = re.compile(r"vllm(_ascend|/v1)/(_310p|attention|models|ops|quantization|worker)/")
 
 
 def judge(
@@ -28,7 +31,7 @@ def judge(
     report: Report | None = None
     try:
         report = run(plan)
-        if not report.unsupported:
+        if not _may_be_the_frontends(report, plan):
             return advised(report, plan), plan
         reason = f"ascendsim does not model {report.unsupported[0].what}"
     except TargetError as error:  # The proxy may be missing, or may need a download on a machine that is offline.
@@ -40,3 +43,9 @@ def judge(
     return replace(
         result, notes=[f"A stand-in played the API server and the proxy, because {reason}.", *result.notes]
     ), plain
+
+
+def _may_be_the_frontends(report: Report, plan: Plan) -> bool:
+    """Return whether the stand-in may avoid a gap. Only images reach a worker in another form with it."""
+    gaps = report.unsupported
+    return bool(gaps and (plan.scenario.workload.images or not _WORKER_CODE.match(gaps[0].where or "")))

@@ -12,6 +12,7 @@ from ascendsim.scenario.scale import running_workers
 from ascendsim.scenario.schema import MAX_TOKENS, Scenario
 
 _BURST, _PAUSE_S, _OUTPUT_TOKENS = 8, 5, 8
+_PROBE_TOKENS = 2  # Each step costs seconds in a large deployment. The first request and the burst decode for longer.
 _IMAGE_TOKENS = 400  # An image of ours takes fewer.
 # A prompt costs time and memory for each token in each layer of each worker, and for each step.
 _MOST_WORK, _MOST_STEPS, _USUAL_STEP_TOKENS = 4_000_000, 24, 2048
@@ -36,7 +37,7 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
         lengths = {"input_tokens": length, "output_tokens": output, "shared_prefix_tokens": usual * 3 // 4}
         return {"at": _PAUSE_S * turn} | lengths
 
-    arrivals = [arrival(turn) for turn in range(probes + 1)]
+    arrivals = [arrival(0), *(arrival(turn + 1, output=_PROBE_TOKENS) for turn in range(probes))]
     arrivals[-1] |= {"turns": 2} if 2 * usual + _OUTPUT_TOKENS <= longest and not images else {}
     arrivals += [arrival(probes + 1, output=2 * _OUTPUT_TOKENS) for _ in range(max(_BURST, 2 * len(decoding)))]
     arrivals += [arrival(probes + 2, longest)]

@@ -8,7 +8,7 @@ import torch
 
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.guest.npu import libraries, memory
+from ascendsim.guest.npu import libraries, memory, triton_language
 from ascendsim.guest.ops import native, rules
 
 this_process().spec = SimpleNamespace(run=SimpleNamespace(granule_bytes=32))
@@ -81,4 +81,9 @@ for sample in (torch.arange(1, 6, dtype=torch.int32), torch.arange(1.0, 6.0), to
 sized = native.by_rule("a.plan", rules.like)(torch.empty(7, dtype=torch.int32, device="meta"))
 if (sized.is_meta, sized.shape) != (True, (7,)):
     differences.append(f"a native op on a meta tensor gives {sized.shape} on {sized.device}")
+for descending in (False, True):
+    rows = torch.tensor([[3, 1, 2], [5, 6, 4]])
+    ordered = triton_language.ASCEND_NAMES["sort"](rows.numpy(), dim=1, descending=descending).tolist()
+    if ordered != rows.sort(dim=1, descending=descending)[0].tolist():
+        differences.append(f"Triton's sort gives {ordered}")
 print(json.dumps(differences))

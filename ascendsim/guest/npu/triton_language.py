@@ -1,6 +1,7 @@
 """This module implements `triton.language` on NumPy, as far as vLLM's bookkeeping kernels use it."""
 
 import builtins
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -32,13 +33,18 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Block]:
     return lambda *operands: block(function(*operands))
 
 
+def _sort(x: Any, dim: int = -1, descending: bool = False) -> Block:
+    ordered = np.sort(np.asarray(x), dim)
+    return block(np.flip(ordered, dim) if descending else ordered)
+
+
 _TYPES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 NAMES: dict[str, Any] = {
     **{name: getattr(np, name) for name in _TYPES.split()},
     **{name: reduction(getattr(np, name)) for name in ("min", "max", "sum", "argmax")},
     **{
         name: elementwise(getattr(np, name))
-        for name in ("where", "minimum", "maximum", "abs", "reshape", "broadcast_to")
+        for name in ("where", "minimum", "maximum", "abs", "floor", "ceil", "reshape", "broadcast_to")
     },
     **dict.fromkeys(("static_assert", "device_assert", "debug_barrier", "assume"), inert),
     **dict.fromkeys(("multiple_of", "max_contiguous"), lambda value, hint: value),
@@ -48,6 +54,8 @@ NAMES: dict[str, Any] = {
     "load": load,
     "store": store,
     "atomic_add": atomic(np.add),
+    "atomic_max": atomic(np.maximum),
+    "atomic_min": atomic(np.minimum),
     "atomic_or": atomic(np.bitwise_or),
     "program_id": lambda axis: block(_program[axis], np.int32),
     "num_programs": lambda axis: block(_grid[axis], np.int32),
@@ -83,6 +91,8 @@ ASCEND_NAMES: dict[str, Any] = {
     "get_element": lambda src, indice: block(np.asarray(src)[tuple(map(int, indice))]),
     "extract_slice": lambda ful, offsets, sizes, strides: block(np.asarray(ful)[_box(offsets, sizes, strides)]),
     "insert_slice": _insert_slice,
+    "sort": _sort,
+    "scope": lambda **options: contextlib.nullcontext(),
 }
 NAMES |= ASCEND_NAMES
 
