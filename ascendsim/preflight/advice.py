@@ -52,6 +52,12 @@ def advised(report: Report, plan: Plan) -> CheckReport:
         )
         for each in problems_of(plan, report)
     ]
+    if slip := next((each for each in of_the_scripts if each.severity == "error"), None):
+        first = "This may follow from the error at this line. Mend that one first."
+        findings = [
+            _tied(plain, slip.script, first) if each.remedy.startswith(NO_REMEDY) else each
+            for plain, each in zip(report.findings, findings, strict=True)
+        ]
     findings = sorted([*of_the_scripts, *findings], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
     if stages in ({"prefill"}, {"decode"}):  # its sockets are for the side that is missing

@@ -1,7 +1,6 @@
 """What a check sends, and what it tries after a crash."""
 
 import json
-
 from dataclasses import replace
 
 import pytest

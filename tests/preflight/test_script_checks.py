@@ -1,8 +1,13 @@
 """What the scripts themselves show: who can reach whom, and which settings disagree."""
 
+from dataclasses import replace
+
 import pytest
 from launch_scripts import POOL_CONFIG, pool, serve
 
+from ascendsim.checks.hang import RequestStuck
+from ascendsim.findings import Finding
+from ascendsim.preflight.advice import NO_REMEDY, advised
 from ascendsim.preflight.script_checks import problems_of
 from ascendsim.replay import Options, blank_report
 
@@ -75,3 +80,10 @@ def test_a_slip_is_tied_to_its_line(plan, case):
     report = blank_report(made.scenario, Options())
     report.pools.update({"server": [master]} if master else {})
     assert [(each.details.code, int(each.where.rpartition(":")[2])) for each in problems_of(made, report)] == expected
+
+
+@pytest.mark.parametrize(("flags", "is_blamed"), [("", True), ("--host 127.0.0.1", False)])
+def test_the_target_is_not_blamed_for_what_may_follow_from_a_slip(plan, flags, is_blamed):
+    made = plan(pair(decode=flags))
+    report = replace(blank_report(made.scenario, Options()), findings=[Finding.at(0, "prefill", RequestStuck(0, None))])
+    assert advised(report, made).findings[-1].remedy.startswith(NO_REMEDY) == is_blamed
