@@ -31,26 +31,32 @@ def test_it_replays(play, file, checks):
 
 
 KV = "distributed/kv_transfer/"
-# Each has a scenario or a pattern for cells, the file, the text there, and what the page says to put in its place.
+# Each has a scenario or a pattern for cells, the file, and what the page says to put in the place of its texts.
 FIXES = {
     "d2rh": (
         "MooncakeD2RHConnectorV1/kv_consumer*",
         f"{KV}kv_p2p/mooncake_d2rh_connector.py",
-        "self.engine_id = self._kv_transfer_config.engine_id",
-        "{}; self._kv_cache_config = kv_cache_config",
+        {"self.engine_id = self._kv_transfer_config.engine_id": "{}; self._kv_cache_config = kv_cache_config"},
     ),
     "recurrent": (
         "MooncakeConnectorV1/kv_consumer/cache=recurrent",
         f"{KV}kv_p2p/mooncake_connector.py",
-        '"kv_cache_spec_type": type(kv_cache_spec).__name__',
-        '{}.removeprefix("Legacy")',
+        {'"kv_cache_spec_type": type(kv_cache_spec).__name__': '{}.removeprefix("Legacy")'},
     ),
-    "310p": ("310p-warm-up.yaml", "patch/platform/patch_distributed.py", "!= torch.int64", "{} or tensor.is_cpu"),
+    "drafter": (
+        "draft-pull-race.yaml",
+        f"{KV}kv_p2p/mooncake/connector.py",
+        {'does not save KV cache explicitly."""': "{}; __import__('torch').npu.current_stream().synchronize()"},
+    ),
+    "310p": ("310p-warm-up.yaml", "patch/platform/patch_distributed.py", {"!= torch.int64": "{} or tensor.is_cpu"}),
     "pool": (
         "pool-poisoned.yaml",
         f"{KV}kv_pool/ascend_store/pool_worker.py",
-        "connector_metadata.requests if request.can_save",
-        "{} and not self._invalid_block_ids",
+        {
+            "self._save_disabled = threading.Event()": "{}; self._unfilled = set()",
+            "self._invalid_block_ids.update(new_block_ids)": "{}; self._unfilled.update(new_block_ids)",
+            "connector_metadata.requests if request.can_save": "{} and self._unfilled.isdisjoint(request.block_ids)",
+        },
     ),
 }
 
@@ -59,8 +65,9 @@ FIXES = {
 @pytest.mark.target("0.35.0rc1", group="fixes")
 @pytest.mark.parametrize("name", FIXES)
 def test_it_goes_with_the_fix_that_the_page_describes(name, target, copy_of, play, servers_for):
-    what, file, old, new = FIXES[name]
-    edit((copy := copy_of(target)) / "vllm_ascend" / file, old, new.format(old))
+    (what, file, edits), copy = FIXES[name], copy_of(target)
+    for old, new in edits.items():
+        edit(copy / "vllm_ascend" / file, old, new.format(old))
     if what.endswith(".yaml"):
         plain = ["instances.server.args.async-scheduling=false"] if name == "310p" else []
         reports = [play(DOCS / "findings" / what, *plain, on=copy)]
