@@ -235,6 +235,7 @@ class Touch:
     what: str
     writes: bool
     where: str | None
+    is_draft: bool = False
 
 
 RaceKind = Literal["streams", "host-write", "host-read", "transfer", "freed", "graph-update"]

@@ -176,6 +176,7 @@ class Launched(NamedTuple):
     what: str
     where: str | None
     began_ns: int | None = None  # Only a transfer says when it began.
+    is_draft: bool = False
 
     def is_before(self, clock: VectorClock) -> bool:
         return self.number <= clock.get(self.agent, 0)

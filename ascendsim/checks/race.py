@@ -44,9 +44,14 @@ class RaceCheck:
             first, second = event.first, event.second
             files = " and ".join(str(each.where).partition(":")[0] for each in (first, second))
             memory = event.memory or ("the memory of a freed tensor" if event.kind == "freed" else "a device tensor")
-            details = Race(event.kind, first, second, files, memory, _MISSING[event.kind], event.process)
-            finding = Finding.at(event.time_ns, event.instance, details, second.where)
-            self._found.setdefault((event.kind, first.where, second.where), finding)
+            # If a transfer sends the drafter's KV too early, drafts are wasted, but the output is right.
+            is_mild = event.kind == "transfer" and all(each.writes == each.is_draft for each in (first, second))
+            missing = _MISSING[event.kind] + ". The writer is the drafter, so only drafts can be wasted" * is_mild
+            details = Race(event.kind, first, second, files, memory, missing, event.process)
+            finding = Finding.at(
+                event.time_ns, event.instance, details, second.where, severity="warning" if is_mild else "error"
+            )
+            self._found.setdefault((event.kind, first.where, second.where, is_mild), finding)
 
     def findings(self) -> Iterable[Finding]:
         return self._found.values()

@@ -145,6 +145,8 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
         yield served.where("data-parallel-address"), remedy
     if check == "unused-socket":
         yield served.where(_CONFIG), "This does no harm, but nothing else can have that address."
+    if check == "race" and finding.severity == "warning":
+        yield served.where("speculative-config"), "It serves. Watch the rate of accepted drafts."
     if check == "growth":
         yield served.where(_CONFIG), "It serves, but watch this server over a long run, or try another release."
     others = f"`ascendsim matrix --cell {connectors[0]}` shows which roles and options work. " if connectors else ""

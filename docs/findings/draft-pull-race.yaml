@@ -30,4 +30,4 @@ instances:
       kv-transfer-config:
         {kv_connector: MooncakeConnectorV2, kv_role: kv_consumer, kv_port: 36100, kv_connector_extra_config: *sizes}
 workload: {requests: 2, input_tokens: 300, output_tokens: 2}
-expect: {0.35.0rc1: [race]}
+expect: {0.35.0rc1: []}

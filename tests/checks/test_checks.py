@@ -214,3 +214,17 @@ def test_a_misread_counts_only_if_its_step_is_kept():
     assert [found.code for found in judge(*up("a"), misread(is_draft=True), right)] == ["wrong-draft"]
     assert not judge(*up("a"), misread(), right)
     assert not judge(*up("a"), misread(is_draft=True), e.KVRecomputed(0, "a", "worker0", 0, True), right)
+
+
+@pytest.mark.parametrize(
+    ("kind", "transfer_writes", "is_draft", "severity"),
+    [
+        ("transfer", False, True, "warning"),
+        ("transfer", False, False, "error"),
+        ("transfer", True, True, "error"),
+        ("streams", False, True, "error"),
+    ],
+)
+def test_only_a_race_that_sends_the_drafters_kv_is_a_warning(kind, transfer_writes, is_draft, severity):
+    touches = e.Touch("a kernel", True, "a.py:1", is_draft), e.Touch("a transfer", transfer_writes, "b.py:1")
+    assert [each.severity for each in judge(e.RaceFound(0, "a", "worker", kind, *touches, ""))] == [severity]

@@ -75,6 +75,14 @@ def test_it_goes_with_the_fix_that_the_page_describes(name, target, copy_of, pla
         options, servers = Options(str(copy)), servers_for(str(copy))
         reports = list(run_cells(builtin_cells(None, (), [what], options, servers), options, servers, 1))
     assert {(report.verdict, report.metrics["completed"] > 0) for report in reports} == {("pass", True)}
+    assert not any(each.check == "race" for report in reports for each in report.findings)
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+def test_a_race_with_the_drafter_is_a_warning(play):
+    race = finding(play(DOCS / "findings/draft-pull-race.yaml", "workload.requests=1"), "race")
+    assert (race.severity, race.details.first.is_draft) == ("warning", True)
 
 
 @pytest.mark.releases

@@ -76,3 +76,10 @@ def test_a_template_is_filled_in_for_each_rank(plan):
     found = [(each.args["port"], each.args["data-parallel-rank"], each.env[DEVICES]) for each in ranks]
     assert found == [("7100", "0", "0,1"), ("7101", "1", "2,3")]
     assert all(each.args["data-parallel-address"] == each.env["VLLM_HOST_IP"] for each in ranks)
+
+
+def test_memcache_gives_the_workers_no_memory_as_the_harness_does(plan):
+    pool = "{type: memcache, config: {local: {ock.mmc.local_service.dram.size: 10GB, ock.mmc.log_level: info}}}"
+    made = plan(f"test_cases: [{{name: a, model: qwen3-tiny, kv_pool: {pool}, server_cmd: []}}]", suffix="yaml")
+    [config] = made.reading.supplied.values()
+    assert {"ock.mmc.local_service.dram.size = 0GB", "ock.mmc.log_level = info"} <= {*config.text.splitlines()}

@@ -34,7 +34,8 @@ def launch(
         return None
     if not npu.watches_launches:
         return None
-    launched = _latest = stream_state.current().launch(kind, what, call_sites.where())
+    is_draft = npu.drafting and npu.scope != "runner"
+    launched = _latest = stream_state.current().launch(kind, what, call_sites.where(), is_draft)
     _touch(launched, reads, "read")
     _touch(launched, writes, "write")
     return launched

@@ -39,6 +39,7 @@ class Device:
         self.context_bytes = 380 << 20  # Real logs show that a worker lacks about so much before it loads anything.
         self.hccl_buffers: dict[str, int] = {}  # Each communicator that was used holds so many bytes.
         self._scope: Scope = "runner"
+        self.drafting = False  # This also holds inside the drafter's model.
 
     @property
     def used_bytes(self) -> int:
@@ -56,11 +57,12 @@ class Device:
 
     @contextmanager
     def within(self, scope: Scope) -> Iterator[None]:
-        before, self._scope = self._scope, scope
+        before = self._scope, self.drafting
+        self._scope, self.drafting = scope, self.drafting or scope == "drafter"
         try:
             yield
         finally:
-            self._scope = before
+            self._scope, self.drafting = before
 
     @contextmanager
     def warm_up(self, *, idling: bool = False) -> Iterator[None]:

@@ -32,7 +32,7 @@ class Access(NamedTuple):
 
     @property
     def touch(self) -> Touch:
-        return Touch(self.launch.what, self.mode != "read", self.launch.where)
+        return Touch(self.launch.what, self.mode != "read", self.launch.where, self.launch.is_draft)
 
 
 @dataclass(eq=False)
@@ -77,7 +77,7 @@ class Races:
         self.finished: VectorClock = NOTHING  # Some thread of this process has waited for this work.
         self._published: VectorClock = NOTHING
         self._spoilt: dict[tuple[Agent, int], list[Doubt]] = {}  # The sources of these copies to the host may change.
-        self._reported: set[tuple[RaceKind, str | None, str | None]] = set()
+        self._reported: set[tuple[RaceKind, str | None, str | None, bool]] = set()
 
     def begin(self) -> None:
         """Begin to watch. Start-up is left out, because it ends with a sync of the whole device."""
@@ -165,11 +165,11 @@ class Races:
                 home.freed = [*home.freed[-_REMEMBERED:], (nbytes, running)]
 
     def is_new(self, kind: RaceKind, first: Touch, second: Touch) -> bool:
-        return (kind, first.where, second.where) not in self._reported
+        return (kind, first.where, second.where, first.is_draft or second.is_draft) not in self._reported
 
     def report(self, kind: RaceKind, first: Touch, second: Touch, memory: str) -> None:
         if self.is_new(kind, first, second):
-            self._reported.add((kind, first.where, second.where))
+            self._reported.add((kind, first.where, second.where, first.is_draft or second.is_draft))
             process = this_process()
             place = process.now_ns(), process.spec.instance, process.spec.name
             process.record(RaceFound(*place, kind, first, second, memory))

@@ -26,9 +26,9 @@ class StreamState:
     def agent(self) -> Agent:
         return this_process().spec.number, "stream", self.number
 
-    def launch(self, kind: Any, what: str, where: str | None) -> Launched:
+    def launch(self, kind: Any, what: str, where: str | None, is_draft: bool = False) -> Launched:
         self._launches += 1
-        return Launched(kind, self.agent, self._launches, self._known(), what, where)
+        return Launched(kind, self.agent, self._launches, self._known(), what, where, is_draft=is_draft)
 
     def mark(self, now_ns: int) -> Mark:
         clock = {**self._known(), self.agent: self._launches} if self._launches else self._known()

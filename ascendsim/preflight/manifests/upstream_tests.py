@@ -27,6 +27,11 @@ _PORTS = ("SERVER_PORT", "ENCODE_PORT", "PD_PORT", "PROXY_PORT", "PREFILL_PORT",
 _FIRST_PORT = 8100
 _SIZES = re.compile(r"--(?:tensor|pipeline|data|prefill.context).parallel.size[ =](\d+)")
 _MOST_DEVICES = 64
+# The harness gives MemCache's memory to a process of its own, and none to the workers.
+_STANDALONE = {
+    f"ock.mmc.local_service.{key}": value
+    for key, value in (("dram.size", "0GB"), ("hbm.size", "0GB"), ("storage.enabled", "false"))
+}
 
 Words = list[tuple[str, Value]]
 
@@ -142,10 +147,8 @@ class UpstreamTest:
         if not pool:
             return {}
         if pool["type"].text == "memcache":
-            name, text = (
-                POOL_FILES[1],
-                "".join(f"{key} = {each.text}\n" for key, each in pool["config"]["local"].items()),
-            )
+            local = {key: each.text for key, each in pool["config"]["local"].items()} | _STANDALONE
+            name, text = POOL_FILES[1], "".join(f"{key} = {each}\n" for key, each in local.items())
         else:
             config = {key: _typed(each.text) for key, each in pool["config"].items()}
             name, text = (
