@@ -43,6 +43,11 @@ FIXES = {
         f"{KV}kv_p2p/mooncake_connector.py",
         {'"kv_cache_spec_type": type(kv_cache_spec).__name__': '{}.removeprefix("Legacy")'},
     ),
+    "unequal": (
+        "recurrent-unequal-tp.yaml",
+        f"{KV}kv_p2p/mooncake_connector.py",
+        {'"kv_cache_spec_type": type(kv_cache_spec).__name__': '{}.removeprefix("Legacy")'},
+    ),
     "drafter": (
         "draft-pull-race.yaml",
         f"{KV}kv_p2p/mooncake/connector.py",
