@@ -8,7 +8,8 @@ import torch
 
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.guest.npu import libraries, memory, triton_language
+from ascendsim.guest.npu import libraries, memory, rotary, triton_language
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.ops import native, rules
 
 this_process().spec = SimpleNamespace(run=SimpleNamespace(granule_bytes=32))
@@ -86,4 +87,11 @@ for descending in (False, True):
     ordered = triton_language.ASCEND_NAMES["sort"](rows.numpy(), dim=1, descending=descending).tolist()
     if ordered != rows.sort(dim=1, descending=descending)[0].tolist():
         differences.append(f"Triton's sort gives {ordered}")
+table = memory.empty((16, 8), torch.bfloat16)
+rotary.mark_table(None, "cos_sin_cache", table)
+for view, rows in ((table, [3, 5]), (table.view(32, 4), [6, 11])):
+    npu.rotated = []
+    rotary.follow([view, torch.tensor(rows).to("npu")])
+    if [each.tolist() for each in npu.rotated] != [[3, 5]]:
+        differences.append(f"the rows {rows} of a rotary table are taken for the positions {npu.rotated}")
 print(json.dumps(differences))
