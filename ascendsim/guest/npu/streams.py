@@ -181,6 +181,9 @@ class NPUGraph:
             npu.replay_stream = stream_state.current()
             npu.queue.replay(self._launches)
 
+    def super_kernel_optimize(self, *args: Any, **options: Any) -> None:
+        """Do nothing. Fused kernels touch the same memory in the same order."""
+
     def reset(self) -> None:
         self._launches = []
 

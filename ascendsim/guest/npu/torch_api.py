@@ -121,7 +121,10 @@ def _module(generation: str) -> StandIn:
         "Event ExternalEvent Stream NPUGraph graph is_current_stream_capturing graph_task_group_begin "
         "graph_task_group_end graph_task_update_begin graph_task_update_end stream default_stream"
     )
-    tuning = "manual_seed manual_seed_all set_compile_mode set_option set_op_timeout_ms reset_max_memory_allocated"
+    tuning = (
+        "manual_seed manual_seed_all set_compile_mode set_option set_op_timeout_ms reset_max_memory_allocated "
+        "set_deterministic_level super_kernel_scope_begin super_kernel_scope_end"
+    )
     vars(module).update(
         {name: getattr(streams, name) for name in from_streams.split()},
         **{name: functools.partial(inert) for name in tuning.split()},
