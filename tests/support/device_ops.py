@@ -8,7 +8,7 @@ import torch
 
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.guest.npu import libraries, memory, rotary, triton_language
+from ascendsim.guest.npu import libraries, memory, rotary, triton, triton_language
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.ops import native, rules
 
@@ -94,4 +94,17 @@ for view, rows in ((table, [3, 5]), (table.view(32, 4), [6, 11])):
     rotary.follow([view, torch.tensor(rows).to("npu")])
     if [each.tolist() for each in npu.rotated] != [[3, 5]]:
         differences.append(f"the rows {rows} of a rotary table are taken for the positions {npu.rotated}")
+tl = SimpleNamespace(**triton_language.NAMES)
+
+
+@triton.JITFunction
+def counts_and_clears(lengths, total, activations):
+    tl.store(total, tl.sum(tl.load(lengths + tl.arange(0, 2))))
+    tl.store(activations + tl.arange(0, 8), 0)
+
+
+total = torch.zeros(1, dtype=torch.int64).to("npu")
+counts_and_clears[(1,)](torch.tensor([2, 3]).to("npu"), total, memory.empty((2, 4), torch.bfloat16))
+if total.item() != 5:
+    differences.append(f"a kernel that also clears activations counts {total.item()}")
 print(json.dumps(differences))

@@ -21,7 +21,7 @@ from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.npu import accesses, memory, regions, rotary, transfers, triton_language, triton_memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.triton_memory import OutOfBoundsError, Pointer, block, moving_kv
-from ascendsim.guest.npu.triton_stores import is_flat, stored_through
+from ascendsim.guest.npu.triton_stores import is_flat, only_stored_through, stored_through
 from ascendsim.protocol import PHANTOM_BASE, Launched
 
 _MANY_PROGRAMS = 16
@@ -69,6 +69,11 @@ class JITFunction:
         if any(map(memory.holds_kv, tensors.values())):
             unsupported(f"the Triton kernel {self.__name__} on KV")
         rotary.follow(list(tensors.values()))
+        phantoms = {name for name, tensor in tensors.items() if memory.is_phantom(tensor)}
+        # A kernel may clear activations beside its bookkeeping. That does not depend on them.
+        if npu.scope == "runner" and phantoms and phantoms < only_stored_through(self.fn) & tensors.keys():
+            arguments |= dict.fromkeys(phantoms, triton_memory.Sink())
+            tensors = {name: tensor for name, tensor in tensors.items() if name not in phantoms}
         # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
         if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
             outputs = [tensors[name] for name in stored_through(self.fn) & tensors.keys()]

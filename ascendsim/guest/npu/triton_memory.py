@@ -134,6 +134,17 @@ class Pointer:
         return block(self.addresses, kind)
 
 
+class Sink:
+    """A sink stands for a phantom that a kernel only stores to."""
+
+    __array_ufunc__ = None
+
+    def __add__(self, offsets: Any) -> "Sink":
+        return self
+
+    __radd__ = __add__
+
+
 def _real(address: int, nbytes: int, element: Any) -> NDArray[Any]:
     return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), element)
 
@@ -180,7 +191,9 @@ def load(pointer: Pointer, mask: Any = None, other: Any = None, **options: Any) 
     return result.view(Block)
 
 
-def store(pointer: Pointer, value: Any, mask: Any = None, **options: Any) -> None:
+def store(pointer: Pointer | Sink, value: Any, mask: Any = None, **options: Any) -> None:
+    if isinstance(pointer, Sink):
+        return
     addresses, wanted, values = _masked(pointer, mask, value)
     if not (chosen := addresses[wanted]).size:
         return
