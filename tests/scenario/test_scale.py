@@ -45,3 +45,15 @@ def test_a_cut_run_still_checks_the_layers_that_it_does_not_run(run):
     scenario = split(eager, eager, model="deepseek-tiny", runner="real", scale="cut", workload={"requests": 2})
     assert_passes(run(scenario))
     assert errors(run(scenario, "mocks.transfer=own_mocks:SkipsTheLastSegment")) == ["wrong-kv"]
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+def test_an_idle_rank_runs_every_layer_that_a_busy_one_waits_in(run):
+    layerwise = {"backend": "memcache", "use_layerwise": True}
+    pool = {"kv_connector": "AscendStoreConnector", "kv_role": "kv_both", "kv_connector_extra_config": layerwise}
+    flags = "--max-model-len 2048 --max-num-seqs 2 --enforce-eager --block-size 32 --enable-expert-parallel"
+    flags += f" -dp 2 --prefill-context-parallel-size 2 --kv-transfer-config '{json.dumps(pool)}'"
+    flags += """ --additional-config '{"enable_shared_expert_dp": true, "enable_flashcomm1": true}'"""
+    scenario = {"model": "compressed-tiny", "device": "a3", "scale": "cut", "instances": {"server": {"args": flags}}}
+    assert_passes(run(scenario, "workload={requests: 1, input_tokens: 228, output_tokens: 2}"))

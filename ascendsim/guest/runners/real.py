@@ -73,6 +73,7 @@ class RealRunner:
         whole_batch = getattr(parallel, "prefill_context_parallel_size", 1) == 1
         following.Follower(self._ledger, follows_kernels=whole_batch).watch(self._runner.get_model(), *self._drafts)
         steps.watch_connector(self._passes.finish_drafts)
+        self._warm_up.on_connector()
 
     @attribution.transparent
     def execute_model(self, execute: Any, scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:

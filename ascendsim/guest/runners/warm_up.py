@@ -37,7 +37,7 @@ class WarmUp:
         fewest = min(layers, _ENCODER_LAYERS) if run_spec().cut else layers
         self._stacks = [each for each in modules if isinstance(each, torch.nn.ModuleList) and len(each) >= fewest]
         self._kinds_of_pass: set[Hashable] = set()
-        self._memory_is_measured = False
+        self._memory_is_measured, self.shortens_steps = False, run_spec().cut is not None
         after(worker, "initialize_from_config", lambda _: setattr(self, "_memory_is_measured", True))
 
     @functools.cached_property
@@ -52,10 +52,9 @@ class WarmUp:
             return False
         return any(requests <= size < tokens for size in compilation.cudagraph_capture_sizes or ())
 
-    @functools.cached_property
-    def shortens_steps(self) -> bool:
-        """Return whether steps are shortened too. They are not if a connector must hear of each layer."""
-        return run_spec().cut is not None and not steps.needs_every_layer()
+    def on_connector(self) -> None:
+        """Leave steps whole if the connector must hear of each layer. Dummy batches hide it, so they cannot ask."""
+        self.shortens_steps = run_spec().cut is not None and not steps.needs_every_layer()
 
     @contextlib.contextmanager
     def shortened(self) -> Iterator[None]:
