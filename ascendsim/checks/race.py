@@ -44,9 +44,9 @@ class RaceCheck:
             first, second = event.first, event.second
             files = " and ".join(str(each.where).partition(":")[0] for each in (first, second))
             memory = event.memory or ("the memory of a freed tensor" if event.kind == "freed" else "a device tensor")
-            # If a transfer sends the drafter's KV too early, drafts are wasted, but the output is right.
-            is_mild = event.kind == "transfer" and all(each.writes == each.is_draft for each in (first, second))
-            missing = _MISSING[event.kind] + ". The writer is the drafter, so only drafts can be wasted" * is_mild
+            # Unless both write, a transfer can only spoil the drafter's KV, and the output is still right.
+            is_mild = event.kind == "transfer" and (first.is_draft or second.is_draft) and first.writes != second.writes
+            missing = _MISSING[event.kind] + ". The kernel is the drafter's, so only drafts can be wasted" * is_mild
             details = Race(event.kind, first, second, files, memory, missing, event.process)
             finding = Finding.at(
                 event.time_ns, event.instance, details, second.where, severity="warning" if is_mild else "error"
