@@ -106,3 +106,12 @@ def test_a_lost_segment_is_named_by_its_layer_and_block(lose_a_segment, kind, wo
 def test_a_drafters_lost_segment_is_named_too(lose_a_segment):
     found = lose_a_segment("latent", "layers.4.", MTP)
     assert (found.code, found.details.misread.is_draft) == ("wrong-draft", True)
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+def test_a_state_whose_heads_are_sharded_over_pcp_is_handed_over(run):
+    small = {"enforce-eager": True, "hf-overrides": {"n_routed_experts": 16}}
+    top = {"model": "glm-5.3-flash", "device": "a3", "scale": "cut", "runner": "real"}
+    scenario = split(small | {"prefill-context-parallel-size": 2}, small, connector="MooncakeConnectorV2", **top)
+    assert_passes(run(scenario, "workload={requests: 1, input_tokens: 300, output_tokens: 2}"))

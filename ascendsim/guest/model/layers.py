@@ -70,7 +70,9 @@ class _Maker:
         if tensor.dim() == 3:
             return ConvolutionCache(**named, heads=range(1), window=tensor.shape[1] - spec.drafts)
         count = tensor.shape[1]
-        first = 0 if spec.replicated else count * adapters.rank_group("tp").rank_in_group
+        # A layer that shards its heads over PCP too has its own number for its rank, and loads its weights by that.
+        rank = getattr(spec.module, "tp_rank", adapters.rank_group("tp").rank_in_group)
+        first = 0 if spec.replicated else count * rank
         return StateCache(**named, heads=range(first, first + count))
 
     def _tokens(self, tensor: torch.Tensor, named: dict[str, Any]) -> Cache | None:
