@@ -256,6 +256,7 @@ class RaceFound(Observation):
     first: Touch
     second: Touch
     memory: str
+    groups_share_pages: bool = False  # The KV cache has several groups.
 
 
 class Grew(Observation):

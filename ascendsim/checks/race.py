@@ -44,8 +44,9 @@ class RaceCheck:
             first, second = event.first, event.second
             files = " and ".join(str(each.where).partition(":")[0] for each in (first, second))
             memory = event.memory or ("the memory of a freed tensor" if event.kind == "freed" else "a device tensor")
-            # Unless both write, a transfer can only spoil the drafter's KV, and the output is still right.
-            is_mild = event.kind == "transfer" and (first.is_draft or second.is_draft) and first.writes != second.writes
+            # Only the drafter's KV is spoilt, unless the drafter writes over what has arrived for another group.
+            may_spill = first.writes and second.writes and event.groups_share_pages
+            is_mild = event.kind == "transfer" and (first.is_draft or second.is_draft) and not may_spill
             missing = _MISSING[event.kind] + ". The kernel is the drafter's, so only drafts can be wasted" * is_mild
             details = Race(event.kind, first, second, files, memory, missing, event.process)
             finding = Finding.at(

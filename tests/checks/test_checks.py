@@ -217,15 +217,16 @@ def test_a_misread_counts_only_if_its_step_is_kept():
 
 
 @pytest.mark.parametrize(
-    ("kind", "writes", "is_draft", "severity"),
+    ("kind", "writes", "is_draft", "shared", "severity"),
     [
-        ("transfer", (True, False), True, "warning"),
-        ("transfer", (False, True), True, "warning"),
-        ("transfer", (True, False), False, "error"),
-        ("transfer", (True, True), True, "error"),
-        ("streams", (True, False), True, "error"),
+        ("transfer", (True, False), True, True, "warning"),
+        ("transfer", (False, True), True, True, "warning"),
+        ("transfer", (True, True), True, False, "warning"),
+        ("transfer", (True, True), True, True, "error"),
+        ("transfer", (True, False), False, False, "error"),
+        ("streams", (True, False), True, False, "error"),
     ],
 )
-def test_only_a_race_that_can_spoil_nothing_but_drafts_is_a_warning(kind, writes, is_draft, severity):
+def test_only_a_race_that_can_spoil_nothing_but_drafts_is_a_warning(kind, writes, is_draft, shared, severity):
     touches = e.Touch("a kernel", writes[0], "a.py:1", is_draft), e.Touch("a transfer", writes[1], "b.py:1")
-    assert [each.severity for each in judge(e.RaceFound(0, "a", "worker", kind, *touches, ""))] == [severity]
+    assert [each.severity for each in judge(e.RaceFound(0, "a", "worker", kind, *touches, "", shared))] == [severity]

@@ -107,6 +107,7 @@ def _load_model(worker: Any, load: Callable[..., None], *args: Any, **kwargs: An
     def on_kv_cache(worker: Any) -> None:
         ledger.layers = layers.layers_of(worker.model_runner, worker.model_runner.kv_cache_config)
         costs.count_caches(ledger.model_layers)
+        npu.races.groups_share_pages = len({layer.spec.group for layer in ledger.layers}) > 1
         runner.on_kv_cache()
         capacity.record_memory(weights_bytes, ledger.layers)
         _claim_device()

@@ -73,7 +73,7 @@ def shadow_of(store: Backing) -> Shadow:
 
 class Races:
     def __init__(self) -> None:
-        self.is_on = False
+        self.is_on = self.groups_share_pages = False
         self.finished: VectorClock = NOTHING  # Some thread of this process has waited for this work.
         self._published: VectorClock = NOTHING
         self._spoilt: dict[tuple[Agent, int], list[Doubt]] = {}  # The sources of these copies to the host may change.
@@ -172,7 +172,7 @@ class Races:
             self._reported.add((kind, first.where, second.where, first.is_draft or second.is_draft))
             process = this_process()
             place = process.now_ns(), process.spec.instance, process.spec.name
-            process.record(RaceFound(*place, kind, first, second, memory))
+            process.record(RaceFound(*place, kind, first, second, memory, self.groups_share_pages))
 
 
 def _conflict(one: Access, other: Access) -> RaceKind | None:
