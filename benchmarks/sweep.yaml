@@ -205,7 +205,7 @@ traced:
   --kv-offloading-size: {says: '^fail.*layer_kv_cache'}
   VLLM_USE_V2_MODEL_RUNNER: {says: '^fail.*kernel reads 1 of'}
   # These are gaps of ours. Each needs a library, a file or a part of the device that is not here.
-  --(enable-sleep-mode|checkpoint-prepare-on-startup): {says: '^unsupported.*vllm_ascend_C'}
+  --checkpoint-prepare-on-startup: {says: '^fail.*not validated on Ascend'}
   --(logits-processors|worker-extension-cls)|\.xlite_graph_config\.enabled: {says: '^unsupported.*the package'}
   --data-parallel-backend: {says: '^unsupported.*Ray'}
   --offload-.*: {says: '^unsupported.*between the device and the host'}

@@ -91,7 +91,7 @@ def install(generation: str, own: Kernels) -> None:
             "torch_npu.op_plugin.atb._atb_ops": {"_register_atb_extensions": inert},
             "torch_npu.profiler.dynamic_profile": {"step": inert},
             **triton.MODULES,
-            "vllm_ascend.vllm_ascend_C": {},
+            "vllm_ascend.vllm_ascend_C": {"init_module": inert},
             **{name: {} for name in _ONLY_IMPORTED},
         }
     )

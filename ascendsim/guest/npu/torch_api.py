@@ -146,6 +146,12 @@ def _module(generation: str) -> StandIn:
         graph_pool_handle=lambda: (0, 1),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
         config=Bundle(allow_internal_format=True),
+        # No run puts a server to sleep, so the pools of sleep mode hold nothing.
+        memory=Bundle(
+            NPUPluggableAllocator=lambda *names: Bundle(_allocator=None),
+            MemPool=lambda allocator: Bundle(snapshot=list),
+            use_mem_pool=lambda pool: contextlib.nullcontext(),
+        ),
     )
     return module
 

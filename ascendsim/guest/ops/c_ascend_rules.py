@@ -74,6 +74,15 @@ def _quantised_indexer(query: Tensor, key: Tensor, *args: Any, return_value: int
     return _selected(query, key, count, return_value, torch.float32 if return_value == 2 else torch.bfloat16)
 
 
+def _indexer_with_candidates(
+    query: Tensor, key: Tensor, *args: Any, candidate_mode: int = 3, candidate_topk_blocks: int = 2048, **options: Any
+) -> Any:
+    """Also return the blocks that later layers choose from, and their number, if this layer is their source."""
+    rows, heads = query.shape[:-2], key.shape[-2]
+    shapes = ((*rows, heads, candidate_topk_blocks), (rows.numel(), heads)) if candidate_mode == 1 else ((0,), (0,))
+    return *_quantised_indexer(query, key, *args, **options), *(_integers(query, *shape) for shape in shapes)
+
+
 def _sparse_attention(query: Tensor, key: Tensor, *args: Any, return_softmax_lse: bool = False, **options: Any) -> Any:
     heads = key.shape[-2]
     shape = (heads, len(query), query.shape[1] // heads) if return_softmax_lse else (0,)
@@ -154,6 +163,7 @@ RULES: dict[str, Rule] = {
     "npu_lightning_indexer": _indexer,
     "npu_vllm_quant_lightning_indexer": _indexer,
     "npu_quant_lightning_indexer_v2": _quantised_indexer,
+    "npu_quant_lightning_indexer_v3": _indexer_with_candidates,
     "npu_sparse_flash_attention": _sparse_attention,
     "npu_sparse_attn_sharedkv": _shared_kv_attention,
     "compressor": _compressor,
