@@ -199,13 +199,13 @@ traced:
   --(enable-eplb|max-(num|long)-partial-prefills): {says: '^refused.*(CUDA|not supported)'}
   VLLM_(GPU_NIC_PCIE_MAPPING|NIC_SELECTION_VARS): {says: '^fail.*must be set together'}
   VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^fail.*NotImplementedError'}
+  --checkpoint-prepare-on-startup: {says: '^fail.*not validated on Ascend'}
   # These are faults of the target. See docs/findings.md.
   --ec-transfer-config: {says: '^fail.*KeyError'}  # The scenario ec-both shows this one.
   \.SLO_limits_for_dynamic_batch: {says: '^fail.*hash_block_size'}
   --kv-offloading-size: {says: '^fail.*layer_kv_cache'}
   VLLM_USE_V2_MODEL_RUNNER: {says: '^fail.*kernel reads 1 of'}
   # These are gaps of ours. Each needs a library, a file or a part of the device that is not here.
-  --checkpoint-prepare-on-startup: {says: '^fail.*not validated on Ascend'}
   --(logits-processors|worker-extension-cls)|\.xlite_graph_config\.enabled: {says: '^unsupported.*the package'}
   --data-parallel-backend: {says: '^unsupported.*Ray'}
   --offload-.*: {says: '^unsupported.*between the device and the host'}
@@ -217,5 +217,4 @@ traced:
   VLLM_DISTRIBUTED_USE_SPLIT_GROUP: {says: '^unsupported.*CUDA'}
   --headless: {says: '^unsupported. no request'}
   \..*_path|\.hamming_sparse|VLLM_LORA_RESOLVER_CACHE_DIR: {says: '^unsupported.*/srv'}
-  \.ascend_compilation_config\.enable_static_kernel|VLLM_BATCH_INVARIANT: {says: '^unsupported.*torch_npu.npu.'}
   VLLM_(COMPUTE_NANS_IN_LOGITS|RAISE_ON_LOGIT_NANS): {says: '^unsupported.*_num_nans_kernel'}
