@@ -16,6 +16,7 @@ _MISSING: dict[events.RaceKind, str] = {
     "freed": "Call record_stream on the tensor, or keep it until its own stream has waited for the other one",
     "graph-update": "The host or the update's stream must wait for the earlier replay",
 }
+_ONLY_DRAFTS = "The kernel is the drafter's, so only drafts can be wasted"
 
 
 class Race(Details, check="race", code="race", cause=("kind", "files")):
@@ -47,7 +48,7 @@ class RaceCheck:
             # Only the drafter's KV is spoilt, unless the drafter writes over what has arrived for another group.
             may_spill = first.writes and second.writes and event.groups_share_pages
             is_mild = event.kind == "transfer" and (first.is_draft or second.is_draft) and not may_spill
-            missing = _MISSING[event.kind] + ". The kernel is the drafter's, so only drafts can be wasted" * is_mild
+            missing = f"{_MISSING[event.kind]}. {_ONLY_DRAFTS}" if is_mild else _MISSING[event.kind]
             details = Race(event.kind, first, second, files, memory, missing, event.process)
             finding = Finding.at(
                 event.time_ns, event.instance, details, second.where, severity="warning" if is_mild else "error"

@@ -4,7 +4,7 @@ Two touches race if one of them writes, and the clock of the later one does not 
 matter how long anything takes in this run.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -77,7 +77,7 @@ class Races:
         self.finished: VectorClock = NOTHING  # Some thread of this process has waited for this work.
         self._published: VectorClock = NOTHING
         self._spoilt: dict[tuple[Agent, int], list[Doubt]] = {}  # The sources of these copies to the host may change.
-        self._reported: set[tuple[RaceKind, str | None, str | None, bool]] = set()
+        self._reported: set[Hashable] = set()
 
     def begin(self) -> None:
         """Begin to watch. Start-up is left out, because it ends with a sync of the whole device."""
@@ -165,14 +165,19 @@ class Races:
                 home.freed = [*home.freed[-_REMEMBERED:], (nbytes, running)]
 
     def is_new(self, kind: RaceKind, first: Touch, second: Touch) -> bool:
-        return (kind, first.where, second.where, first.is_draft or second.is_draft) not in self._reported
+        return _key(kind, first, second) not in self._reported
 
     def report(self, kind: RaceKind, first: Touch, second: Touch, memory: str) -> None:
         if self.is_new(kind, first, second):
-            self._reported.add((kind, first.where, second.where, first.is_draft or second.is_draft))
+            self._reported.add(_key(kind, first, second))
             process = this_process()
             place = process.now_ns(), process.spec.instance, process.spec.name
             process.record(RaceFound(*place, kind, first, second, memory, self.groups_share_pages))
+
+
+def _key(kind: RaceKind, first: Touch, second: Touch) -> Hashable:
+    """Return what tells two races apart. A drafter may run the model's own lines, and must not hide its race."""
+    return kind, first.where, second.where, first.is_draft or second.is_draft
 
 
 def _conflict(one: Access, other: Access) -> RaceKind | None:

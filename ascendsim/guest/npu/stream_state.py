@@ -26,7 +26,7 @@ class StreamState:
     def agent(self) -> Agent:
         return this_process().spec.number, "stream", self.number
 
-    def launch(self, kind: Any, what: str, where: str | None, is_draft: bool = False) -> Launched:
+    def launch(self, kind: Any, what: str, where: str | None, is_draft: bool) -> Launched:
         self._launches += 1
         return Launched(kind, self.agent, self._launches, self._known(), what, where, is_draft=is_draft)
 

@@ -182,7 +182,7 @@ class NPUGraph:
             npu.queue.replay(self._launches)
 
     def super_kernel_optimize(self, *args: Any, **options: Any) -> None:
-        """Do nothing. Fused kernels touch the same memory in the same order."""
+        """Leave the graph as it is, because fused kernels touch the same memory in the same order."""
 
     def reset(self) -> None:
         self._launches = []

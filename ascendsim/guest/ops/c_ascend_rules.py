@@ -77,7 +77,10 @@ def _quantised_indexer(query: Tensor, key: Tensor, *args: Any, return_value: int
 def _indexer_with_candidates(
     query: Tensor, key: Tensor, *args: Any, candidate_mode: int = 3, candidate_topk_blocks: int = 2048, **options: Any
 ) -> Any:
-    """Also return the blocks that later layers choose from, and their number, if this layer is their source."""
+    """Return an indexer's chosen tokens and their scores, and then its candidate blocks and their number.
+
+    Only mode 1 makes candidates, from which later layers choose. In the other modes, those two results are empty.
+    """
     rows, heads = query.shape[:-2], key.shape[-2]
     shapes = ((*rows, heads, candidate_topk_blocks), (rows.numel(), heads)) if candidate_mode == 1 else ((0,), (0,))
     return *_quantised_indexer(query, key, *args, **options), *(_integers(query, *shape) for shape in shapes)

@@ -53,7 +53,10 @@ class WarmUp:
         return any(requests <= size < tokens for size in compilation.cudagraph_capture_sizes or ())
 
     def on_connector(self) -> None:
-        """Leave steps whole if the connector must hear of each layer. Dummy batches hide it, so they cannot ask."""
+        """Leave steps whole if the connector must hear of each layer.
+
+        Model runner V2 hides the connector during a dummy batch, so this is decided before the first one.
+        """
         self.shortens_steps = run_spec().cut is not None and not steps.needs_every_layer()
 
     @contextlib.contextmanager
