@@ -107,4 +107,55 @@ total = torch.zeros(1, dtype=torch.int64).to("npu")
 counts_and_clears[(1,)](torch.tensor([2, 3]).to("npu"), total, memory.empty((2, 4), torch.bfloat16))
 if total.item() != 5:
     differences.append(f"a kernel that also clears activations counts {total.item()}")
+
+
+@triton.JITFunction
+def zeroes(starts, lengths, width: "constexpr"):  # noqa: F821
+    done = tl.program_id(1).to(tl.int64) * width
+    length = tl.load(lengths + tl.program_id(0))
+    if done >= length:
+        return
+    start = tl.cast(tl.load(starts + tl.program_id(0)), tl.pointer_type(tl.int32))
+    columns = done + tl.arange(0, width).to(tl.int64)
+    tl.store(start + columns, tl.zeros([width], tl.int32), mask=columns < length)
+
+
+cache = memory.empty((64, 8), torch.float32)  # Each row is one granule.
+memory.mark_as_cache(cache)
+memory.cells(cache, writing=True)[...] = 1
+runs = {2: 5, 7: 1, 20: 0, 30: 11, 63: 1}  # from this row on, so many rows
+tables = [cache.data_ptr() + 32 * row for row in runs], [8 * count for count in runs.values()]
+zeroes[(len(runs), 8)](*(torch.tensor(each).to("npu") for each in tables), 16)
+zeroed = [row for row, cell in enumerate(memory.cells(cache)[:, 0]) if not cell]
+if zeroed != [row + offset for row, count in runs.items() for offset in range(count)]:
+    differences.append(f"a kernel that zeroes {runs} has zeroed {zeroed}")
+
+
+@triton.JITFunction
+def mixes(source, result, length):
+    at = tl.program_id(0) * 4 + tl.arange(0, 4)
+    at += 1
+    value = tl.load(source + at - 1, mask=at < length, other=7) + at % 3 + tl.where(at < 9, at.to(tl.int64), -at)
+    tl.store(at + (result - 1), value, mask=(at < length + 2) & (at != 5))
+
+
+source, mixed, at = torch.arange(80) ** 2, torch.zeros(80, dtype=torch.int64).to("npu"), torch.arange(1, 81)
+mixes[(20,)](source.to("npu"), mixed, 70)
+wanted = (source.where(at < 70, 7) + at % 3 + at.where(at < 9, -at)) * ((at < 72) & (at != 5))
+if mixed.tolist() != wanted.tolist():
+    differences.append(f"many programs at once give {mixed.tolist()}")
+
+
+@triton.JITFunction
+def rounds_and_bounds(values, bounds):
+    value = tl.load(values + tl.program_id(0))
+    with tl.scope(core_mode="vector"):
+        tl.atomic_min(bounds, tl.floor(value))
+        tl.atomic_max(bounds + 1, tl.ceil(value))
+
+
+bounds = torch.zeros(2, dtype=torch.int32).to("npu")
+rounds_and_bounds[(3,)](torch.tensor([1.5, -2.5, 3.25]).to("npu"), bounds)
+if bounds.tolist() != [-3, 4]:
+    differences.append(f"the rounded bounds are {bounds.tolist()}")
 print(json.dumps(differences))

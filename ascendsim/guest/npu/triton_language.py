@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ascendsim.guest.instrument.placeholders import inert
-from ascendsim.guest.npu.triton_memory import Block, DivergenceError, Pointer, PointerType, atomic, block, load, store
+from ascendsim.guest.npu.triton_memory import Block, DivergenceError, Pointer, PointerType, atomic, block, load
+from ascendsim.guest.npu.triton_runs import Ramp, store
 
 _program: list[Any] = [0, 0, 0]
 _grid = [1, 1, 1]
-_PROGRAMS_AT_ONCE = 64
+_PROGRAMS_AT_ONCE = 256
 
 
 class _ConstantInt(int):
@@ -31,6 +32,11 @@ def reduction(function: Callable[..., Any]) -> Callable[..., Block]:
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Block]:
     return lambda *operands: block(function(*operands))
+
+
+def _arange(start: int, end: int) -> Block | Ramp:
+    runs_in_rows = isinstance(_program[0], np.ndarray)
+    return Ramp(np.int32(start), end - start) if runs_in_rows else block(np.arange(start, end, dtype=np.int32))
 
 
 def _sort(x: Any, dim: int = -1, descending: bool = False) -> Block:
@@ -59,7 +65,7 @@ NAMES: dict[str, Any] = {
     "atomic_or": atomic(np.bitwise_or),
     "program_id": lambda axis: block(_program[axis], np.int32),
     "num_programs": lambda axis: block(_grid[axis], np.int32),
-    "arange": lambda start, end: block(np.arange(start, end, dtype=np.int32)),
+    "arange": _arange,
     "zeros": lambda shape, dtype: block(np.zeros(shape, dtype)),
     "zeros_like": lambda input: block(np.zeros_like(input)),
     "full": lambda shape, value, dtype: block(np.full(shape, value, dtype)),

@@ -111,6 +111,8 @@ class Pointer:
         self.element, self.span = np.dtype(dtype), span
 
     def __add__(self, offsets: Any) -> "Pointer":
+        if hasattr(type(offsets), "counts_up"):  # A ramp adds itself.
+            return NotImplemented
         steps = np.asarray(offsets, np.int64) if getattr(offsets, "ndim", 0) else int(offsets)
         return Pointer(self.addresses + steps * self.element.itemsize, self.element, self.span)
 
@@ -159,13 +161,22 @@ def _reach(pointer: Pointer, addresses: NDArray[Any], *, writing: bool) -> tuple
         return _real(low, high - low + size, pointer.element), (addresses - low) // size
     if _kv_writer is None:
         return np.zeros(1, np.uint8), np.zeros(len(addresses), np.int64)
+    return _cells(low, high + size, writing=writing), addresses // granule_bytes() - low // granule_bytes()
+
+
+def _cells(start: int, end: int, *, writing: bool) -> NDArray[np.uint8]:
     granule = granule_bytes()
-    first = low // granule
-    cells = by_address.phantom_cells(first * granule, high // granule - first + 1, _kv_writer if writing else None)
+    first = start // granule
+    cells = by_address.phantom_cells(first * granule, (end - 1) // granule - first + 1, _kv_writer if writing else None)
     if cells is None:
         raise OutOfBoundsError
-    touched.append((None, writing, low, high - low + size))
-    return cells, addresses // granule - first
+    touched.append((None, writing, start, end - start))
+    return cells
+
+
+def zero_phantom(start: int, end: int) -> None:
+    if _kv_writer is not None:
+        _cells(start, end, writing=True)[:] = 0
 
 
 def _masked(pointer: Pointer, mask: Any, *others: Any) -> Any:
