@@ -114,6 +114,7 @@ class GapHit(Event):
     where: str | None
     what: str = field(repr=False)
     traceback: str | None = field(default=None, repr=False)  # ascendsim itself has crashed.
+    process: str = field(default="", repr=False)  # The process is known if it reported the gap itself.
 
 
 class Noted(Event):

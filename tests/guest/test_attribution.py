@@ -60,6 +60,7 @@ def outcome(simulation, monkeypatch):
 CALLS = ("target", "inner()")
 THE_TARGETS = {
     "its own error": [("target", "1 / 0")],
+    "its failure to install a hook": [("target", "raise RuntimeError('Failed to install the hook, and so on')")],
     "its own assert": [("target", "assert False")],
     "its misuse of a library": [CALLS, ("library", "raise KeyError")],
     "an exception that we emulate": [CALLS, ("ours", "raise attribution.emulated(RuntimeError())")],
@@ -87,6 +88,8 @@ OURS = {
     "a placeholder in a sum": [("target", "1 + placeholders.placeholder('torch_npu.LIMIT')")],
     "what we withhold": [CALLS, ("ours", "raise unsupported.WithheldError(1, 'a program')")],
     "a check of a made-up value": [("target", "attribution.mark_caller_read_fake_value()\nassert False")],
+    "advice to install": [("target", "raise RuntimeError('No toolkit. Set PATH or install one.')")],
+    "a native library that is missing": [("target", "raise RuntimeError('This needs libthing.so')")],
     "our machine's memory": [("target", "raise MemoryError")],
 }
 

@@ -26,7 +26,9 @@ _transparent: set[CodeType] = set()
 _read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
 _got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
 _NEAREST_CALLERS = 3
-_ASKS_TO_INSTALL = re.compile(r"(^|\. )Install |[Pp]lease install |pip install |is not installed|[Uu]nable to load ")
+_ASKS_TO_INSTALL = re.compile(
+    r"(^|\. )Install |\b([Pp]lease|or|and|pip) install |is not installed|[Uu]nable to load |\blib\w+\.so\b|set_env\.sh"
+)
 _QUANTISED_WEIGHT = re.compile(r"Linear' object has no attribute '\w*(scale|offset|quant_bias)")
 _configuring = False
 error_watchers: list[Callable[[BaseException], None]] = []  # They get each exception that the target reports.

@@ -34,7 +34,8 @@ def unsupported(what: str, where: str | None = None, traceback: str | None = Non
     where = where or locations.here()
     if this_process().thread_name() is None:
         raise Unmodelled(what, where)
-    this_process().emit(GapHit, this_process().spec.instance, where, locations.strip_scratch_path(what), traceback)
+    spec = this_process().spec
+    this_process().emit(GapHit, spec.instance, where, locations.strip_scratch_path(what), traceback, spec.name)
     this_process().halt()
 
 
