@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascendsim.targets.commits import USED
+from ascendsim.errors import TargetError
+from ascendsim.targets.commits import USED, titles_between
 from ascendsim.targets.target import Target
 
 Reach = Mapping[str, bytes]  # `guest/instrument/coverage.py` has the format of each file's record.
@@ -41,6 +42,7 @@ class FileChange:
 class Change:
     files: dict[str, FileChange]
     others: tuple[str, ...]  # These changes may matter to any run.
+    titles: tuple[str, ...] = ()  # These are the titles of the change's commits.
 
     def touched(self, reach: Reach, side: str) -> float:
         ways = [IMPORTED] if self.others or not reach else []
@@ -104,7 +106,14 @@ def change_between(base: Target, target: Target) -> Change:
             others.append(name)
         elif change := file_change(old.get(name, b""), new.get(name, b"")):
             files[name] = change
-    return Change(files, tuple(others))
+    return Change(files, tuple(others), _titles(base, target))
+
+
+def _titles(base: Target, target: Target) -> tuple[str, ...]:
+    if base.commit and target.commit and base.commit[0] == target.commit[0]:
+        with contextlib.suppress(TargetError):  # They only order the cells, and a checkout may have no commit yet.
+            return tuple(titles_between(*base.commit, target.commit[1]))
+    return ()
 
 
 def file_change(old: bytes, new: bytes) -> FileChange | None:

@@ -14,28 +14,46 @@ from ascendsim.gate.change import Change
 from ascendsim.gate.values import Choice, Kinds, completed, name_of
 
 Item = tuple[str, str]
-_IN_PATH, _IN_TEXT, _IN_CONTEXT = 2.0, 1.0, 1.0
+_IN_PATH, _IN_TEXT, _IN_CONTEXT, _IN_TITLES = 2.0, 1.0, 1.0, 3.0
 _NOVELTY, _COMPLEXITY, _REPEAT, _KNOWN = 0.5, 0.8, 0.3, 2.0
 _FIRST_HINTS, _MOST_HINTS, _MOST_AIMED_VALUES, _FEW_MENTIONS = 2, 10, 4, 8
 
 
 def hints_of(kinds: Kinds, change: Change) -> dict[Item, float]:
-    """Return how strongly the change's paths, lines and functions point at each value."""
+    """Return how strongly the change's titles, paths, lines and functions point at each value."""
     paths, text = "\n".join(change.files), "\n".join(each.text for each in change.files.values())
     context = "\n".join(each.context for each in change.files.values())
     values = {(kind, name): value for kind in kinds for name, value in kinds[kind].items() if value.words}
     around = {item: _mentions(value.words, context) for item, value in values.items()}
     # A function that mentions everything says little.
     focus = min(1, _FEW_MENTIONS / (1 + sum(each for item, each in around.items() if item[0] != "connector")))
-    hints = {}
+    hints, titles = {}, _titles_of(change)
     for (kind, name), value in values.items():
         weight = _IN_PATH * bool(re.search(value.words, paths, re.I)) + _IN_TEXT * _mentions(value.words, text)
+        weight += _IN_TITLES * _mentions(value.words, titles) / max(1, len(change.titles))
         if weight := weight + _IN_CONTEXT * focus * around[kind, name]:
             switches = re.findall(r"=(\w{4,})", name)  # A connector's switches count too.
             hints[kind, name] = weight + sum(each in f"{paths}{text}".lower() for each in switches) / 4
             if value.medium == "handoff" and "/kv_both" in name and "kv_both" not in text:  # Few deploy that role.
                 hints[kind, name] /= 2
     return hints
+
+
+def _titles_of(change: Change) -> str:
+    """Return the titles as written, and again as code would spell their words."""
+    text = "\n".join(change.titles)
+    return f"{text}\n{re.sub('[- ]', '_', text)}"
+
+
+def named(kinds: Kinds, hints: Mapping[Item, float], change: Change) -> Choice:
+    """Return one cell with the values that the titles name, as far as they go together."""
+    given: dict[str, str] = {}
+    # The cache comes last, because the other values may need a certain one.
+    for kind, name in sorted(hints, key=lambda item: (item[0] == "cache", -hints[item])):
+        is_named = _mentions(kinds[kind][name].words, _titles_of(change))
+        if is_named and kind not in given and completed(kinds, {**given, kind: name}):
+            given[kind] = name
+    return completed(kinds, given) or {}
 
 
 def _mentions(words: str, text: str) -> float:
@@ -56,13 +74,14 @@ def aimed(kinds: Kinds, hints: Mapping[Item, float]) -> dict[str, Choice]:
 class Order:
     """An order yields cells. After it has run dry, `add` can give it more."""
 
-    def __init__(self, kinds: Kinds, hints: Mapping[Item, float]) -> None:
+    def __init__(self, kinds: Kinds, hints: Mapping[Item, float], first: Choice | None = None) -> None:
         self._kinds, self._hints = kinds, hints
         self.waiting: dict[str, Choice] = {}
         self._known: dict[str, float] = {}
         self._taken: dict[Item, int] = defaultdict(int)
         strongest = (item for item in sorted(hints, key=hints.__getitem__)[-_FIRST_HINTS:] if hints[item] >= _IN_PATH)
         self._first = [name_of(choice) for item in strongest if (choice := completed(kinds, dict([item])))]
+        self._first += [name_of(first)] if first else []
         self._pairs: set[tuple[Item, Item]] = set()
         self._touches: dict[Item | None, list[float]] = defaultdict(list)
 

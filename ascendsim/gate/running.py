@@ -53,8 +53,9 @@ class Gate:
         if change.files or change.others or limits.every_cell or limits.patterns:
             self._kinds = _kinds([self._target, self._base], change, self._servers)
             hints = order.hints_of(self._kinds, change)
-            self._order = order.Order(self._kinds, hints)
-            cells = suite.suite(self._kinds) | order.aimed(self._kinds, hints)
+            named = order.named(self._kinds, hints, change)
+            self._order = order.Order(self._kinds, hints, named)
+            cells = suite.suite(self._kinds) | order.aimed(self._kinds, hints) | {name_of(named): named}
             cells |= {name: choice for name in limits.patterns if (choice := _parsed(self._kinds, name))}
             for name in select(cells, limits.patterns):
                 self._offer(cells[name])

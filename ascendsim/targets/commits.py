@@ -62,6 +62,11 @@ def merge_base(repository: Path, revision: str) -> str:
     return lines(repository, "merge-base", commit_of(repository, revision), *mains)[0]
 
 
+def titles_between(repository: Path, one: str, other: str) -> list[str]:
+    """Return the titles of the commits that only one of the two revisions has."""
+    return lines(repository, "log", "--no-merges", "--format=%s", f"{one}...{other}", "--", "vllm_ascend")
+
+
 def export(repository: Path, commit: str, cache: Cache) -> Path:
     """Return a folder with the commit's files. The cache keeps only the commits that were used last."""
 

@@ -32,6 +32,7 @@ class Target:
     sources: Path | None = None  # This folder has its Dockerfiles and its C++ source.
     torch_npu: TorchNpuFiles | None = None
     notes: tuple[str, ...] = ()
+    commit: tuple[Path, str] | None = None  # This is the repository and the revision, if the target is in git.
 
     def image(self, generation: str) -> Image:
         files = self.torch_npu
@@ -48,8 +49,9 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
         raise TargetError("it declares no vLLM platform plugin", "Name a whole vllm-ascend checkout.", str(ascend.root))
     paired = _paired_version(ascend)
     beside, notes = Tree(ascend.root, "vllm"), []
-    if not (paired or vllm or beside.exists()) and (place or (ascend.root / ".git").exists()):
-        paired = commits.nearest_release(*place or (ascend.root, "HEAD"))
+    commit = place or ((ascend.root, "HEAD") if (ascend.root / ".git").exists() else None)
+    if commit and not (paired or vllm or beside.exists()):
+        paired = commits.nearest_release(*commit)
         notes.append(f"This commit names no vLLM release, so it got the nearest in its history, {paired}.")
     if vllm is not None or name == INSTALLED:
         engine = _tree(vllm or INSTALLED, "vllm", cache)
@@ -74,11 +76,11 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
             "that commit alone did not run. --vllm PATH pairs it with a checkout of vLLM."
         )
     if not runtime:
-        return Target(label, ascend, engine, version, (), cache.bytecode, notes=tuple(notes))
+        return Target(label, ascend, engine, version, (), cache.bytecode, notes=tuple(notes), commit=commit)
     with ThreadPoolExecutor() as helpers:
         others = helpers.submit(lambda: (ensure_sources(ascend, cache), ensure_torch_npu(ascend, cache)))
         folders = ensure_runtime(engine, ascend, cache, helpers)
-        return Target(label, ascend, engine, version, folders, cache.bytecode, *others.result(), tuple(notes))
+        return Target(label, ascend, engine, version, folders, cache.bytecode, *others.result(), tuple(notes), commit)
 
 
 def cached_releases(cache: Cache) -> dict[Version, Path]:

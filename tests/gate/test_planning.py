@@ -91,3 +91,18 @@ def test_the_first_cell_is_one_that_the_change_points_at(kinds, path, value):
     for name, choice in suite.suite(kinds).items():
         ordered.add(name, choice, None)
     assert value in str(next(ordered))
+
+
+@pytest.mark.parametrize(
+    ("titles", "values"),
+    [
+        (("Fix n-gram, ngram and EPLB on MRV2",), {"drafts": "ngram", "parallel": "eplb", "runner": "v2"}),
+        (("Speed up shared expert streams",), {"parallel": "shared-experts"}),
+        (("Tidy up",), {}),
+        ((), {}),
+    ],
+)
+def test_one_cell_has_the_values_that_the_titles_name(kinds, titles, values):
+    change = Change({"vllm_ascend/utils.py": file_change(OLD, OLD.replace(b"x + 1", b"x"))}, (), titles)
+    named = order.named(kinds, order.hints_of(kinds, change), change)
+    assert {kind: name for kind, name in named.items() if kind != "cache"} == values

@@ -54,6 +54,11 @@ def test_an_unknown_commit_is_bad_input(clone, cache, revision):
         resolve(f"{clone}@{revision}", None, cache, runtime=False)
 
 
+def test_the_titles_between_two_commits_are_those_that_change_the_package(clone):
+    assert commits.titles_between(clone, "HEAD~3", "HEAD") == ["day 19", "day 11"]
+    assert commits.titles_between(clone, "HEAD", "HEAD~3") == ["day 19", "day 11"]
+
+
 def test_the_merge_base_is_where_the_branch_has_left_main(clone):
     git(clone, "switch", "-c", "work", "HEAD~1")
     start = git(clone, "rev-parse", "HEAD")
