@@ -38,6 +38,7 @@ class Search:
     def __init__(self, history: History, run: Callable[[str], Report], progress: Callable[[str], None]) -> None:
         self._history, self._run, self._progress = history, run, progress
         self._steps: dict[str, Step] = {}
+        self._refusing: set[str] = set()
 
     def follow(self, bad: str, goods: Sequence[str], wanted: str | None) -> BisectReport:
         history = self._history
@@ -75,9 +76,13 @@ class Search:
         targets = self._history.between(earlier, later)
         if self._judge(far) == "bad":
             return None
-        before, *rest = narrow(targets, "good" if far == earlier else "bad", self._judge)
-        if self._judge(far) == "skipped" and far in (before, rest[-1]):
-            return None
+        left = narrow(targets, "good" if far == earlier else "bad", self._judge)
+        if self._judge(far) == "skipped" and far in left:
+            # None is good on this side. But one that refuses the scenario cannot have the finding either.
+            if not (refusing := [at for at, each in enumerate(left) if each in self._refusing]):
+                return None
+            left = left[refusing[-1] :] if far == earlier else left[: refusing[0] + 1]
+        before, *rest = left
         return Edge(before, rest, [self._history.describe(each) for each in rest])
 
     def _judge(self, target: str) -> State:
@@ -85,6 +90,7 @@ class Search:
             self._progress(f"Trying {self._history.describe(target)}")
             try:
                 state, outcome = self._state_of(report := self._run(target)), summary(report)
+                self._refusing |= {target} if report.verdict == "refused" else set()
             except TargetError as error:
                 state, outcome = "skipped", error.problem
             self._steps[target] = Step(target, self._history.describe(target), state, outcome)

@@ -43,10 +43,14 @@ def print_bisection(report: BisectReport, console: Console) -> None:
     rows = [(each.state, each.title[:_OUTCOME_CHARACTERS], each.outcome[:_OUTCOME_CHARACTERS]) for each in report.steps]
     out.table(("State", "Target", "Outcome"), rows)
     out.line()
+    skipped = {each.target for each in report.steps if each.state == "skipped"}
     for verb, side, edge in (("came", "earlier", report.came), ("went", "later", report.went)):
         if edge is None:
             out.line(f"No {side} target is known to be without it.")
-        elif len(edge.titles) == 1:
+            continue
+        if (edge.after if verb == "came" else edge.targets[-1]) in skipped:
+            out.line(f"The {side} targets refuse the scenario, or cannot run it.")
+        if len(edge.titles) == 1:
             out.line(f"It {verb} with ", (edge.titles[0], "bold"))
         else:
             out.line(f"It {verb} with one of these {len(edge.titles)}. All but the last had to be skipped:")

@@ -25,7 +25,7 @@ def test_the_edge_is_between_two_judged_targets_with_only_skipped_ones_inside(go
 
 
 def follow(tmp_path, states, bad, goods):
-    """Each letter is a commit: good, bad, another error, unsupported, or only documentation."""
+    """Each letter is a commit: good, bad, another error, refused, unsupported, or only documentation."""
     names = [
         commit(tmp_path, f"{state}{index}", {"README.md" if state == "d" else "vllm_ascend/a.py": str(index)})
         for index, state in enumerate(states)
@@ -35,7 +35,7 @@ def follow(tmp_path, states, bad, goods):
     def run(target):
         index = next(index for index, name in enumerate(names) if name.startswith(target.rpartition("@")[2]))
         ran.append(state := states[: index + 1].rstrip("d")[-1])
-        text = {"b": f"KeyError: {index}", "e": "ImportError: other"}.get(state)
+        text = {"b": f"KeyError: {index}", "e": "ImportError: other", "r": "ValueError: no"}.get(state)
         details = text and StartFailed(
             **dict.fromkeys(StartFailed.__dataclass_fields__.keys() - {"check", "code", "cause_fields"})
             | {"error": text}
@@ -46,9 +46,13 @@ def follow(tmp_path, states, bad, goods):
             else []
         )
         gaps = [Gap("an op")] if state == "u" else []
-        return replace(BLANK, target=target, verdict=verdict_of(findings, gaps), findings=findings, unsupported=gaps)
+        verdict = "refused" if state == "r" else verdict_of(findings, gaps)
+        return replace(BLANK, target=target, verdict=verdict, findings=findings, unsupported=gaps)
 
-    report = Search(Commits(tmp_path), run, lambda text: None).follow(names[bad], [names[each] for each in goods], None)
+    history = Commits(tmp_path)
+    if not goods:  # Then it has an oldest target, as the releases do.
+        history.ends = lambda: (history.target(names[0]), history.target(names[-1]))
+    report = Search(history, run, lambda text: None).follow(names[bad], [names[each] for each in goods], None)
     return [edge and [title.split()[1] for title in edge.titles] for edge in (report.came, report.went)]
 
 
@@ -60,6 +64,9 @@ def follow(tmp_path, states, bad, goods):
         ("bbbgg", 0, [4], [None, ["g3"]]),
         ("guebb", 4, [0], [["u1", "e2", "b3"], None]),
         ("gbbe", 1, [0], [["b1"], None]),
+        ("rrrbbgr", 4, [], [["b3"], ["g5"]]),
+        ("rrubberr", 4, [], [["u2", "b3"], ["e5", "r6"]]),
+        ("eubbue", 2, [], [None, None]),
     ],
 )
 def test_one_finding_is_followed_to_where_it_came_and_went(tmp_path, states, bad, goods, edges):
