@@ -89,6 +89,10 @@ class Order:
         self.waiting[name] = choice
         self._known |= {} if touched is None else {name: touched}
 
+    def replace(self, name: str, other: str) -> None:
+        """Give the other cell the place of this one, if that was among the first."""
+        self._first += [other] if name in self._first else []
+
     def learn(self, choice: Choice, touched: float) -> None:
         for item in (None, *map(self._family, choice.items())):
             self._touches[item].append(touched)

@@ -108,6 +108,8 @@ class Gate:
         self._order.learn(choice, result.touched if has_served else UNTOUCHED)
         for simpler in suite.simpler(self._kinds, choice) if not (has_served or self._limits.patterns) else ():
             self._offer(simpler)
+            if simpler == {**choice, "graphs": "eager"}:  # Often only the capture of graphs has failed.
+                self._order.replace(name_of(choice), name_of(simpler))
         count = sum(bool(each.worse) for each in self._results)
         self._options.progress(
             f"Running cells: {len(self._results)} done, {count} worse, the last {result.report.name}"

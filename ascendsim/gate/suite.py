@@ -68,7 +68,9 @@ def _covering(kinds: Kinds, given: list[Choice]) -> Iterator[Choice]:
 
 
 def simpler(kinds: Kinds, choice: Choice) -> Iterator[Choice]:
-    """Yield the choice without each of its values in turn."""
+    """Yield the choice without graphs, and without each of its values in turn."""
+    if not choice.keys() & {"graphs", "faults"} and (eager := completed(kinds, {**choice, "graphs": "eager"})):
+        yield eager
     for dropped in choice if len(choice) > 1 and "faults" not in choice else ():
         rest = completed(kinds, {kind: name for kind, name in choice.items() if kind != dropped}, [dropped])
         if rest:

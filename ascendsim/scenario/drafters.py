@@ -33,7 +33,7 @@ def stand_in(speculative: dict[str, Any], target: dict[str, Any]) -> dict[str, A
             "markov_rank": 256,
         }  # fmt: skip
     if method in ("eagle", "eagle3"):
-        taps = {"eagle_aux_hidden_state_layer_ids": [1, layers // 2, layers - 1]}
+        taps = {"eagle_aux_hidden_state_layer_ids": [1, layers // 2, layers - 1] if layers > 3 else [0, 1, 2]}
         return (
             config
             | taps

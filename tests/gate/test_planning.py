@@ -5,7 +5,7 @@ import pytest
 from ascendsim.gate import order, suite
 from ascendsim.gate.change import FUNCTION, IMPORTED, LINE, UNTOUCHED, Change, file_change
 from ascendsim.gate.scenarios import cell_of
-from ascendsim.gate.values import connector_values, kinds_of
+from ascendsim.gate.values import connector_values, kinds_of, name_of
 from ascendsim.matrix.registry import Registered
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
@@ -106,3 +106,14 @@ def test_one_cell_has_the_values_that_the_titles_name(kinds, titles, values):
     change = Change({"vllm_ascend/utils.py": file_change(OLD, OLD.replace(b"x + 1", b"x"))}, (), titles)
     named = order.named(kinds, order.hints_of(kinds, change), change)
     assert {kind: name for kind, name in named.items() if kind != "cache"} == values
+
+
+def test_a_first_cell_that_does_not_serve_is_next_tried_without_graphs(kinds):
+    failed = {"drafts": "ngram", "runner": "v2"}
+    eager, *others = suite.simpler(kinds, failed)
+    assert (eager, others) == (failed | {"graphs": "eager"}, [{"runner": "v2"}, {"drafts": "ngram"}])
+    ordered = order.Order(kinds, {}, failed)
+    for choice in (*others, eager):
+        ordered.add(name_of(choice), choice, None)
+    ordered.replace(name_of(failed), name_of(eager))
+    assert next(ordered) == eager
