@@ -115,3 +115,11 @@ def test_a_state_whose_heads_are_sharded_over_pcp_is_handed_over(run):
     top = {"model": "glm-5.3-flash", "device": "a3", "scale": "cut", "runner": "real"}
     scenario = split(small | {"prefill-context-parallel-size": 2}, small, connector="MooncakeConnectorV2", **top)
     assert_passes(run(scenario, "workload={requests: 1, input_tokens: 300, output_tokens: 2}"))
+
+
+@pytest.mark.parametrize(
+    "connector", [on(NEW, "MooncakeConnectorV2"), on("0.26.0rc1", "MooncakeConnectorV1", slow=True)]
+)
+def test_an_indexers_cache_that_each_dcp_rank_holds_whole_is_handed_over(run, connector):
+    args = EAGER | {"tensor-parallel-size": 2, "decode-context-parallel-size": 2, "cp-kv-cache-interleave-size": 128}
+    assert_passes(run(split(args, args, connector=connector, model=CACHES["sparse"].model, **FEW)), 2)

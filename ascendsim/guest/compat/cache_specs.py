@@ -29,6 +29,7 @@ class LayerSpec:
     chunk: int | None
     replicated: bool  # Every tensor-parallel rank holds the same.
     dcp_sharded: bool
+    dcp_copies: int  # If this is over 1, a block holds the tokens of so many ranks, and each rank has them all.
     head_major: bool
     moves: bool  # A state moves to a new block whenever one is full.
     drafts: int  # A state has room for so many drafts.
@@ -80,6 +81,7 @@ def _read(name: str, module: Any, group: int, spec: Any, policy: dict[str, Any],
         facts.get("attention_chunk_size"),
         replicated="MLA" in classes or facts.get("tp_replicated", False),
         dcp_sharded=facts.get("dcp_sharded", kind == "tokens"),
+        dcp_copies=facts.get("sfa_dcp_replicated_indexer_size", 1),
         head_major=bool(getattr(getattr(module, "impl", None), "use_bnsd_kv_cache", False)),
         moves=facts.get("enable_prefix_caching", facts.get("mamba_cache_mode") == "align"),
         drafts=facts.get("num_speculative_blocks", 0),

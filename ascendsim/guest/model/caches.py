@@ -95,6 +95,7 @@ class TokenCache(Cache):
     window: int | None = None
     chunk: int | None = None
     sharding: Sharding = UNSHARDED
+    has_own_slots: bool = False  # The slot mapping of its group is not for this cache.
     is_draft: bool = False
 
     @property
@@ -114,7 +115,7 @@ class TokenCache(Cache):
         """Return the slots that a step writes, and the last position that each one stands for."""
         blocks, ratio = row.groups[self.group], self.tokens_per_slot
         states = np.arange(row.done // ratio, row.length // ratio)
-        if blocks.slots is not None and ratio == 1:
+        if blocks.slots is not None and not self.has_own_slots:
             slots = blocks.slots
         else:
             states, slots = self._slots(states, blocks)

@@ -84,7 +84,8 @@ class _Maker:
         elif spec.head_major or (tensor.shape[-1] == _NZ_WIDTH and tensor.shape[2] >= _SMALLEST_NZ_BLOCK):
             tensor = tensor.transpose(1, 2)
         # Releases disagree on whether a compressed block's size counts tokens or slots. The tensor tells.
-        slots = spec.block_size if spec.tokens_per_state == 1 else tensor.shape[1] * max(1, len(tensor) // self._blocks)
+        slots = tensor.shape[1] * max(1, len(tensor) // self._blocks)
+        slots = spec.block_size * spec.dcp_copies if spec.tokens_per_state == 1 else slots
         if slots % tensor.shape[1] or len(tensor) * tensor.shape[1] < self._blocks * slots:
             return None
         heads, sharing = self._heads(tensor.shape[2]), 1
@@ -104,7 +105,8 @@ class _Maker:
             slots_per_row=sharing,
             window=spec.window,
             chunk=spec.chunk,
-            sharding=self._sharding(),
+            sharding=self._sharding() if spec.dcp_copies == 1 else UNSHARDED,
+            has_own_slots=spec.tokens_per_state > 1 or spec.dcp_copies > 1,
         )
 
     def _heads(self, count: int) -> range:
