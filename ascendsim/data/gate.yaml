@@ -9,8 +9,8 @@ cache:
   experts: {model: moe-tiny, words: moe|expert}
   experts-w8a8: {model: moe-tiny-w8a8, args: {quantization: ascend}, words: quant|w8a8|moe}
   experts-w4a8: {model: deepseek-tiny-w4a8, args: {quantization: ascend}, words: quant|w4a8}
-  latent: {model: deepseek-tiny, words: mla|deepseek|latent}
-  sparse: {model: sparse-tiny, words: sfa|indexer|sparse|dsa}
+  latent: {model: deepseek-tiny, words: "mla|deepseek(?![-_ ]?v(3\\.?2|4))|latent"}
+  sparse: {model: sparse-tiny, words: "sfa|indexer|sparse|dsa|v3\\.?2"}
   compressed: {model: compressed-tiny, words: "dsa|compress|deepseek_?v4|dsv4|mxfp"}
   recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3_(5|next)|/fla/"}
   window: {model: window-tiny, words: sliding|swa}
