@@ -55,6 +55,7 @@ def connector_values(target: Target, registered: Sequence[Registered]) -> Iterat
         connector, role, recipe = values["connector"], values["role"], recipes.get(values["connector"])
         medium, module = (recipe and recipe.medium) or "unknown", modules[connector]
         is_own = module.startswith("vllm_ascend.") or medium == "encoder"
+        medium = "encoder" if role.startswith("ec_") else medium
         # The cell of a hand-off's consumer has a producer too, and the gate has its own sizes and caches.
         is_repeated = (medium, role) in (("handoff", "kv_producer"), ("encoder", "ec_producer"))
         if (

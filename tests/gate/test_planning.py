@@ -28,6 +28,7 @@ def kinds():
     registered = [
         Registered("kv", "MooncakeConnectorV1", f"{module}kv_p2p.mooncake_connector"),
         Registered("kv", "AscendStoreConnector", f"{module}kv_pool.ascend_store.ascend_store_connector"),
+        Registered("ec", "ECConnectorWithoutARecipe", "vllm_ascend.distributed.ec_transfer.new"),
     ]
     return kinds_of(dict(connector_values(resolve("0.26.0rc1", None, Cache()), registered)))
 
@@ -43,6 +44,11 @@ def test_each_pair_of_values_that_go_together_is_in_a_cell(kinds):
         "AscendStoreConnector/kv_producer",
     }
     assert all(cell_of(kinds, choice).scenario.faults for choice in cells if "faults" in choice)
+
+
+def test_each_cell_has_a_model_that_takes_its_workload(kinds):
+    scenarios = [cell_of(kinds, choice).scenario for choice in suite.suite(kinds).values()]
+    assert {each.model for each in scenarios if each.workload.images} == {"qwen3-vl-tiny"}
 
 
 def test_a_connector_is_told_the_sizes_of_both_sides(kinds):
