@@ -419,6 +419,7 @@ class PromptExpanded(Event):
 
     request: int
     tokens: tuple[int, ...]
+    max_model_len: int = field(default=0, repr=False)
 
 
 class ImageEncoded(Event):

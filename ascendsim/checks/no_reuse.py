@@ -49,6 +49,7 @@ class NoReuseCheck:
         self._roles: dict[str, events.InstanceLaunched] = {}
         self._block_sizes: dict[str, int] = {}
         self._rules: dict[str, events.ReuseDescribed] = {}
+        self._engines: Counter[str] = Counter()
         self._pools: dict[str, str] = {}
         self._saved_lengths: dict[tuple[str, str], int] = {}  # (instance, prefix) -> the first prompt's length
         self._requests: dict[int, events.RequestArrived] = {}  # in flight, and touched by no fault
@@ -68,7 +69,7 @@ class NoReuseCheck:
     def on(self, event: events.Event) -> None:
         match event:
             case events.InstanceLaunched(instance=instance):
-                self._roles[instance] = event
+                self._roles[instance], self._engines[instance] = event, 0
                 if "offload" in event.loads:  # a pool of its own
                     self._pools[instance] = f"offload of {instance}"
             case events.RealRunBegan():
@@ -77,6 +78,7 @@ class NoReuseCheck:
                 self._block_sizes[instance] = event.block_size
             case events.ReuseDescribed(instance=instance):
                 self._rules[instance] = event
+                self._engines[instance] += 1
             case events.StepRan(instance=instance):
                 self._steps[instance] += 1
             case events.PoolJoined(instance=instance):
@@ -147,6 +149,8 @@ class NoReuseCheck:
             self._encoded_by[leg.request, leg.instance] = leg.encoder
             self.judged.add(leg.instance)
         saver = self._stored.get((self._pools.get(leg.instance), request.prefix))
+        if "offload" in loads and self._engines[leg.instance] > 1:  # Each data-parallel rank offloads for itself.
+            saver = None
         if previous and "handoff" in loads and "handoff" in self._roles[previous].saves:
             tokens, source, medium = request.input_tokens, previous, "handoff"
         elif saver and _STORES.intersection(loads):

@@ -47,7 +47,8 @@ class RaceCheck:
             memory = event.memory or ("the memory of a freed tensor" if event.kind == "freed" else "a device tensor")
             # Only the drafter's KV is spoilt, unless the drafter writes over what has arrived for another group.
             may_spill = first.writes and second.writes and event.groups_share_pages
-            is_mild = event.kind == "transfer" and (first.is_draft or second.is_draft) and not may_spill
+            is_on_kv = event.kind == "transfer" or event.memory.startswith("the KV cache")
+            is_mild = is_on_kv and (first.is_draft or second.is_draft) and not may_spill
             missing = f"{_MISSING[event.kind]}. {_ONLY_DRAFTS}" if is_mild else _MISSING[event.kind]
             details = Race(event.kind, first, second, files, memory, missing, event.process)
             finding = Finding.at(

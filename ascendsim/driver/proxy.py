@@ -42,6 +42,7 @@ class ActiveRequest:
     instance: str = ""  # where the client's connection waits
     attempt: int = 0
     expanded: tuple[int, ...] | None = None  # the prompt, with a token for each row of its images
+    room: set[int] = field(default_factory=set)  # Each instance's context has room for so many tokens after that.
     tokens: list[int] = field(default_factory=list)
     first_token_ns: int | None = None
     last_token_ns: int = 0
@@ -56,8 +57,12 @@ class ActiveRequest:
 
     @property
     def due_tokens(self) -> int:
-        """Return how many tokens the answer should have. A stop token ends it early, unlike the end of sequence."""
+        """Return how many tokens the answer should have.
+
+        A stop token ends it early, unlike the end of sequence. So does a context that the images have filled.
+        """
         stops, most = set(self.request.sampling.get("stop_token_ids", ())), self.request.max_tokens
+        most = min(most, len(self.tokens)) if len(self.tokens) in self.room else most
         stopped = (count for count, token in enumerate(self.tokens[:most] if stops else (), 1) if token in stops)
         return next(stopped, most)
 
@@ -107,8 +112,9 @@ class Proxy:
         self._enter(active)
 
     def on_expanded(self, event: events.PromptExpanded) -> None:
-        if (active := self.active_requests.get(event.request)) and active.expanded is None:
-            active.expanded = event.tokens
+        if active := self.active_requests.get(event.request):
+            active.expanded = active.expanded or event.tokens
+            active.room.add(event.max_model_len - len(active.expanded))
 
     def on_call(self, call: events.ProxyCalled) -> None:
         name = str(call.body.get("request_id")) if isinstance(call.body, dict) else ""

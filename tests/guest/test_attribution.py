@@ -114,6 +114,8 @@ def test_a_mock_that_raises_is_bad_input(outcome):
     [
         ("refuse('no such flag')", True),
         ("raise ValueError('too long')", True),
+        ("raise NotImplementedError('not on this device')", True),
+        ("raise NotImplementedError", False),
         ("int('x')", False),
         ("raise RuntimeError('no')", False),
         ("attribution.begin_configuring(); raise RuntimeError('no')", True),

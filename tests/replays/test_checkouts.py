@@ -142,6 +142,11 @@ def test_a_call_that_breaks_its_schema_is_a_crash(plant, call):
     assert "no_such_option" in finding(plant(f"{WEIGHTS}; {call.format(', no_such_option=1')}"), "crash").message
 
 
+def test_none_in_the_place_of_a_weight_is_a_crash(plant):
+    report = plant(f"{WEIGHTS}; torch_npu.npu_quant_matmul(w.to(torch.int8), None, w[0])")
+    assert "got None for its tensor 'x2'" in finding(report, "crash").message
+
+
 def test_a_death_in_native_code_shows_the_python_stack(plant):
     report = plant("__import__('ctypes').string_at(0)")
     assert (report.verdict, report.findings) == ("unsupported", [])

@@ -44,6 +44,24 @@ def test_it_passes_only_because_its_kv_arrives(cells, name, mock):
     assert set(errors(cells(name, overrides=[f"mocks.{mock}"])[name])) == {"wrong-kv"}
 
 
+@pytest.mark.target(NEW)
+def test_each_data_parallel_rank_offloads_for_itself(cells):
+    overrides = [
+        "model=moe-tiny",
+        "instances.server.args.data-parallel-size=2",
+        "instances.server.args.enforce-eager=true",
+    ]
+    [report] = cells("OffloadingConnector/kv_both/spec=cpu", overrides=overrides).values()
+    assert (report.verdict, report.findings) == ("pass", [])
+
+
+@pytest.mark.target(OLD)
+def test_an_answer_may_end_where_an_image_has_filled_the_context(run):
+    server = {"args": {"max-model-len": 256, "enforce-eager": True}}
+    workload = {"requests": 1, "images": 1, "input_tokens": 120, "output_tokens": 130}
+    assert_passes(run({"version": 1, "model": "qwen3-vl-tiny", "instances": {"server": server}, "workload": workload}))
+
+
 @pytest.mark.target(OLD)
 def test_an_embedding_that_is_not_found_is_no_reuse(cells):
     elsewhere = "instances.server.args.ec-transfer-config.ec_connector_extra_config.shared_storage_path=/elsewhere"

@@ -61,9 +61,8 @@ class _Frontend:
             self._reject(leg, str(error))
             return
         if leg.images:
-            loop.emit(
-                PromptExpanded, leg.request, tuple(images.expanded(request.prompt_token_ids, request.mm_features))
-            )
+            expanded = tuple(images.expanded(request.prompt_token_ids, request.mm_features))
+            loop.emit(PromptExpanded, leg.request, expanded, limit)
         if run_spec().watch.dummy_steps and not self._ids:
             await self._client.call_utility_async("execute_dummy_batch")
         self._streams.pop(self._ids.get(leg.request, ""), None)

@@ -55,7 +55,8 @@ def _watch_prompts() -> None:
     def add_request(engine: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         role = getattr(getattr(engine.vllm_config, "ec_transfer_config", None), "ec_role", None)
         if request.mm_features and role != "ec_producer" and (number := request_number(request.request_id)) is not None:
-            loop.emit(PromptExpanded, number, tuple(images.expanded(request.prompt_token_ids, request.mm_features)))
+            expanded = tuple(images.expanded(request.prompt_token_ids, request.mm_features))
+            loop.emit(PromptExpanded, number, expanded, engine.vllm_config.model_config.max_model_len)
         return add(engine, request, *args, **kwargs)
 
     AsyncLLM._add_request = add_request

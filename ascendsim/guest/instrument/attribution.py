@@ -309,7 +309,7 @@ def _is_refusal(error: BaseException) -> bool:
         return False
     if _configuring or any(map(_constructs_connector, entries)):
         return bool(error.args) or not isinstance(error, AssertionError)
-    return isinstance(error, ValueError)
+    return isinstance(error, ValueError) or (isinstance(error, NotImplementedError) and bool(error.args))
 
 
 def _constructs_connector(entry: TracebackType) -> bool:

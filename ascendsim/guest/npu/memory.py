@@ -83,10 +83,11 @@ def mark_made_up(tensor: torch.Tensor, made_up: bool = True) -> None:
 
 
 @functools.cache
-def _blank(dtype: torch.dtype, index: int) -> torch.Tensor:
+def _blank(dtype: torch.dtype, index: int, in_inference_mode: bool) -> torch.Tensor:
     """Return an empty tensor on that device.
 
-    torch's Python backend makes them on device 0 only; DLPack can name any.
+    torch's Python backend makes them on device 0 only; DLPack can name any. An alias of a tensor from inference mode
+    is an inference tensor too, so each mode has its own.
     """
     capsule = torch.to_dlpack(torch._C._acc.create_empty_tensor((0,), torch.uint8))
     open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -149,7 +150,7 @@ def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
     if npu.watches_launches:
         store.shadow = npu.races.allocated(store.nbytes)
     if npu.index:
-        tensor = _alias(_CPU_KEYS, _blank(layout.dtype, npu.index), (0,), (1,))
+        tensor = _alias(_CPU_KEYS, _blank(layout.dtype, npu.index, torch.is_inference_mode_enabled()), (0,), (1,))
     else:
         tensor = torch._C._acc.create_empty_tensor((0,), layout.dtype)
     _set_storage(_CPU_KEYS, tensor, storage, layout.offset, layout.shape, layout.strides)

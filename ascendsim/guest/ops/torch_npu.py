@@ -125,6 +125,11 @@ class TorchNpu:
         except Exception as error:  # A meta kernel is not what runs on a device, so it is no judge of the target.
             with contextlib.suppress(Exception):
                 return self._where_refused[schema.name](*args, **kwargs)
+            for each in schema.arguments:  # torch passes None on as an undefined tensor, which has no shape to read.
+                if str(each.type) == "Tensor" and given.get(each.name) is None:
+                    raise RuntimeError(
+                        f"{schema.name.replace(_NAMESPACE, 'npu')}() got None for its tensor '{each.name}'"
+                    ) from None
             raise _MetaKernelError(f"its meta kernel says: {' '.join(str(error).split())[:300]}") from None
         if correct := self._corrections.get(schema.name):
             return correct(results, **given)
