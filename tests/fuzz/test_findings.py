@@ -53,6 +53,21 @@ FIXES = {
         f"{KV}kv_p2p/mooncake/connector.py",
         {'does not save KV cache explicitly."""': "{}; __import__('torch').npu.current_stream().synchronize()"},
     ),
+    "pipeline": (
+        "pipeline-drafts.yaml",
+        "worker/v2/model_runner.py",
+        {'"KimiLinearForCausalLM",': '{} "Qwen3ForCausalLM",'},
+    ),
+    "consumer": (
+        "pool-zeroing-consumer.yaml",
+        f"{KV}kv_pool/ascend_store/pool_worker.py",
+        {'if not self.load_async and self.kv_role in ("kv_producer", "kv_both"):': "if not self.load_async:"},
+    ),
+    "memcache": (
+        "pool-zeroing-layerwise.yaml",
+        f"{KV}kv_pool/ascend_store/layerwise/pool_worker.py",
+        {'getattr(self, "block_key_hybrid", False)\n                and self.next_layer': "self.next_layer"},
+    ),
     "310p": ("310p-warm-up.yaml", "patch/platform/patch_distributed.py", {"!= torch.int64": "{} or tensor.is_cpu"}),
     "pool": (
         "pool-poisoned.yaml",
@@ -88,6 +103,14 @@ def test_it_goes_with_the_fix_that_the_page_describes(name, target, copy_of, pla
 def test_a_race_with_the_drafter_is_a_warning(play):
     race = finding(play(DOCS / "findings/draft-pull-race.yaml", "workload.requests=1"), "race")
     assert (race.severity, race.details.first.is_draft) == ("warning", True)
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+def test_decode_starts_only_if_it_keeps_its_weights(play):
+    file = DOCS / "findings/freed-weights.yaml"
+    assert "npu_quant_matmul() got None" in play(file).unsupported[0].what
+    assert play(file, "instances.decode.args.additional-config.mlapo_keep_prefill_weights=true").verdict == "pass"
 
 
 @pytest.mark.releases
