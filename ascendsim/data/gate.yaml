@@ -72,7 +72,7 @@ drafts:
     needs: {cache: [latent, experts-w4a8, sparse, compressed, recurrent]}
     words: mtp|spec_|speculat|draft|proposer
   eagle3:
-    args: {speculative-config: {method: eagle3, model: draft-model, num_speculative_tokens: 2}}
+    args: {speculative-config: {method: eagle3, model: draft-tiny, num_speculative_tokens: 2}}
     needs: {cache: [dense, experts, experts-w8a8, latent, images]}
     words: eagle|spec_|speculat|draft|proposer
   dspark:

@@ -5,6 +5,7 @@ from typing import Any
 from ascendsim.scenario.schema import Scenario
 
 FOLDER = "draft"  # This is inside the model's folder.
+TINY = "draft-tiny"  # This name asks for the stand-in itself, which is then no guess.
 _SIZES = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "intermediate_size": 4096}
 
 

@@ -112,7 +112,8 @@ def _with_draft_model(model: Model, speculative: dict[str, Any], scenario: Scena
         config = model.config
     else:
         config = drafters.stand_in(speculative, model.config.get("text_config") or model.config)
-        guesses += (f"The draft model {name} is not here, so one layer of plain attention stands in for it.",)
+        if name != drafters.TINY:
+            guesses += (f"The draft model {name} is not here, so one layer of plain attention stands in for it.",)
     return replace(model, files=model.files | {f"{drafters.FOLDER}/config.json": json.dumps(config)}, guesses=guesses)
 
 
