@@ -41,6 +41,7 @@ class Image:
     cann: str
     packages: tuple[str, ...]  # These are importable there, and the target chooses its paths by them.
     mooncake: tuple[int, ...]  # This is its version.
+    has_triton: bool
     torch_npu: str  # This folder has the schemas and the meta kernels of its wheel.
     torch_npu_version: str
     torch_npu_is_pinned: bool  # The target asks for this very build.

@@ -40,12 +40,13 @@ def _ensure(ascend: Tree, cache: Cache, part: str, kind: str, unpack: Callable[[
     return cache.ensure(kind, str(version), fetch)
 
 
-def image_contents(sources: Path | None, generation: str) -> tuple[str, tuple[str, ...], tuple[int, ...]]:
-    """Return what the target's image for this generation of device has: CANN, further packages, and Mooncake."""
+def image_contents(sources: Path | None, generation: str) -> tuple[str, tuple[str, ...], tuple[int, ...], bool]:
+    """Return what the target's image for this generation of device has: CANN, further packages, Mooncake and Triton."""
     file = sources and sources / _DOCKERFILES[generation]
     text = file.read_text(errors="replace") if file and file.is_file() else ""
     text = re.sub(r"(?m)^\s*#.*", "", text)
     cann = _CANN.search(text)
     packages = (name for word, names in catalog.IMAGE_PACKAGES.items() if word in text for name in names)
     mooncake = tuple(map(int, found.groups())) if (found := _MOONCAKE.search(text)) else _USUAL_MOONCAKE
-    return cann[1] if cann else catalog.DEFAULT_CANN, tuple(packages), mooncake
+    has_triton = re.findall(r"(\w*install)\b[^&;\n]*triton-ascend", text)[-1:] != ["uninstall"]
+    return cann[1] if cann else catalog.DEFAULT_CANN, tuple(packages), mooncake, has_triton

@@ -68,7 +68,6 @@ FIXES = {
         f"{KV}kv_pool/ascend_store/layerwise/pool_worker.py",
         {'getattr(self, "block_key_hybrid", False)\n                and self.next_layer': "self.next_layer"},
     ),
-    "310p": ("310p-warm-up.yaml", "patch/platform/patch_distributed.py", {"!= torch.int64": "{} or tensor.is_cpu"}),
     "pool": (
         "pool-poisoned.yaml",
         f"{KV}kv_pool/ascend_store/pool_worker.py",
@@ -89,8 +88,7 @@ def test_it_goes_with_the_fix_that_the_page_describes(name, target, copy_of, pla
     for old, new in edits.items():
         edit(copy / "vllm_ascend" / file, old, new.format(old))
     if what.endswith(".yaml"):
-        plain = ["instances.server.args.async-scheduling=false"] if name == "310p" else []
-        reports = [play(DOCS / "findings" / what, *plain, on=copy)]
+        reports = [play(DOCS / "findings" / what, on=copy)]
     else:
         options, servers = Options(str(copy)), servers_for(str(copy))
         reports = list(run_cells(builtin_cells(None, (), [what], options, servers), options, servers, 1))

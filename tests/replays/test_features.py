@@ -64,6 +64,13 @@ def test_it_serves(run, name):
     assert_passes(run(FEATURES[name]), 2)
 
 
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_a_310p_has_no_triton_to_warm_up_and_samples_twice(run):
+    ranks, random = "instances.server.args.tensor-parallel-size=2", "workload.sampling.temperature=0.8"
+    assert_passes(run(FEATURES["a 310P"], ranks, random), 2)
+
+
 @pytest.mark.target(OLD)
 def test_experts_move_while_the_model_serves(run):
     moves = {"dynamic_eplb": True, "expert_heat_collection_interval": 4, "algorithm_execution_interval": 2}

@@ -80,3 +80,10 @@ def stand_in(contents: Mapping[str, Mapping[str, Any]]) -> None:
     if not _contents:
         sys.meta_path.insert(0, _Finder())
     _contents.update(contents)
+
+
+def withdraw(package: str) -> None:
+    """Make a package that has a stand-in absent again."""
+    for name in [name for name in (*_contents, *sys.modules) if name.partition(".")[0] == package]:
+        _contents.pop(name, None)
+        sys.modules.pop(name, None)

@@ -27,6 +27,8 @@ def present(image: Image, effects: Mapping[str, Effect]) -> None:
     """`effects` has, by name, the ops whose work on KV we follow."""
     torch_npu.present_cann(image.cann)
     cann_runtime.install()
+    if not image.has_triton:
+        placeholders.withdraw("triton")
     torch_npu.TorchNpu(image, rules.TORCH_NPU, rules.WHERE_REFUSED, rules.CORRECTIONS).install(effects)
     atb = {name: by_rule(f"torch_npu.atb.{name}", rule, effects.get(name)) for name, rule in rules.ATB.items()}
     vars(importlib.import_module("torch_npu").atb).update(atb)

@@ -20,6 +20,7 @@ from ascendsim.guest.npu.device import npu
 class Sampling:
     def __init__(self) -> None:
         self.pending: deque[list[int]] = deque()  # The next samples find these tokens, one list each.
+        self._last: list[int] = []
         self._choices = 1  # The last reduction, which did not cover the vocabulary, has chosen among so many.
 
     def attach(self, runner: Any) -> None:
@@ -37,6 +38,9 @@ class Sampling:
 
     def _fill(self, sampled: torch.Tensor, choices: int) -> None:
         """Give an argmax its result. It may take several: one within each rank's logits, then one over the ranks."""
+        is_whole = npu.scope == "runner" and choices >= run_spec().shape.vocab_size
+        if is_whole and not self.pending and 0 < sampled.numel() <= len(self._last):
+            self.pending.append(self._last)  # A sampler may take both a greedy and a random sample, and then choose.
         # Logits may be padded for other ranks, and then cut again.
         if npu.scope == "runner" and self.pending and 0 < sampled.numel() <= len(self.pending[0]):
             tokens = torch.tensor(self.pending[0][: sampled.numel()])
@@ -44,8 +48,7 @@ class Sampling:
             memory.mark_made_up(sampled, False)
             self._choices *= choices
             if self._choices >= run_spec().shape.vocab_size:
-                self._choices = 1
-                self.pending.popleft()
+                self._choices, self._last = 1, self.pending.popleft()
 
     def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         npu.timeline.count("device_ops", "sample")
