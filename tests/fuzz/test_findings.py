@@ -53,6 +53,16 @@ FIXES = {
         f"{KV}kv_p2p/mooncake/connector.py",
         {'does not save KV cache explicitly."""': "{}; __import__('torch').npu.current_stream().synchronize()"},
     ),
+    "full": (
+        "full-prefill-hangs.yaml",
+        f"{KV}kv_p2p/mooncake/base_worker.py",
+        {"if self.xfer_stats.is_empty():": "if False:"},
+    ),
+    "push": (
+        "push-shared-prefix.yaml",
+        f"{KV}kv_p2p/mooncake/push_worker.py",
+        {"and request.num_computed_tokens\n": "and False\n"},
+    ),
     "pipeline": (
         "pipeline-drafts.yaml",
         "worker/v2/model_runner.py",
