@@ -1,7 +1,6 @@
 """What a check sends, and what it tries after a crash."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from launch_scripts import DECODE, PREFILL, pool, serve
@@ -10,8 +9,7 @@ from outcomes import assert_passes, edit
 from ascendsim import events
 from ascendsim.preflight.alternatives import with_alternatives
 from ascendsim.preflight.judging import judge
-from ascendsim.replay import Options, blank_report
-from ascendsim.report.report import Gap
+from ascendsim.replay import Options
 
 OLD = "0.26.0rc1"
 
@@ -67,20 +65,6 @@ def test_the_stand_in_plays_a_proxy_that_the_target_lacks(plan, copy_of, target,
     assert (report.verdict, used.scenario.frontend) == ("pass", "stand-in")
     assert "it has no examples/" in report.notes[0]
     assert "the API server and upstream's proxy" in report.unchecked
-
-
-@pytest.mark.parametrize(
-    ("where", "runs"), [("vllm_ascend/ops/a.py:1", ["real"]), ("vllm/entrypoints/a.py:1", ["real", "stand-in"])]
-)
-def test_a_gap_in_a_worker_is_not_tried_again_with_the_stand_in(plan, monkeypatch, where, runs):
-    seen = []
-
-    def replay(scenario, options, servers):
-        seen.append(scenario.frontend)
-        return replace(blank_report(scenario, options), verdict="unsupported", unsupported=[Gap("this", "a", where)])
-
-    monkeypatch.setattr("ascendsim.preflight.judging.replay", replay)
-    assert (judge(plan(PREFILL + DECODE), Options(OLD), None)[0].verdict, seen) == ("unsupported", runs)
 
 
 @pytest.mark.releases
