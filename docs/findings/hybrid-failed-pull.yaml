@@ -1,19 +1,16 @@
 version: 1
 description: Decode goes on after a failed pull, as if the KV had arrived.
 target: 0.35.0rc1
-model: compressed-tiny
-device: a3
 instances:
   prefill:
     args:
-      <<: &engine {max-model-len: 2048, block-size: 32, num-gpu-blocks-override: 4096, enforce-eager: true}
+      <<: &engine {max-model-len: 2048, num-gpu-blocks-override: 32, enforce-eager: true}
       kv-transfer-config:
         kv_connector: MooncakeHybridConnector
         kv_role: kv_producer
         kv_port: 36000
         kv_connector_extra_config: &sizes {prefill: {dp_size: 1, tp_size: 1}, decode: {dp_size: 1, tp_size: 1}}
   decode:
-    host: node1
     args:
       <<: *engine
       kv-transfer-config:

@@ -34,7 +34,9 @@ def test_a_failure_with_the_simulators_short_pauses_shows_on_slow_real_servers(p
 
 @pytest.mark.cpu
 @pytest.mark.target("0.35.0rc1", group="cpu-0.35.0rc1")
-@pytest.mark.parametrize("name", ["late-transfer", "pool-abort-keeps-bad-blocks", "pool-poisoned"])
+@pytest.mark.parametrize(
+    "name", ["hybrid-failed-pull", "late-transfer", "pool-abort-keeps-bad-blocks", "pool-poisoned"]
+)
 def test_a_finding_under_faults_is_the_same_on_real_servers(name, play):
     real = play(file := FINDINGS / f"{name}.yaml", backend="cpu")
     assert (errors(real), compared(real, play(file)).comparison.differences) == (["wrong-kv"], [])
