@@ -206,7 +206,7 @@ class RealBackend:
         plain = replace(model, name=name, env={**model.env, DEVICES: devices}, args=args | {"port": 8000})
         allowed = reference.tolerance(self._cluster.engines[model.name].dtype, args)
         self._setup.progress("Starting a plain instance, to compare the output with")
-        self._cluster.start(self._commands.server(plain, Instance(env=own.env)))
+        self._cluster.start(self._commands.server(plain, Instance(env=own.env), plain=True))
         while not isinstance(self._from(name, self.start_patience_ns), events.InstanceReady):
             pass
         self._setup.progress("Comparing the output")

@@ -13,7 +13,7 @@ from typing import Any
 from ascendsim.interfaces import Launch
 from ascendsim.launch.environment import QUIET_ENV
 from ascendsim.launch.setup import Setup
-from ascendsim.protocol import ProcessSpec, TargetSpec
+from ascendsim.protocol import ProcessSpec, TargetSpec, Watch
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import Instance, source_of
 from ascendsim.targets.cache import Cache
@@ -56,24 +56,27 @@ class Commands:
             MASTER, argv, self._binding.env, str(self._folder), str(self._logs.file(MASTER)), port, http=False
         )
 
-    def server(self, launch: Launch, own: Instance) -> Command:
+    def server(self, launch: Launch, own: Instance, *, plain: bool = False) -> Command:
         """Return the command of a server.
 
-        `own` is the scenario's instance. `launch` also has the port and devices that it got.
+        `own` is the scenario's instance. `launch` also has the port and devices that it got. A plain server is the
+        oracle, so it runs without the user's mocks: what spoils both sides alike would go unseen.
         """
         self._count += 1
         env, port = self._environment(launch, own), self._port(launch, own)
         args = contained(launch.args, self._setup.scenario) | {"host": LOOPBACK, "port": port}
         if not self._weights.has_tokenizer:
             args["skip-tokenizer-init"] = True
-        (spec := self._folder / f"probe-{self._count}").write_bytes(pickle.dumps(self._spec(launch, args, env)))
+        (spec := self._folder / f"probe-{self._count}").write_bytes(pickle.dumps(self._spec(launch, plain)))
         argv = [self._binding.python, "-P", "-m", "ascendsim_backend.probe.serve", json.dumps(args)]
         log, http = str(self._logs.file(launch.name)), None if args.get("headless") is True else port
         return Command(launch.name, argv, env | {SPEC_VARIABLE: str(spec)}, str(self._folder), log, http)
 
-    def _spec(self, launch: Launch, args: dict[str, Any], env: dict[str, str]) -> ProbeSpec:
+    def _spec(self, launch: Launch, plain: bool) -> ProbeSpec:
         setup, target = self._setup, self._setup.target
         run = replace(setup.run_spec(self._folder, str(self._weights.folder)), device=self._binding.profile)
+        if plain:
+            run = replace(run, mocks={}, watch=Watch())
         packages = {tree.package: str(tree.folder) for tree in (target.vllm, target.ascend)}
         server = TargetSpec(packages, str(target.vllm_version), setup.device.generation)
         process = ProcessSpec(run, launch.name, "frontend", 0, launch.host, {})

@@ -65,5 +65,6 @@ def _download(setup: Setup) -> Path:
     try:
         return Path(str(huggingface_hub.snapshot_download(name, allow_patterns=_FROM_THE_HUB)))
     except Exception as error:  # its errors share no base class
-        problem = f"the hub gave no weights for '{name}' ({type(error).__name__})"
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        problem = f"the hub gave no weights for '{name}': {cause}"
         raise source_of(setup.scenario).error(("model",), problem, "Check the network, or name a folder.") from None
