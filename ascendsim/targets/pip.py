@@ -13,6 +13,7 @@ from ascendsim.errors import TargetError
 
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input"]
 _SECTIONS = ("global", "install", ":env:")  # each overrides the one before it
+_CONFLICT = "ResolutionImpossible"  # pip's word for a missing wheel too, if the user has a constraint on that package
 
 
 def settings() -> dict[str, str]:
@@ -67,10 +68,11 @@ def _finish(pip: "subprocess.Popen[bytes]", own: Path, folder: Path) -> "Unavail
         _merge(own / "packages", folder)
         return None
     output = (own / "log").read_text(errors="replace")
-    errors = [line for line in output.splitlines() if line.startswith("ERROR")] or output.splitlines()
+    lines = [line for line in output.splitlines() if _CONFLICT not in line]  # That line only points to pip's manual.
+    errors = [line for line in lines if line.startswith("ERROR")] or lines
     problem = f"pip could not install the target's runtime: {errors[-1] if errors else 'it gave no reason'}"
     remedy = "Check the network and `pip config list`. A target that has been fetched once works offline."
-    if "No matching distribution" in output and "Retrying" not in output:
+    if ("No matching distribution" in output or _CONFLICT in output) and "Retrying" not in output:
         return UnavailableError(problem, remedy)
     raise TargetError(problem, remedy)
 

@@ -36,5 +36,5 @@ def test_a_recorded_profile_gives_a_calibrated_device():
     device, scenario = FOLDER / "device.yaml", ("decode-bubble", "--target=installed")
     fitting = "--profile", bubble["recording"]["profile"], f"--set=device={detected_device()}", "--save", device
     report_of("calibration", "calibrate", *scenario, *fitting)
-    again = report_of("calibrated", "run", *scenario, f"--set=device={device}")
+    again = report_of("calibrated", "bubble", *scenario, f"--set=device={device}")
     assert (again["verdict"], again["timing"]) == ("pass", "calibrated")
