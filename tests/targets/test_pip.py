@@ -25,3 +25,12 @@ def test_pips_that_run_at_once_share_a_namespace_and_never_mix_a_package(install
     assert (first, type(missing), second) == (None, pip.UnavailableError, None)
     found = {str(file.relative_to(tmp_path / "runtime")): file.read_text() for file in tmp_path.glob("runtime/*/*.py")}
     assert found == {"space/one.py": "one", "space/two.py": "two", "whole/__init__.py": "one"}
+
+
+def test_a_missing_wheel_is_named_also_if_the_user_has_a_constraint_on_it(install, tmp_path, monkeypatch):
+    (constraints := tmp_path / "constraints.txt").write_text("one<=5\n")
+    monkeypatch.setenv("PIP_CONSTRAINT", str(constraints))
+    (missing,) = install("one==1+cpu")
+    assert isinstance(missing, pip.UnavailableError)
+    assert "one==1+cpu" in str(missing)
+    assert install("one==1") == [None]
