@@ -7,6 +7,7 @@ place once it is whole.
 import hashlib
 import os
 import platform
+import shutil
 import sys
 from collections.abc import Iterable
 from concurrent.futures import Executor
@@ -33,6 +34,9 @@ def ensure_runtime(vllm: Tree, ascend: Tree, cache: Cache, helpers: Executor) ->
     build = partial(_build_overlay, wanted, cache)
     overlays = [helpers.submit(cache.ensure, "runtimes", entry_name("overlay", wanted), build)] if wanted else []
     base = cache.ensure("runtimes", entry_name("base", _PINS), partial(_build_base, cache))
+    # torch's CUDA build brings NVIDIA's Triton, and would import it in place of our stand-in for triton-ascend.
+    for package in base.glob("triton*"):
+        shutil.rmtree(package, ignore_errors=True)
     return *(overlay.result() for overlay in overlays), base
 
 
