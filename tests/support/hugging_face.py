@@ -8,8 +8,11 @@ import torch
 # When threads race to make the first call of MKL's cosine, one may get a less exact kernel (pytorch/pytorch#188792).
 torch.set_num_threads(1)
 
-for name in ("nms", "qnms"):  # the runtime's torchvision has no native half
-    torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+try:
+    import torchvision  # noqa: F401
+except RuntimeError:  # Its native half loads only with torch's CUDA build.
+    for name in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
 
 import transformers  # noqa: E402
 

@@ -4,6 +4,7 @@ vLLM's own dummy weights are so small that every token is equally likely, whatev
 layer's output near unit size, and spread the logits by about 2.
 """
 
+import importlib
 import json
 import math
 import sys
@@ -26,8 +27,12 @@ def _fill(name: str, weight: Any) -> None:
 def _main(folder: str) -> None:
     import torch
 
-    for name in ("nms", "qnms"):  # torchvision does not import without its native half, or else these
-        if not hasattr(torch.ops.torchvision, name) and "torch_npu" not in sys.modules:
+    try:
+        importlib.import_module("torchvision")
+    except ModuleNotFoundError:
+        pass
+    except RuntimeError:  # Its native half loads only with torch's CUDA build. Without it, the import needs these ops.
+        for name in ("nms", "qnms"):
             torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
     import transformers
 
