@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ascendsim.errors import AscendsimError
-    from ascendsim.replay import run
+    from ascendsim.replay.running import run
     from ascendsim.report.report import Report
     from ascendsim.scenario.loading import load
     from ascendsim.scenario.schema import Scenario
@@ -21,7 +21,7 @@ _HOMES = {
     "Report": "ascendsim.report.report",
     "Scenario": "ascendsim.scenario.schema",
     "load": "ascendsim.scenario.loading",
-    "run": "ascendsim.replay",
+    "run": "ascendsim.replay.running",
 }
 
 

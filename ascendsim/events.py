@@ -4,8 +4,9 @@ A run's digest is a hash of the events' `repr`. A field with `repr=False` holds 
 contain a memory address or a process id, and so stays out of it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, dataclass_transform
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, dataclass_transform
 
 SECOND = 10**9
 
@@ -21,6 +22,10 @@ class Event:
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True)(cls)
+
+
+Fields = ParamSpec("Fields")
+EventKind = Callable[Concatenate[int, Fields], Event]  # This is a class of event. `Fields` are those after its time.
 
 
 # Instances and their processes
@@ -261,8 +266,15 @@ class Touch:
     is_draft: bool = False
 
 
-PINNED_KV = "pinned memory that holds KV"
-STAGED_KV = "a device tensor that holds KV"
+class Memory(NamedTuple):
+    """This describes the memory of a race."""
+
+    name: str = ""
+    holds: Literal["kv-cache", "kv-copy", "other"] = "other"
+
+
+PINNED_KV = Memory("pinned memory that holds KV", "kv-copy")
+STAGED_KV = Memory("a device tensor that holds KV", "kv-copy")
 RaceKind = Literal["streams", "host-write", "host-read", "transfer", "freed", "graph-update"]
 
 
@@ -280,7 +292,7 @@ class RaceFound(Observation):
     kind: RaceKind
     first: Touch
     second: Touch
-    memory: str
+    memory: Memory
     groups_share_pages: bool = False  # The KV cache has several groups.
 
 
@@ -420,6 +432,32 @@ class PoolEvicted(Event):
     keys: int
 
 
+# Limits of Mooncake's transport for Ascend
+
+
+class RegisteredPastLimit(Event):
+    """One engine has now registered more device memory than HIXL's docs allow."""
+
+    instance: str
+    registered_bytes: int
+    limit_bytes: int
+
+
+class PoolReachedOverHCCS(Event):
+    """A client has used the pool's host memory of another process, with only HCCS between the two."""
+
+    instance: str
+    owner: str  # This instance lends the memory.
+    refused: bool
+
+
+class FabricMemoryRefused(Event):
+    """A store has asked for fabric memory, which its device does not have."""
+
+    instance: str
+    value: str  # ASCEND_ENABLE_USE_FABRIC_MEM has this value.
+
+
 # Requests. The client's request is a number; a leg is its visit to one instance.
 
 
@@ -488,7 +526,7 @@ class ClientAnswered(Event):
 
 
 Outcome = Literal["completed", "error", "rejected", "aborted", "stuck"]
-ErrorReason = Literal["engine", "instance-down", "token-count", "no-finish", "wrong-count"]
+ErrorReason = Literal["engine", "instance-down", "no-finish", "wrong-count"]
 
 
 class RequestEnded(Event):

@@ -10,6 +10,8 @@ from ascendsim.events import SECOND, Topic
 
 Verdict = Literal["pass", "fail", "refused", "unsupported"]
 Severity = Literal["error", "warning"]
+Level = Literal["check", "cause", "file", "line"]
+Identity = tuple[str | None, ...]
 
 ASK_FOR_A_REPORT = "This is a bug in ascendsim. Please report it, with this traceback and the command that you ran."
 _NUMBER = re.compile(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+")
@@ -31,26 +33,37 @@ class Details:
     check: ClassVar[str]
     code: ClassVar[str]
     cause_fields: ClassVar[tuple[str, ...]]
+    family: ClassVar[str] = ""  # Findings with different codes can have one cause, if their codes share a family.
+    by_code: ClassVar[dict[str, type["Details"]]] = {}
 
     def __init_subclass__(cls, check: str = "", code: str = "", cause: tuple[str, ...] = ()) -> None:
         cls.check, cls.code, cls.cause_fields = check, code, cause
+        Details.by_code[code] = cls
         dataclass(frozen=True)(cls)
 
     def describe(self) -> str:
+        """Return the finding's message."""
         raise NotImplementedError
 
-    def cause(self) -> tuple[str, ...]:
-        """Return what two findings of this code share if they have one cause."""
-        return self.cause_in(vars(self))
-
     @classmethod
-    def cause_in(cls, values: Mapping[str, Any]) -> tuple[str, ...]:
-        """Return the cause of stored details. Numbers and ids differ from run to run, so they are left out."""
-        return tuple(without_numbers(str(values.get(name) or "")) for name in cls.cause_fields)
+    def identity(cls, level: Level, values: Mapping[str, Any], instance: str | None, where: str | None) -> Identity:
+        """Return the identity of a finding whose details have these values. `Finding.identity` explains the levels."""
+        if level == "check":
+            return (cls.check,)
+        facts = [without_numbers(str(values.get(name) or "")) for name in cls.cause_fields]
+        cause = (cls.family or cls.code, *facts)
+        if level == "cause":
+            return cause
+        if level == "line":
+            return (*cause, where)
+        file = (where or "").partition(":")[0]
+        return (*cause, instance, file)
 
 
 class Raised(Details):
     """The target raised an exception. `error` is the exception's type and text."""
+
+    family = "exception"  # It is the same exception, whether it comes before or after the instance is ready.
 
     error: str
     errno: int | None = None
@@ -59,6 +72,8 @@ class Raised(Details):
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is one thing that a check has found wrong with the target, or with the deployment."""
+
     check: str
     severity: Severity
     instance: str | None
@@ -83,8 +98,19 @@ class Finding:
         severity: Severity = "error",
         refusal: bool = False,
     ) -> Self:
+        """Return the finding that has these details."""
         time_s, message = time_ns / SECOND, details.describe()
         return cls(details.check, severity, instance, time_s, message, where, stack, refusal, details.code, details)
+
+    def identity(self, level: Level) -> Identity:
+        """Return a value that is equal for two findings if they count as the same one.
+
+        - `check`: the same check reports both.
+        - `cause`: they have the same code and the same facts, apart from numbers and ids. This outlasts a moved file.
+        - `file`: they have one cause, in the same instance and the same file. This outlasts an edit of that file.
+        - `line`: they have one cause, at the same line. This suits several runs of one target.
+        """
+        return self.details.identity(level, vars(self.details), self.instance, self.where)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ A scenario's `mocks` puts a class of your own behind any of the parts. `ascendsi
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol
 
 from ascendsim.events import Event
@@ -246,10 +246,11 @@ class DeviceProfile:
     host_scale: float
     api_ms: float
     fitted_to: tuple[str, ...] = ()
-    host_link_bytes_per_s: float = 23.4e9
-    python_line_us: float = 0.2
-    numpy_op_us: float = 1.5
-    graph_us: float = 0
+    _: KW_ONLY
+    host_link_bytes_per_s: float
+    python_line_us: float
+    numpy_op_us: float
+    graph_us: float
 
     @property
     def usable_bytes(self) -> int:

@@ -16,7 +16,7 @@ from ascendsim.errors import AscendsimError
 if TYPE_CHECKING:
     from ascendsim.matrix.cells import Cell
     from ascendsim.report.report import Report
-    from ascendsim.sim.servers import ServerPool
+    from ascendsim.sim.processes.servers import ServerPool
 
 _SERVERS: "pytest.StashKey[ServerPool]" = pytest.StashKey()
 _SNIFFED_BYTES = 1 << 20
@@ -50,7 +50,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 class ScenarioFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         from ascendsim.matrix.cells import own_cells
-        from ascendsim.report.terminal import plain
+        from ascendsim.report.output.terminal import plain
         from ascendsim.scenario.loading import load
 
         try:
@@ -68,9 +68,10 @@ class CellItem(pytest.Item):
         self.add_marker("ascendsim")
 
     def runtest(self) -> None:
-        from ascendsim.replay import Options, replay
-        from ascendsim.report.terminal import plain
-        from ascendsim.sim.servers import ServerPool
+        from ascendsim.replay.options import Options
+        from ascendsim.replay.running import replay
+        from ascendsim.report.output.terminal import plain
+        from ascendsim.sim.processes.servers import ServerPool
 
         config = self.config
         if _SERVERS not in config.stash:
@@ -88,8 +89,8 @@ class CellItem(pytest.Item):
         return self.path, 0, f"{self.path.name}::{self.name}"
 
     def _judge(self, report: "Report") -> None:
-        from ascendsim.report.junit import summary
-        from ascendsim.report.terminal import as_text
+        from ascendsim.report.output.junit import summary
+        from ascendsim.report.output.terminal import as_text
         from ascendsim.targets.tree import parse_version
 
         expect, release = self.cell.scenario.expect, parse_version(report.target)

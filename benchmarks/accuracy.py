@@ -14,10 +14,11 @@ from measure import remembered
 from ruamel.yaml import YAML
 
 from ascendsim import Scenario
-from ascendsim.replay import Options, replay
-from ascendsim.report.junit import summary
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.report.output.junit import summary
 from ascendsim.scenario.devices import find_device
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 _LABELS = {"mean_tpot_ms": "TPOT", "mean_ttft_ms": "TTFT", "output_throughput": "tokens/s"}
 

@@ -10,10 +10,11 @@ from measure import remembered
 from ruamel.yaml import YAML
 
 from ascendsim.events import CapacityComputed, Event
-from ascendsim.replay import Options, replay
-from ascendsim.report.junit import summary
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.report.output.junit import summary
 from ascendsim.scenario.schema import Scenario
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 
 class _CacheSizedError(Exception):

@@ -7,7 +7,7 @@ from typing import Any
 from measure import ascendsim, cost, parser, remembered, workspace
 
 import ascendsim as api
-from ascendsim.report.junit import summary
+from ascendsim.report.output.junit import summary
 
 # Each is a model, and then the TP and DP sizes of prefill and of decode.
 _LARGE = "deepseek-v3-w8a8", (8, 8), (1, 64)

@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ascendsim.files.saving import write_atomically
 from ascendsim.launch.environment import write_metadata
-from ascendsim.report.files import write_atomically
-from ascendsim.sim.servers import environment
+from ascendsim.sim.processes.servers import environment
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import Target
 

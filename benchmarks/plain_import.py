@@ -22,8 +22,8 @@ def import_target(package: str, *folders: str) -> None:
     from ascendsim.guest.compat import adapters
     from ascendsim.guest.eventloop import containment
     from ascendsim.guest.instrument import locations
-    from ascendsim.guest.npu import libraries
     from ascendsim.guest.shims.distributed import collectives
+    from ascendsim.guest.torch_backend import libraries
 
     locations.add_scratch(os.environ["TMPDIR"])
     containment.install()

@@ -5,9 +5,10 @@ import time
 from measure import parser, workspace
 
 from ascendsim import Scenario, load
-from ascendsim.protocol import Watch
-from ascendsim.replay import Options, replay
-from ascendsim.sim.servers import ServerPool
+from ascendsim.protocol.messages import Watch
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.sim.processes.servers import ServerPool
 
 _ROUNDS = 3
 _RUNS = (

@@ -12,9 +12,10 @@ from measure import remembered
 from packaging.version import Version
 
 from ascendsim import AscendsimError, load
-from ascendsim.replay import Options, replay
-from ascendsim.report.junit import summary
-from ascendsim.sim.servers import ServerPool
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.report.output.junit import summary
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve

@@ -19,10 +19,10 @@ from ascendsim.gate.values import connector_values, kinds_of
 from ascendsim.matrix.registry import Registered
 from ascendsim.matrix.running import run_cell
 from ascendsim.parallel.factory import make_executor
-from ascendsim.replay import Options
+from ascendsim.replay.options import Options
 from ascendsim.report.matrix import CellReport
 from ascendsim.sim.backend import registered_connectors
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 

@@ -16,13 +16,14 @@ import declared
 import yaml
 from measure import remembered
 
-from ascendsim.replay import Options, replay
-from ascendsim.report.junit import summary
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.report.output.junit import summary
 from ascendsim.scenario.presets import merged
 from ascendsim.scenario.schema import Scenario
-from ascendsim.sim.scratch import own_scratch
-from ascendsim.sim.servers import ServerPool
-from ascendsim.sim.warm.levels import Levels
+from ascendsim.sim.processes.scratch import own_scratch
+from ascendsim.sim.processes.servers import ServerPool
+from ascendsim.sim.processes.warm.levels import Levels
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 

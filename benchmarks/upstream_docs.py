@@ -13,18 +13,19 @@ from measure import remembered
 from packaging.version import Version
 
 from ascendsim.errors import AscendsimError
-from ascendsim.preflight import judging, pages
-from ascendsim.preflight.building import Plan, build
-from ascendsim.preflight.launches import Launches
-from ascendsim.preflight.manifests.kubernetes import Cluster
-from ascendsim.preflight.servers import read_server
-from ascendsim.preflight.shell.files import read_script
-from ascendsim.preflight.shell.markdown import Block
-from ascendsim.preflight.shell.state import Reading
-from ascendsim.replay import Options
-from ascendsim.report.junit import summary
+from ascendsim.preflight import judging
+from ascendsim.preflight.planning.building import Plan, build
+from ascendsim.preflight.planning.servers import read_server
+from ascendsim.preflight.reading import pages
+from ascendsim.preflight.reading.launches import Launches
+from ascendsim.preflight.reading.manifests.kubernetes import Cluster
+from ascendsim.preflight.reading.shell.files import read_script
+from ascendsim.preflight.reading.shell.markdown import Block
+from ascendsim.preflight.reading.shell.state import Reading
+from ascendsim.replay.options import Options
+from ascendsim.report.output.junit import summary
 from ascendsim.scenario.scale import cut_down, running_workers
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET

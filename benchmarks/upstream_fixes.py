@@ -10,7 +10,7 @@ from pathlib import Path
 from measure import ROOT, remembered
 
 import ascendsim
-from ascendsim.report.junit import summary
+from ascendsim.report.output.junit import summary
 
 _NEEDED = ("vllm_ascend", "csrc", "setup.py", "requirements.txt", "Dockerfile*", ".github/vllm-*")
 

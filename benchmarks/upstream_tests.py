@@ -13,12 +13,12 @@ from ruamel.yaml import YAML
 
 from ascendsim.errors import AscendsimError
 from ascendsim.preflight import judging
-from ascendsim.preflight.building import Plan, build
-from ascendsim.preflight.sources import read_launches
-from ascendsim.replay import Options
-from ascendsim.report.junit import summary
+from ascendsim.preflight.planning.building import Plan, build
+from ascendsim.preflight.reading.sources import read_launches
+from ascendsim.replay.options import Options
+from ascendsim.report.output.junit import summary
 from ascendsim.scenario.scale import cut_down, running_workers
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
 

@@ -10,8 +10,9 @@ from hypothesis import HealthCheck, settings
 
 from ascendsim import load
 from ascendsim.matrix.running import builtin_cells, run_cells
-from ascendsim.replay import Options, replay
-from ascendsim.sim.servers import ServerPool
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 

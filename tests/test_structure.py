@@ -19,10 +19,10 @@ PACKAGES = {"ascendsim": ROOT / "ascendsim", "ascendsim_backend": ROOT / "backen
     ("file", "line", "broken"),
     [
         ("ascendsim/events.py", "", None),
-        ("ascendsim/checks/leak.py", "import ascendsim.replay", "toward the interfaces"),
+        ("ascendsim/checks/leak.py", "import ascendsim.replay.running", "toward the interfaces"),
         ("ascendsim/guest/npu/memory.py", "import ascendsim.guest.eventloop.loop", "folder of the guest"),
         ("ascendsim/guest/loose.py", "", "folder of the guest"),
-        ("ascendsim_backend/logs.py", "import ascendsim.replay", "toward the interfaces"),
+        ("ascendsim_backend/logs.py", "import ascendsim.replay.running", "toward the interfaces"),
         ("ascendsim_backend/messages.py", "import ascendsim_backend.backend", "module of the real backends"),
         ("ascendsim_backend/cluster.py", "import torch", "imports torch"),
     ],

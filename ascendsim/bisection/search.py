@@ -6,9 +6,9 @@ from typing import Literal
 
 from ascendsim.bisection.history import History
 from ascendsim.errors import AscendsimError, TargetError
-from ascendsim.findings import Finding, Raised, by_crash, without_numbers
+from ascendsim.findings import Finding, by_crash
 from ascendsim.report.bisection import BisectReport, Edge, Step
-from ascendsim.report.junit import summary
+from ascendsim.report.output.junit import summary
 from ascendsim.report.report import Report
 
 State = Literal["good", "bad", "skipped"]
@@ -27,13 +27,6 @@ def narrow(targets: Sequence[str], first: State, judge: Callable[[str], State]) 
     return list(targets[low : high + 1])
 
 
-def _identity(finding: Finding) -> tuple[str, ...]:
-    """Return what stays the same while files are renamed. An exception is the same before and after the start."""
-    if isinstance(finding.details, Raised):
-        return (without_numbers(finding.details.error),)
-    return (finding.code, *finding.details.cause())
-
-
 class Search:
     def __init__(self, history: History, run: Callable[[str], Report], progress: Callable[[str], None]) -> None:
         self._history, self._run, self._progress = history, run, progress
@@ -46,7 +39,7 @@ class Search:
         self._progress(f"Trying {history.describe(bad)}")
         report = self._run(bad)
         self._finding = _chosen(report, wanted)
-        self._tolerated = {_identity(each) for each in report.findings if each.check in ("race", "leak")}
+        self._tolerated = {each.identity("cause") for each in report.findings if each.check in ("race", "leak")}
         self._steps[bad] = Step(bad, history.describe(bad), "bad", summary(report))
         for good in goods:
             self._require_good(good)
@@ -63,8 +56,8 @@ class Search:
         """Whatever else is wrong with a target that the user calls good is no reason to skip another one."""
         self._progress(f"Trying {self._history.describe(target)}")
         report = self._run(target)
-        found = {_identity(each) for each in report.findings}
-        if _identity(self._finding) in found:
+        found = {each.identity("cause") for each in report.findings}
+        if self._finding.identity("cause") in found:
             raise AscendsimError("it has the finding too", "Name a target without it as --good.", target)
         if report.verdict == "unsupported":
             raise AscendsimError(f"it cannot be judged ({summary(report)})", "Name another target as --good.", target)
@@ -97,9 +90,9 @@ class Search:
         return self._steps[target].state
 
     def _state_of(self, report: Report) -> State:
-        if _identity(self._finding) in map(_identity, report.findings):
+        if self._finding.identity("cause") in {each.identity("cause") for each in report.findings}:
             return "bad"
-        errors = {_identity(each) for each in report.findings if each.severity == "error"}
+        errors = {each.identity("cause") for each in report.findings if each.severity == "error"}
         has_finished = report.metrics.get("completed") and not report.metrics.get("failed")
         return "good" if not report.unsupported and (errors <= self._tolerated or has_finished) else "skipped"
 

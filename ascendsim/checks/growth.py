@@ -26,7 +26,7 @@ class GrowthCheck:
         if isinstance(event, events.Grew):
             details = Growth(event.kind, event.name, event.count, event.requests, event.process)
             finding = Finding.at(event.time_ns, event.instance, details, event.where, severity="warning")
-            self._found.setdefault((details.cause(), event.where), finding)
+            self._found.setdefault(finding.identity("line"), finding)
 
     def findings(self) -> Iterable[Finding]:
         return self._found.values()

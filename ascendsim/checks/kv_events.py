@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ascendsim import events
 from ascendsim.findings import Details, Finding
+from ascendsim.protocol.fault_kinds import KINDS
 
 _HASH_END = re.compile(r"[\da-f]{16}(?![\da-f])")
 
@@ -46,8 +47,10 @@ class KVEventsCheck:
                 self._pools[instance] = event.pool
             case events.PoolListed(pool=pool):
                 self._keys[pool] = event.keys
-            case events.PoolEvicted() | events.InstanceDown() | events.FaultInjected(kind="store-evict" | "partition"):
+            case events.PoolEvicted() | events.InstanceDown():
                 self._pools_spoiled = True
+            case events.FaultInjected():
+                self._pools_spoiled |= KINDS[event.kind].removes_keys
 
     def findings(self) -> Iterator[Finding]:
         for replay in self._replays:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from ascendsim import events
 from ascendsim.checks.check import FirstOfEach, name_of
 from ascendsim.findings import Details, Finding
+from ascendsim.protocol.fault_kinds import KINDS
 
 # A save is queued in the step that computes the prefix, or in the next. One that has stepped on needs less time.
 _QUIET_NS, _QUIET_AFTER_STEPS_NS, _STEPS = 20_000_000, 2_000_000, 4
@@ -103,9 +104,9 @@ class NoReuseCheck:
                         self._misses.add(Finding.at(event.time_ns, instance, PoolWriteFailed()))
             case events.FaultInjected(kind="thread-switches"):
                 self._slack = _REAL_SLACK
-            case events.FaultInjected(kind=kind) if not kind.startswith(("transfer", "preempt")):  # A save may be lost.
+            case events.FaultInjected(kind=kind) if KINDS[kind].may_lose_a_save:
                 self._pools_spoiled |= kind != "abort" or bool(self._computed)
-                self._disturbed |= kind not in ("abort", "slow-worker")
+                self._disturbed |= KINDS[kind].excuses_errors
             case events.PoolEvicted() | events.InstanceDown():
                 self._pools_spoiled = True
                 self._disturbed |= isinstance(event, events.InstanceDown)

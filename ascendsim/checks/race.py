@@ -6,7 +6,7 @@ The workers keep the clocks, because an event for each launch would cost more th
 from collections.abc import Iterable
 
 from ascendsim import events
-from ascendsim.findings import Details, Finding
+from ascendsim.findings import Details, Finding, Severity
 
 _MISSING: dict[events.RaceKind, str] = {
     "streams": "The second stream must wait for the first, with wait_stream or wait_event",
@@ -27,6 +27,7 @@ class Race(Details, check="race", code="race", cause=("kind", "files")):
     memory: str
     missing: str
     process: str
+    holds_kv: bool = False
 
     def describe(self) -> str:
         touches = [
@@ -37,24 +38,35 @@ class Race(Details, check="race", code="race", cause=("kind", "files")):
 
 
 class RaceCheck:
+    """This check reports one race for each pair of lines."""
+
     def __init__(self) -> None:
         self._found: dict[object, Finding] = {}
 
     def on(self, event: events.Event) -> None:
         if isinstance(event, events.RaceFound):
-            first, second = event.first, event.second
-            files = " and ".join(str(each.where).partition(":")[0] for each in (first, second))
-            memory = event.memory or ("the memory of a freed tensor" if event.kind == "freed" else "a device tensor")
-            # Only the drafter's KV is spoilt, unless the drafter writes over what has arrived for another group.
-            may_spill = first.writes and second.writes and event.groups_share_pages
-            is_on_kv = event.kind == "transfer" or event.memory.startswith("the KV cache")
-            is_mild = is_on_kv and (first.is_draft or second.is_draft) and not may_spill
-            missing = f"{_MISSING[event.kind]}. {_ONLY_DRAFTS}" if is_mild else _MISSING[event.kind]
-            details = Race(event.kind, first, second, files, memory, missing, event.process)
-            finding = Finding.at(
-                event.time_ns, event.instance, details, second.where, severity="warning" if is_mild else "error"
-            )
-            self._found.setdefault((event.kind, first.where, second.where, is_mild), finding)
+            finding = _finding_of(event)
+            self._found.setdefault((event.kind, event.first.where, event.second.where, finding.severity), finding)
 
     def findings(self) -> Iterable[Finding]:
         return self._found.values()
+
+
+def _finding_of(race: events.RaceFound) -> Finding:
+    files = " and ".join(str(touch.where).partition(":")[0] for touch in (race.first, race.second))
+    unnamed = "the memory of a freed tensor" if race.kind == "freed" else "a device tensor"
+    missing = _MISSING[race.kind]
+    severity: Severity = "error"
+    if _wastes_only_drafts(race):
+        missing, severity = f"{missing}. {_ONLY_DRAFTS}", "warning"
+    memory, holds_kv = race.memory.name or unnamed, race.memory.holds != "other"
+    details = Race(race.kind, race.first, race.second, files, memory, missing, race.process, holds_kv)
+    return Finding.at(race.time_ns, race.instance, details, race.second.where, severity=severity)
+
+
+def _wastes_only_drafts(race: events.RaceFound) -> bool:
+    """Return whether only the drafter's KV can be spoilt. A drafter may also write over the KV of another group."""
+    is_on_kv = race.kind == "transfer" or race.memory.holds == "kv-cache"
+    has_draft = race.first.is_draft or race.second.is_draft
+    may_spill = race.first.writes and race.second.writes and race.groups_share_pages
+    return is_on_kv and has_draft and not may_spill

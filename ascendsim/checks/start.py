@@ -14,7 +14,9 @@ class StartFailed(Raised, check="start", code="start-failed", cause=("error",)):
 
 
 class StartRefused(StartFailed, check="start", code="start-refused", cause=("error",)):
-    pass
+    """The target rejects the configuration on purpose."""
+
+    family = ""  # A refusal that replaces a crash is a fix.
 
 
 class NeverReady(Details, check="start", code="never-ready"):

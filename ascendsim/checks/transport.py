@@ -5,9 +5,8 @@ A limit is an error where it is known to stop transfers. It is a warning where o
 
 from collections.abc import Iterable
 
-from ascendsim.events import Event
+from ascendsim.events import Event, FabricMemoryRefused, PoolReachedOverHCCS, RegisteredPastLimit
 from ascendsim.findings import Details, Finding, Severity
-from ascendsim.transport_events import FabricMemoryRefused, PoolReachedOverHCCS, RegisteredPastLimit
 
 
 class TooMuchRegistered(Details, check="transport", code="too-much-registered"):

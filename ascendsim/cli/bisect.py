@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 
 from ascendsim.cli import options
-from ascendsim.report.bisection import print_bisection
+from ascendsim.report.output.bisection import print_bisection
 from ascendsim.report.report import Report
 
 _LEFT_OUT = ("target", "backend", "host_network", "logs", "trace", "watch", "html", "junit", "pdb")
@@ -36,8 +36,8 @@ def bisect(
     """
     from ascendsim.bisection.history import history_of
     from ascendsim.bisection.search import Search
-    from ascendsim.replay import replay
-    from ascendsim.sim.servers import ServerPool
+    from ascendsim.replay.running import replay
+    from ascendsim.sim.processes.servers import ServerPool
 
     loaded, files = common.load(scenario), common.files([Path(scenario)])
     with common.session() as (chosen, _):

@@ -8,10 +8,10 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.report.bubble import print_bubble
-from ascendsim.report.files import json_text, write_each
-from ascendsim.report.idle import print_idle
-from ascendsim.report.page.profile import idle_page
+from ascendsim.files.saving import json_text, write_each
+from ascendsim.report.output.bubble import print_bubble
+from ascendsim.report.output.idle import print_idle
+from ascendsim.report.output.page.profile import idle_page
 from ascendsim.report.report import Report
 from ascendsim.timing.idle import account
 from ascendsim.timing.profiles import read_profile

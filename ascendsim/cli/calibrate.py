@@ -9,8 +9,9 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.report.calibration import CalibrationReport, FittedFigure, FittedMetric, print_calibration
-from ascendsim.report.files import json_text, write_each
+from ascendsim.files.saving import json_text, write_each
+from ascendsim.report.calibration import CalibrationReport, FittedFigure, FittedMetric
+from ascendsim.report.output.calibration import print_calibration
 
 _FITTED = ("memory_efficiency", "compute_efficiency", "api_ms", "host_scale")
 

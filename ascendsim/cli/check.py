@@ -9,9 +9,9 @@ import typer
 from rich.console import Console
 
 from ascendsim.cli import options
-from ascendsim.report.files import write_atomically
+from ascendsim.files.saving import write_atomically
+from ascendsim.report.output.terminal import print_report
 from ascendsim.report.report import Report
-from ascendsim.report.terminal import print_report
 
 if TYPE_CHECKING:
     from ascendsim.scenario.schema import Scenario
@@ -47,11 +47,11 @@ def check(
     Exits with 0 for pass, 1 for fail or refused, 2 for unusable input, and 3 for unsupported.
     """
     from ascendsim.errors import AscendsimError
-    from ascendsim.preflight.building import build
+    from ascendsim.preflight.planning.building import build
+    from ascendsim.preflight.reading.shell.state import Reading
+    from ascendsim.preflight.reading.sources import read_into, read_variables
     from ascendsim.preflight.secrecy.needs import show_names, with_only_needs
     from ascendsim.preflight.secrecy.redactor import Redactor
-    from ascendsim.preflight.shell.state import Reading
-    from ascendsim.preflight.sources import read_into, read_variables
 
     if common.backend != "sim":
         raise AscendsimError("`check` only simulates", "Use --save, and then `ascendsim run --backend`.")
@@ -70,7 +70,7 @@ def check(
     from ascendsim.preflight.excerpts import with_excerpts
     from ascendsim.preflight.fitting import with_fitting
     from ascendsim.preflight.judging import judge
-    from ascendsim.replay import blank_report, find_target
+    from ascendsim.replay.preparing import blank_report, find_target
     from ascendsim.scenario.saving import scenario_text
 
     name = ", ".join(dict.fromkeys(served.server.origin for served in plan.servers.values()))

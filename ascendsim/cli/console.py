@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from ascendsim.report.terminal import plain
+from ascendsim.report.output.terminal import plain
 
 UNUSABLE, CRASHED = 2, 3
 _REPEAT_S = 10
@@ -27,7 +27,7 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
     """
     console = Console(stderr=True)
     if console.is_terminal:
-        from ascendsim.sim.terminal import terminal
+        from ascendsim.sim.processes.terminal import terminal
 
         with console.status("") as status:
             terminal.hide_progress = status.stop

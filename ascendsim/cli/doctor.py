@@ -9,8 +9,8 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.cli.console import showing_progress
-from ascendsim.report.files import check_writable, write_json
-from ascendsim.report.terminal import STYLES, Printer
+from ascendsim.files.saving import check_writable, write_json
+from ascendsim.report.output.terminal import STYLES, Printer
 
 
 class RealBackend(StrEnum):

@@ -9,15 +9,15 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import make_folder
-from ascendsim.report.fuzz import print_fuzz
+from ascendsim.files.saving import make_folder
+from ascendsim.report.output.fuzz import print_fuzz
 from ascendsim.scenario.scale import at_full_scale
 
 _DEFAULT_SEEDS = 100
 _CLUSTERS_PER_JOB = 5  # its snapshots, and the run
 
 
-@options.with_common_options(without=("timeout", "trace", "watch", "pdb"))
+@options.with_common_options(without=("timeout", "trace", "watch", "pdb", "backend"))
 def fuzz(
     common: options.Common,
     scenario: Annotated[
@@ -29,7 +29,6 @@ def fuzz(
     ] = None,
     time: Annotated[float | None, typer.Option(min=0.001, metavar="SECONDS", help="Stop after so long.")] = None,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where failures are saved.")] = Path("failures"),
-    backend: Annotated[str, typer.Option(hidden=True)] = "sim",
     runner: Annotated[
         options.RunnerName | None, typer.Option(help="The runner that explores. By default, light.")
     ] = None,
@@ -47,23 +46,22 @@ def fuzz(
     Exits with 1 if there is one. Ctrl-C keeps what was found.
     """
 
-    if backend != "sim":
-        raise AscendsimError("only the simulator can fuzz", "--confirm replays what it finds on a real backend.")
     if confirm not in (None, "cpu", "npu"):
         raise AscendsimError(f"there is no real backend '{confirm}'", "Use cpu or npu.", "--confirm")
-    loaded, files = (
-        common.load(scenario),
-        common.files([Path(scenario)]),
-    )
+    loaded = common.load(scenario)
+    files = common.files([Path(scenario)])
 
     from ascendsim.fuzz.campaign import Campaign
     from ascendsim.fuzz.confirming import confirmed
     from ascendsim.fuzz.execute import FuzzTarget
     from ascendsim.fuzz.saving import saved_report
     from ascendsim.parallel.factory import make_executor
-    from ascendsim.replay import blank_report, find_target, with_options
+    from ascendsim.replay.options import with_options
+    from ascendsim.replay.preparing import blank_report, find_target
 
-    exploring = runner.value if runner else None if "runner" in loaded.model_fields_set else "light"
+    exploring = runner.value if runner else None
+    if exploring is None and "runner" not in loaded.model_fields_set:
+        exploring = "light"
     chosen = replace(common.options(), runner=exploring)
     loaded = at_full_scale(with_options(loaded, chosen)).model_copy(update={"budget": None})
     blank = blank_report(loaded, chosen)

@@ -9,9 +9,9 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import write_each
-from ascendsim.report.gate import markdown as markdown_of
-from ascendsim.report.gate import print_gate
+from ascendsim.files.saving import write_each
+from ascendsim.report.output.gate import markdown as markdown_of
+from ascendsim.report.output.gate import print_gate
 from ascendsim.report.report import Report
 
 _LEFT_OUT = ("backend", "runner", "seed", "overrides", "host_network", "logs", "trace", "watch", "html")

@@ -8,10 +8,10 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import save_scenarios
-from ascendsim.report.grid import print_matrix
+from ascendsim.files.saving import save_scenarios
 from ascendsim.report.matrix import combine
-from ascendsim.report.terminal import plain, print_report
+from ascendsim.report.output.grid import print_matrix
+from ascendsim.report.output.terminal import plain, print_report
 
 
 @options.with_common_options(without=("trace", "watch"))
@@ -39,7 +39,7 @@ def matrix(
     exits with 3 if no cell is judged.
     """
     from ascendsim.matrix.cells import matches, own_cells, select, short_labels
-    from ascendsim.report.baseline import read_baseline
+    from ascendsim.report.comparing.baseline import read_baseline
 
     if scenario and recipes:
         raise AscendsimError("--recipes is for the built-in matrix", "In a scenario, put them under the key 'recipes'.")

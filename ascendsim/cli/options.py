@@ -15,14 +15,14 @@ import typer
 
 from ascendsim.cli.console import CRASHED, complain, showing_progress
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import ReportFiles
+from ascendsim.report.output.files import ReportFiles
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
 if TYPE_CHECKING:
-    from ascendsim.replay import Options
+    from ascendsim.replay.options import Options
     from ascendsim.report.report import Report
     from ascendsim.scenario.schema import Scenario
-    from ascendsim.sim.servers import Lender, ServerPool
+    from ascendsim.sim.processes.servers import Lender, ServerPool
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "refused": 1, "unsupported": 3}
 Command = Callable[..., "Report | None"]
@@ -82,8 +82,8 @@ class Common:
         return ReportFiles(self.json, self.junit, self.trace, self.html, others, inputs)
 
     def options(self) -> "Options":
-        from ascendsim.protocol import Watch
-        from ascendsim.replay import Options
+        from ascendsim.protocol.messages import Watch
+        from ascendsim.replay.options import Options
 
         return Options(
             watch=Watch(post_mortem=self.pdb),
@@ -101,9 +101,9 @@ class Common:
     @contextmanager
     def session(self) -> Iterator[tuple["Options", "ServerPool"]]:
         """Show progress, and keep fork servers, until the block ends."""
-        from ascendsim.sim.servers import ServerPool
-        from ascendsim.sim.terminal import terminal
-        from ascendsim.sim.warm.client import borrow
+        from ascendsim.sim.processes.servers import ServerPool
+        from ascendsim.sim.processes.terminal import terminal
+        from ascendsim.sim.processes.warm.client import borrow
 
         if self.pdb and self.backend != "sim":
             raise AscendsimError("--pdb works only in the simulator", "Leave --backend out.")

@@ -9,9 +9,11 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.report.comparison import ComparedReport, compared, print_comparison
+from ascendsim.report.comparing.backends import compared
+from ascendsim.report.comparison import ComparedReport
+from ascendsim.report.output.comparison import print_comparison
+from ascendsim.report.output.terminal import print_report
 from ascendsim.report.report import Report
-from ascendsim.report.terminal import print_report
 
 
 @options.with_common_options()
@@ -28,7 +30,8 @@ def run(
         raise AscendsimError("--compare compares a real run with sim", "Use --backend cpu or npu, with --compare sim.")
     loaded, files = common.load(scenario), common.files([Path(scenario)])
 
-    from ascendsim.replay import replay, with_options
+    from ascendsim.replay.options import with_options
+    from ascendsim.replay.running import replay
 
     with common.session() as (chosen, servers):
         report = replay(loaded, chosen.recorded(files), servers)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ascendsim.errors import ScenarioError, suggest
-from ascendsim.report.terminal import columns
+from ascendsim.report.output.terminal import columns
 
 
 def scenarios(

@@ -7,7 +7,7 @@ import typer
 from ascendsim.cli import options
 from ascendsim.cli.console import showing_progress
 from ascendsim.errors import TargetError
-from ascendsim.report.terminal import columns, plain
+from ascendsim.report.output.terminal import columns, plain
 from ascendsim.targets.catalog import DEFAULT_TARGET, TESTED
 
 app = typer.Typer(help="Manage the cached targets. ASCENDSIM_CACHE says where they are kept.", rich_markup_mode=None)

@@ -7,8 +7,8 @@ import typer
 from ascendsim.cli import options
 from ascendsim.cli.console import showing_progress
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import check_writable, write_json
-from ascendsim.report.terminal import plain
+from ascendsim.files.saving import check_writable, write_json
+from ascendsim.report.output.terminal import plain
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
 
@@ -24,9 +24,9 @@ def warm(
     json: options.Json = None,
 ) -> None:
     """Keep a target imported, so that later commands start in a moment. The server ends after 30 idle minutes."""
-    from ascendsim.replay import require_linux
-    from ascendsim.sim.servers import default_order
-    from ascendsim.sim.warm import client
+    from ascendsim.replay.options import require_linux
+    from ascendsim.sim.processes.servers import default_order
+    from ascendsim.sim.processes.warm import client
     from ascendsim.targets.cache import Cache
     from ascendsim.targets.target import resolve
 

@@ -8,19 +8,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from ascendsim import inputs
 from ascendsim.cli.console import complain
 from ascendsim.errors import AscendsimError
-from ascendsim.report.changes import changes
+from ascendsim.files import watched
+from ascendsim.report.comparing.changes import changes
+from ascendsim.report.output.terminal import plain
 from ascendsim.report.report import Report
-from ascendsim.report.terminal import plain
-from ascendsim.sim.fork_server import ForkServer
-from ascendsim.sim.scratch import own_scratch
-from ascendsim.sim.servers import Lender
-from ascendsim.sim.warm import client
-from ascendsim.sim.warm.levels import Levels, Progress
-from ascendsim.sim.warm.messages import Order
-from ascendsim.sim.warm.stamps import Stamps, tree
+from ascendsim.sim.processes.fork_server import ForkServer
+from ascendsim.sim.processes.scratch import own_scratch
+from ascendsim.sim.processes.servers import Lender
+from ascendsim.sim.processes.warm import client
+from ascendsim.sim.processes.warm.levels import Levels, Progress
+from ascendsim.sim.processes.warm.messages import Order
+from ascendsim.sim.processes.warm.stamps import Stamps, tree
 
 _POLL_S = 0.2
 
@@ -37,7 +37,7 @@ def watch(command: Callable[[Lender], Report | None]) -> NoReturn:
         while True:
             read = _Inputs()
             try:
-                with inputs.listening(read.add):
+                with watched.listening(read.add):
                     report = command(lend)
             except AscendsimError as error:
                 if not read.paths:  # No edit can correct it.

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from ascendsim import events
 from ascendsim.driver.proxy import ActiveRequest, Proxy
 from ascendsim.interfaces import Leg
-from ascendsim.request_ids import PROXY
+from ascendsim.protocol.request_ids import PROXY
 
 
 class Client(Proxy):
@@ -44,10 +44,8 @@ class Client(Proxy):
             self.end(active, "error", f"status 200, and {len(active.tokens)} tokens", "no-finish")
         elif part.finish not in ("length", "stop"):
             self.end(active, "error", f"finish reason '{part.finish}'")
-        elif len(active.tokens) != active.due_tokens:
-            self.end(active, "error", f"{len(active.tokens)} tokens instead of {active.due_tokens}", "wrong-count")
         else:
-            self.end(active, "completed")
+            self._complete(active)
 
     def on_down(self, instance: str) -> None:
         self.down.add(instance)  # Its connections are reset, and the proxy decides what follows.

@@ -11,7 +11,7 @@ from ascendsim.driver.faults import Faults
 from ascendsim.driver.proxy import Proxy
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Backend, Launch
-from ascendsim.request_ids import PROXY
+from ascendsim.protocol.request_ids import PROXY
 from ascendsim.scenario import filling
 from ascendsim.scenario.roles import behind_the_proxy, connectors_of, extra_keys, roles_of
 from ascendsim.scenario.schema import Scenario
@@ -103,7 +103,7 @@ class Driver:
                 self._note(f"{connector} has no recipe, so `no-reuse` expects nothing of it.")
         if self._scenario.has_real_frontend and behind_the_proxy(self._scenario):
             self._starting.add(PROXY)
-            self._emit(events.InstanceLaunched(0, PROXY, (), (), launches[0].host))
+            self._emit(events.InstanceLaunched(0, instance=PROXY, loads=(), saves=(), host=launches[0].host))
         self._backend.start(launches)
         self._progress(f"Starting {', '.join(self._roles)}")
         self._await_ready()

@@ -4,14 +4,15 @@ from collections.abc import Callable, Collection, Iterable
 
 from ascendsim import events
 from ascendsim.driver.proxy import ActiveRequest, Proxy
+from ascendsim.protocol.fault_kinds import KINDS
 
-_HARMLESS = ("abort", "preempt", "slow-worker", "thread-switches")
-_SEVERING = ("kill", "partition", "connection-reset")  # these can lose a peer's message to free blocks
 # A pool learns of a dead client within 10 s, and a lease or a read that was held up lasts as long.
 _AFTERMATH_NS = 15 * events.SECOND
 
 
 class FaultImpact:
+    """This class emits a `RequestTouched` or a `HandoffCut` for all that a fault may have harmed."""
+
     def __init__(self, instances: Collection[str], proxy: Proxy, emit: Callable[[events.Event], None]) -> None:
         self._instances, self._proxy, self._emit = instances, proxy, emit
         self._killed: set[str] = set()
@@ -19,29 +20,41 @@ class FaultImpact:
         self._misread: list[ActiveRequest] = []  # their pool read failed, and new requests may share their blocks
 
     def on(self, event: events.Event) -> None:
-        active_requests, now_ns = self._proxy.active_requests, event.time_ns
         match event:
-            case events.FaultInjected(kind=kind, instance=instance) if kind not in _HARMLESS:
-                if kind == "kill":
-                    self._killed.add(instance)
-                if event.seconds or kind == "store-evict":
-                    until_ns = now_ns + events.to_ns(event.seconds) + _AFTERMATH_NS
-                    self._shaky_until_ns = max(self._shaky_until_ns, until_ns)
-                # A transfer does not say whose it is, so it may be that of any request on the instance.
-                widely = kind in _SEVERING or not instance
-                touched = [active for active in active_requests.values() if widely or instance in active.route]
-                self._touch(now_ns, touched)
-                if kind == "store-error":
-                    self._misread += touched
-                for name in self._instances if kind in _SEVERING else ():
-                    self._emit(events.HandoffCut(now_ns, name))
+            case events.FaultInjected() if KINDS[event.kind].excuses_errors:
+                self._on_fault(event)
             case events.InstanceReady(instance=instance) if instance in self._killed:
                 self._killed.remove(instance)
-                self._shaky_until_ns = max(self._shaky_until_ns, now_ns + _AFTERMATH_NS)
-            case events.RequestArrived(request=request):
-                self._misread = [each for each in self._misread if each.request.number in active_requests]
-                if self._killed or now_ns < self._shaky_until_ns or self._misread:
-                    self._touch(now_ns, [active_requests[request]])
+                self._stay_shaky(event.time_ns)
+            case events.RequestArrived():
+                self._on_arrival(event)
+
+    def _on_fault(self, fault: events.FaultInjected) -> None:
+        kind, now_ns = KINDS[fault.kind], fault.time_ns
+        if fault.kind == "kill":
+            self._killed.add(fault.instance)
+        if fault.seconds or kind.removes_keys:
+            self._stay_shaky(now_ns + events.to_ns(fault.seconds))
+        touched = list(self._proxy.active_requests.values())
+        if fault.instance and not kind.severs:
+            # A transfer does not say whose it is, so it may be that of any request on the instance.
+            touched = [active for active in touched if fault.instance in active.route]
+        self._touch(now_ns, touched)
+        if fault.kind == "store-error":
+            self._misread += touched
+        if kind.severs:
+            for name in self._instances:
+                self._emit(events.HandoffCut(now_ns, name))
+
+    def _on_arrival(self, arrival: events.RequestArrived) -> None:
+        active_requests = self._proxy.active_requests
+        self._misread = [each for each in self._misread if each.request.number in active_requests]
+        if self._killed or arrival.time_ns < self._shaky_until_ns or self._misread:
+            self._touch(arrival.time_ns, [active_requests[arrival.request]])
+
+    def _stay_shaky(self, fault_end_ns: int) -> None:
+        """Excuse the requests that arrive during a fault, and for a while after it."""
+        self._shaky_until_ns = max(self._shaky_until_ns, fault_end_ns + _AFTERMATH_NS)
 
     def aborted(self, now_ns: int, active: ActiveRequest) -> None:
         self._touch(now_ns, [active])

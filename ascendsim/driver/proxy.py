@@ -14,8 +14,8 @@ from typing import Any
 
 from ascendsim import events
 from ascendsim.interfaces import Backend, Leg
-from ascendsim.oracle import Sample
-from ascendsim.request_ids import header_id, request_number
+from ascendsim.protocol.oracle import Sample
+from ascendsim.protocol.request_ids import header_id, request_number
 from ascendsim.scenario.schema import Stage
 from ascendsim.scenario.workload import Request
 
@@ -155,10 +155,8 @@ class Proxy:
             self._begin(active)
         elif not active.on_last_leg:
             self._submit(active, active.route[-1], answer.kv_transfer_params or None)
-        elif len(active.tokens) != active.due_tokens:
-            self.end(active, "error", f"{len(active.tokens)} tokens instead of {active.due_tokens}", "token-count")
         else:
-            self.end(active, "completed")
+            self._complete(active)
 
     def on_down(self, instance: str) -> None:
         self.down.add(instance)
@@ -189,6 +187,13 @@ class Proxy:
                 self._emit(event)
         if outcome == "completed" and request.later_turns:
             self.admit(request.next_turn(tokens))
+
+    def _complete(self, active: ActiveRequest) -> None:
+        """End a request whose answer says that it is whole."""
+        if len(active.tokens) == active.due_tokens:
+            self.end(active, "completed")
+        else:
+            self.end(active, "error", f"{len(active.tokens)} tokens instead of {active.due_tokens}", "wrong-count")
 
     def _take(self, active: ActiveRequest, tokens: Sequence[int], time_ns: int, gaps_ns: Sequence[int] = ()) -> None:
         if tokens:
@@ -234,7 +239,11 @@ class Proxy:
         )
         prefill = active.route[0] if last and len(active.route) > 1 else None
         encoder = active.encoder if instance == active.route[0] else None
-        self._emit(events.LegSubmitted(self._backend.now_ns, request.number, instance, prefill, encoder))
+        self._emit(
+            events.LegSubmitted(
+                self._backend.now_ns, request=request.number, instance=instance, prefill=prefill, encoder=encoder
+            )
+        )
 
     def _answer_calls(self, leg: tuple[int, str], *, ok: bool) -> None:
         for call in self.calls.pop(leg, ()):

@@ -17,9 +17,9 @@ from ascendsim.fuzz.causes import Cause, distinct, examine
 from ascendsim.fuzz.execute import FuzzTarget, Outcome, Symptom
 from ascendsim.fuzz.generate import ClusterProfile, draw, survey
 from ascendsim.parallel.executor import Executor, JobContext
-from ascendsim.replay import find_target
+from ascendsim.replay.preparing import find_target
 from ascendsim.report.fuzz import FileCoverage, FuzzReport
-from ascendsim.report.recording import Recording
+from ascendsim.report.readers.recording import Recording
 from ascendsim.report.report import Report, SocketRow
 
 _EXPLORING_SHARE = 0.7  # of the time, once there is something to shrink

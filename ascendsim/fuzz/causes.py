@@ -12,19 +12,15 @@ from ascendsim.fuzz.cases import Case
 from ascendsim.fuzz.execute import FuzzTarget, Outcome
 from ascendsim.fuzz.shrinking import RunCase, confirm, shrink
 from ascendsim.parallel.executor import JobContext
+from ascendsim.protocol.fault_kinds import KINDS
 
 _SMALL_ENOUGH, _SEEDS_TRIED = 3, 3
-_LOOKS_LIKE = {
-    "transfer-partial": "transfer-error",
-    "store-evict": "store-error",
-    "store-full": "store-write-error",
-    "partition": "connection-reset",
-}
-_ONLY_TIMING = {"slow-worker", "thread-switches", "preempt"}  # All this also happens without a fault.
 
 
 def _mishaps(outcome: Outcome) -> set[str]:
-    return {_LOOKS_LIKE.get(kind, kind) for kind in outcome.seen.fired} - _ONLY_TIMING
+    """Return what has gone wrong in a run, as the target sees it."""
+    fired = [name for name in outcome.seen.fired if not KINDS[name].changes_only_timing]
+    return {KINDS[name].looks_like or name for name in fired}
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,33 @@ import itertools
 from dataclasses import replace
 
 from ascendsim.errors import AscendsimError
-from ascendsim.replay import Options, replay
+from ascendsim.findings import Finding
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.report.fuzz import Failure, FuzzReport, Replayed
-from ascendsim.report.junit import summary
+from ascendsim.report.output.junit import summary
 from ascendsim.report.report import Report
 from ascendsim.scenario.faults import Timed
 from ascendsim.scenario.loading import load
 from ascendsim.scenario.schema import Scenario
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 _MUCH_SLOWER = 2
 
 
 def confirmed(report: FuzzReport, options: Options, servers: ServerPool) -> FuzzReport:
     options = replace(options, runner="real", seed=None)
-    failures = [replace(each, replayed=_replayed(each, options, servers)) for each in report.failures]
+    failures = [
+        replace(failure, replayed=_replayed(failure, finding, options, servers))
+        for failure, finding in zip(report.failures, report.findings, strict=False)
+    ]
     return replace(report, failures=failures)
 
 
-def _replayed(failure: Failure, options: Options, servers: ServerPool) -> Replayed:
+def _replayed(failure: Failure, finding: Finding, options: Options, servers: ServerPool) -> Replayed:
     def shows(report: Report) -> bool:
-        return any(each.check == failure.check and each.severity == "error" for each in report.findings)
+        errors = {each.identity("check") for each in report.findings if each.severity == "error"}
+        return finding.identity("check") in errors
 
     options.progress(f"Replaying {failure.scenario} on {options.backend}")
     scenario, how = load(failure.scenario), ""

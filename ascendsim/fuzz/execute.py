@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from ascendsim import events
 from ascendsim.checks.request_error import RequestFailed
 from ascendsim.errors import AscendsimError
-from ascendsim.findings import Finding, Gap
+from ascendsim.findings import Finding, Gap, Identity
 from ascendsim.fuzz.cases import Case
 from ascendsim.launch.defaults import with_defaults
 from ascendsim.parallel.executor import JobContext
-from ascendsim.protocol import Watch
-from ascendsim.replay import Options, blank_report, open_backend, prepare, repeatable, run_prepared
+from ascendsim.protocol.messages import Watch
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report, prepare
+from ascendsim.replay.running import open_backend, repeatable, run_prepared
 from ascendsim.report.report import Report
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import plan_traffic
@@ -19,7 +21,7 @@ from ascendsim.sim.snapshots import Snapshot
 
 _SNAPSHOTS_KEPT = 4
 
-Symptom = tuple[str, ...]  # This is a check and its line, or else a finding's code and its cause.
+Symptom = Identity  # Failures with equal symptoms may have one cause.
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Outcome:
             return first.code, first.details.reason
         if first.check == "response":  # A proxy has other code for each form of request.
             return first.code, self.case.prompt if self.case.stream else "not streamed"
-        return (first.check, first.where) if first.where else (first.code, *first.details.cause())
+        return first.identity("line")
 
 
 @dataclass(frozen=True)

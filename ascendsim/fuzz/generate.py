@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from ascendsim.driver.proxy import plan_routes
 from ascendsim.fuzz.cases import LONGEST_TOKENS, Case, Size
+from ascendsim.protocol.fault_kinds import KINDS
 from ascendsim.scenario.cluster import workers_of
 from ascendsim.scenario.faults import AnyFault, Fault, Preempt
 from ascendsim.scenario.roles import roles_of
@@ -23,24 +24,6 @@ from ascendsim.scenario.schema import Arrival, RunnerName, Sampling, Scenario
 REQUESTS = 10
 _MOST_OUTPUT_TOKENS, _IMAGE_TOKENS = 6, 100
 _SIZES: dict[Size, int] = {"as-given": 4, "few-blocks": 4, "one-at-a-time": 2}
-# Each kind's weight, and what must have been seen in the cluster for it to apply.
-_KINDS = {
-    "abort": (14, None),
-    "thread-switches": (5, None),
-    "slow-worker": (2, None),
-    "kill": (1, None),
-    "transfer-delay": (4, "transfer"),
-    "transfer-error": (3, "transfer"),
-    "transfer-partial": (2, "transfer"),
-    "store-delay": (3, "pool-lookup"),
-    "store-error": (2, "pool-lookup"),
-    "store-evict": (1, "pool-lookup"),
-    "store-write-error": (1, "pool-write"),
-    "store-write-delay": (2, "pool-write"),
-    "store-full": (1, "pool-write"),
-    "connection-reset": (2, "message"),
-    "partition": (1, "hosts"),
-}
 _FAULT: TypeAdapter[AnyFault] = TypeAdapter(Fault)
 
 
@@ -67,11 +50,11 @@ def draw(scenario: Scenario, runner: RunnerName, cluster: ClusterProfile, seed: 
     present = {*cluster.per_request, None}
     if len({each.host for each in scenario.instances.values()}) > 1:
         present.add("hosts")
-    weights = {kind: weight for kind, (weight, needs) in _KINDS.items() if needs in present}
+    weights = {name: kind.weight for name, kind in KINDS.items() if kind.weight and kind.needs in present}
     kinds = dict.fromkeys(rng.choices(list(weights), list(weights.values()), k=rng.choice((1, 1, 2, 2, 3))))
     generator = _FaultGenerator(rng, scenario, cluster, arrivals[-1].at + 2 * cluster.pace_s)
     faults = [_FAULT.validate_python({"kind": kind} | fields) for kind in kinds for fields in generator.faults(kind)]
-    if kinds.keys() - {"abort", "thread-switches", "slow-worker"} and rng.random() < 0.5:  # does the cluster recover?
+    if any(KINDS[name].excuses_errors for name in kinds) and rng.random() < 0.5:  # does the cluster recover?
         arrivals[-2:] = [each.model_copy(update={"at": round(each.at + 90, 5)}) for each in arrivals[-2:]]
     if preemptions := _preemptions(scenario, seed):  # Only a request that decodes beside another one can give way.
         arrivals[:3] = [
@@ -152,7 +135,7 @@ class _FaultGenerator:
                 return [timed | {"seconds": self._seconds(pace_s, 10 * pace_s)}]
             case "partition":  # shorter than it takes a pool's master to give a client up
                 return [timed | {"instance": instance, "seconds": self._seconds(pace_s, 8)}]
-        counted = "pool-read" if _KINDS[kind][1] == "pool-lookup" else str(_KINDS[kind][1])
+        counted = str(KINDS[kind].counts)
         most = max(3, round(self.cluster.per_request.get(counted, 0) * REQUESTS * 0.7))
         return [{"nth": nth} | self._extent(kind) for nth in sorted(rng.sample(range(1, most + 1), rng.randint(1, 3)))]
 

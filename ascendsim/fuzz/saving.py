@@ -4,8 +4,8 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from ascendsim.files.saving import write_beside
 from ascendsim.fuzz.campaign import Campaign
-from ascendsim.report.files import write_beside
 from ascendsim.report.fuzz import Failure, FuzzReport
 from ascendsim.scenario.saving import scenario_text
 from ascendsim.targets.tree import parse_version

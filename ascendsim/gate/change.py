@@ -53,6 +53,10 @@ class Change:
     titles: tuple[str, ...] = ()  # These are the titles of the change's commits.
     edited: tuple[str, ...] = ()  # These Python files are new or changed.
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.files or self.others)
+
     def touched(self, reach: Reach, side: str) -> float:
         ways = [IMPORTED] if self.others or not reach else []
         for name in self.files.keys() & reach.keys():

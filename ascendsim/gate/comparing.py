@@ -1,6 +1,6 @@
 """This module runs one cell on the target, and on the base too if the target may have got worse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ascendsim.gate import outcomes
@@ -8,9 +8,9 @@ from ascendsim.gate.change import UNTOUCHED, Change
 from ascendsim.gate.outcomes import Outcome
 from ascendsim.matrix.cells import Cell
 from ascendsim.parallel.executor import JobContext
-from ascendsim.replay import Options
-from ascendsim.report.baseline import worse_in
-from ascendsim.report.matrix import CellReport
+from ascendsim.replay.options import Options
+from ascendsim.report.comparing.baseline import worse_in
+from ascendsim.report.matrix import CellReport, Regression
 from ascendsim.scenario.faults import ThreadSwitches
 
 _STALLS = ("syncs", "d2h_copies")  # These leave the device idle. More of the other counts is only reported.
@@ -20,44 +20,66 @@ _OTHER_TIMINGS = 3
 
 @dataclass(frozen=True)
 class Compared:
+    """This is one cell's run on the target, its run on the base if there was one, and what differs."""
+
     report: CellReport
     target: Outcome
     base: Outcome | None
     touched: float
-    worse: tuple[str, ...] = ()
-    costlier: tuple[str, ...] = ()
+    worse: tuple[Regression, ...] = ()
+    costlier: tuple[Regression, ...] = ()
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """A comparison is the job that an executor runs for each cell."""
+
     target: Options
     base: Options
     change: Change
 
     def __call__(self, job_context: JobContext, item: tuple[Cell, Outcome | None]) -> Compared:
+        """Compare one cell. It comes with the base's outcome, if an earlier gate has kept that."""
         cell, base = item
         report, own = outcomes.run(cell, self.target, job_context)
         touched = self.change.touched(own.reach(self.change.files), "target")
+        if base is None and self._needs_the_base(report, own, touched):
+            _, base = outcomes.run(cell, self.base, job_context)
+
+        def base_with_other_timings() -> Iterator[Outcome]:
+            for seed in range(_OTHER_TIMINGS if cell.scenario.faults else 0):
+                yield outcomes.run(_retimed(cell, seed), self.base, job_context)[1]
+
+        return compare(Compared(report, own, base, touched), base_with_other_timings())
+
+    def _needs_the_base(self, report: CellReport, own: Outcome, touched: float) -> bool:
+        if self.change.is_empty:
+            return False
         # A change may also stop a cell before any changed line, by what it has taken out.
-        is_doubtful = report.verdict != "pass" or bool(report.findings)
+        if report.verdict != "pass" or report.findings:
+            return True
         # A change may cause a wait in any file, so only the base tells whether one is new.
         waits = any(counts.get(kind) for counts in own.counts.values() for kind in _STALLS)
-        has_changed = bool(self.change.files or self.change.others)
-        if base is None and has_changed and (is_doubtful or (waits and touched > UNTOUCHED)):
-            base = outcomes.run(cell, self.base, job_context)[1]
-        compared = Compared(report, own, base, touched)
-        if base is None or _has_no_verdict(base):
-            return compared
-        if report.verdict == "unsupported":
-            return replace(compared, is_lost=True)
-        worse = tuple(worse_in(base.cell, report))
-        for seed in range(_OTHER_TIMINGS if cell.scenario.faults else 0):
-            if worse:  # What a fault hits depends on timing, so the base may only have been lucky.
-                other = outcomes.run(_retimed(cell, seed), self.base, job_context)[1].cell
-                worse = worse if other.verdict != "fail" or any(worse_in(other, report)) else ()
-        worse += tuple(_grown(base, own, _STALLS))
-        return replace(compared, worse=worse, costlier=tuple(_grown(base, own, _REPORTED)))
+        return waits and touched > UNTOUCHED
+
+
+def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
+    """Fill in what has got worse. What a fault hits depends on timing, so the base may only have been lucky."""
+    report, base = runs.report, runs.base
+    if base is None or _has_no_verdict(base):
+        return runs
+    if report.verdict == "unsupported":
+        return replace(runs, is_lost=True)
+    worse = list(worse_in(base.cell, report))
+    if worse and any(_fails_alike(each, report) for each in retimed_bases):
+        worse = []
+    worse += _grown(base, runs.target, _STALLS)
+    return replace(runs, worse=tuple(worse), costlier=tuple(_grown(base, runs.target, _REPORTED)))
+
+
+def _fails_alike(base: Outcome, report: CellReport) -> bool:
+    return base.cell.verdict == "fail" and not any(worse_in(base.cell, report))
 
 
 def _has_no_verdict(base: Outcome) -> bool:
@@ -67,13 +89,19 @@ def _has_no_verdict(base: Outcome) -> bool:
 
 
 def _retimed(cell: Cell, seed: int) -> Cell:
+    """Return the cell with another seed, and with threads that switch at random."""
     faults = [*cell.scenario.faults, ThreadSwitches(kind="thread-switches")]
     return replace(cell, scenario=cell.scenario.model_copy(update={"seed": seed, "faults": faults}))
 
 
-def _grown(base: Outcome, target: Outcome, kinds: tuple[str, ...]) -> Iterator[str]:
-    for name in sorted(base.counts.keys() & target.counts.keys()):
+def _grown(base: Outcome, target: Outcome, kinds: tuple[str, ...]) -> Iterator[Regression]:
+    """Yield each of these kinds of work that a steady decode step does more often than on the base."""
+    for instance in sorted(base.counts.keys() & target.counts.keys()):
         for kind in kinds:
-            if (now := target.counts[name].get(kind, 0)) > (before := base.counts[name].get(kind, 0)):
-                lines = f", at {', '.join(dict.fromkeys(target.waits[name]))}" if kind == "syncs" else ""
-                yield f"a steady decode step of {name} has {now} {kind} instead of {before}{lines}"
+            before = base.counts[instance].get(kind, 0)
+            now = target.counts[instance].get(kind, 0)
+            if now > before:
+                what = f"a steady decode step of {instance} has {now} {kind} instead of {before}"
+                if kind == "syncs":
+                    what += f", at {', '.join(dict.fromkeys(target.waits[instance]))}"
+                yield Regression(target.cell.name, what)

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ascendsim.findings import Gap
-from ascendsim.protocol import ImportFailure
-from ascendsim.replay import Options, prepare
+from ascendsim.protocol.messages import ImportFailure
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import prepare
 from ascendsim.report.matrix import Regression
 from ascendsim.scenario.loading import load
 from ascendsim.sim.backend import try_import
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.target import Target
 
 

@@ -14,15 +14,15 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, ValidationError
 
-import ascendsim
 from ascendsim.checks.steady import SteadySteps
+from ascendsim.files.package import PACKAGE
+from ascendsim.files.saving import write_atomically
 from ascendsim.gate.change import Reach, digest_of, files_of, surroundings_of
 from ascendsim.matrix.cells import Cell
 from ascendsim.matrix.running import run_cell
 from ascendsim.parallel.executor import JobContext
-from ascendsim.replay import Options
-from ascendsim.report.baseline import OldCell
-from ascendsim.report.files import write_atomically
+from ascendsim.replay.options import Options
+from ascendsim.report.comparing.baseline import OldCell
 from ascendsim.report.matrix import CellReport
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import Target
@@ -70,7 +70,7 @@ class Outcomes:
     """These are the kept outcomes of a target. A run depends only on the target, the cell and ascendsim itself."""
 
     def __init__(self, target: Target, cache: Cache) -> None:
-        facts = files_of(target), surroundings_of(target), digest_of(Path(ascendsim.__file__).parent)
+        facts = files_of(target), surroundings_of(target), digest_of(PACKAGE)
         self._folder = cache.folder(_KIND, hashlib.sha256(repr(facts).encode()).hexdigest()[:24])
         os.utime(self._folder)
         for old in sorted(cache.entries(_KIND), key=os.path.getmtime)[:-_KEPT]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascendsim.errors import TargetError
+from ascendsim.files.saving import save_scenarios
 from ascendsim.findings import Gap
 from ascendsim.gate import order, suite
 from ascendsim.gate.change import IMPORTED, UNTOUCHED, Change, change_between
@@ -18,12 +19,11 @@ from ascendsim.gate.values import Choice, Kinds, Value, connector_values, kinds_
 from ascendsim.matrix.cells import Cell, select
 from ascendsim.matrix.registry import Registered
 from ascendsim.parallel.factory import make_executor
-from ascendsim.replay import Options
-from ascendsim.report.files import save_scenarios
+from ascendsim.replay.options import Options
 from ascendsim.report.gate import GateReport, gate_report
 from ascendsim.report.matrix import Regression
 from ascendsim.sim.backend import registered_connectors
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import Target, resolve
 
@@ -141,9 +141,9 @@ class Gate:
             ],
             regressions=[
                 *(each for each in self._imports if isinstance(each, Regression)),
-                *(Regression(each.report.name, what) for each in results for what in each.worse),
+                *(regression for each in results for regression in each.worse),
             ],
-            costlier=[Regression(each.report.name, what) for each in results for what in each.costlier],
+            costlier=[regression for each in results for regression in each.costlier],
             lost=[each.report.name for each in results if each.is_lost],
             changed_lines=sum(len(each.target.lines) for each in self._change.files.values()),
             unreached=self._change.unreached(each.target.reach(self._change.files) for each in results),

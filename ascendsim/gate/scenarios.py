@@ -8,6 +8,7 @@ from ascendsim.gate.values import Choice, Kinds, name_of
 from ascendsim.matrix.caches import CACHES
 from ascendsim.matrix.cells import Cell
 from ascendsim.matrix.roles import SMALL_ENGINE
+from ascendsim.protocol.fault_kinds import KINDS
 from ascendsim.scenario.presets import merged
 from ascendsim.scenario.schema import Scenario
 
@@ -18,7 +19,6 @@ _ARRIVALS = [
 ]
 _ODD_BATCH = 3
 _SIZES = {"tp_size": "tensor-parallel-size", "dp_size": "data-parallel-size", "pp_size": "pipeline-parallel-size"}
-_FAILURES = {"handoff": ("transfer-error", "transfer-partial"), "pool": ("store-error", "store-write-error")}
 
 
 def cell_of(kinds: Kinds, choice: Choice) -> Cell:
@@ -67,9 +67,15 @@ def _tell_sizes(config: object, sides: dict[str, dict[str, Any]]) -> None:
 
 
 def _faults(rng: random.Random, medium: str, decoding: str) -> list[dict[str, Any]]:
-    stages = ["queued", "prefill", "decode", *(["kv-load"] * 2 if medium in _FAILURES else [])]
-    return [
+    """Draw an abort, a preemption on the instance that decodes, and a failed move of KV if the cell moves any."""
+    failures = [name for name, kind in KINDS.items() if kind.fails_in == medium]
+    stages = ["queued", "prefill", "decode"]
+    if failures:
+        stages += ["kv-load"] * 2
+    faults: list[dict[str, Any]] = [
         {"kind": "abort", "request": rng.randrange(1, 3), "during": rng.choice(stages)},
         {"kind": "preempt", "at": 0, "instance": decoding},
-        *([{"kind": rng.choice(_FAILURES[medium]), "nth": rng.randint(1, 3)}] if medium in _FAILURES else []),
     ]
+    if failures:
+        faults.append({"kind": rng.choice(failures), "nth": rng.randint(1, 3)})
+    return faults

@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
+from ascendsim.files.package import DATA
 from ascendsim.matrix.registry import Registered, Sources
 from ascendsim.matrix.roles import role_cells
 from ascendsim.scenario.recipes import all_recipes
 from ascendsim.scenario.sections import Environment, Flags
-from ascendsim.targets.catalog import DATA
 from ascendsim.targets.target import Target
 
 Choice = Mapping[str, str]  # This has the value of each kind that differs from the usual one.

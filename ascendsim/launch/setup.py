@@ -7,8 +7,8 @@ from typing import Any
 
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.oracle import Sample
-from ascendsim.protocol import Cut, RunSpec, Watch
+from ascendsim.protocol.messages import Cut, RunSpec, Watch
+from ascendsim.protocol.oracle import Sample
 from ascendsim.scenario.models import Model
 from ascendsim.scenario.schema import Scenario
 from ascendsim.targets.sources import mooncake_numbers

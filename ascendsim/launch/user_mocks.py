@@ -13,7 +13,8 @@ from typing import Any
 
 from ascendsim import mocks
 from ascendsim.errors import ScenarioError
-from ascendsim.inputs import note_input
+from ascendsim.files.package import PACKAGE
+from ascendsim.files.watched import note_input
 from ascendsim.interfaces import KVStore, KVTransfer, Transport
 from ascendsim.scenario.document import KeyPath
 from ascendsim.scenario.roles import connectors_of
@@ -99,7 +100,7 @@ def mock_error(scenario: Scenario, interface: str, what: str) -> ScenarioError:
 
 
 def _describe(error: Exception) -> str:
-    ours = str(Path(__file__).parent.parent)
+    ours = str(PACKAGE)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((ours, "<"))]
     theirs = [frame for frame in frames if "importlib" not in frame.filename]
     return f"{type(error).__name__}: {error}" + (f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else "")

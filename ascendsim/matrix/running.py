@@ -13,7 +13,9 @@ from ascendsim.matrix.registry import Registered, Sources
 from ascendsim.matrix.roles import role_cells
 from ascendsim.parallel.executor import JobContext
 from ascendsim.parallel.factory import make_executor
-from ascendsim.replay import Options, blank_report, command_options, find_target, replay, with_options
+from ascendsim.replay.options import Options, command_options, with_options
+from ascendsim.replay.preparing import blank_report, find_target
+from ascendsim.replay.running import replay
 from ascendsim.report.matrix import CellReport
 from ascendsim.report.report import Report
 from ascendsim.scenario.document import Document, Source
@@ -21,7 +23,7 @@ from ascendsim.scenario.loading import from_document, load_recipes
 from ascendsim.scenario.scale import running_workers
 from ascendsim.scenario.schema import Scenario
 from ascendsim.sim.backend import registered_connectors
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.target import INSTALLED
 
 

@@ -1,10 +1,10 @@
-"""What both kinds of executor offer."""
+"""This module defines what both kinds of executor offer."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

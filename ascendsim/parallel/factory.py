@@ -1,4 +1,4 @@
-"""Picks the executor that `--jobs` and `--ray` ask for."""
+"""This module picks the executor that `--jobs` and `--ray` ask for."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ from ascendsim.launch.capacity import jobs_that_fit
 from ascendsim.parallel.ray_cluster import RayExecutor
 from ascendsim.parallel.threads import ThreadExecutor
 from ascendsim.scenario.schema import Scenario
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 
 def make_executor(

@@ -1,4 +1,4 @@
-"""A executor on a Ray cluster. Each worker is an actor with fork servers of its own."""
+"""This executor runs on a Ray cluster. Each worker is an actor with fork servers of its own."""
 
 import contextlib
 import logging
@@ -9,7 +9,7 @@ from typing import Any, Self
 from ascendsim.errors import AscendsimError
 from ascendsim.launch.environment import QUIET_ENV
 from ascendsim.parallel.executor import Item, JobContext, Result
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 _CLOSING_S = 10
 _EVERY_NODE = "Each node needs this release of ascendsim, and every file that the scenario names, at the same path."

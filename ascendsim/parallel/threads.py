@@ -1,11 +1,11 @@
-"""A executor on this machine. Its workers are threads that share the fork servers, since the work is in their forks."""
+"""This executor runs on this machine. Its threads share the fork servers, because the work is done in their forks."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Self
 
 from ascendsim.parallel.executor import Item, JobContext, Result
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 
 class ThreadExecutor:

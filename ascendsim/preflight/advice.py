@@ -14,15 +14,15 @@ from ascendsim.checks.no_reuse import KVNotLoaded
 from ascendsim.checks.reserved_port import ReservedPort
 from ascendsim.checks.start import NeverReady, StartFailed
 from ascendsim.checks.unread_key import UnreadKey
-from ascendsim.cut_ranks import NoDevice
 from ascendsim.driver.driver import ONE_SIDE_NOTES
 from ascendsim.driver.faults import missed_note
 from ascendsim.findings import Details, Finding, Raised, verdict_of
-from ascendsim.preflight.building import Plan
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.preflight.planning.servers import Served
+from ascendsim.preflight.planning.transports import transport_remedies
 from ascendsim.preflight.risks import as_risks, cause_of
 from ascendsim.preflight.script_checks import problems_of
-from ascendsim.preflight.servers import Served
-from ascendsim.preflight.transports import transport_remedies
+from ascendsim.replay.cut_ranks import NoDevice
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
 from ascendsim.scenario.addresses import AddressSetting, address_settings, setting_for
@@ -33,6 +33,7 @@ from ascendsim.scenario.set_aside import part_needing, set_aside
 
 NO_REMEDY = "The target fails with these flags."
 ONLY_WHEN_FULL = "This showed only once the KV cache was full, so a real server gets there under load."
+_NO_PREEMPTION = missed_note("preempt", 1)
 _CONFIG = "kv-transfer-config"
 _NEVER_CHECKED = (
     "drivers, CANN and the kernels' arithmetic",
@@ -47,73 +48,93 @@ _SAFE_PORTS = range(36000, 49000, 100)  # above the ranges that any release of M
 def advised(report: Report, plan: Plan, filling_s: float = math.inf) -> CheckReport:
     """Return the check's report of a run. From `filling_s` on, the run has filled the KV caches."""
     report = replace(report, findings=as_risks(report.findings), unsupported=[*report.unsupported, *plan.reading.gaps])
-    reading, findings = plan.reading, [_advised(finding, plan) for finding in report.findings]
-    clashes = {each.instance: each for each in findings if each.check == "address" and each.severity == "error"}
-    for index, finding in enumerate(report.findings):
-        if finding.check == "start" and (clash := clashes.get(finding.instance)):
-            findings[index] = _tied(finding, clash.script, clash.remedy)
-        elif finding.time_s >= filling_s and finding.check in _OF_A_MOMENT and finding.severity == "error":
-            full = replace(findings[index], needs_full_cache=True)
-            findings[index] = with_remedy(full, f"{full.remedy} {ONLY_WHEN_FULL}")
-    if link := next((each for each in findings if (each.check, each.severity) == ("transport", "error")), None):
-        for index, finding in enumerate(report.findings):
-            if finding.check == "start" or findings[index].remedy.startswith(NO_REMEDY):
-                findings[index] = _tied(finding, link.script, link.remedy)
+    of_the_run = [_advised(finding, plan, filling_s) for finding in report.findings]
     of_the_scripts = [
         _tied(Finding.at(0, each.instance, each.details, severity=each.severity), each.where, each.remedy)
         for each in problems_of(plan, report)
     ]
-    if slip := next((each for each in of_the_scripts if each.severity == "error"), None):
-        first = "This may follow from the error at this line. Mend that one first."
-        findings = [
-            _tied(plain, slip.script, first) if each.remedy.startswith(NO_REMEDY) else each
-            for plain, each in zip(report.findings, findings, strict=True)
-        ]
-    findings = sorted([*of_the_scripts, *findings], key=lambda finding: finding.severity)
+    of_the_run = [_traced(finding, of_the_run, of_the_scripts) for finding in of_the_run]
+    findings: list[Finding] = sorted([*of_the_scripts, *of_the_run], key=lambda finding: finding.severity)
     stages = {role.stage for role in roles_of(plan.scenario).values()} - {"encode"}
-    if stages in ({"prefill"}, {"decode"}):  # its sockets are for the side that is missing
+    if stages in ({"prefill"}, {"decode"}):  # Its sockets are for the side that is missing.
         findings = [finding for finding in findings if finding.check != "unused-socket"]
-    left_out = [*reading.left_out, *set_aside(plan.scenario)[1].names]
-    unchecked = [
-        *reading.unchecked,
-        *([f"the flags and variables that were left out: {', '.join(left_out)}"] if left_out else []),
-        *report.unchecked,
-    ]
-    if report.runner == "light":
-        unchecked.append("the target's own model runner, because the light runner was used")
-    if not plan.scenario.has_real_frontend:
-        unchecked.append("the API server and upstream's proxy")
-    unchecked += _NEVER_CHECKED
-    unfired = missed_note("preempt", 1)
-    if unfired in report.notes:
-        unchecked.insert(0, "preemption, because no two requests decoded at once")
-    notes = [*reading.notes, *(note for note in report.notes if note not in (unfired, *ONE_SIDE_NOTES.values()))]
-    if reading.stand_ins:
-        notes.append(
-            f"These variables are unknown, so they keep the script's own text: {', '.join(reading.stand_ins)}."
-        )
+    scripts = {name: served.where() for name, served in plan.servers.items()}
     return replace(
-        CheckReport(**vars(report), scripts={n: s.where() for n, s in plan.servers.items()}),
-        verdict=verdict_of([*findings], report.unsupported),
-        findings=[*findings],
-        unchecked=unchecked,
-        notes=[*notes, f"The device is assumed to be {plan.scenario.device}. `--set device=NAME` changes that."],
+        CheckReport(**vars(report), scripts=scripts),
+        verdict=verdict_of(findings, report.unsupported),
+        findings=findings,
+        unchecked=list(_unchecked(report, plan)),
+        notes=list(_notes(report, plan)),
     )
 
 
-def _advised(finding: Finding, plan: Plan) -> ScriptFinding:
+def _unchecked(report: Report, plan: Plan) -> Iterator[str]:
+    if _NO_PREEMPTION in report.notes:
+        yield "preemption, because no two requests decoded at once"
+    yield from plan.reading.unchecked
+    if left_out := [*plan.reading.left_out, *set_aside(plan.scenario)[1].names]:
+        yield f"the flags and variables that were left out: {', '.join(left_out)}"
+    yield from report.unchecked
+    if report.runner == "light":
+        yield "the target's own model runner, because the light runner was used"
+    if not plan.scenario.has_real_frontend:
+        yield "the API server and upstream's proxy"
+    yield from _NEVER_CHECKED
+
+
+def _notes(report: Report, plan: Plan) -> Iterator[str]:
+    yield from plan.reading.notes
+    said_elsewhere = (_NO_PREEMPTION, *ONE_SIDE_NOTES.values())
+    yield from (note for note in report.notes if note not in said_elsewhere)
+    if names := plan.reading.stand_ins:
+        yield f"These variables are unknown, so they keep the script's own text: {', '.join(names)}."
+    yield f"The device is assumed to be {plan.scenario.device}. `--set device=NAME` changes that."
+
+
+def _advised(finding: Finding, plan: Plan, filling_s: float) -> ScriptFinding:
     served = plan.servers.get(finding.instance or "") or next(iter(plan.servers.values()))
-    where, remedy = next(_remedies(finding, served, plan))
-    return _tied(finding, where, remedy)
+    if specific := next(_remedies(finding, served, plan), None):
+        tied = _tied(finding, *specific)
+    else:
+        tied = replace(_tied(finding, served.where(_CONFIG), _general_advice(served, plan)), is_explained=False)
+    if finding.time_s >= filling_s and finding.check in _OF_A_MOMENT and finding.severity == "error":
+        return replace(tied, needs_full_cache=True, remedy=f"{tied.remedy} {ONLY_WHEN_FULL}")
+    return tied
+
+
+def _general_advice(served: Served, plan: Plan) -> str:
+    sentences = [NO_REMEDY]
+    if connectors := connectors_of(served.args, plan.scenario):
+        sentences.append(f"`ascendsim matrix --cell {connectors[0].name}` shows which roles and options work.")
+    return " ".join([*sentences, "Try another release with --target."])
+
+
+def _traced(
+    finding: ScriptFinding, of_the_run: list[ScriptFinding], of_the_scripts: list[ScriptFinding]
+) -> ScriptFinding:
+    """Point a finding to the line of another error, if it probably only follows from that one."""
+    errors = [each for each in of_the_run if each.severity == "error"]
+    is_a_start = finding.check == "start"
+    for error in errors:
+        if error.check == "transport" and (is_a_start or not finding.is_explained):
+            return _following(finding, error.script, error.remedy)
+    for error in reversed(errors):
+        if error.check == "address" and is_a_start and error.instance == finding.instance:
+            return _following(finding, error.script, error.remedy)
+    for error in of_the_scripts:
+        if error.severity == "error" and not finding.is_explained:
+            return _following(
+                finding, error.script, "This may follow from the error at this line. Mend that one first."
+            )
+    return finding
+
+
+def _following(finding: ScriptFinding, where: str, remedy: str) -> ScriptFinding:
+    return replace(finding, script=where, remedy=remedy, is_explained=True, needs_full_cache=False)
 
 
 def _tied(finding: Finding, where: str, remedy: str) -> ScriptFinding:
-    message = f"{finding.message}\n{where}: {remedy}"
-    return ScriptFinding(**vars(replace(finding, message=message)), script=where, remedy=remedy)
-
-
-def with_remedy(finding: ScriptFinding, remedy: str) -> ScriptFinding:
-    return replace(finding, message=finding.message.removesuffix(finding.remedy) + remedy, remedy=remedy)
+    return ScriptFinding(**vars(finding), script=where, remedy=remedy)
 
 
 def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[str, str]]:
@@ -170,8 +191,6 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
         yield served.where("speculative-config"), "It serves. Watch the rate of accepted drafts."
     if check == "growth":
         yield served.where(_CONFIG), "It serves, but watch this server over a long run, or try another release."
-    others = f"`ascendsim matrix --cell {connectors[0]}` shows which roles and options work. " if connectors else ""
-    yield served.where(_CONFIG), f"{NO_REMEDY} {others}Try another release with --target."
 
 
 def _before_on_its_devices(served: Served, plan: Plan) -> str:

@@ -8,16 +8,16 @@ from typing import Any
 
 from ascendsim.errors import TargetError
 from ascendsim.findings import Finding, Raised
-from ascendsim.preflight.advice import NO_REMEDY, ONLY_WHEN_FULL, with_remedy
-from ascendsim.preflight.building import Plan
+from ascendsim.preflight.advice import NO_REMEDY, ONLY_WHEN_FULL
 from ascendsim.preflight.judging import judge
+from ascendsim.preflight.planning.building import Plan
 from ascendsim.preflight.risks import cause_of
-from ascendsim.replay import Options
+from ascendsim.replay.options import Options
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.scenario.recipes import Option
 from ascendsim.scenario.roles import Connector, connectors_of, roles_of
 from ascendsim.scenario.schema import Instance, Scenario
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.catalog import TESTED
 from ascendsim.targets.tree import parse_version
 
@@ -51,13 +51,13 @@ def _for_risks(report: CheckReport, plan: Plan, options: Options, servers: Serve
     for risk in risks:
         is_avoided = trial.verdict == "pass" and cause_of(risk) not in remaining
         outcome = "that avoids it" if is_avoided else "that does not help"
-        findings[findings.index(risk)] = with_remedy(risk, f"{risk.remedy} We tried --{flag}, and {outcome}.")
+        findings[findings.index(risk)] = replace(risk, remedy=f"{risk.remedy} We tried --{flag}, and {outcome}.")
     return replace(report, findings=findings)
 
 
 def _for_a_crash(report: CheckReport, plan: Plan, options: Options, servers: ServerPool) -> CheckReport:
     crash = next((each for each in report.findings if _is_crash_with_connector(each, plan.scenario)), None)
-    if not isinstance(crash, ScriptFinding) or not crash.remedy.startswith(NO_REMEDY):
+    if not isinstance(crash, ScriptFinding) or crash.is_explained:
         return report
     quiet = replace(options, observers=())
 
@@ -82,7 +82,9 @@ def _for_a_crash(report: CheckReport, plan: Plan, options: Options, servers: Ser
         remedy = f"{crash.remedy} These did not pass either: {'; '.join([*switches, *releases])}."
     else:
         return report
-    return replace(report, findings=[with_remedy(each, remedy) if each is crash else each for each in report.findings])
+    return replace(
+        report, findings=[replace(each, remedy=remedy) if each is crash else each for each in report.findings]
+    )
 
 
 def _is_crash_with_connector(finding: Finding, scenario: Scenario) -> bool:

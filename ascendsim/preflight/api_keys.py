@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from ascendsim.findings import Details
-from ascendsim.preflight.problem import Problem
-from ascendsim.preflight.proxies import Proxy
-from ascendsim.preflight.servers import Served
-from ascendsim.preflight.shell.state import PLACEHOLDER
-from ascendsim.preflight.shell.unknowns import MARKS
+from ascendsim.preflight.planning.proxies import Proxy
+from ascendsim.preflight.planning.servers import Served
+from ascendsim.preflight.reading.problem import Problem
+from ascendsim.preflight.reading.shell.state import PLACEHOLDER
+from ascendsim.preflight.reading.shell.unknowns import MARKS
 from ascendsim.scenario.roles import Role
 
 _OF_THE_PROXY = "OPENAI_API_KEY"  # Upstream's proxies send this one key to every server.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ascendsim.findings import Details, Severity
-from ascendsim.preflight.building import Plan
-from ascendsim.preflight.problem import Problem
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.preflight.reading.problem import Problem
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.models import find_model
 

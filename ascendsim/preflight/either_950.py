@@ -6,8 +6,8 @@ from dataclasses import replace
 from ascendsim.checks.memory import DeviceFull
 from ascendsim.checks.start import StartFailed
 from ascendsim.findings import Gap, verdict_of
-from ascendsim.preflight.building import Plan
-from ascendsim.preflight.images import EITHER_950
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.preflight.planning.images import EITHER_950
 from ascendsim.report.check import CheckReport
 from ascendsim.scenario.schema import source_of
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from ascendsim.findings import Finding
+from ascendsim.preflight.reading.shell.state import Reading
 from ascendsim.preflight.secrecy.redactor import STAND_IN, Redactor
-from ascendsim.preflight.shell.state import Reading
 from ascendsim.report.check import CheckReport, ScriptFinding
 
 _AROUND, _WIDTH = 2, 400

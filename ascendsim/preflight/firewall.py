@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ascendsim import events
-from ascendsim.preflight.building import Plan
-from ascendsim.preflight.hosts import first_rank
-from ascendsim.preflight.listeners import is_loopback, of_servers
-from ascendsim.preflight.servers import Served
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.preflight.planning.hosts import first_rank
+from ascendsim.preflight.planning.listeners import is_loopback, of_servers
+from ascendsim.preflight.planning.servers import Served
 from ascendsim.report.check import Opening
 from ascendsim.report.report import Report
 from ascendsim.scenario.addresses import address_settings

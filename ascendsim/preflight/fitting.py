@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from ascendsim.checks.memory import DeviceFull
 from ascendsim.checks.start import StartFailed
 from ascendsim.findings import Finding
-from ascendsim.preflight.advice import with_remedy
-from ascendsim.preflight.building import Plan
-from ascendsim.replay import Options, replay
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
 from ascendsim.scenario.cluster import DEVICES, plan_cluster, sharing_devices, size_of, workers_of
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.kv_size import BLOCKS, UTILIZATION, sizing_flag
 from ascendsim.scenario.schema import Scenario, Workload
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 _MOST_TRIALS = 3
 _SPARE_BYTES = 1 << 30  # Our figures are estimates, so a setting should leave this much free.
@@ -51,7 +51,7 @@ def with_fitting(report: CheckReport, plan: Plan, options: Options, servers: Ser
     findings = list(report.findings)
     for index, finding in enumerate(findings):
         if finding in failures and isinstance(finding, ScriptFinding):
-            findings[index] = with_remedy(finding, f"{finding.remedy} {outcome}")
+            findings[index] = replace(finding, remedy=f"{finding.remedy} {outcome}")
     return replace(report, findings=findings)
 
 

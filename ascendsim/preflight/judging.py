@@ -8,10 +8,11 @@ from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event, FillingBegan, GapHit
 from ascendsim.findings import Gap
 from ascendsim.preflight.advice import advised
-from ascendsim.preflight.building import Plan
-from ascendsim.replay import Options, replay
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.report.check import CheckReport
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 
 def judge(

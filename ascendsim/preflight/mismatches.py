@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ascendsim.findings import Details, Severity
-from ascendsim.preflight.entry_points import UPSTREAM_IMAGE
-from ascendsim.preflight.problem import Problem
-from ascendsim.preflight.proxies import Proxy, serving
-from ascendsim.preflight.servers import Served
-from ascendsim.preflight.shell.places import Container
-from ascendsim.preflight.shell.state import Reading
-from ascendsim.preflight.shell.unknowns import MARKS
+from ascendsim.preflight.planning.proxies import Proxy, serving
+from ascendsim.preflight.planning.servers import Served
+from ascendsim.preflight.reading.entry_points import UPSTREAM_IMAGE
+from ascendsim.preflight.reading.problem import Problem
+from ascendsim.preflight.reading.shell.places import Container
+from ascendsim.preflight.reading.shell.state import Reading
+from ascendsim.preflight.reading.shell.unknowns import MARKS
 from ascendsim.report.report import Capacity
 from ascendsim.scenario.roles import Role
 

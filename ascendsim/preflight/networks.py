@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ascendsim.findings import Details
-from ascendsim.preflight import listeners
-from ascendsim.preflight.containers import may_serve, not_followed
-from ascendsim.preflight.hosts import first_rank
-from ascendsim.preflight.listeners import ANY_ADDRESS, Listener, PortTaken, Unreachable, is_loopback
-from ascendsim.preflight.problem import Problem
-from ascendsim.preflight.servers import ADDRESS_FLAGS, Served
-from ascendsim.preflight.shell.places import NO_NETWORK, Route
-from ascendsim.preflight.shell.state import Reading
+from ascendsim.preflight.planning import listeners
+from ascendsim.preflight.planning.hosts import first_rank
+from ascendsim.preflight.planning.listeners import ANY_ADDRESS, Listener, PortTaken, Unreachable, is_loopback
+from ascendsim.preflight.planning.servers import ADDRESS_FLAGS, Served
+from ascendsim.preflight.reading.containers import may_serve, not_followed
+from ascendsim.preflight.reading.problem import Problem
+from ascendsim.preflight.reading.shell.places import NO_NETWORK, Route
+from ascendsim.preflight.reading.shell.state import Reading
 from ascendsim.scenario.cluster import spans_instances, workers_of
 from ascendsim.scenario.roles import Role
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ascendsim.checks.race import Race
-from ascendsim.events import PINNED_KV, STAGED_KV
 from ascendsim.findings import Finding
 
 _OF_THE_HOST = ("host-write", "host-read")
@@ -22,7 +21,7 @@ def cause_of(finding: Finding) -> tuple[str, str] | None:
     One missing wait leaves every buffer of a step unguarded, so the buffer and its lines are no part of the cause.
     """
     race = finding.details
-    if not isinstance(race, Race) or race.memory.startswith((PINNED_KV, STAGED_KV, "the KV cache")):
+    if not isinstance(race, Race) or race.holds_kv:
         return None
     if race.kind in _OF_THE_HOST:
         return race.kind, race.first.what

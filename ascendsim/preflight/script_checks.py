@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from ascendsim.preflight import listeners, mismatches, networks
+from ascendsim.preflight import mismatches, networks
 from ascendsim.preflight.api_keys import api_key_problems
-from ascendsim.preflight.building import Plan
 from ascendsim.preflight.dtypes import dtype_problems
-from ascendsim.preflight.listeners import Listener, Unreachable
-from ascendsim.preflight.problem import Problem
-from ascendsim.preflight.proxies import ProxyNoServer, proxy_problems, serving
+from ascendsim.preflight.planning import listeners
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.preflight.planning.listeners import Listener, Unreachable
+from ascendsim.preflight.planning.proxies import ProxyNoServer, proxy_problems, serving
+from ascendsim.preflight.reading.problem import Problem
 from ascendsim.report.report import Report
 from ascendsim.scenario.roles import Role, roles_of
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ascendsim.preflight.building import Plan
+from ascendsim.preflight.planning.building import Plan
 from ascendsim.report.check import Against, CheckReport, Dropped
 from ascendsim.targets.target import Target
 

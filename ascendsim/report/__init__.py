@@ -1,1 +1,1 @@
-"""This package defines the reports, fills them from events, and writes them out."""
+"""This package defines the reports. Its folders fill them from events, compare them and write them out."""

@@ -1,14 +1,10 @@
-"""This module defines and prints the report of `ascendsim fuzz`."""
+"""This module defines the report of `ascendsim fuzz`."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
-from rich.console import Console
-
 from ascendsim.report.report import Report
-from ascendsim.report.terminal import Printer, columns
 
-_FILES_SHOWN = 6
 _CONFIRMATIONS = {
     True: "The real runner confirms it",
     False: "Only the light runner showed it",
@@ -71,31 +67,3 @@ class FuzzReport(Report):
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def print_fuzz(report: FuzzReport, console: Console) -> None:
-    out = Printer(console)
-    unjudged = f" ({report.unjudged} unsupported)" if report.unjudged else ""
-    out.verdict(report, f": {report.seeds} seeds{unjudged}, {_counted(len(report.failures), 'distinct failure')}")
-    for index, finding in enumerate(report.findings):
-        out.finding(finding)
-        for failure in report.failures[index : index + 1]:
-            out.line((f"  {failure.summary}", "dim"))
-            out.line("  Replay: ", (failure.replay, "bold"))
-    for gap in report.unsupported:
-        out.gap(gap)
-    out.line()
-    if report.faults:
-        out.line("Faults that fired: ", ", ".join(f"{count} {kind}" for kind, count in report.faults.items()), ".")
-    if files := sorted(report.coverage, key=lambda each: -each.covered):
-        covered, statements = sum(each.covered for each in files), sum(each.statements for each in files)
-        out.line(f"Connector code: {covered} of {statements} lines ran ({covered / statements:.0%}).")
-        rows = [
-            (f"{each.covered:6}/{each.statements}", f"{each.covered / each.statements:4.0%}", each.file)
-            for each in files
-        ]
-        for row in columns(rows[:_FILES_SHOWN]):
-            out.line((row, "dim"))
-    for note in report.notes:
-        out.line((f"Note: {note}", "dim"))
-    out.footer(report)

@@ -1,11 +1,7 @@
-"""This module defines and prints the report of `ascendsim bubble --profile`."""
+"""This module defines the report of `ascendsim bubble --profile`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
-
-from rich.console import Console
-
-from ascendsim.report.terminal import Printer, columns
 
 
 class Kernel(NamedTuple):
@@ -37,30 +33,3 @@ class IdleReport:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-
-def print_idle(report: IdleReport, console: Console) -> None:
-    out = Printer(console)
-    share = report.idle_us / report.span_us if report.span_us else 0
-    out.line(
-        "The device idles ",
-        (f"{share:.1%} of the time", "bold"),
-        f" in {report.profile} (measured, {report.kernels} kernels).",
-    )
-    out.line(f"Span {report.span_us:.3f} us, busy {report.busy_us:.3f} us, idle {report.idle_us:.3f} us.")
-    if step := report.per_step:
-        out.line(
-            f"The median of {step['steps']} steps: {step['step_ms']:.2f} ms, {step['bubble_ms']:.2f} ms of it idle."
-        )
-    gaps = [(f"{gap.idle_us:12.3f}", f"{gap.at_us:14.3f}", gap.after, gap.before) for gap in report.gaps]
-    totals = [(f"{idle_us:12.3f}", name) for name, idle_us in report.idle_before_us.items()]
-    for header, rows in (
-        (("    IdleInterval (us)", "       At (us)", "After", "Before"), gaps),
-        (("   Idle (us)", "In all, before"), totals),
-    ):
-        if rows:
-            title, *lines = columns([header, *rows])
-            out.line()
-            out.line((title, "bold"))
-            for line in lines:
-                out.line(line)

@@ -3,10 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ascendsim.findings import Finding, Raised, Verdict, by_crash
+from ascendsim.findings import Finding, Verdict, by_crash
 from ascendsim.report.report import Report
 
 
@@ -24,8 +24,11 @@ class SharedFinding(Finding):
 
 @dataclass(frozen=True)
 class Regression:
+    """A regression is one thing that has got worse in a cell. In a gate, `cell` may also be a changed file."""
+
     cell: str
     what: str
+    where: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,15 +40,15 @@ class MatrixReport(Report):
 
 def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
     """Group the findings by cause. A finding without a line is shared only among the cells of one connector."""
-    causes: dict[tuple[object, ...], tuple[Finding, dict[str, None]]] = {}
+    causes: dict[object, SharedFinding] = {}
     for cell in cells:
         for finding, _ in by_crash(cell.findings):
-            scope = finding.where or cell.values.get("connector")
-            # One exception is one cause, whether it came before or after the instance was ready.
-            kind = Raised if isinstance(finding.details, Raised) and not finding.refusal else finding.code
-            causes.setdefault((kind, scope, finding.details.cause()), (finding, {}))[1][cell.name] = None
-    shared = [SharedFinding(**vars(first), cells=tuple(names)) for first, names in causes.values()]
-    return sorted(shared, key=lambda finding: (finding.severity, finding.refusal))
+            connector = None if finding.where else cell.values.get("connector")
+            key = finding.identity("line"), connector
+            shared = causes.get(key) or SharedFinding(**vars(finding))
+            if cell.name not in shared.cells:
+                causes[key] = replace(shared, cells=(*shared.cells, cell.name))
+    return sorted(causes.values(), key=lambda finding: (finding.severity, finding.refusal))
 
 
 def _only_misses_its_slo(cell: CellReport) -> bool:

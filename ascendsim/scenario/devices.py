@@ -9,13 +9,14 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from ascendsim.errors import ScenarioError, suggest
+from ascendsim.files.package import DATA
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.scenario.document import dump, read_document
 from ascendsim.scenario.explanations import first_error, problem_and_remedy
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.scenario.sections import Number, Section
 
-_PROFILES = tomllib.loads((Path(__file__).parent.parent / "data" / "devices.toml").read_text())
+_PROFILES = tomllib.loads((DATA / "devices.toml").read_text())
 _DEFAULTS = _PROFILES.pop("default")
 
 _Bytes = Annotated[float, Field(ge=0, le=1e18), Number, AfterValidator(int)]  # YAML reads 6.4e10 as a float.

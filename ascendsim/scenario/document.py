@@ -14,8 +14,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from ascendsim.errors import ScenarioError
-from ascendsim.inputs import note_input
-from ascendsim.text_files import open_text
+from ascendsim.files.text_files import open_text
+from ascendsim.files.watched import note_input
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 32

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ascendsim.errors import ScenarioError, suggest
-from ascendsim.inputs import note_input
+from ascendsim.files.package import PACKAGE
+from ascendsim.files.watched import note_input
 from ascendsim.scenario import flags, schema
 from ascendsim.scenario.document import Document, KeyPath, Source, parse, read_document
 from ascendsim.scenario.explanations import FAULTS, dotted, first_error, problem_and_remedy
@@ -19,7 +20,6 @@ from ascendsim.scenario.recipes import AddressKey, Option, Recipe
 from ascendsim.scenario.references import check_references
 from ascendsim.scenario.schema import Scenario, source_of
 
-_PACKAGE = Path(__file__).parent.parent
 _SECTIONS: dict[object, type[BaseModel]] = {
     "instances": schema.Instance,
     "workload": schema.Workload,
@@ -31,8 +31,8 @@ _SECTIONS: dict[object, type[BaseModel]] = {
 
 
 def bundled() -> dict[str, Path]:
-    shipped = _PACKAGE / "data" / "scenarios"
-    folder = shipped if shipped.is_dir() else _PACKAGE.parent / "scenarios"  # an editable install has no copy
+    shipped = PACKAGE / "data" / "scenarios"
+    folder = shipped if shipped.is_dir() else PACKAGE.parent / "scenarios"  # an editable install has no copy
     return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
 
 

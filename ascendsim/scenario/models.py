@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import suggest
-from ascendsim.inputs import note_input
-from ascendsim.oracle import ModelShape
-from ascendsim.protocol import Quantisation
+from ascendsim.files.watched import note_input
+from ascendsim.protocol.messages import Quantisation
+from ascendsim.protocol.oracle import ModelShape
 from ascendsim.scenario import drafters
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.presets import PRESETS, merged, preset_for, preset_named, quantisation_in, quantisation_named

@@ -10,12 +10,12 @@ for a model that cannot start without a tokenizer, and their ids count from `fir
 import json
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ascendsim.protocol import Quantisation
+from ascendsim.files.package import DATA
+from ascendsim.protocol.messages import Quantisation
 
-_LISTED: dict[str, Any] = json.loads((Path(__file__).parent.parent / "data" / "models.json").read_bytes())
+_LISTED: dict[str, Any] = json.loads((DATA / "models.json").read_bytes())
 _QUANTISATION = re.compile(r"(?<![a-z\d])(?:w(?P<weights>[48])a(?P<inputs>4|8|16)(?P<kv>-?c8)?|(?=mxfp8))")
 _SAME_CONFIG = {"", "instruct", "chat", "it", "base", "meta", "bf16", "mxfp", "mxfp8", "quarot", "mtp", "models"}
 _NOT_INHERITED = ("also", "stands_in_for")

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 from ruamel.yaml import YAML
 
+from ascendsim.files.package import DATA
 from ascendsim.scenario.sections import Environment, Flags, Positive, Section
 
 Medium = Literal["handoff", "pool", "offload", "encoder"]
@@ -102,7 +102,7 @@ def _is_on(switches: Sequence[LoadSwitch], role: str, extra: Mapping[str, Any], 
 
 @functools.cache
 def _bundled() -> dict[str, Recipe]:
-    data = YAML(typ="safe").load(Path(__file__).parent.parent / "data" / "recipes.yaml")
+    data = YAML(typ="safe").load(DATA / "recipes.yaml")
     return {name: Recipe.model_validate(recipe) for name, recipe in data.items()}
 
 

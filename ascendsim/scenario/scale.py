@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ascendsim.protocol import Cut
+from ascendsim.protocol.messages import Cut
 from ascendsim.scenario.cluster import replicas_of, size_of, workers_of
 from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.schema import Instance, Scenario

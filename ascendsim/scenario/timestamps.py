@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from ascendsim.errors import ScenarioError
-from ascendsim.text_files import number
+from ascendsim.files.text_files import number
 
 Format = Literal["Azure", "BurstGPT", "Mooncake"]
 

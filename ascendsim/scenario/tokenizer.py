@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from ascendsim.oracle import text_of
+from ascendsim.protocol.oracle import text_of
 
 LETTER_TOKENS, ASCII_TOKENS = 1024, 128  # Every process loads the tokenizer, so it is small.
 _PARTS = (

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import ScenarioError
+from ascendsim.files.text_files import number, read_table, text_lines
 from ascendsim.scenario.schema import MAX_TOKENS
 from ascendsim.scenario.timestamps import UNITS, Cell, Format, seconds_of
-from ascendsim.text_files import number, read_table, text_lines
 
 BLOCK_TOKENS = 512  # that one of Mooncake's hash ids stands for
 # The name of the column with the input's length tells the format.

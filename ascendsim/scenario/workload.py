@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ascendsim.events import to_ns
-from ascendsim.oracle import Sample
+from ascendsim.protocol.oracle import Sample
 from ascendsim.scenario.schema import Scenario, Workload, source_of
 from ascendsim.scenario.traces import BLOCK_TOKENS, Row, read_trace
 

@@ -1,6 +1,5 @@
 """This module is the `sim` backend."""
 
-import functools
 import itertools
 import math
 import pickle
@@ -12,28 +11,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ascendsim import oracle
 from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event, GapHit, InstanceDown, InstanceReady, KVEventsReplayed, Noted, TokensCompared
 from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
-from ascendsim.protocol import FRONTEND, Coverage, HttpRequest, ImportFailure, MockFailed, ProcessSpec
+from ascendsim.protocol import oracle
+from ascendsim.protocol.commands import Arguments, Command, Declared, Delivery, Server
+from ascendsim.protocol.messages import FRONTEND, Coverage, HttpRequest, ImportFailure, MockFailed, ProcessSpec
+from ascendsim.protocol.services import ConnectionKey
 from ascendsim.scenario import drafters
 from ascendsim.scenario.cluster import contained, sharing_devices, spans_instances
 from ascendsim.scenario.faults import NativeError
-from ascendsim.sim import pool_configs
 from ascendsim.sim.coordinator import Coordinator, Process
-from ascendsim.sim.fork_server import ForkServer, ServerKey
-from ascendsim.sim.guests import StalledError
-from ascendsim.sim.http import METASERVER
+from ascendsim.sim.kv import pool_configs
+from ascendsim.sim.kv.pool import PoolRules
 from ascendsim.sim.native_ops import NativeOps
-from ascendsim.sim.pool import PoolRules
-from ascendsim.sim.servers import ServerPool, default_order, environment
+from ascendsim.sim.network.http import METASERVER
+from ascendsim.sim.network.web import Reader, Web
+from ascendsim.sim.processes.fork_server import ForkServer, ServerKey
+from ascendsim.sim.processes.guests import StalledError
+from ascendsim.sim.processes.servers import ServerPool, default_order, environment
+from ascendsim.sim.processes.terminal import terminal
+from ascendsim.sim.processes.warm.messages import Order
 from ascendsim.sim.snapshots import Snapshot
-from ascendsim.sim.terminal import terminal
-from ascendsim.sim.warm.messages import Order
-from ascendsim.sim.web import Key, Reader, Web
 from ascendsim.sim.world import SimProcess
 from ascendsim.targets.target import Target
 
@@ -44,7 +45,7 @@ def registered_connectors(
     """Return the kind, the name and the module of each connector that the target registers."""
 
     order = replace(default_order(target), key=ServerKey.of(target, generation, coverage=coverage))
-    answer: list[tuple[str, str, str | None]] | str = servers.surviving(lambda: servers.server(order).ask("connectors"))
+    answer = servers.surviving(lambda: servers.server(order).ask(Server.connectors))
     if isinstance(answer, str):
         remedy = "`ascendsim run single` on it shows where."
         raise TargetError(f"cannot list its connectors, because importing it fails: {answer}", remedy, target.name)
@@ -60,7 +61,7 @@ def try_import(module: str, setup: Setup, servers: ServerPool) -> ImportFailure 
     def attempt() -> ImportFailure | None:
         process = servers.server(order).fork()
         try:
-            failure: ImportFailure | None = process.ask("try_import", spec, module)
+            failure = process.ask(Server.try_import, spec, module)
         except (EOFError, ConnectionError, StalledError):
             return ImportFailure("a process that dies or stalls", None, True)
         finally:
@@ -109,10 +110,10 @@ class SimBackend:
         self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None), rules)
         for fault in native:
             self._coordinator.faults.plan(fault)
-        self._coordinator.services["ops"] = NativeOps(setup.target, setup.progress)
+        self._coordinator.services["Ops"] = NativeOps(setup.target, setup.progress)
         coordinator = self._coordinator
         self._web = Web(coordinator.world, coordinator.addresses, coordinator.faults, self._deliver, self._watch)
-        coordinator.services["web"] = self._web  # A connector may start an HTTP server of its own.
+        coordinator.services["Web"] = self._web  # A connector may start an HTTP server of its own.
         coordinator.forgetters.append(self._web.forget)
         if self._snapshot:
             self._coordinator.fork = self._snapshot.forker()
@@ -120,7 +121,7 @@ class SimBackend:
         self._waiting = {name: earlier & alone for name, earlier in sharers.items()}
         for name, earlier in self._waiting.items():
             for other in sorted(earlier):
-                self._coordinator.world.emit(Noted, f"{name} shares a device with {other}, and starts after it.")
+                self._coordinator.world.emit(Noted, text=f"{name} shares a device with {other}, and starts after it.")
         self._start_next()
         self._deadline_s = time.monotonic() - terminal.waited_s + (setup.timeout_s or math.inf)
 
@@ -158,30 +159,30 @@ class SimBackend:
         self._coordinator.http.answer(call, status)
 
     def submit(self, instance: str, leg: Leg) -> None:
-        self._tell(instance, "submit", leg)
+        self._tell(self._frontends[instance], Delivery.submit, leg)
 
     def abort(self, instance: str, request: int) -> None:
-        self._tell(instance, "abort", request)
+        self._tell(self._frontends[instance], Delivery.abort, request)
 
     def inject(self, fault: Fault) -> None:
         coordinator = self._coordinator
         if fault.kind == "thread-switches":
             for process in coordinator.processes:
-                coordinator.deliver(process, "switch_threads", fault.chance)
+                coordinator.deliver(process, Delivery.switch_threads, fault.chance)
         elif fault.kind == "preempt":
             for process in coordinator.living(fault.instance):
-                coordinator.deliver(process, "fill_cache")
+                coordinator.deliver(process, Delivery.fill_cache)
         elif fault.kind == "slow-worker":
             living = coordinator.living(fault.instance)
             workers = [each for each in living if "worker" in each.name] or [e for e in living if "engine" in e.name]
             for process in workers[fault.worker :][:1]:
-                coordinator.deliver(process, "slow_down", fault.factor, fault.seconds)
+                coordinator.deliver(process, Delivery.slow_down, fault.factor, fault.seconds)
         else:
             coordinator.faults.plan(fault, self._launches[fault.instance].host if fault.instance else "")
 
     def shrink_caches(self, tokens: int, requests: float, in_flight: int) -> None:
         for process in self._coordinator.processes:
-            self._coordinator.deliver(process, "shrink_cache", tokens, requests, in_flight)
+            self._coordinator.deliver(process, Delivery.shrink_cache, tokens, requests, in_flight)
 
     def kill(self, instance: str) -> None:
         self._coordinator.take_down(instance)
@@ -192,7 +193,12 @@ class SimBackend:
         while not world.events and world.env.peek() <= until_ns:
             world.env.step()
             if time.monotonic() - terminal.waited_s > self._deadline_s:
-                world.emit(GapHit, None, None, f"a run of over {self._setup.timeout_s:g} s. Raise --timeout")
+                world.emit(
+                    GapHit,
+                    instance=None,
+                    where=None,
+                    what=f"a run of over {self._setup.timeout_s:g} s. Raise --timeout",
+                )
         if not world.events:
             if until_ns > world.now_ns:
                 world.env.run(until_ns)
@@ -206,10 +212,11 @@ class SimBackend:
 
     def count_blocks(self, instance: str) -> int:
         self._is_at_rest = True
-        return sum(self._coordinator.ask(each, "count_blocks") or 0 for each in self._coordinator.living(instance))
+        counts = [self._coordinator.ask(each, Command.count_blocks) for each in self._coordinator.living(instance)]
+        return sum(filter(None, counts))
 
     def blocked_threads(self) -> Sequence[Event]:
-        answers = (self._coordinator.ask(process, "blocked_threads") for process in self._coordinator.processes)
+        answers = (self._coordinator.ask(process, Command.blocked_threads) for process in self._coordinator.processes)
         return [event for answer in answers for event in answer or ()]
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
@@ -219,12 +226,16 @@ class SimBackend:
                 token if token == oracle.NOT_COMPUTED else right
                 for token, right in zip(tokens[1:], expected[1:], strict=True)
             )
-        return [TokensCompared(self.now_ns, leg.request, instance, tuple(tokens), tuple(expected))]
+        return [
+            TokensCompared(
+                self.now_ns, request=leg.request, instance=instance, tokens=tuple(tokens), expected=tuple(expected)
+            )
+        ]
 
     def finish(self) -> Iterable[Event]:
         if not self._is_at_rest:
             return ()
-        answers = (self._coordinator.ask(process, "at_rest") for process in self._coordinator.processes)
+        answers = (self._coordinator.ask(process, Command.at_rest) for process in self._coordinator.processes)
         found = [event for answer in answers for event in answer or ()]
         has_kv_events = any(isinstance(event, KVEventsReplayed) for event in found)
         return [*self._coordinator.list_pools(), *found] if has_kv_events else found
@@ -237,24 +248,29 @@ class SimBackend:
         else:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _tell(self, instance: str, *message: object) -> None:
-        self._tell_process(self._frontends[instance], *message)
-
-    def _deliver(self, receiver: SimProcess, key: Key, *message: Any) -> None:
+    def _deliver(self, receiver: SimProcess, key: ConnectionKey, *message: Any) -> None:
         assert isinstance(receiver, Process)
-        self._tell_process(receiver, "web", key, *message)
+        self._tell(receiver, Delivery.web, key, *message)
 
     def _watch(self, server: SimProcess, request: HttpRequest) -> tuple[HttpRequest, Reader | None]:
         return request, None
 
-    def _tell_process(self, process: Process, *message: object) -> None:
+    def _tell(
+        self,
+        process: Process,
+        delivery: Declared[Arguments, None],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> None:
         if clock := self._coordinator.proxy_clock:
-            self._coordinator.deliver(process, "learn", clock)
-        self._coordinator.deliver(process, *message)
+            self._coordinator.deliver(process, Delivery.learn, clock)
+        self._coordinator.deliver(process, delivery, *arguments, **options)
         self._coordinator.world.notify_activity(process.instance)
 
     def _environment(self, launch: Launch) -> dict[str, str]:
-        note = functools.partial(self._coordinator.world.emit, Noted)
+        def note(text: str) -> None:
+            self._coordinator.world.emit(Noted, text)
+
         return environment({**launch.env, **pool_configs.variables(launch, self._setup.scenario, self._folder, note)})
 
     def _server(self, env: dict[str, str]) -> ForkServer:

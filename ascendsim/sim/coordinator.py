@@ -13,21 +13,23 @@ from typing import Any
 from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.protocol import OWN_CRASH, Launched, Packed, ProcessSpec, RunSpec, Span, Turn
-from ascendsim.sim.addresses import Addresses
-from ascendsim.sim.collectives import Collectives
+from ascendsim.protocol.commands import Arguments, Command, Declared, Delivery, Result
+from ascendsim.protocol.messages import OWN_CRASH, Launched, Packed, ProcessSpec, RunSpec, Span, Turn
+from ascendsim.protocol.services import NOT_YET, Services, Wait
+from ascendsim.protocol.vector_clocks import NOTHING, VectorClock, joined
 from ascendsim.sim.faults import Faults
-from ascendsim.sim.fork_server import ForkServer
-from ascendsim.sim.guests import GuestConnection, StalledError
-from ascendsim.sim.http import Http
-from ascendsim.sim.memcache import MemCache
-from ascendsim.sim.mooncake_engine import TransferEngines
-from ascendsim.sim.mooncake_store import Stores
-from ascendsim.sim.pipes import Pipes
-from ascendsim.sim.pool import PoolRules
-from ascendsim.sim.world import NOT_YET, SimProcess, Wait, World
-from ascendsim.sim.zmq_network import Network
-from ascendsim.vector_clocks import NOTHING, VectorClock, joined
+from ascendsim.sim.kv.memcache import MemCache
+from ascendsim.sim.kv.mooncake_engine import TransferEngines
+from ascendsim.sim.kv.mooncake_store import Stores
+from ascendsim.sim.kv.pool import PoolRules
+from ascendsim.sim.network.addresses import Addresses
+from ascendsim.sim.network.collectives import Collectives
+from ascendsim.sim.network.http import Http
+from ascendsim.sim.network.pipes import Pipes
+from ascendsim.sim.network.zmq_network import Network
+from ascendsim.sim.processes.fork_server import ForkServer
+from ascendsim.sim.processes.guests import GuestConnection, StalledError
+from ascendsim.sim.world import SimProcess, World
 
 # An engine that waits for KV polls with empty steps, a thousand a second, and some waits last minutes. While
 # nothing reaches the instance only the clock can change what a poll sees, so polls are thinned out: a deadline is
@@ -75,16 +77,16 @@ class Coordinator:
         self._memcache = MemCache(world, self, self.faults, mocks.new_store)
         self._groups = Collectives(world)
         self.http = Http(world)
-        self.services: dict[str, object] = {
-            "process": self,
-            "zmq": self._network,
-            "pipe": self._pipes,
-            "group": self._groups,
-            "http": self.http,
-            "memcache": self._memcache,
-            "engine": engines,
-            "faults": self.faults,
-            "store": self._stores,
+        self.services: Services = {
+            "Processes": self,
+            "Zmq": self._network,
+            "Pipes": self._pipes,
+            "Groups": self._groups,
+            "Metaserver": self.http,
+            "MemCache": self._memcache,
+            "Engines": engines,
+            "Faults": self.faults,
+            "Store": self._stores,
         }
         self.forgetters: list[Callable[[SimProcess], None]] = [
             self._network.forget,
@@ -97,7 +99,7 @@ class Coordinator:
         process = Process(place.instance, name, place.host, place.container, guest=self.fork(server), server=server)
         self.processes.append(process)
         spec = ProcessSpec(self._run, place.instance, name, len(self.processes), place.host, env)
-        self.deliver(process, "start", spec, entry)
+        self.deliver(process, Delivery.start, spec, entry)
         return process
 
     def begin(self, run: RunSpec) -> None:
@@ -109,20 +111,33 @@ class Coordinator:
                 case [("start", spec, entry), *_]:  # It has had no turn yet.
                     process.inbox[0] = "start", replace(spec, run=run), entry
                 case _:
-                    self.ask(process, "begin", run)
+                    self.ask(process, Command.begin, run)
 
-    def deliver(self, process: Process, *message: Any) -> None:
-        process.inbox.append(message)
+    def deliver(
+        self,
+        process: Process,
+        delivery: Declared[Arguments, None],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> None:
+        """Put a message into a process's inbox, and give the process a turn now."""
+        process.inbox.append((delivery.__name__, *arguments))
         self._wake(process, self.world.now_ns)
 
-    def ask(self, process: Process, *message: Any) -> Any:
+    def ask(
+        self,
+        process: Process,
+        command: Declared[Arguments, Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Result | None:
         """Send a command to a process, and return its answer. Return None if the process is dead, or dies meanwhile."""
         if process.exit_code is not None:
             return None
         try:
-            return process.guest.ask(*message)
+            return process.guest.ask(command, *arguments, **options)
         except StalledError as stall:
-            self.world.emit(GapHit, process.instance, None, str(stall))
+            self.world.emit(GapHit, instance=process.instance, where=None, what=str(stall))
         except (EOFError, ConnectionError):
             # No native code of the target's runs here, so this is our doing, or the machine's.
             stack = _fatal_stack(process.server.log.read_text(errors="replace"))
@@ -132,7 +147,7 @@ class Coordinator:
                 else "by a signal from outside, which is mostly for lack of memory"
             )
             what = f"the death of process {process.name} {how}"
-            self.world.emit(GapHit, process.instance, None, what, stack)
+            self.world.emit(GapHit, instance=process.instance, where=None, what=what, traceback=stack)
         self.end(process, -signal.SIGKILL)
         return None
 
@@ -146,7 +161,7 @@ class Coordinator:
         if processes := self.living(instance):
             for process in processes:
                 self.end(process, -signal.SIGKILL)
-            self.world.emit(InstanceDown, instance)
+            self.world.emit(InstanceDown, instance=instance)
             for other in self._groups.partners(instance):  # their next collective would fail
                 self.take_down(other)
 
@@ -183,7 +198,7 @@ class Coordinator:
         """Return how many bytes of the device the processes of other instances hold."""
         beside = (each for each in self.processes if self._machine_of(each) == self._machine_of(process))
         others = (each for each in beside if each.instance != process.instance)
-        return sum(self.ask(each, "memory_held", device) or 0 for each in others)
+        return sum(self.ask(each, Command.memory_held, device) or 0 for each in others)
 
     def _machine_of(self, process: Process) -> str:
         return self._machines.get(process.instance) or process.host
@@ -191,7 +206,7 @@ class Coordinator:
     def exit_code(self, process: Process, number: int) -> int | None:
         return self.processes[number - 1].exit_code
 
-    def poll(self, process: Process, items: list[tuple[str, int, int]], timeout_ns: int | None) -> Wait:
+    def poll(self, process: Process, items: list[tuple[str, int, int]], timeout_ns: int | None) -> Wait[Any]:
         """Wait for sockets and pipes, and return the events of each item."""
 
         def attempt() -> Any:
@@ -203,7 +218,7 @@ class Coordinator:
 
         return Wait(attempt, timeout_ns, [0] * len(items))
 
-    def idle(self, process: Process, since_ns: int) -> Wait:
+    def idle(self, process: Process, since_ns: int) -> Wait[Any]:
         activity = self.world.last_activity_ns
         last_ns = activity[process.instance]
         pause_ns = min((self.world.now_ns - max(since_ns, last_ns)) // _IDLE_DIVISOR, _LONGEST_IDLE_NS)
@@ -215,21 +230,27 @@ class Coordinator:
         return isinstance(process, Process) and process.exit_code is None
 
     def read(self, process: SimProcess, spans: Sequence[Span]) -> list[bytes | None]:
-        contents: list[Packed | None] | None = self._reach(process, "read_memory", spans) if spans else None
+        contents: list[Packed | None] | None = self._reach(process, Command.read_memory, spans) if spans else None
         return [_zeros(data) if isinstance(data, int) else data for data in contents or [None] * len(spans)]
 
     def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]], writer: str) -> bool:
         packed = [(address, len(data) if data == _zeros(len(data)) else data) for address, data in pieces]
-        return bool(self._reach(process, "write_memory", packed, writer))
+        return bool(self._reach(process, Command.write_memory, packed, writer))
 
     def announce(self, process: SimProcess, launch: Launched, spans: Sequence[Span], writes: bool) -> None:
-        self._reach(process, "note_transfer", launch, spans, writes)
+        self._reach(process, Command.note_transfer, launch, spans, writes)
 
-    def _reach(self, process: SimProcess, *message: Any) -> Any:
+    def _reach(
+        self,
+        process: SimProcess,
+        command: Declared[Arguments, Any],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Any:
         assert isinstance(process, Process)
-        answer = self.ask(process, *message)
+        answer = self.ask(process, command, *arguments, **options)
         if isinstance(answer, str):
-            self.world.emit(GapHit, process.instance, None, answer)
+            self.world.emit(GapHit, instance=process.instance, where=None, what=answer)
             return None
         return answer
 
@@ -252,7 +273,7 @@ class Coordinator:
         if process.due_ns != now_ns:
             return
         inbox, process.inbox, process.due_ns = process.inbox, [], None
-        turn: Turn | None = self.ask(process, "run", now_ns, int(min(self.world.env.peek(), self.until_ns)), inbox)
+        turn = self.ask(process, Command.run, now_ns, int(min(self.world.env.peek(), self.until_ns)), inbox)
         if turn is None:
             return
         for time_ns, line in turn.log:
@@ -267,20 +288,20 @@ class Coordinator:
             if process.exit_code is not None:
                 return
             service, _, method = operation.partition(".")
-            result = getattr(self.services[service], method)(process, *arguments)
+            result = getattr(self.services.get(service), method)(process, *arguments)
             if ticket is not None:
                 self._answer(process, ticket, result)
 
     def _answer(self, process: Process, ticket: int, result: Any) -> None:
         if isinstance(result, Wait):
-            process.wait(self.world, result, lambda value: self.deliver(process, "reply", ticket, value))
+            process.wait(self.world, result, lambda value: self.deliver(process, Delivery.reply, ticket, value))
         elif isinstance(result, Generator):
             self.world.env.process(self._answer_later(process, ticket, result))
         else:
-            self.deliver(process, "reply", ticket, result)
+            self.deliver(process, Delivery.reply, ticket, result)
 
     def _answer_later(self, process: Process, ticket: int, work: Generator[Any, Any, Any]) -> Generator[Any, Any, None]:
-        self.deliver(process, "reply", ticket, (yield from work))
+        self.deliver(process, Delivery.reply, ticket, (yield from work))
 
 
 def _fatal_stack(log: str) -> str | None:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from ascendsim.events import FaultInjected, to_ns
-from ascendsim.fault_plan import FaultPlan
 from ascendsim.interfaces import Fault
+from ascendsim.protocol.fault_plan import FaultPlan
 from ascendsim.sim.world import SimProcess, World
 
 
@@ -24,7 +24,7 @@ class Faults:
         """Count one more operation of this sort, and return the faults that are due for it, by kind."""
         due = self._plan.draw(counted)
         for fault in due.values():
-            self._world.emit(FaultInjected, fault.kind, instance, fault.seconds)
+            self._world.emit(FaultInjected, kind=fault.kind, instance=instance, seconds=fault.seconds)
         return due
 
     def native_call(self, process: SimProcess, call: str) -> bool | None:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from ascendsim.protocol import Program
+from ascendsim.protocol.messages import Program
 from ascendsim.sim.world import SimProcess
 from ascendsim.targets import meta_kernels
 from ascendsim.targets.cache import Cache

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ascendsim.protocol.commands import Command
 from ascendsim.sim.coordinator import Process
-from ascendsim.sim.guests import Guest, GuestConnection
+from ascendsim.sim.processes.guests import Guest, GuestConnection
 
 
 @dataclass
@@ -21,8 +22,8 @@ class _Recorded:
     guest: Guest
     tape: list[bytes]
 
-    def ask(self, *message: Any) -> Any:
-        self.tape.append(pickle.dumps(answer := self.guest.ask(*message)))
+    def ask(self, command: Any, *arguments: Any, **options: Any) -> Any:
+        self.tape.append(pickle.dumps(answer := self.guest.ask(command, *arguments)))
         return answer
 
     def end(self) -> None:
@@ -33,7 +34,7 @@ class _Recorded:
 class _Played:
     tape: Iterator[bytes]
 
-    def ask(self, *message: Any) -> Any:
+    def ask(self, command: Any, *arguments: Any, **options: Any) -> Any:
         return pickle.loads(next(self.tape))
 
     def end(self) -> None:
@@ -68,7 +69,7 @@ class Snapshot:
         """Give each of the run's living processes a fork to go on in."""
         if not self.taken:
             guests = [process.guest.guest for process in processes if isinstance(process.guest, _Recorded)]
-            if any(guest.ask("shares_memory") for guest in guests):  # forks would see each other's writes
+            if any(guest.ask(Command.shares_memory) for guest in guests):  # forks would see each other's writes
                 for process, guest in zip(processes, guests, strict=True):
                     process.guest = guest
                 return

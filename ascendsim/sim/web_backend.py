@@ -11,17 +11,19 @@ from typing import Any
 
 from ascendsim.events import ClientAnswered, GapHit, LegAnswered, LegSubmitted, Noted
 from ascendsim.interfaces import Launch, Leg
+from ascendsim.launch import completions
+from ascendsim.launch.completions import Answer
 from ascendsim.launch.setup import Setup
-from ascendsim.protocol import HttpRequest
-from ascendsim.request_ids import PROXY, header_id, request_number
+from ascendsim.protocol.commands import Delivery
+from ascendsim.protocol.messages import HttpRequest
+from ascendsim.protocol.request_ids import PROXY, header_id, request_number
+from ascendsim.protocol.services import ConnectionKey
 from ascendsim.scenario.roles import behind_the_proxy, roles_of
-from ascendsim.sim import completions
 from ascendsim.sim.backend import SimBackend
-from ascendsim.sim.completions import Answer
 from ascendsim.sim.coordinator import Process
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.network.web import Reader
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.sim.snapshots import Snapshot
-from ascendsim.sim.web import Key, Reader
 from ascendsim.sim.world import SimProcess
 
 _MODULE = "ascendsim.guest.engine.real_frontend"
@@ -36,8 +38,8 @@ class WebBackend(SimBackend):
         super().__init__(setup, servers, snapshot)
         self._roles, self._proxied = roles_of(setup.scenario), behind_the_proxy(setup.scenario)
         self._addresses: dict[str, tuple[str, int]] = {}
-        self._keys, self._numbers = dict[int, Key](), itertools.count()
-        self._answers: dict[Key, Answer] = {}
+        self._keys, self._numbers = dict[int, ConnectionKey](), itertools.count()
+        self._answers: dict[ConnectionKey, Answer] = {}
         self._prefills: dict[int, str] = {}  # This instance has prefilled the request last.
         self._encoders: dict[int, str] = {}  # This one has encoded its images, and no other has got it since.
         self._images: dict[str, int] = {}  # A proxy may send an encoder only the image of a request.
@@ -56,7 +58,7 @@ class WebBackend(SimBackend):
         words = ["--host", beside.env["VLLM_HOST_IP"], "--port", str(port), *self._lists_of_servers()]
         if '"--workers"' in script.read_text(errors="replace"):
             words += ["--workers", "1"]
-            self._coordinator.world.emit(Noted, "The proxy ran with one worker process.")
+            self._coordinator.world.emit(Noted, text="The proxy ran with one worker process.")
         env, entry = self._environment(beside), pickle.dumps((f"{_MODULE}:proxy", (str(script), words)))
         self._coordinator.launch(self._server(env), SimProcess(PROXY, "", beside.host, ""), "proxy", env, entry)
 
@@ -78,7 +80,13 @@ class WebBackend(SimBackend):
         def on_part(answer: Answer, tokens: tuple[int, ...]) -> None:
             status = answer.status if answer.is_over else None
             self._coordinator.world.emit(
-                ClientAnswered, leg.request, instance, tokens, answer.finish, status, answer.error
+                ClientAnswered,
+                request=leg.request,
+                instance=instance,
+                tokens=tokens,
+                finish=answer.finish,
+                status=status,
+                error=answer.error,
             )
             if answer.is_over:
                 del self._answers[key], self._keys[leg.request]
@@ -91,7 +99,7 @@ class WebBackend(SimBackend):
         launch = self._launches.get(instance) or next(iter(self._launches.values()))
         host = str(launch.args.get("host") or host) if instance != PROXY else host
         headers = ((b"content-type", b"application/json"),)
-        request = HttpRequest(host, port, "POST", path, headers, json.dumps(body).encode())
+        request = HttpRequest(host, port, "POST", path.encode(), headers, json.dumps(body).encode())
         self._web.open(SimProcess("", "client", launch.host, ""), key, request)
 
     def abort(self, instance: str, request: int) -> None:
@@ -99,7 +107,7 @@ class WebBackend(SimBackend):
             del self._answers[key]
             self._web.hang_up(key)
 
-    def _deliver(self, receiver: SimProcess, key: Key, *message: Any) -> None:
+    def _deliver(self, receiver: SimProcess, key: ConnectionKey, *message: Any) -> None:
         if isinstance(receiver, Process):
             super()._deliver(receiver, key, *message)
         elif key in self._answers:
@@ -115,18 +123,32 @@ class WebBackend(SimBackend):
             body = dict(json.loads(request.content))
         by_image = next(map(self._images.get, completions.images_in(body)), None)
         if (number := request_number(f"cmpl-{body.get('user')}") if "user" in body else by_image) is None:
-            world.emit(GapHit, PROXY, None, "a proxy that does not pass a request's `user` on")
+            world.emit(GapHit, instance=PROXY, where=None, what="a proxy that does not pass a request's `user` on")
             return request, None
         request = self._identified(request, body, number)
         encoder, stage = self._encoders.pop(number, None), self._roles[instance].stage
         if stage in ("encode", "prefill"):
             (self._encoders if stage == "encode" else self._prefills)[number] = instance
         prefill = self._prefill_of(number, instance, body)
-        world.emit(LegSubmitted, number, instance, prefill, None if stage == "encode" else encoder)
+        world.emit(
+            LegSubmitted,
+            request=number,
+            instance=instance,
+            prefill=prefill,
+            encoder=None if stage == "encode" else encoder,
+        )
 
         def on_part(answer: Answer, tokens: tuple[int, ...]) -> None:
             finish = (answer.finish or "error") if answer.is_over else None
-            world.emit(LegAnswered, number, instance, tokens, finish, None, answer.error)
+            world.emit(
+                LegAnswered,
+                request=number,
+                instance=instance,
+                tokens=tokens,
+                finish=finish,
+                kv_transfer_params=None,
+                error=answer.error,
+            )
 
         return request, Answer(on_part).read
 
@@ -144,7 +166,7 @@ class WebBackend(SimBackend):
                 headers=(*request.headers, (_ID_HEADER, header_id(number, self._legs[number]).encode()))
             )
         for process in self._coordinator.processes:
-            self._coordinator.deliver(process, "name_request", str(name), number)
+            self._coordinator.deliver(process, Delivery.name_request, str(name), number)
         return request
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import simpy
 
-from ascendsim.events import Event
-
-NOT_YET: Any = object()
+from ascendsim.events import Event, EventKind, Fields
+from ascendsim.protocol.services import NOT_YET, Wait
 
 
 class World:
@@ -28,8 +27,8 @@ class World:
     def now_ns(self) -> int:
         return int(self.env.now)
 
-    def emit(self, kind: type[Event], *fields: Any) -> None:
-        self.events.append(kind(self.now_ns, *fields))
+    def emit(self, kind: EventKind[Fields], /, *fields: Fields.args, **named: Fields.kwargs) -> None:
+        self.events.append(kind(self.now_ns, *fields, **named))
 
     def after(self, delay_ns: int, action: Callable[[], object]) -> None:
         self.env.timeout(delay_ns).callbacks.append(lambda _: action())  # type: ignore[arg-type]
@@ -40,18 +39,6 @@ class World:
         self.on_activity(instance)
 
 
-@dataclass(frozen=True)
-class Wait:
-    """A wait is the answer to a request that blocks.
-
-    `attempt` is repeated until it gives something other than NOT_YET.
-    """
-
-    attempt: Callable[[], Any]
-    timeout_ns: int | None = None
-    on_timeout: Any = None
-
-
 @dataclass(eq=False)
 class SimProcess:
     """This is a simulated process, as the network sees it."""
@@ -60,9 +47,9 @@ class SimProcess:
     name: str
     host: str
     container: str
-    waits: list[tuple[Wait, Callable[[Any], None]]] = field(default_factory=list)
+    waits: list[tuple[Wait[Any], Callable[[Any], None]]] = field(default_factory=list)
 
-    def wait(self, world: World, wait: Wait, answer: Callable[[Any], None]) -> None:
+    def wait(self, world: World, wait: Wait[Any], answer: Callable[[Any], None]) -> None:
         result = wait.attempt()
         if result is not NOT_YET or wait.timeout_ns == 0:
             answer(wait.on_timeout if result is NOT_YET else result)

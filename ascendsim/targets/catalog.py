@@ -1,9 +1,9 @@
 """This module reads what data/targets.toml says about releases and their requirements."""
 
 import tomllib
-from pathlib import Path
 
-DATA = Path(__file__).parent.parent / "data"
+from ascendsim.files.package import DATA
+
 _FACTS = tomllib.loads((DATA / "targets.toml").read_text())
 
 TESTED: list[str] = _FACTS["tested"]

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from ascendsim.files.atomic import replace_file
+
 _MOST_SUMMED_BYTES = 1 << 20  # A larger file is known by its size alone.
 _SIZE_IN_BYTECODE = slice(12, 16)  # These bytes of a .pyc file have the size of its source (PEP 552).
 
@@ -42,9 +44,7 @@ class Inventory:
 
     def save(self, file: Path) -> None:
         """Write the inventory. The caller holds the entry's lock."""
-        draft = file.with_name(f"{file.name}.new")
-        draft.write_text(json.dumps(self.files))
-        draft.replace(file)
+        replace_file(file, json.dumps(self.files).encode())
 
     def damage_in(self, folder: Path) -> str | None:
         """Describe the first file that is not as it was built."""

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ascendsim.protocol import META_NAMESPACE
+from ascendsim.protocol.messages import META_NAMESPACE
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import Target
 

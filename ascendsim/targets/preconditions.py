@@ -18,7 +18,7 @@ from typing import Any
 import tree_sitter_cpp
 from tree_sitter import Language, Node, Parser
 
-from ascendsim.protocol import Program
+from ascendsim.protocol.messages import Program
 from ascendsim.targets.commits import USED
 
 UNKNOWN = ("call", "")

@@ -19,12 +19,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ascendsim.files.package import DATA
 from ascendsim.targets import catalog, pip
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.tree import Tree, applicable
 
 _MOST_PIPS = 12
-_PINS = applicable((catalog.DATA / "runtime.txt").read_text().splitlines())
+_PINS = applicable((DATA / "runtime.txt").read_text().splitlines())
 _BASE: dict[str, str] = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in _PINS}
 
 

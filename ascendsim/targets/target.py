@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from ascendsim.errors import TargetError
-from ascendsim.inputs import note_input
-from ascendsim.protocol import Image
+from ascendsim.files.watched import note_input
+from ascendsim.protocol.messages import Image
 from ascendsim.targets import archive, commits
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_runtime

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ascendsim.files.package import DATA
 from ascendsim.targets import catalog
 from ascendsim.targets.target import Target
 from ascendsim.targets.tree import Tree
 
-FILE = catalog.DATA / "upstream_names.toml"
+FILE = DATA / "upstream_names.toml"
 
 
 @functools.cache

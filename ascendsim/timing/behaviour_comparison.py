@@ -9,13 +9,14 @@ from dataclasses import replace
 from ascendsim.checks.behaviour import InputsDiffer, ModelCalls, OnlyBasePasses, differences
 from ascendsim.events import to_ns
 from ascendsim.findings import Finding, Gap
-from ascendsim.protocol import Watch
-from ascendsim.replay import Options, replay
+from ascendsim.protocol.messages import Watch
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.report.report import Report
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Instance, Scenario, Workload
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 
 # Which requests share a step must not depend on either target's speed, so they come one by one or all at once.
 _REQUESTS = {"requests": 3, "input_tokens": (20, 300), "output_tokens": (3, 6)}
@@ -29,7 +30,7 @@ def compare_behaviour(
     gaps, notes = [], []
 
     def keep_first(finding: Finding) -> None:
-        found.setdefault((finding.code, finding.details.cause()), finding)
+        found.setdefault(finding.identity("cause"), finding)
 
     for order, variant, dummies in _orders(scenario):
         (mine, my_calls), (base, base_calls) = (_run(variant, each, dummies, servers) for each in (ours, theirs))

@@ -10,14 +10,16 @@ from ascendsim.checks.steady import KINDS, Steady, SteadySteps
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Hint
 from ascendsim.findings import Gap, verdict_of
-from ascendsim.protocol import Watch
-from ascendsim.replay import Options, find_target, replay, with_options
+from ascendsim.protocol.messages import Watch
+from ascendsim.replay.options import Options, with_options
+from ascendsim.replay.preparing import find_target
+from ascendsim.replay.running import replay
 from ascendsim.report.bubble import Advice, BubbleReport, OtherSteps, SiteRow
 from ascendsim.report.report import Report
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Scenario, source_of
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.timing.behaviour_comparison import compare_behaviour
 from ascendsim.timing.recorded import recorded_bubble
 

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ascendsim.errors import AscendsimError
+from ascendsim.files.text_files import text_lines
 from ascendsim.interfaces import DeviceProfile
-from ascendsim.replay import Options, replay
-from ascendsim.report.junit import summary
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.report.output.junit import summary
 from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Scenario, Workload, source_of
-from ascendsim.sim.servers import ServerPool
-from ascendsim.text_files import text_lines
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.timing.bubble import measure, per_step
 
 _REMEDY = "Name a file that `vllm bench serve --save-result` wrote."

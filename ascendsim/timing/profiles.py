@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.errors import AscendsimError
+from ascendsim.files.text_files import number, read_rows, text_lines
 from ascendsim.report.idle import Kernel
-from ascendsim.text_files import number, read_rows, text_lines
 
 _COLUMNS = {
     "the start time": ("starttimeus", "taskstarttimeus"),

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from ascendsim.events import Event, ProfileRecorded
 from ascendsim.findings import Gap, verdict_of
-from ascendsim.protocol import Watch
-from ascendsim.replay import Options, replay
+from ascendsim.protocol.messages import Watch
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.report.bubble import BubbleReport
 from ascendsim.scenario.schema import Scenario, source_of
-from ascendsim.sim.servers import ServerPool
+from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.timing.idle import account
 from ascendsim.timing.profiles import read_profile
 

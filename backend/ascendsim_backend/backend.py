@@ -16,7 +16,7 @@ from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Fault, Launch, Leg
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
-from ascendsim.protocol import MockFailed
+from ascendsim.protocol.messages import MockFailed
 from ascendsim.scenario.cluster import DEVICES, workers_of
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Instance
@@ -30,6 +30,7 @@ from ascendsim_backend.logs import Logs
 from ascendsim_backend.reference import Case, Logprobs
 from ascendsim_backend.shared_faults import SharedFaults
 from ascendsim_backend.supervisor.handle import Supervisor
+from ascendsim_backend.supervisor.service import Service
 from ascendsim_backend.weights import find_weights
 
 _MASTER_NS, _ANSWER_NS = 30 * SECOND, 600 * SECOND
@@ -60,10 +61,10 @@ class RealBackend:
 
     @property
     def metaserver_url(self) -> str:
-        return str(self._supervisor.ask("metaserver_url"))
+        return str(self._supervisor.ask(Service.metaserver_url))
 
     def answer_call(self, call: int, status: int) -> None:
-        self._supervisor.tell("answer_call", call, int(status))
+        self._supervisor.tell(Service.answer_call, call, int(status))
 
     def start(self, launches: Sequence[Launch]) -> None:
         setup, scenario = self._setup, self._setup.scenario
@@ -115,7 +116,7 @@ class RealBackend:
         self._send(self._launches[instance], leg, 1 if leg.request in self._setup.sample else None)
 
     def abort(self, instance: str, request: int) -> None:
-        self._supervisor.tell("abort", instance, request)
+        self._supervisor.tell(Service.abort, instance, request)
 
     def inject(self, fault: Fault) -> None:
         self._faults.add(fault)
@@ -141,10 +142,10 @@ class RealBackend:
         return event
 
     def count_blocks(self, instance: str) -> int:
-        return sum(self._supervisor.ask("question", instance, "count_blocks"))
+        return sum(self._supervisor.ask(Service.question, instance, "count_blocks"))
 
     def blocked_threads(self) -> Sequence[Event]:
-        answers = [(name, self._supervisor.ask("question", name, "blocked")) for name in self._launches]
+        answers = [(name, self._supervisor.ask(Service.question, name, "blocked")) for name in self._launches]
         return [events.ThreadBlocked(self.now_ns, name, *place) for name, places in answers for place in places]
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
@@ -184,7 +185,7 @@ class RealBackend:
         keys = launch.args.get("api-key") or launch.env.get("VLLM_API_KEY") or self._binding.env.get("VLLM_API_KEY")
         key = keys[0] if isinstance(keys, list) else keys
         self._supervisor.tell(
-            "submit", launch.name, completion(leg, top_logprobs, key, "" if self._weights.random else " ")
+            Service.submit, launch.name, completion(leg, top_logprobs, key, "" if self._weights.random else " ")
         )
 
     def _start_master(self) -> None:

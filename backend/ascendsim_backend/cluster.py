@@ -13,6 +13,7 @@ from ascendsim_backend.derived_events import EventDeriver
 from ascendsim_backend.logs import Logs
 from ascendsim_backend.messages import Command, EngineStarted, Exited, Listening
 from ascendsim_backend.supervisor.handle import Supervisor
+from ascendsim_backend.supervisor.service import Service
 
 _POLL_S = 0.5
 
@@ -39,12 +40,12 @@ class Cluster:
     def start(self, command: Command) -> None:
         self.running.add(command.name)
         self._headless.update([] if command.port else [command.name])
-        self._supervisor.tell("start", command)
+        self._supervisor.tell(Service.start, command)
 
     def end(self, name: str) -> None:
         """End an instance, and ignore its later events. `InstanceDown` follows when it is gone."""
         self.running.discard(name)
-        self._supervisor.tell("end", name)
+        self._supervisor.tell(Service.end, name)
 
     def wait(self, until_ns: int) -> events.Event | None:
         while not self._events:
@@ -97,4 +98,13 @@ class Cluster:
             )
         how = f"was ended by signal {-exited.code}" if exited.code < 0 else f"exited with {exited.code}"
         message = f"the server {how}. Its log ends:\n{self._logs.last_words(exited.name)}"
-        return events.Crashed(exited.time_ns, exited.name, "frontend", "", True, False, None, message)
+        return events.Crashed(
+            exited.time_ns,
+            instance=exited.name,
+            process="frontend",
+            thread="",
+            fatal=True,
+            deliberate=False,
+            where=None,
+            message=message,
+        )

@@ -13,7 +13,7 @@ from typing import Any
 from ascendsim.interfaces import Launch
 from ascendsim.launch.environment import QUIET_ENV
 from ascendsim.launch.setup import Setup
-from ascendsim.protocol import ProcessSpec, TargetSpec, Watch
+from ascendsim.protocol.messages import ProcessSpec, TargetSpec, Watch
 from ascendsim.scenario.cluster import contained
 from ascendsim.scenario.schema import Instance, source_of
 from ascendsim.targets.cache import Cache
@@ -22,6 +22,7 @@ from ascendsim_backend.binding import Binding
 from ascendsim_backend.logs import Logs
 from ascendsim_backend.messages import LOOPBACK, SPEC_VARIABLE, Command, ProbeSpec
 from ascendsim_backend.supervisor.handle import Supervisor
+from ascendsim_backend.supervisor.service import Service
 from ascendsim_backend.weights import Weights
 
 MASTER = "mooncake master"
@@ -44,7 +45,7 @@ class Commands:
         shutil.copy(Path(__file__).parent / "probe" / "sitecustomize.py", folder / "site")
 
     def master(self) -> Command:
-        port, metrics = self._supervisor.ask("free_port", 0), self._supervisor.ask("free_port", 0)
+        port, metrics = self._supervisor.ask(Service.free_port, 0), self._supervisor.ask(Service.free_port, 0)
         self._master = f"{LOOPBACK}:{port}"
         flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_port": metrics}
         usage = subprocess.run([str(self._binding.master), "--help"], env=self._binding.env, capture_output=True)
@@ -85,11 +86,11 @@ class Commands:
         port = str(launch.args["port"])
         if not (port.isdecimal() and 0 < int(port) < 65536):
             raise self._error(launch, "args", f"the port cannot be {port}", "Name one from 1 to 65535.")
-        if free := self._supervisor.ask("free_port", int(port)):
+        if free := self._supervisor.ask(Service.free_port, int(port)):
             return free
         if "port" in own.args:  # whoever has it would get our requests
             raise self._error(launch, "args", f"port {port} is in use on this machine", "Name another, or none.")
-        return self._supervisor.ask("free_port", 0)
+        return self._supervisor.ask(Service.free_port, 0)
 
     def _environment(self, launch: Launch, own: Instance) -> dict[str, str]:
         env = {name: value for name, value in self._binding.env.items() if name not in own.env} | dict(launch.env)

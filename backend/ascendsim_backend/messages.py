@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascendsim.events import Event
-from ascendsim.protocol import ProcessSpec, TargetSpec
+from ascendsim.protocol.messages import ProcessSpec, TargetSpec
 
 LOOPBACK = "127.0.0.1"
 COUNTED = ("h2d_copies", "d2h_copies", "syncs")  # A real worker counts these, for a budget.

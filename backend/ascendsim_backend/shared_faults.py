@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ascendsim.fault_plan import FaultPlan
 from ascendsim.interfaces import Fault
+from ascendsim.protocol.fault_plan import FaultPlan
 
 
 class SharedFaults:

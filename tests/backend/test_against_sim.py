@@ -2,8 +2,8 @@ import pytest
 from outcomes import errors
 
 from ascendsim import load
-from ascendsim.replay import Options
-from ascendsim.report.comparison import compared
+from ascendsim.replay.options import Options
+from ascendsim.report.comparing.backends import compared
 from ascendsim.scenario.loading import bundled
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.timing.bubble import bubble

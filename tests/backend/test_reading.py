@@ -8,8 +8,9 @@ from ascendsim import events, load
 from ascendsim.checks.hang import RequestStuck
 from ascendsim.findings import Finding
 from ascendsim.interfaces import Leg
-from ascendsim.replay import Options, blank_report
-from ascendsim.report.comparison import compared
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
+from ascendsim.report.comparing.backends import compared
 from ascendsim.report.report import SocketRow
 from ascendsim_backend import reference
 from ascendsim_backend.derived_events import EventDeriver

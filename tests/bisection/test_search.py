@@ -9,7 +9,8 @@ from ascendsim.bisection.history import Commits
 from ascendsim.bisection.search import Search, narrow
 from ascendsim.checks.start import StartFailed
 from ascendsim.findings import Finding, Gap, verdict_of
-from ascendsim.replay import Options, blank_report
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
 
 BLANK = blank_report(Scenario.model_validate({"instances": {"any": {}}}), Options())
 

@@ -224,10 +224,14 @@ def test_a_misread_counts_only_if_its_step_is_kept():
 )
 def test_only_a_race_that_can_spoil_nothing_but_drafts_is_a_warning(kind, writes, is_draft, shared, severity):
     touches = e.Touch("a kernel", writes[0], "a.py:1", is_draft), e.Touch("a transfer", writes[1], "b.py:1")
-    assert [each.severity for each in judge(e.RaceFound(0, "a", "worker", kind, *touches, "", shared))] == [severity]
+    assert [each.severity for each in judge(e.RaceFound(0, "a", "worker", kind, *touches, e.Memory(), shared))] == [
+        severity
+    ]
 
 
 def test_so_is_a_race_between_a_drafter_and_a_copy_of_kv():
     touches = e.Touch("a kernel", False, "a.py:1", True), e.Touch("a copy", True, "b.py:1")
-    [race] = judge(e.RaceFound(0, "a", "worker", "streams", *touches, "the KV cache of layer.4", False))
+    [race] = judge(
+        e.RaceFound(0, "a", "worker", "streams", *touches, e.Memory("the KV cache of layer.4", "kv-cache"), False)
+    )
     assert race.severity == "warning"

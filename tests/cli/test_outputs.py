@@ -8,9 +8,9 @@ import tempfile
 import pytest
 
 from ascendsim import AscendsimError, cli, load
+from ascendsim.files.saving import write_each
 from ascendsim.findings import Gap
-from ascendsim.report.files import write_each
-from ascendsim.sim.scratch import own_scratch
+from ascendsim.sim.processes.scratch import own_scratch
 
 
 def test_an_output_that_cannot_be_written_does_not_lose_the_others(tmp_path):
@@ -20,7 +20,7 @@ def test_an_output_that_cannot_be_written_does_not_lose_the_others(tmp_path):
 
 
 def test_our_own_crash_exits_with_3_and_asks_for_a_report(monkeypatch, capsys):
-    monkeypatch.setattr("ascendsim.replay.replay", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("ascendsim.replay.running.replay", lambda *arguments: 1 / 0)
     monkeypatch.setattr(sys, "argv", ["ascendsim", "run", "single"])
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
     with pytest.raises(SystemExit) as exit:
@@ -40,7 +40,7 @@ def test_nesting_inside_a_flag_counts(write, depth):
 def test_the_next_run_removes_what_a_killed_one_left_and_nothing_else(scratch, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    code = "import os\nfrom ascendsim.sim.scratch import *\nwith own_scratch(): os.kill(os.getpid(), 9)"
+    code = "import os\nfrom ascendsim.sim.processes.scratch import *\nwith own_scratch(): os.kill(os.getpid(), 9)"
     with own_scratch() as living:
         subprocess.run([sys.executable, "-c", code], check=False)
         assert len(list(scratch.iterdir())) == 2

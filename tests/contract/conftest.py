@@ -1,6 +1,6 @@
 import pytest
 
-from ascendsim.replay import Options
+from ascendsim.replay.options import Options
 
 _RELEASE = "0.26.0rc1"
 _SIM = pytest.mark.target(_RELEASE)

@@ -7,7 +7,9 @@ import pytest
 from ascendsim import Scenario, events
 from ascendsim.events import SECOND
 from ascendsim.interfaces import Leg
-from ascendsim.replay import open_backend, prepare, with_options
+from ascendsim.replay.options import with_options
+from ascendsim.replay.preparing import prepare
+from ascendsim.replay.running import open_backend
 from ascendsim.scenario.cluster import plan_cluster
 
 LIMIT = 1024

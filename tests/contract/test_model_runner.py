@@ -7,7 +7,7 @@ from hardware import is_a_310p, this_machine
 from outcomes import assert_passes, errors
 
 from ascendsim import AscendsimError, Scenario, events
-from ascendsim.replay import replay
+from ascendsim.replay.running import replay
 
 CHUNK, BLOCKS, BLOCK_SIZE = 192, 8, 128
 

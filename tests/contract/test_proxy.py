@@ -9,8 +9,8 @@ from packaging.version import Version
 from ascendsim import events
 from ascendsim.driver.proxy import Proxy
 from ascendsim.interfaces import Leg
-from ascendsim.oracle import Sample
-from ascendsim.request_ids import request_id
+from ascendsim.protocol.oracle import Sample
+from ascendsim.protocol.request_ids import request_id
 from ascendsim.scenario.workload import Request
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache

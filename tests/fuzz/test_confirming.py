@@ -5,8 +5,8 @@ from outcomes import errors
 
 from ascendsim import Scenario
 from ascendsim.fuzz.confirming import confirmed, stretched
-from ascendsim.replay import Options
-from ascendsim.report.comparison import compared
+from ascendsim.replay.options import Options
+from ascendsim.report.comparing.backends import compared
 from ascendsim.report.fuzz import Failure, FuzzReport
 
 FINDINGS = Path(__file__).parents[2] / "docs/findings"

@@ -7,7 +7,7 @@ from outcomes import assert_passes, edit, errors, finding, on
 
 from ascendsim import load
 from ascendsim.matrix.running import builtin_cells, run_cells
-from ascendsim.replay import Options
+from ascendsim.replay.options import Options
 
 DOCS = Path(__file__).parents[2] / "docs"
 FILES = sorted(DOCS.glob("findings/*.yaml"))

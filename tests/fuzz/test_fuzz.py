@@ -12,7 +12,8 @@ from ascendsim.fuzz.campaign import Campaign
 from ascendsim.fuzz.execute import FuzzTarget
 from ascendsim.fuzz.saving import saved_report
 from ascendsim.parallel.threads import ThreadExecutor
-from ascendsim.replay import Options, blank_report, with_options
+from ascendsim.replay.options import Options, with_options
+from ascendsim.replay.preparing import blank_report
 
 OLD = "0.26.0rc1"
 ASYNC = [

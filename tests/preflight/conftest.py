@@ -1,9 +1,10 @@
 import pytest
 
-from ascendsim.preflight.building import build
+from ascendsim.preflight.planning.building import build
+from ascendsim.preflight.reading.sources import read_launches
 from ascendsim.preflight.script_checks import problems_of
-from ascendsim.preflight.sources import read_launches
-from ascendsim.replay import Options, blank_report
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
 
 
 @pytest.fixture

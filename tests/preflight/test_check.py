@@ -6,9 +6,10 @@ from launch_scripts import DECODE, HOST, LAYERWISE, POOL_CONFIG, PREFILL, PROXY,
 
 from ascendsim import AscendsimError, load
 from ascendsim.preflight.judging import judge
-from ascendsim.preflight.listeners import of_servers
-from ascendsim.preflight.proxies import proxy_problems
-from ascendsim.replay import Options, replay
+from ascendsim.preflight.planning.listeners import of_servers
+from ascendsim.preflight.planning.proxies import proxy_problems
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.scenario.saving import scenario_text
 
 

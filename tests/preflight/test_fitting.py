@@ -7,11 +7,12 @@ import pytest
 from ascendsim.checks.memory import DeviceFull
 from ascendsim.checks.start import NeverReady, StartRefused
 from ascendsim.findings import Finding
-from ascendsim.preflight.building import build
 from ascendsim.preflight.fitting import search, with_fitting
 from ascendsim.preflight.judging import judge
-from ascendsim.preflight.sources import read_launches
-from ascendsim.replay import Options, blank_report
+from ascendsim.preflight.planning.building import build
+from ascendsim.preflight.reading.sources import read_launches
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
 from ascendsim.scenario.cluster import DEVICES
 from ascendsim.scenario.schema import Scenario
 

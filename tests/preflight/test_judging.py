@@ -4,7 +4,7 @@ from launch_scripts import DECODE, HOST, PREFILL
 from ascendsim.events import GapHit
 from ascendsim.findings import Gap
 from ascendsim.preflight import judging
-from ascendsim.replay import Options
+from ascendsim.replay.options import Options
 from ascendsim.report.report import Report
 
 

@@ -8,7 +8,8 @@ from launch_scripts import DECODE, HOST, PREFILL
 
 from ascendsim import events
 from ascendsim.preflight.firewall import openings
-from ascendsim.replay import Options, blank_report
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
 
 A, B = "192.0.2.1", "192.0.2.2"
 

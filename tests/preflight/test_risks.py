@@ -8,10 +8,13 @@ from ascendsim import events
 from ascendsim.checks.race import RaceCheck
 from ascendsim.preflight import alternatives
 from ascendsim.preflight.advice import advised
-from ascendsim.replay import Options, blank_report
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
+
+PINNED = events.Memory("pinned memory with 64 bytes")
 
 
-def races(*kinds, memory="pinned memory with 64 bytes"):
+def races(*kinds, memory=PINNED):
     check = RaceCheck()
     for line, kind in enumerate(kinds):
         copy = events.Touch("a copy to the device", kind == "host-read", f"vllm_ascend/runner.py:{line}")
@@ -35,12 +38,12 @@ def checked(made, findings):
         ([], "pass", ""),
         (races("host-write", "host-write", "host-write"), "pass", ", with 1 risk"),
         (races("host-write", "host-read"), "pass", ", with 2 risks"),
-        (races("streams", "freed", "streams", memory=""), "pass", ", with 1 risk"),
+        (races("streams", "freed", "streams", memory=events.Memory("")), "pass", ", with 1 risk"),
         (races("streams", memory=events.STAGED_KV), "fail", ""),
-        (races("streams", memory="the KV cache of a layer"), "fail", ""),
-        (races("transfer", memory=""), "fail", ""),
+        (races("streams", memory=events.Memory("the KV cache of a layer", "kv-cache")), "fail", ""),
+        (races("transfer", memory=events.Memory("")), "fail", ""),
         (races("host-write", memory=events.PINNED_KV), "fail", ""),
-        (races("transfer", memory="the KV cache of a layer"), "fail", ""),
+        (races("transfer", memory=events.Memory("the KV cache of a layer", "kv-cache")), "fail", ""),
     ],
 )
 def test_the_headline_counts_each_cause_once(made, findings, verdict, qualifier):

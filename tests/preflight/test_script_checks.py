@@ -7,9 +7,10 @@ from launch_scripts import POOL_CONFIG, pool, serve
 
 from ascendsim.checks.hang import RequestStuck
 from ascendsim.findings import Finding
-from ascendsim.preflight.advice import NO_REMEDY, advised
+from ascendsim.preflight.advice import advised
 from ascendsim.preflight.script_checks import problems_of
-from ascendsim.replay import Options, blank_report
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
 
 A, B = "192.0.2.1", "192.0.2.2"
 
@@ -86,7 +87,7 @@ def test_a_slip_is_tied_to_its_line(plan, case):
 def test_the_target_is_not_blamed_for_what_may_follow_from_a_slip(plan, flags, is_blamed):
     made = plan(pair(decode=flags))
     report = replace(blank_report(made.scenario, Options()), findings=[Finding.at(0, "prefill", RequestStuck(0, None))])
-    assert advised(report, made).findings[-1].remedy.startswith(NO_REMEDY) == is_blamed
+    assert advised(report, made).findings[-1].is_explained != is_blamed
 
 
 IMAGE = "quay.io/ascend/vllm-ascend:v0.23.0"

@@ -12,9 +12,9 @@ from command import ascendsim
 from faulty_logs import LOGS, judge
 
 from ascendsim import load
-from ascendsim.report.baseline import read_baseline
+from ascendsim.report.comparing.baseline import read_baseline
 from ascendsim.report.matrix import CellReport
-from ascendsim.report.metrics import Metrics
+from ascendsim.report.readers.metrics import Metrics
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.loading import load_recipes
 

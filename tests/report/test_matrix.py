@@ -10,12 +10,12 @@ from ascendsim.checks.crash import InstanceCrashed
 from ascendsim.checks.hang import RequestStuck
 from ascendsim.checks.start import StartRefused
 from ascendsim.checks.unused_socket import UnusedSocket
+from ascendsim.files.saving import write_json
 from ascendsim.findings import Finding, Gap, verdict_of
-from ascendsim.report.baseline import read_baseline
-from ascendsim.report.files import write_json
-from ascendsim.report.grid import print_matrix
-from ascendsim.report.junit import junit_xml
+from ascendsim.report.comparing.baseline import read_baseline
 from ascendsim.report.matrix import CellReport, combine
+from ascendsim.report.output.grid import print_matrix
+from ascendsim.report.output.junit import junit_xml
 
 CRASH = Finding.at(0, "a", InstanceCrashed("KeyError: 12"), "f.py:10")
 MOVED = replace(Finding.at(1, "a", InstanceCrashed("KeyError: 345"), "f.py:99"), message="Other words (2 more like it)")

@@ -1,8 +1,8 @@
 import pytest
 
 from ascendsim import AscendsimError, load
-from ascendsim.preflight.building import build
-from ascendsim.preflight.sources import read_launches
+from ascendsim.preflight.planning.building import build
+from ascendsim.preflight.reading.sources import read_launches
 
 HUGE = [
     "--data-parallel-size 100000000",

@@ -8,9 +8,11 @@ import torch
 
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.guest.npu import libraries, memory, rotary, triton, triton_language
+from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.ops import native, rules
+from ascendsim.guest.torch_backend import libraries
+from ascendsim.guest.triton import kernels, language
 
 this_process().spec = SimpleNamespace(run=SimpleNamespace(granule_bytes=32))
 libraries.install("A2", libraries.Kernels({}, {}, {}))
@@ -84,7 +86,7 @@ if (sized.is_meta, sized.shape) != (True, (7,)):
     differences.append(f"a native op on a meta tensor gives {sized.shape} on {sized.device}")
 for descending in (False, True):
     rows = torch.tensor([[3, 1, 2], [5, 6, 4]])
-    ordered = triton_language.ASCEND_NAMES["sort"](rows.numpy(), dim=1, descending=descending).tolist()
+    ordered = language.ASCEND_NAMES["sort"](rows.numpy(), dim=1, descending=descending).tolist()
     if ordered != rows.sort(dim=1, descending=descending)[0].tolist():
         differences.append(f"Triton's sort gives {ordered}")
 table = memory.empty((16, 8), torch.bfloat16)
@@ -94,10 +96,10 @@ for view, rows in ((table, [3, 5]), (table.view(32, 4), [6, 11])):
     rotary.follow([view, torch.tensor(rows).to("npu")])
     if [each.tolist() for each in npu.rotated] != [[3, 5]]:
         differences.append(f"the rows {rows} of a rotary table are taken for the positions {npu.rotated}")
-tl = SimpleNamespace(**triton_language.NAMES)
+tl = SimpleNamespace(**language.NAMES)
 
 
-@triton.JITFunction
+@kernels.JITFunction
 def counts_and_clears(lengths, total, activations):
     tl.store(total, tl.sum(tl.load(lengths + tl.arange(0, 2))))
     tl.store(activations + tl.arange(0, 8), 0)
@@ -109,7 +111,7 @@ if total.item() != 5:
     differences.append(f"a kernel that also clears activations counts {total.item()}")
 
 
-@triton.JITFunction
+@kernels.JITFunction
 def zeroes(starts, lengths, width: "constexpr"):  # noqa: F821
     done = tl.program_id(1).to(tl.int64) * width
     length = tl.load(lengths + tl.program_id(0))
@@ -131,7 +133,7 @@ if zeroed != [row + offset for row, count in runs.items() for offset in range(co
     differences.append(f"a kernel that zeroes {runs} has zeroed {zeroed}")
 
 
-@triton.JITFunction
+@kernels.JITFunction
 def mixes(source, result, length):
     at = tl.program_id(0) * 4 + tl.arange(0, 4)
     at += 1
@@ -146,7 +148,7 @@ if mixed.tolist() != wanted.tolist():
     differences.append(f"many programs at once give {mixed.tolist()}")
 
 
-@triton.JITFunction
+@kernels.JITFunction
 def rounds_and_bounds(values, bounds):
     value = tl.load(values + tl.program_id(0))
     with tl.scope(core_mode="vector"):
@@ -160,7 +162,7 @@ if bounds.tolist() != [-3, 4]:
     differences.append(f"the rounded bounds are {bounds.tolist()}")
 
 
-@triton.JITFunction
+@kernels.JITFunction
 def copies(sources, destinations, lengths, element: "constexpr", width: "constexpr"):  # noqa: F821
     number = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
     length = tl.load(lengths + number)
@@ -186,7 +188,7 @@ for element, size, width in ((tl.uint64, 8, 8), (tl.uint8, 1, 64), (tl.uint8, 1,
         differences.append(f"a kernel that copies {width} elements at once gives {memory.cells(cache)[:, 0]}")
 
 
-@triton.JITFunction
+@kernels.JITFunction
 def wraps(result, start):
     tl.store(result + tl.arange(0, 4), tl.arange(0, 4) + tl.load(start))
 

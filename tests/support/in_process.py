@@ -9,10 +9,12 @@ from ascendsim.guest.eventloop import loop, simulated_process
 from ascendsim.guest.instrument import process_context
 from ascendsim.interfaces import Launch
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.oracle import ModelShape
-from ascendsim.protocol import RunSpec
+from ascendsim.protocol import services
+from ascendsim.protocol.commands import Delivery
+from ascendsim.protocol.messages import RunSpec
+from ascendsim.protocol.oracle import ModelShape
 from ascendsim.sim.coordinator import Coordinator
-from ascendsim.sim.pool import PoolRules
+from ascendsim.sim.kv.pool import PoolRules
 from ascendsim.sim.world import SimProcess
 
 _ENV = {"VLLM_HOST_IP": "198.18.0.1"}
@@ -27,8 +29,8 @@ class Simulation:
         gc.collect()  # the finalizers of an earlier simulation's sockets must not reach this one
         importlib.reload(loop)
         process_context.install(context := importlib.reload(simulated_process).SimulatedProcess())
-        loop.handle(start=lambda spec, entry: setattr(context, "spec", spec))
-        loop.handle(job=lambda body: loop.SimThread(body, "MainThread"))
+        loop.deliveries.add(Delivery.start, lambda spec, entry: setattr(context, "spec", spec))
+        loop.deliveries.add(Delivery.submit, lambda body: loop.SimThread(body, "MainThread"))
         run = RunSpec(0, "light", "", ModelShape(1, 1, 128, 10), None, {}, {}, "", False)
         parts = UserMocks(mocks.Wire(), mocks.Fabric(), dict, {})
         self._coordinator = Coordinator(run, [Launch("one", "node0", "", _ENV, {})], parts, print, PoolRules())
@@ -53,9 +55,9 @@ class Simulation:
                 results.append(function(*arguments))
             except Exception as error:
                 errors.append(error)
-            loop.call("pipe.readable", 0)  # brings the coordinator's clock up to this thread's
+            loop.call(services.Pipes.readable, 0)  # brings the coordinator's clock up to this thread's
 
-        self._coordinator.deliver(self._process, "job", body)
+        self._coordinator.deliver(self._process, Delivery.submit, body)
         self._coordinator.until_ns = deadline_ns = self.world.now_ns + 3600 * SECOND
         while not (results or errors) or self.world.env.peek() <= loop.now_ns:
             if self.world.env.peek() >= deadline_ns:

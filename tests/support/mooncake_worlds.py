@@ -64,11 +64,11 @@ class VirtualWorld:
 
     def __init__(self, monkeypatch, version=(0, 3, 13), generation="A2"):
         from ascendsim import mocks
-        from ascendsim.guest.npu import transfers
+        from ascendsim.guest.npu.races import transfers
         from ascendsim.guest.shims import failing_calls, mooncake, mooncake_transport, mooncake_versions
         from ascendsim.sim.faults import Faults
-        from ascendsim.sim.mooncake_engine import TransferEngines
-        from ascendsim.sim.mooncake_store import Stores
+        from ascendsim.sim.kv.mooncake_engine import TransferEngines
+        from ascendsim.sim.kv.mooncake_store import Stores
         from ascendsim.sim.world import World
 
         self._world, self._parties, self._dead, self._caller = World(0), {}, set(), None

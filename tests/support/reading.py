@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from ascendsim.preflight.shell.files import Script
-from ascendsim.preflight.shell.state import Reading, Shell
-from ascendsim.preflight.shell.statements import Interpreter
-from ascendsim.preflight.shell.unknowns import as_bash_has_them, plain
+from ascendsim.preflight.reading.shell.files import Script
+from ascendsim.preflight.reading.shell.state import Reading, Shell
+from ascendsim.preflight.reading.shell.statements import Interpreter
+from ascendsim.preflight.reading.shell.unknowns import as_bash_has_them, plain
 
 
 def commands_of(text, folder=".", **given):

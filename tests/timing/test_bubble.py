@@ -4,8 +4,8 @@ import pytest
 from outcomes import assert_passes, edit, errors, finding, on
 
 from ascendsim import load
-from ascendsim.replay import Options
-from ascendsim.report.files import ReportFiles
+from ascendsim.replay.options import Options
+from ascendsim.report.output.files import ReportFiles
 from ascendsim.timing.bubble import bubble
 
 ARGS = "instances.server.args"

@@ -6,7 +6,8 @@ from command import ascendsim
 from outcomes import assert_passes, errors
 
 from ascendsim import AscendsimError, load
-from ascendsim.replay import Options, replay
+from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
 from ascendsim.scenario.devices import find_device
 from ascendsim.timing import calibration
 

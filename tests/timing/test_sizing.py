@@ -9,7 +9,8 @@ from ascendsim.checks.slo import SLOCheck, SLOMissed
 from ascendsim.findings import Finding
 from ascendsim.matrix.cells import own_cells
 from ascendsim.matrix.running import run_cells
-from ascendsim.replay import Options, blank_report
+from ascendsim.replay.options import Options
+from ascendsim.replay.preparing import blank_report
 from ascendsim.report.matrix import CellReport, combine
 from ascendsim.scenario.saving import scenario_text
 

@@ -16,8 +16,8 @@ from ascendsim.guest.instrument import import_hooks, imports, locations
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.instrument.upstream import assign, assign_everywhere, has, patch, probe, require
-from ascendsim.protocol import TargetSpec
-from ascendsim.request_ids import request_number
+from ascendsim.protocol.messages import TargetSpec
+from ascendsim.protocol.request_ids import request_number
 
 _CHIPS = {"A2": "ASCEND910B1", "A3": "ASCEND910_9391", "A5": "ASCEND950", "_310P": "ASCEND310P3"}
 
@@ -55,10 +55,6 @@ def worker_module() -> str:
     return "vllm_ascend.worker." + (
         "worker_v1" if importlib.util.find_spec("vllm_ascend.worker.worker_v1") else "worker"
     )
-
-
-def worker_wrapper() -> Any:
-    return importlib.import_module("vllm.v1.executor.multiproc_executor").WorkerWrapperBase
 
 
 def stand_in_for_the_build(spec: TargetSpec) -> None:

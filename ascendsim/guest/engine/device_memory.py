@@ -12,10 +12,11 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import after
 from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS
 from ascendsim.guest.model.layers import Layer
-from ascendsim.guest.npu import memory, torch_api
+from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.segments import Segments
 from ascendsim.guest.runners import experts, light_costs
+from ascendsim.guest.torch_backend import torch_api
 
 # docs/memory.md has the public logs that these three figures come from.
 _KERNEL_BYTES = 96 << 20  # Kernels are loaded into the device as they are first used.

@@ -11,6 +11,7 @@ from ascendsim.guest.instrument import full_cache, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import patch, probe
 from ascendsim.guest.npu.device import npu
+from ascendsim.protocol import services
 
 # An empty step must cost something: some engines poll for KV without ever sleeping.
 _EMPTY_STEP_NS = 100_000
@@ -43,7 +44,7 @@ def watch(engine: Any) -> None:
         elif idle_since_ns is None:
             idle_since_ns = loop.now_ns
         elif loop.now_ns - idle_since_ns > _BACK_OFF_AFTER_NS:
-            loop.call("process.idle", idle_since_ns)
+            loop.call(services.Processes.idle, idle_since_ns)
         if tokens:
             _pay("schedule", scheduled, 1 - _OUTPUT_SHARE)
         else:

@@ -20,7 +20,9 @@ from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model import images
 from ascendsim.guest.shims.stdlib.asyncio import run
 from ascendsim.interfaces import Leg
-from ascendsim.request_ids import request_id
+from ascendsim.protocol import services
+from ascendsim.protocol.commands import Delivery
+from ascendsim.protocol.request_ids import request_id
 
 
 @dataclass
@@ -63,7 +65,7 @@ class _Frontend:
             return
         if leg.images:
             expanded = tuple(images.expanded(request.prompt_token_ids, request.mm_features))
-            loop.emit(PromptExpanded, leg.request, expanded, limit)
+            loop.emit(PromptExpanded, request=leg.request, tokens=expanded, max_model_len=limit)
         if run_spec().watch.dummy_steps and not self._ids:
             await self._client.call_utility_async("execute_dummy_batch")
         self._streams.pop(self._ids.get(leg.request, ""), None)
@@ -98,7 +100,15 @@ class _Frontend:
         stream.last_ns = loop.now_ns
 
     def _reject(self, leg: Leg, reason: str) -> None:
-        loop.emit(LegAnswered, leg.request, this_process().spec.instance, (), "rejected", None, reason)
+        loop.emit(
+            LegAnswered,
+            request=leg.request,
+            instance=this_process().spec.instance,
+            tokens=(),
+            finish="rejected",
+            kv_transfer_params=None,
+            error=reason,
+        )
 
 
 def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
@@ -106,14 +116,14 @@ def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
     parsed, config = arguments.configure(args)
     if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
         claim_port(parsed)
-    loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size or 1)
+    loop.emit(InstanceReady, instance=this_process().spec.instance, block_size=config.cache_config.block_size or 1)
 
 
 def claim_port(parsed: Any) -> object:
     """Report the server's port, or a clash. Older releases bind with SO_REUSEPORT, and then share the requests."""
     if probe(parsed, "uds"):
         return None
-    return loop.call("zmq.claim_port", f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
+    return loop.call(services.Zmq.claim_port, f"tcp://{parsed.host or '*'}:{parsed.port}", "HTTP", None)
 
 
 def check_at_full_size(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
@@ -129,7 +139,7 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
     arguments.check_modelled(config)
     if parsed.headless:
         # It has no port to become ready on. Its engines report to the instance that has one, which waits for them.
-        loop.emit(InstanceReady, this_process().spec.instance, config.cache_config.block_size)
+        loop.emit(InstanceReady, instance=this_process().spec.instance, block_size=config.cache_config.block_size)
         parsed.api_server_count = int(set_aside.get("api-server-count", 0))
         adapters.run_headless(parsed)
         return
@@ -154,7 +164,13 @@ async def _serve(config: Any) -> None:
             asyncio_loop.call_soon_threadsafe(jobs.put_nowait, job)
 
     ticks = itertools.cycle(range(1000))  # asyncio's timers of one instant fire in no set order
-    loop.handle(submit=lambda leg: queue(frontend.submit(leg)), abort=lambda number: queue(frontend.abort(number)))
+    loop.deliveries.add(Delivery.submit, lambda leg: queue(frontend.submit(leg)))
+    loop.deliveries.add(Delivery.abort, lambda number: queue(frontend.abort(number)))
     cache = config.cache_config
-    loop.emit(InstanceReady, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
+    loop.emit(
+        InstanceReady,
+        instance=this_process().spec.instance,
+        block_size=cache.block_size,
+        blocks=cache.num_gpu_blocks or 0,
+    )
     await asyncio.gather(work(), frontend.relay_outputs())

@@ -17,7 +17,7 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.shims import pyzmq
-from ascendsim.request_ids import request_number
+from ascendsim.protocol.request_ids import request_number
 
 _FEW = 4  # Less than this is no trend.
 _FOLLOWED_REQUESTS = 64  # What is never cleaned still holds the first ones.
@@ -63,7 +63,16 @@ def census() -> list[Event]:
     spec = this_process().spec
     found: list[tuple[Any, str, int, str | None]] = [*_sockets(), *_threads(), *_kept()]
     return [
-        Grew(loop.now_ns, spec.instance, spec.name, kind, name, count, _finished_count, where)
+        Grew(
+            loop.now_ns,
+            instance=spec.instance,
+            process=spec.name,
+            kind=kind,
+            name=name,
+            count=count,
+            requests=_finished_count,
+            where=where,
+        )
         for kind, name, count, where in found
     ]
 

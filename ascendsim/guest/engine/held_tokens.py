@@ -11,7 +11,7 @@ from ascendsim.events import SECOND
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.upstream import assign, patch
-from ascendsim.request_ids import request_number
+from ascendsim.protocol.request_ids import request_number
 
 _HEADER = "ascendsim-ages-ns"
 _MOST_OUTPUTS, _LONGEST_NS = 256, 10 * SECOND  # The driver must still see that a slow request makes progress.

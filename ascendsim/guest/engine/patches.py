@@ -1,4 +1,4 @@
-"""This module has every run-time patch of the target, except those of the model in `runners/real.py`.
+"""This module patches the target's engine and workers, so that they run in the simulator and can be watched.
 
 No file of the target's is edited. Its executors, engine loop, scheduler, workers and connectors are its own.
 """
@@ -14,18 +14,18 @@ import vllm.config
 from vllm.distributed import parallel_state, utils
 from vllm.distributed.device_communicators import shm_broadcast
 from vllm.model_executor.models import registry
-from vllm.v1.engine.core import EngineCore, EngineCoreProc
-from vllm.v1.executor.multiproc_executor import WorkerProc
+from vllm.v1.engine import core
+from vllm.v1.executor import multiproc_executor
 
 from ascendsim.guest.compat import adapters, quantisation
 from ascendsim.guest.engine import capacity, engine_core, growth, held_tokens
 from ascendsim.guest.engine.device_memory import DeviceMemory
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import extra_config, step_runner
+from ascendsim.guest.instrument import step_runner, wrapping
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.upstream import after, assign, assign_everywhere, patch, probe
-from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, guard_engine, guard_worker, make_fatal
+from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, guard_worker
 from ascendsim.guest.model import embeddings, layers
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
@@ -34,6 +34,7 @@ from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import light, real, steps
 from ascendsim.guest.shims import message_queue
 from ascendsim.guest.shims.distributed import collectives, groups, issued
+from ascendsim.protocol import services
 
 _HOST_MEMORY_BYTES = 1 << 40
 
@@ -50,20 +51,15 @@ def install() -> None:
     adapters.run_eplb_policy_in_place()
     adapters.run_own_weight_loaders()
     torch.nn.modules.module.register_module_buffer_registration_hook(rotary.mark_table)
-    npu.held_by_others = functools.partial(loop.call, "process.held_by_others")
+    npu.held_by_others = functools.partial(loop.call, services.Processes.held_by_others)
     # Observers.
-    wrapper = adapters.worker_wrapper()
     steps.watch_forward_context()
     capacity.watch_engine()
-    after(EngineCore, "__init__", engine_core.watch)
-    after(EngineCoreProc, "__init__", held_tokens.hold_in)
-    after(wrapper, "init_worker", _watch_worker)
-    for config in (probe(vllm.config, name) for name in ("KVTransferConfig", "ECTransferConfig")):
-        if config:
-            after(config, "__post_init__", extra_config.watch)
-    guard_engine(EngineCoreProc)
-    make_fatal(WorkerProc, "__init__")
-    make_fatal(wrapper, "init_worker")
+    after(core.EngineCoreProc, "__init__", held_tokens.hold_in)
+    wrapping.guard_engine(core, engine_core.watch)
+    wrapping.guard_worker_process(multiproc_executor)
+    wrapping.guard_wrapper(multiproc_executor.WorkerWrapperBase, _watch_worker)
+    wrapping.watch_connector_configs(vllm.config)
 
 
 def _watch_worker(wrapper: Any) -> None:

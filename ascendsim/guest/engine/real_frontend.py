@@ -22,8 +22,9 @@ from ascendsim.guest.instrument.upstream import after, patch, probe
 from ascendsim.guest.model import images
 from ascendsim.guest.shims import aiohttp, uvicorn
 from ascendsim.guest.shims.stdlib import asyncio
-from ascendsim.oracle import text_of
-from ascendsim.request_ids import request_number
+from ascendsim.protocol import services
+from ascendsim.protocol.oracle import text_of
+from ascendsim.protocol.request_ids import request_number
 
 _HOMES_OF_THE_SERVER = ("entrypoints/launchers/api_server/*.py", "entrypoints/openai/api_server.py")
 
@@ -52,7 +53,12 @@ def _watch_prompts() -> None:
         role = probe(probe(engine.vllm_config, "ec_transfer_config"), "ec_role")
         if request.mm_features and role != "ec_producer" and (number := request_number(request.request_id)) is not None:
             expanded = tuple(images.expanded(request.prompt_token_ids, request.mm_features))
-            loop.emit(PromptExpanded, number, expanded, engine.vllm_config.model_config.max_model_len)
+            loop.emit(
+                PromptExpanded,
+                request=number,
+                tokens=expanded,
+                max_model_len=engine.vllm_config.model_config.max_model_len,
+            )
         return add(engine, request, *args, **kwargs)
 
     patch(AsyncLLM, "_add_request", add_request)
@@ -82,14 +88,19 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
 
     def report_ready() -> None:
         cache = made[-1].cache_config
-        loop.emit(InstanceReady, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0)
+        loop.emit(
+            InstanceReady,
+            instance=this_process().spec.instance,
+            block_size=cache.block_size,
+            blocks=cache.num_gpu_blocks or 0,
+        )
 
     patch(EngineArgs, "create_engine_config", create_engine_config)
     after(AsyncLLM, "__init__", _check_tokenizer)
     _watch_prompts()
     uvicorn.when_listening(report_ready)
     if isinstance(address := frontend.claim_port(parsed := arguments.parse(args)), str):
-        loop.post("zmq.release_port", address)  # The server binds it by itself.
+        loop.post(services.Zmq.release_port, address)  # The server binds it by itself.
     asyncio.run(run_server(parsed))
 
 
@@ -100,5 +111,5 @@ def proxy(script: str, words: Sequence[str]) -> None:
     file, sys.argv = Path(script), [script, *words]
     imports.add_packages({file.stem: str(file.parent)})  # uvicorn may import it again, by its name.
     locations.add_target([str(file.with_suffix(""))])
-    uvicorn.when_listening(lambda: loop.emit(InstanceReady, this_process().spec.instance, 1))
+    uvicorn.when_listening(lambda: loop.emit(InstanceReady, instance=this_process().spec.instance, block_size=1))
     imports.run_as_main(file)

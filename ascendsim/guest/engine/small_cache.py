@@ -67,4 +67,4 @@ class SmallCache:
 
 
 def _note(text: str) -> None:
-    loop.emit(Noted, f"The KV cache of {this_process().spec.instance} {text}")
+    loop.emit(Noted, text=f"The KV cache of {this_process().spec.instance} {text}")

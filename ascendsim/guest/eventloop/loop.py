@@ -9,15 +9,17 @@ import itertools
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from typing import Any, Concatenate, NoReturn, overload
 
 import greenlet
 
-from ascendsim.events import SECOND, Event, to_ns
+from ascendsim.events import SECOND, Event, EventKind, Fields, to_ns
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.process_context import OutsideThreadError, StateGuard, ThreadState
-from ascendsim.protocol import Turn
-from ascendsim.vector_clocks import Stamped
+from ascendsim.protocol import services
+from ascendsim.protocol.commands import Arguments, Delivery, Handlers, Result
+from ascendsim.protocol.messages import Turn
+from ascendsim.protocol.vector_clocks import Stamped, VectorClock
 
 # A thread that polls without ever sleeping would stop the clock, so its polls cost more and more time.
 _FREE_SWITCHES = 2000
@@ -26,8 +28,8 @@ now_ns = 0
 switches = 0
 threads: list["SimThread"] = []
 log: list[tuple[int, str]] = []
+deliveries = Handlers()  # These run between threads, and must not wait.
 
-_handlers: dict[str, Callable[..., object]] = {}
 _while_suspended: StateGuard = nullcontext
 _hub = greenlet.getcurrent()
 _horizon_ns = 0
@@ -38,6 +40,7 @@ _callers: dict[int, "SimThread"] = {}
 _sequence = itertools.count(1)
 _between_threads = ThreadState()
 
+Request = Callable[Concatenate[Any, Any, Arguments], Result]  # This is a method of `protocol/services.py`.
 Timer = list[Any]  # time, sequence number, and the thread, or None once cancelled
 
 
@@ -109,7 +112,7 @@ def received(message: bytes) -> bytes:
 def tell_proxy() -> None:
     """Give the proxy this thread's clock. It goes on with each request that the proxy sends."""
     if clock := thread_state().clock:
-        post("process.tell_proxy", clock)
+        post(services.Processes.tell_proxy, clock)
 
 
 def _waiter() -> SimThread:
@@ -161,28 +164,36 @@ class WaitQueue:
             thread.wake()
 
 
-def post(operation: str, *arguments: Any, ticket: int | None = None) -> None:
-    """Ask the coordinator to do something now.
-
-    Its effect may reach this process, so this process's clock stops here.
-    """
-    global _horizon_ns
-    _horizon_ns = now_ns
-    _requests.append((ticket, operation, arguments))
+def post(request: Request[Arguments, object], *arguments: Arguments.args, **_: Arguments.kwargs) -> None:
+    """Ask the coordinator to do something now, and go on without its answer."""
+    _send(None, request.__qualname__, arguments)
 
 
-def call(operation: str, *arguments: Any) -> Any:
+@overload
+def call(
+    request: Request[Arguments, services.Later[Result]], *arguments: Arguments.args, **_: Arguments.kwargs
+) -> Result: ...
+@overload
+def call(request: Request[Arguments, Result], *arguments: Arguments.args, **_: Arguments.kwargs) -> Result: ...
+def call(request: Callable[..., Any], *arguments: Any, **_: Any) -> Any:
     """Ask the coordinator to do something, and let this thread wait for the answer."""
     thread, ticket = _waiter(), next(_sequence)
     _callers[ticket] = thread
-    post(operation, *arguments, ticket=ticket)
+    _send(ticket, request.__qualname__, arguments)
     thread.suspend()
     answer, thread.answer = thread.answer, None
     return answer
 
 
-def emit(kind: type[Event], *fields: Any) -> None:
-    post("process.emit", kind(now_ns, *fields))
+def _send(ticket: int | None, operation: str, arguments: tuple[Any, ...]) -> None:
+    """Queue a request. Its effect may reach this process, so this process's clock stops here."""
+    global _horizon_ns
+    _horizon_ns = now_ns
+    _requests.append((ticket, operation, arguments))
+
+
+def emit(kind: EventKind[Fields], /, *fields: Fields.args, **named: Fields.kwargs) -> None:
+    post(services.Processes.emit, kind(now_ns, *fields, **named))
 
 
 def record(event: Event) -> None:
@@ -198,8 +209,8 @@ def run_turn(time_ns: int, horizon_ns: int, inbox: list[tuple[Any, ...]]) -> Tur
     global now_ns, switches, _horizon_ns
     assert time_ns >= now_ns, "this process ran past an event that was meant for it"
     now_ns, _horizon_ns = time_ns, horizon_ns
-    for kind, *arguments in inbox:
-        _handlers[kind](*arguments)
+    for message in inbox:
+        deliveries.handle(*message)
     while _timers:
         due_ns, _, thread = _timers[0]
         if thread is not None and due_ns > now_ns and due_ns >= _horizon_ns:
@@ -226,14 +237,15 @@ def on_main_thread() -> bool:
     return bool(threads) and current() is threads[0]
 
 
-def handle(**handlers: Callable[..., object]) -> None:
-    """Register a handler for each kind of delivery. Handlers run between threads, and must not wait."""
-    _handlers.update(handlers)
-
-
 def on_thread_switch(guard: StateGuard) -> None:
     global _while_suspended
     _while_suspended = guard
 
 
-handle(reply=_reply, learn=lambda clock: threads[0].state.learn(clock) if threads else None)
+def _learn(clock: VectorClock) -> None:
+    if threads:
+        threads[0].state.learn(clock)
+
+
+deliveries.add(Delivery.reply, _reply)
+deliveries.add(Delivery.learn, _learn)

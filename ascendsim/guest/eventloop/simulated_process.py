@@ -1,13 +1,13 @@
 """The context of a simulated process waits and reports through the event loop."""
 
+from ascendsim.events import EventKind, Fields
 from ascendsim.guest.eventloop import loop, watchdog
-from ascendsim.protocol import ProcessSpec
+from ascendsim.protocol.messages import ProcessSpec
 
 
 class SimulatedProcess:
     spec: ProcessSpec  # A fork server has none. Each of its forks gets one when it starts.
 
-    emit = staticmethod(loop.emit)
     record = staticmethod(loop.record)
     halt = staticmethod(loop.park)
     on_main_thread = staticmethod(loop.on_main_thread)
@@ -15,6 +15,9 @@ class SimulatedProcess:
     sleep_ns = staticmethod(loop.sleep_ns)
     on_thread_switch = staticmethod(loop.on_thread_switch)
     note_progress = staticmethod(watchdog.note_progress)
+
+    def emit(self, kind: EventKind[Fields], /, *fields: Fields.args, **named: Fields.kwargs) -> None:
+        loop.emit(kind, *fields, **named)
 
     def thread_name(self) -> str | None:
         thread = loop.current()

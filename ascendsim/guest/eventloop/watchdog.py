@@ -58,7 +58,13 @@ def _tick(number: int, frame: FrameType | None) -> None:
     naps = _ticks - _PATIENT_TICKS
     if naps >= len(_NAPS_S):
         process = this_process()
-        loop.emit(ThreadSpun, process.spec.instance, process.spec.name, process.thread_name(), locations.here())
+        loop.emit(
+            ThreadSpun,
+            instance=process.spec.instance,
+            process=process.spec.name,
+            thread=process.thread_name() or "",
+            where=locations.here(),
+        )
         loop.park()
     if naps >= 0:
         ticks = _ticks

@@ -14,10 +14,10 @@ from typing import Any
 from ascendsim.guest.eventloop import watchdog
 from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import run_spec, this_process
-from ascendsim.protocol import Channel, Debugging
+from ascendsim.protocol.messages import Channel, Debugging
 
 _channel: list[Callable[[], Channel]] = []  # Each fork gets another one.
-_OURS = ("ascendsim.guest.*", "ascendsim.protocol", "importlib.*")
+_OURS = ("ascendsim.guest.*", "ascendsim.protocol.messages", "importlib.*")
 
 
 def _ask(kind: Any, text: str) -> Any:

@@ -9,13 +9,13 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from ascendsim.guest.eventloop import containment, logs, loop
 from ascendsim.guest.forkserver import environ
 from ascendsim.guest.instrument import coverage, imports, locations, upstream
 from ascendsim.guest.instrument.unsupported import Unmodelled
-from ascendsim.protocol import Imported, TargetSpec
+from ascendsim.protocol.commands import Handlers
+from ascendsim.protocol.messages import Imported, TargetSpec
 
 _RARELY = 100_000, 50, 100  # A step makes many objects, and next to no cycles.
 
@@ -27,7 +27,7 @@ def import_error() -> BaseException | None:
     return _import_error
 
 
-def load_world(commands: dict[str, Callable[..., Any]], env: Mapping[str, str], generation: str) -> Imported:
+def load_world(commands: Handlers, env: Mapping[str, str], generation: str) -> Imported:
     def load() -> None:
         from ascendsim.guest.forkserver import preload
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 
 from ascendsim.guest.instrument import coverage, locations
-from ascendsim.protocol import SCRATCH, SCRATCH_FD
+from ascendsim.protocol.messages import SCRATCH, SCRATCH_FD
 
 _PR_SET_PDEATHSIG, _MADV_COLLAPSE, _HUGE_PAGE_BYTES = 1, 25, 2 << 20
 _libc = ctypes.CDLL(None)

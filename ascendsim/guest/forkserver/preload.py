@@ -3,17 +3,17 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-from ascendsim import request_ids
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.forkserver import transformers_savings
 from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.shims import httpx, memcache, mooncake, pyzmq, pyzmq_asyncio, uvicorn
 from ascendsim.guest.shims.stdlib import asyncio, futures, gc, multiprocessing, queue, socket, threading, time
-from ascendsim.protocol import FRONTEND, TargetSpec
+from ascendsim.protocol import request_ids
+from ascendsim.protocol.commands import Command, Delivery, Handlers
+from ascendsim.protocol.messages import FRONTEND, TargetSpec
 
 # Only to save time. If one is absent or broken, the process that needs it finds that out for itself.
 _LIKELY = (
@@ -29,7 +29,7 @@ _LIKELY = (
 )
 
 
-def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> None:
+def virtual_world(generation: str, commands: Handlers) -> None:
     transformers_savings.install()
     for library in (time, threading, queue, futures, asyncio, gc, socket, multiprocessing):
         library.install()
@@ -37,24 +37,26 @@ def virtual_world(generation: str, commands: dict[str, Callable[..., Any]]) -> N
         library.install()
 
     from ascendsim.guest.engine import engine_core
-    from ascendsim.guest.npu import by_address, libraries, torch_api, transfers
+    from ascendsim.guest.npu import by_address
     from ascendsim.guest.npu.device import npu
+    from ascendsim.guest.npu.races import transfers
     from ascendsim.guest.ops import image
     from ascendsim.guest.shims.distributed import collectives
+    from ascendsim.guest.torch_backend import libraries, torch_api
 
     libraries.install(generation, libraries.Kernels(image.UNCHANGED, {}, image.UNCHANGED_C_ASCEND))
     collectives.install()
-    commands.update(
-        read_memory=by_address.read_memory,
-        memory_held=torch_api.memory_held,
-        write_memory=by_address.write_memory,
-        note_transfer=transfers.touch_spans,
-        count_blocks=engine_core.count_blocks,
-        at_rest=engine_core.at_rest,
-        blocked_threads=engine_core.blocked_threads,
-    )
-    loop.handle(fill_cache=engine_core.fill_cache, shrink_cache=engine_core.shrink_cache)
-    loop.handle(slow_down=npu.timeline.slow_down, name_request=request_ids.aliases.__setitem__)
+    commands.add(Command.read_memory, by_address.read_memory)
+    commands.add(Command.memory_held, torch_api.memory_held)
+    commands.add(Command.write_memory, by_address.write_memory)
+    commands.add(Command.note_transfer, transfers.touch_spans)
+    commands.add(Command.count_blocks, engine_core.count_blocks)
+    commands.add(Command.at_rest, engine_core.at_rest)
+    commands.add(Command.blocked_threads, engine_core.blocked_threads)
+    loop.deliveries.add(Delivery.fill_cache, engine_core.fill_cache)
+    loop.deliveries.add(Delivery.shrink_cache, engine_core.shrink_cache)
+    loop.deliveries.add(Delivery.slow_down, npu.timeline.slow_down)
+    loop.deliveries.add(Delivery.name_request, request_ids.aliases.__setitem__)
 
     import tqdm
 

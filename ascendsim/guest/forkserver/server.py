@@ -1,16 +1,14 @@
 """This module is the command loop of a fork server, and of every process that is forked from one."""
 
 import faulthandler
-import functools
 import gc
 import importlib
 import os
 import pickle
 import socket
 import traceback
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ascendsim.guest.eventloop import logs, loop, thread_switches, watchdog
 from ascendsim.guest.eventloop.simulated_process import SimulatedProcess
@@ -18,48 +16,57 @@ from ascendsim.guest.forkserver import debugger, environ, loading, own_process, 
 from ascendsim.guest.instrument import attribution, coverage, imports, locations, process_context
 from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.shims.stdlib import entropy
-from ascendsim.protocol import OWN_CRASH, Channel, ImportFailure, ProcessSpec, RunSpec
+from ascendsim.protocol import services
+from ascendsim.protocol.commands import Command, Delivery, Handlers, Server
+from ascendsim.protocol.messages import OWN_CRASH, Channel, ImportFailure, ProcessSpec, RunSpec
 
 _STDERR = 2
 _process = SimulatedProcess()
 
 
 def serve(descriptor: int) -> NoReturn:
+    """Answer the coordinator's commands, until it closes the channel."""
     faulthandler.enable()
     own_process.die_with_parent()
-    channel = Channel(socket.socket(fileno=descriptor))
-    # Only the command "run" may run a simulated thread.
-    commands: dict[str, Callable[..., Any]] = {"run": loop.run_turn, "begin": _begin, "connectors": _connectors}
-    commands.update(
-        load_world=functools.partial(loading.load_world, commands),
-        load_libraries=loading.load_libraries,
-        load_target=loading.load_target,
-        load_model=loading.load_model,
-        libraries=loading.libraries,
-        try_import=_try_import,
-        compile_share=precompile.compile_share,
-        end=own_process.end_child,
-        reap=own_process.reap_children,
-        outlive_parent=own_process.outlive_parent,
-        move_to=own_process.move_to,
-        shares_memory=own_process.shares_memory,
-        use_huge_pages=own_process.use_huge_pages,
-    )
+    channel, commands = Channel(socket.socket(fileno=descriptor)), _commands()
     process_context.install(_process)
     debugger.install(lambda: channel)
-    loop.handle(start=_start, switch_threads=thread_switches.enable)
+    loop.deliveries.add(Delivery.start, _start)
+    loop.deliveries.add(Delivery.switch_threads, thread_switches.enable)
     try:
         while True:
-            command, *arguments = channel.receive()
-            if command == "expect_fork":
+            name, *arguments = channel.receive()
+            if name == Server.expect_fork.__name__:
                 channel = _fork(channel)
             else:
-                channel.send(commands[command](*arguments))
+                channel.send(commands.handle(name, *arguments))
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException as error:
         os.write(_STDERR, "".join([OWN_CRASH, *traceback.format_exception(error)]).encode(errors="replace"))
         os._exit(1)
+
+
+def _commands() -> Handlers:
+    """Return the commands that need no torch. `load_world` adds the others."""
+    commands = Handlers()
+    commands.add(Server.load_world, lambda env, generation: loading.load_world(commands, env, generation))
+    commands.add(Server.load_libraries, loading.load_libraries)
+    commands.add(Server.load_target, loading.load_target)
+    commands.add(Server.load_model, loading.load_model)
+    commands.add(Server.libraries, loading.libraries)
+    commands.add(Server.connectors, _connectors)
+    commands.add(Server.try_import, _try_import)
+    commands.add(Server.compile_share, precompile.compile_share)
+    commands.add(Server.end, own_process.end_child)
+    commands.add(Server.reap, own_process.reap_children)
+    commands.add(Server.outlive_parent, own_process.outlive_parent)
+    commands.add(Server.move_to, own_process.move_to)
+    commands.add(Server.use_huge_pages, own_process.use_huge_pages)
+    commands.add(Command.run, loop.run_turn)
+    commands.add(Command.begin, _begin)
+    commands.add(Command.shares_memory, own_process.shares_memory)
+    return commands
 
 
 def _fork(channel: Channel) -> Channel:
@@ -133,6 +140,6 @@ def _start(spec: ProcessSpec, entry: bytes) -> None:
                 attribution.die_of(request)
         except BaseException as error:
             attribution.die_of(error)
-        loop.post("process.exit", 0)
+        loop.post(services.Processes.exit, 0)
 
     loop.SimThread(main, "MainThread")

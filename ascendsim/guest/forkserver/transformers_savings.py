@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import hashlib
-import os
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ascendsim.files.atomic import replace_file
 from ascendsim.guest.instrument import attribution, import_hooks
 from ascendsim.guest.instrument.attribution import pass_on
 
@@ -34,8 +34,7 @@ def _keep_the_scan(import_utils: Any) -> None:
             return pickle.loads(file.read_bytes())
         structure = scan(path)
         with contextlib.suppress(OSError):
-            (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(structure))
-            draft.replace(file)
+            replace_file(file, pickle.dumps(structure))
         return structure
 
     if scan:

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn, TypeVar
 
-from ascendsim import known_messages
 from ascendsim.events import Crashed, Topic
 from ascendsim.guest.instrument import locations, topics
 from ascendsim.guest.instrument.process_context import OutsideThreadError, run_spec, this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled, WithheldError, unsupported
-from ascendsim.protocol import MockFailed
+from ascendsim.protocol import known_messages
+from ascendsim.protocol.messages import MockFailed
 
 _MESSAGE_CHARACTERS = 2000
 _RAISE = dis.opmap["RAISE_VARARGS"]
@@ -240,7 +240,7 @@ def _check_for_mock(error: BaseException, entries: list[TracebackType]) -> None:
 
 
 def mock_failed(interface: str, what: str) -> NoReturn:
-    this_process().emit(MockFailed, interface, what)
+    this_process().emit(MockFailed, interface=interface, what=what)
     this_process().halt()
 
 

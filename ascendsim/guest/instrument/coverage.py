@@ -20,6 +20,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from urllib.parse import quote
 
+from ascendsim.files.atomic import create_file, replace_file
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
 
@@ -66,8 +67,7 @@ def execute(module: ModuleType, file: str) -> None:
 
 def _open(record: Path, module: ModuleType, content: Callable[[], bytes]) -> None:
     if not record.exists():
-        with contextlib.suppress(FileExistsError):
-            os.link(_draft(record, content()), record)
+        create_file(record, content())
     _modules[record] = module
     _map(record)
 
@@ -83,11 +83,6 @@ def _map(record: Path) -> None:
         vars(_modules[record])[_LINES] = mmap.mmap(stream.fileno(), 0)
 
 
-def _draft(path: Path, content: bytes) -> Path:
-    (draft := path.with_name(f"{path.name}.{os.getpid()}")).write_bytes(content)
-    return draft
-
-
 def _compiled(file: str) -> tuple[CodeType, bytes]:
     source = Path(file).read_bytes()
     key = hashlib.sha256(b"\0".join((source, Path(__file__).read_bytes()))).hexdigest()
@@ -101,7 +96,7 @@ def _compiled(file: str) -> tuple[CodeType, bytes]:
     result = pass_on(compile, ast.fix_missing_locations(tree), file, "exec", dont_inherit=True), bytes(lines)
     with contextlib.suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
-        _draft(cached, marshal.dumps(result)).replace(cached)
+        replace_file(cached, marshal.dumps(result))
     return result
 
 

@@ -19,7 +19,7 @@ _reported: set[tuple[str, str]] = set()
 def _read(scope: str, key: object) -> None:
     if type(key) is str and (scope, key) not in _reported and this_process().thread_name():
         _reported.add((scope, key))
-        this_process().emit(KeyRead, this_process().spec.instance, scope, key)
+        this_process().emit(KeyRead, instance=this_process().spec.instance, scope=scope, key=key)
 
 
 class _Key(str):

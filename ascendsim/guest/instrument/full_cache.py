@@ -19,7 +19,7 @@ def fill_once(scheduler: Any) -> None:
         if len(running) < 2 or request is not running[0] or not all(each.num_output_tokens for each in running):
             return allocate(request, *args, **kwargs)
         assign(manager, "allocate_slots", original)
-        this_process().emit(FaultInjected, "preempt", this_process().spec.instance)
+        this_process().emit(FaultInjected, kind="preempt", instance=this_process().spec.instance)
         return None
 
     patch(manager, "allocate_slots", allocate_slots)

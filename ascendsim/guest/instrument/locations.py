@@ -5,9 +5,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
 
-from ascendsim import protocol
+from ascendsim.files.package import PACKAGE
+from ascendsim.protocol import messages
 
-_our_folders = [os.path.dirname(protocol.__file__) + os.sep]
+_our_folders = [f"{PACKAGE}{os.sep}"]
 _target_folders: list[str] = []
 _user_packages: set[str] = set()
 _scratch_paths: list[str] = []
@@ -22,7 +23,7 @@ def add_target(folders: Iterable[str]) -> None:
     _target_folders.extend(folders)
 
 
-def add_user_packages(run: protocol.RunSpec) -> None:
+def add_user_packages(run: messages.RunSpec) -> None:
     """Register the user's own packages. A user's connector is under test, so it counts as the target."""
     _user_packages.update(run.user_packages)
     add_target(os.path.join(run.user_packages[name], name) for name in run.connector_packages)

@@ -25,7 +25,9 @@ def _on_record(record: logging.LogRecord) -> None:
         if _seen[where] <= _EVENTS_PER_PLACE:
             text = _short(_text(record))
             handled = _short(f"{type(error).__name__}: {error}") if error else None
-            this_process().emit(ErrorLogged, this_process().spec.instance, where, text, handled)
+            this_process().emit(
+                ErrorLogged, instance=this_process().spec.instance, where=where, message=text, exception=handled
+            )
 
 
 def _short(text: str) -> str:

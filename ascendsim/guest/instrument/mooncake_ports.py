@@ -13,7 +13,11 @@ def announce(physical_device: int) -> None:
     direct = _setting("ASCEND_BASE_PORT", 20000) + _PORTS_PER_DEVICE * physical_device
     this_process().emit(PortsReserved, this_process().spec.instance, *handshake, "Mooncake's handshake")
     this_process().emit(
-        PortsReserved, this_process().spec.instance, direct, direct + _PORTS_PER_DEVICE, "Mooncake's Ascend transport"
+        PortsReserved,
+        instance=this_process().spec.instance,
+        first=direct,
+        last=direct + _PORTS_PER_DEVICE,
+        user="Mooncake's Ascend transport",
     )
 
 

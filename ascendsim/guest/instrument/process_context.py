@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol
 
-from ascendsim.events import Event
-from ascendsim.protocol import ProcessSpec, RunSpec
-from ascendsim.vector_clocks import NOTHING, VectorClock, joined
+from ascendsim.events import Event, EventKind, Fields
+from ascendsim.protocol.messages import ProcessSpec, RunSpec
+from ascendsim.protocol.vector_clocks import NOTHING, VectorClock, joined
 
 StateGuard = Callable[[], AbstractContextManager[Any]]
 
@@ -44,7 +44,7 @@ _real_thread = _RealThreadState()
 class ProcessContext(Protocol):
     spec: ProcessSpec
 
-    def emit(self, kind: type[Event], *fields: Any) -> None:
+    def emit(self, kind: EventKind[Fields], /, *fields: Fields.args, **named: Fields.kwargs) -> None:
         """Report an event. `fields` are the event's fields after its time."""
 
     def record(self, event: Event) -> None:
@@ -90,8 +90,8 @@ class PlainProcess:
 
     spec: ProcessSpec
 
-    def emit(self, kind: type[Event], *fields: Any) -> None:
-        self.record(kind(self.now_ns(), *fields))
+    def emit(self, kind: EventKind[Fields], /, *fields: Fields.args, **named: Fields.kwargs) -> None:
+        self.record(kind(self.now_ns(), *fields, **named))
 
     def record(self, event: Event) -> None:
         pass

@@ -4,7 +4,7 @@ from typing import Any
 
 from ascendsim.events import ImageEncoded, LegScheduled, StepRan
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.request_ids import request_number
+from ascendsim.protocol.request_ids import request_number
 
 _seen: set[str] = set()
 
@@ -15,10 +15,10 @@ def announce(scheduled: Any) -> None:
     for new in scheduled.scheduled_new_reqs:
         if new.req_id not in _seen and (number := request_number(new.req_id)) is not None:
             _seen.add(new.req_id)
-            this_process().emit(LegScheduled, number, instance, new.num_computed_tokens)
+            this_process().emit(LegScheduled, request=number, instance=instance, reused_tokens=new.num_computed_tokens)
     for name in scheduled.scheduled_encoder_inputs:
         if (number := request_number(name)) is not None:
-            this_process().emit(ImageEncoded, number, instance)
+            this_process().emit(ImageEncoded, request=number, instance=instance)
     if tokens:
         this_process().record(StepRan(this_process().now_ns(), instance, len(scheduled.num_scheduled_tokens), tokens))
 

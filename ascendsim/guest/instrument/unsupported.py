@@ -35,12 +35,19 @@ def unsupported(what: str, where: str | None = None, traceback: str | None = Non
     if this_process().thread_name() is None:
         raise Unmodelled(what, where)
     spec = this_process().spec
-    this_process().emit(GapHit, spec.instance, where, locations.strip_scratch_path(what), traceback, spec.name)
+    this_process().emit(
+        GapHit,
+        instance=spec.instance,
+        where=where,
+        what=locations.strip_scratch_path(what),
+        traceback=traceback,
+        process=spec.name,
+    )
     this_process().halt()
 
 
 def note(text: str) -> None:
-    this_process().emit(Noted, text)
+    this_process().emit(Noted, text=text)
 
 
 class Bundle(SimpleNamespace):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.upstream import after, assign, probe, require
 
@@ -14,15 +14,36 @@ WARM_UP_CALLS = ("determine_available_memory", "compile_or_warm_up_model")
 
 
 def make_fatal(owner: object, *names: str) -> None:
+    """End the instance if one of these methods raises, and report that exception."""
     for name in names:
         require(owner, name)
         assign(owner, name, attribution.fatal_on_error(getattr(owner, name)))
 
 
-def guard_engine(kind: type) -> None:
-    """Catch the exceptions of an engine core. Each subclass, such as the data-parallel one, has a loop of its own."""
-    make_fatal(kind, "__init__")
-    after(kind, "__init__", lambda engine: make_fatal(engine, "run_busy_loop"))
+def guard_engine(core: Any, on_start: Callable[[Any], None]) -> None:
+    """Catch the exceptions of each engine core, and give it to `on_start`. `core` is vLLM's module of that name."""
+    after(core.EngineCore, "__init__", on_start)
+    make_fatal(core.EngineCoreProc, "__init__")
+    # Each subclass, such as the data-parallel one, has a loop of its own.
+    after(core.EngineCoreProc, "__init__", lambda engine: make_fatal(engine, "run_busy_loop"))
+
+
+def guard_worker_process(executor: Any) -> None:
+    """Catch the exceptions of a worker's start. `executor` is vLLM's module `multiproc_executor`."""
+    make_fatal(executor.WorkerProc, "__init__")
+
+
+def guard_wrapper(kind: type, on_worker: Callable[[Any], None]) -> None:
+    """Catch the exceptions of `WorkerWrapperBase.init_worker`, and give the wrapper to `on_worker` afterwards."""
+    after(kind, "init_worker", on_worker)
+    make_fatal(kind, "init_worker")
+
+
+def watch_connector_configs(config: Any) -> None:
+    """See which keys of the connectors' extra configs are read. `config` is the module `vllm.config`."""
+    for name in ("KVTransferConfig", "ECTransferConfig"):
+        if kind := probe(config, name):
+            after(kind, "__post_init__", extra_config.watch)
 
 
 def guard_worker(wrapper: Any, around: Around) -> None:

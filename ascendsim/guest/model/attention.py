@@ -14,8 +14,9 @@ from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import following
 from ascendsim.guest.model.caches import check_blocks
 from ascendsim.guest.model.following import Follower, Sequences
-from ascendsim.guest.npu import accesses, by_address, memory, transfers
+from ascendsim.guest.npu import by_address, memory
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.races import accesses, transfers
 from ascendsim.guest.ops.native import Effect
 
 _WHOLE_MASK, _RIGHT_DOWN_CAUSAL = 0, 3  # These are values of `sparse_mode`.

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ascendsim.events import Memory
 from ascendsim.guest.instrument.attribution import refuse_call
 from ascendsim.guest.model import stamps
 from ascendsim.guest.model.rows import Blocks, Indices, Row
 from ascendsim.guest.model.stamps import Cells
-from ascendsim.guest.npu import accesses, memory
+from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.npu.races import shadow_of
+from ascendsim.guest.npu.races import accesses
+from ascendsim.guest.npu.races.detector import shadow_of
 
 NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
 
@@ -45,8 +47,10 @@ class Cache:
     def __post_init__(self) -> None:
         self.cells = memory.cells(self.tensor, writing=True, by_row=True)
         self.salts = self.salts_for(self.heads, self.tensor.dtype)
-        if (store := memory.backing(self.tensor)) and not (shadow := shadow_of(store)).name:
-            shadow.name, shadow.is_kv = f"the KV cache of {self.layer}", True
+        store = memory.backing(self.tensor)
+        if store and not shadow_of(store).memory.name:  # Several layers may share one allocation.
+            shadow_of(store).memory = Memory(f"the KV cache of {self.layer}", "kv-cache")
+            shadow_of(store).is_kv = True
 
     def salts_for(self, heads: range, dtype: torch.dtype) -> stamps.Words:
         return stamps.salts(f"{self.label}/{dtype}", heads)

@@ -14,7 +14,7 @@ from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.rows import History, Indices, Row
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
-from ascendsim.request_ids import request_number
+from ascendsim.protocol.request_ids import request_number
 
 _MOST_HEADS = 256
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.uint8, torch.float8_e4m3fn)

@@ -21,8 +21,9 @@ from ascendsim.guest.model.kernel_calls import KernelCall
 from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Indices
-from ascendsim.guest.npu import accesses, memory
+from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.npu.unwatched import unwatched
 
 

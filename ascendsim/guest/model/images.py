@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import probe
 from ascendsim.interfaces import Leg
-from ascendsim.protocol import IMAGE_PIXELS
+from ascendsim.protocol.messages import IMAGE_PIXELS
 
 _ID_BITS = 23
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from ascendsim import oracle
 from ascendsim.events import KVMisread, KVRecomputed, Misread
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -23,7 +22,8 @@ from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.rows import History, Row
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.shims.distributed import groups
-from ascendsim.request_ids import request_number
+from ascendsim.protocol import oracle
+from ascendsim.protocol.request_ids import request_number
 
 _ENDED_REQUESTS = 64  # An explanation can name so many of the requests that have ended.
 

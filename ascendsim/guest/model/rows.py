@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ascendsim import oracle
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.model import stamps
+from ascendsim.protocol import oracle
 
 Indices = NDArray[Any]
 

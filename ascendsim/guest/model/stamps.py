@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ascendsim import oracle
+from ascendsim.protocol import oracle
 
 Cells = NDArray[np.uint8]
 Words = NDArray[np.uint32]

@@ -1,1 +1,1 @@
-"""The virtual NPU is a PrivateUse1 device of torch, written in Python, with stand-ins for the Ascend libraries."""
+"""This package holds the state of the virtual NPU: its memory, its streams and its time."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.npu.segments import SMALL_BYTES, Block, Segments
-from ascendsim.protocol import PHANTOM_BASE
+from ascendsim.protocol.messages import PHANTOM_BASE
 
 LARGE_BYTES = 64 << 10
 _ALIGNMENT = 512

@@ -15,7 +15,7 @@ from ascendsim.guest.instrument.unsupported import Unmodelled, unsupported
 from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import granule_bytes
-from ascendsim.protocol import PHANTOM_BASE, Packed, Span
+from ascendsim.protocol.messages import PHANTOM_BASE, Packed, Span
 
 
 class _Place(NamedTuple):

@@ -10,10 +10,10 @@ from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.npu import capture, stream_state
 from ascendsim.guest.npu.allocator import Allocator
 from ascendsim.guest.npu.launch_queue import LaunchQueue
-from ascendsim.guest.npu.races import Races
+from ascendsim.guest.npu.races.detector import Races
 from ascendsim.guest.npu.stream_state import DEFAULT_STREAM, Mark, StreamState
 from ascendsim.guest.npu.timeline import Timeline
-from ascendsim.vector_clocks import joined
+from ascendsim.protocol.vector_clocks import joined
 
 Scope = Literal["runner", "drafter", "model"]
 

@@ -4,8 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.protocol import Launched
-from ascendsim.vector_clocks import NOTHING, Agent, VectorClock, joined
+from ascendsim.protocol.messages import Launched
+from ascendsim.protocol.vector_clocks import NOTHING, Agent, VectorClock, joined
 
 
 class Mark(NamedTuple):

@@ -22,7 +22,8 @@ from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.npu.operands import signature, tensors_in
 from ascendsim.guest.ops import preconditions
 from ascendsim.guest.ops.native import Effect, NativeOp, Rule
-from ascendsim.protocol import META_NAMESPACE, Program
+from ascendsim.protocol import services
+from ascendsim.protocol.messages import META_NAMESPACE, Program
 
 _libraries: list[Any] = []
 
@@ -39,7 +40,7 @@ def install(rules: Mapping[str, Rule], effects: Mapping[str, Effect]) -> None:
 
 @functools.cache
 def _schemas(name: str) -> list[Any]:
-    return list(map(torch._C.parse_schema, loop.call("ops.schemas", name)))
+    return list(map(torch._C.parse_schema, loop.call(services.Ops.schemas, name)))
 
 
 def _parameters(name: str) -> list[str]:
@@ -48,7 +49,7 @@ def _parameters(name: str) -> list[str]:
 
 @functools.cache
 def _preconditions(name: str) -> Program | None:
-    program: Program | None = loop.call("ops.preconditions", name)
+    program: Program | None = loop.call(services.Ops.preconditions, name)
     return program
 
 
@@ -106,7 +107,7 @@ def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if not _schemas(name):
         unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")
     if not _libraries:
-        folder, problem = loop.call("ops.meta_kernels")
+        folder, problem = loop.call(services.Ops.meta_kernels)
         if problem:
             unsupported(f"the op _C_ascend.{name}, because {problem}")
         load(Path(folder), torch.npu.get_device_name())

@@ -10,7 +10,7 @@ from ascendsim.guest.instrument import placeholders
 from ascendsim.guest.npu import memory
 from ascendsim.guest.ops import c_ascend, c_ascend_rules, cann_runtime, package_rules, rules, torch_npu
 from ascendsim.guest.ops.native import Effect, by_guess, by_rule
-from ascendsim.protocol import Image
+from ascendsim.protocol.messages import Image
 
 _ND_FORMAT = torch_npu.FORMAT.ND
 # These only change how a tensor is stored, or who owns it.

@@ -31,4 +31,8 @@ def _look(op: str, name: str, lengths: torch.Tensor, where: str | None) -> None:
     if (least := int(memory.values(lengths).min())) < 0:
         _reported.add((op, name))
         spec = this_process().spec
-        loop.record(NegativeLengthGiven(loop.now_ns, spec.instance, spec.name, op, name, least, where))
+        loop.record(
+            NegativeLengthGiven(
+                loop.now_ns, instance=spec.instance, process=spec.name, op=op, argument=name, value=least, where=where
+            )
+        )

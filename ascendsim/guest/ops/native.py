@@ -11,10 +11,11 @@ from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import accesses, memory, rotary
+from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
+from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.npu.unwatched import unwatched
 from ascendsim.guest.ops import lengths
 from ascendsim.guest.shims.distributed import issued

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ascendsim.protocol import Program
+from ascendsim.protocol.messages import Program
 
 _DEEPEST_CALL = 6
 _UNKNOWN = object()

@@ -21,7 +21,7 @@ from ascendsim.guest.instrument.placeholders import Placeholder
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.npu.operands import tensors_in
 from ascendsim.guest.ops.native import Effect, NativeOp, Rule, by_rule
-from ascendsim.protocol import Image
+from ascendsim.protocol.messages import Image
 
 _NAMESPACE = "ascendsim_npu"
 # These are torch_npu's numbers for its own types.

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ascendsim import oracle
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import unsupported
@@ -18,7 +17,8 @@ from ascendsim.guest.model.caches import TokenCache
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Blocks, History, Row
-from ascendsim.request_ids import request_number
+from ascendsim.protocol import oracle
+from ascendsim.protocol.request_ids import request_number
 
 Sampled = dict[str, tuple[int, list[int]]]  # for each request: a position, and the tokens from there on
 

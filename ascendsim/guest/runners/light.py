@@ -11,7 +11,7 @@ from vllm.distributed import kv_transfer, parallel_state
 from vllm.forward_context import set_forward_context
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, DraftTokenIds
 
-from ascendsim import mocks, oracle
+from ascendsim import mocks
 from ascendsim.guest.compat import adapters, connector_hooks
 from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import attribution
@@ -25,6 +25,7 @@ from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import light_costs, steps
 from ascendsim.guest.runners.batch import Request, Requests, Sampled, Step
 from ascendsim.guest.shims.distributed import groups
+from ascendsim.protocol import oracle
 
 
 class _Pending(AsyncModelRunnerOutput):

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascendsim import oracle
 from ascendsim.guest.compat import adapters, batches
 from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model import explanations, images
@@ -16,6 +15,7 @@ from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
 from ascendsim.guest.shims.distributed import groups
+from ascendsim.protocol import oracle
 
 
 class Passes:

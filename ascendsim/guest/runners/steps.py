@@ -19,8 +19,9 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import has, patch, probe
 from ascendsim.guest.model import following
 from ascendsim.guest.model.following import Follower
-from ascendsim.guest.npu import host_ops, python_lines
+from ascendsim.guest.npu import python_lines
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.torch_backend import host_ops
 
 _EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
 _PLAIN = (bool, int, float, str, enum.Enum, type(None))

@@ -12,7 +12,7 @@ from ascendsim.guest.instrument import imports
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.shims import connections
-from ascendsim.protocol import HttpRequest
+from ascendsim.protocol.messages import HttpRequest
 
 _ERRORS = {"refused": aiohttp.ClientConnectionError, "timeout": TimeoutError, "reset": aiohttp.ClientPayloadError}
 _USUAL_TIMEOUT_S = 300

@@ -8,7 +8,8 @@ from typing import Any
 
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.protocol import HttpRequest
+from ascendsim.protocol import services
+from ascendsim.protocol.messages import HttpRequest
 
 Key = tuple[int, int]  # These are the client's process, and a number of its own.
 Message = tuple[Any, ...]
@@ -51,7 +52,7 @@ class End:
     def send(self, *message: Any) -> None:
         if not self.is_over:
             loop.tell_proxy()
-            loop.post("web.send", self._key, *message)
+            loop.post(services.Web.send, self._key, *message)
 
     def close(self) -> None:
         if _ends.pop(self._key, None):
@@ -66,7 +67,7 @@ def _wake(future: "asyncio.Future[None]") -> None:
 def connect(request: HttpRequest) -> End:
     end = End(key := (this_process().spec.number, next(_numbers)))
     loop.tell_proxy()
-    loop.post("web.open", key, request)
+    loop.post(services.Web.open, key, request)
     return end
 
 

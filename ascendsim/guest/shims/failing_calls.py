@@ -9,6 +9,7 @@ from typing import Any
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.protocol import services
 
 _FAILED = -1
 
@@ -30,7 +31,7 @@ def _fallible(name: str, method: Callable[..., Any], failure: Any) -> Callable[.
 
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        raises = loop.call("faults.native_call", name) if name in run_spec().failing_calls else None
+        raises = loop.call(services.Faults.native_call, name) if name in run_spec().failing_calls else None
         if raises is None:
             return method(*args, **kwargs)
         if raises:

@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import transfers
-from ascendsim.protocol import Span
+from ascendsim.guest.npu.races import transfers
+from ascendsim.protocol.messages import Span
 
 
 def unmodelled(owner: str, names: str) -> type:

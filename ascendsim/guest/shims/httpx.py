@@ -14,7 +14,8 @@ from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.shims import connections
 from ascendsim.guest.shims.stdlib.asyncio import in_thread
-from ascendsim.protocol import HttpRequest
+from ascendsim.protocol import services
+from ascendsim.protocol.messages import HttpRequest
 
 _ERRORS = {"refused": httpx.ConnectError, "timeout": httpx.ReadTimeout, "reset": httpx.RemoteProtocolError}
 
@@ -69,7 +70,7 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 def _is_for_a_server(request: httpx.Request) -> bool:
     """Return whether a simulated process answers the request. Otherwise the driver does, as the proxy."""
-    return bool(run_spec().serving or loop.call("web.is_in_cluster", request.url.host))
+    return bool(run_spec().serving or loop.call(services.Web.is_in_cluster, request.url.host))
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
@@ -78,7 +79,9 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             return _Body(request).response()
         body = json.loads(request.content) if "json" in request.headers.get("content-type", "") else None
         loop.tell_proxy()
-        status = loop.call("http.post", str(request.url), body, loop.timeout_ns(request.extensions["timeout"]["read"]))
+        status = loop.call(
+            services.Metaserver.post, str(request.url), body, loop.timeout_ns(request.extensions["timeout"]["read"])
+        )
         if isinstance(status, str):
             unsupported(status)
         if status is None:

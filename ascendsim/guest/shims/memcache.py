@@ -7,6 +7,7 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.unsupported import note
 from ascendsim.guest.shims.failing_calls import fallible
 from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled, use_pool
+from ascendsim.protocol import services
 
 _POOL = "memcache"
 _INTO_THE_POOL = (0, 3)  # from the device, and from the host
@@ -31,7 +32,7 @@ class KeyInfo:
 class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # type: ignore[misc]
     def init(self, device_id: int, init_bm: bool = True) -> int:
         note("MemCache is modelled on how vllm-ascend calls it. It has not been compared with the real one.")
-        loop.call("memcache.init")
+        loop.call(services.MemCache.init)
         return 0
 
     def close(self) -> int:
@@ -43,10 +44,10 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
     unregister_buffer = register_buffer
 
     def batch_is_exist(self, keys: Sequence[str]) -> list[int]:
-        return loop.call("memcache.exists", _POOL, list(keys))
+        return loop.call(services.MemCache.exists, _POOL, list(keys))
 
     def batch_get_key_info(self, keys: Sequence[str], flags: int = 0) -> list[KeyInfo]:
-        return [KeyInfo(*found or ()) for found in loop.call("memcache.key_info", list(keys))]
+        return [KeyInfo(*found or ()) for found in loop.call(services.MemCache.key_info, list(keys))]
 
     def batch_put_from_layers(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, direct: int = 0) -> list[int]:
         return self._move("put", keys, buffer_ptrs, sizes)
@@ -55,24 +56,25 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
         return self._move("get", keys, buffer_ptrs, sizes)
 
     def batch_alloc(self, keys: Sequence[str], sizes: Any, media: int = 1, lease_ttl_ms: int = 0) -> list[int]:
-        return loop.call("memcache.allocate", list(keys), ints(sizes))
+        return loop.call(services.MemCache.allocate, list(keys), ints(sizes))
 
     def batch_copy(self, gva_ptrs: Any, buffer_ptrs: Any, sizes: Any, direct: int) -> int:
         use_pool([spans(buffer_ptrs, sizes)], loads=direct not in _INTO_THE_POOL)
-        return loop.call("memcache.copy", ints(gva_ptrs), spans(buffer_ptrs, sizes), direct in _INTO_THE_POOL)
+        return loop.call(services.MemCache.copy, ints(gva_ptrs), spans(buffer_ptrs, sizes), direct in _INTO_THE_POOL)
 
     def batch_write_finish(self, keys: Sequence[str], results: Any) -> list[int]:
-        return loop.call("memcache.finish", list(keys), ints(results))
+        return loop.call(services.MemCache.finish, list(keys), ints(results))
 
     def batch_add_lease(self, keys: Sequence[str], lease_ttl_ms: int = 0) -> list[int]:
-        return loop.call("memcache.lease", list(keys), lease_ttl_ms * 10**6)
+        return loop.call(services.MemCache.lease, list(keys), lease_ttl_ms * 10**6)
 
     def batch_remove_lease(self, keys: Sequence[str]) -> int:
-        return loop.call("memcache.release", list(keys))
+        return loop.call(services.MemCache.release, list(keys))
 
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         use_pool(buffers := list(map(spans, addresses, sizes)), loads=operation == "get")
-        codes = loop.call(f"memcache.{operation}", _POOL, list(keys), buffers)
+        request = services.MemCache.get if operation == "get" else services.MemCache.put
+        codes = loop.call(request, _POOL, list(keys), buffers)
         return [-1 if code < 0 else 0 for code in codes]
 
 

@@ -11,6 +11,7 @@ from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.upstream import require
 from ascendsim.guest.shims.stdlib.pipes import new_pipe
 from ascendsim.guest.shims.stdlib.time import monotonic
+from ascendsim.protocol import services
 
 
 @dataclass
@@ -61,22 +62,24 @@ class MessageQueue:
         pass
 
     def enqueue(self, obj: Any, timeout: float | None = None) -> None:
-        loop.post("pipe.write", self._handle.pipes, loop.stamped(pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)))
+        loop.post(services.Pipes.write, self._handle.pipes, loop.stamped(pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)))
 
     def dequeue(self, timeout: float | None = None, cancel: Any = None, indefinite: bool = False) -> Any:
-        message = loop.call("pipe.read", self._pipe, loop.timeout_ns(timeout))
+        message = loop.call(services.Pipes.read, self._pipe, loop.timeout_ns(timeout))
         if message is None:
             raise emulated(TimeoutError())
         return pickle.loads(loop.received(message))
 
     def readable(self) -> bool:
-        return loop.call("pipe.readable", self._pipe)
+        return loop.call(services.Pipes.readable, self._pipe)
 
     def spin_until_readable(self, pending: Any, deadline: float) -> None:
         if not pending:
             # Never no time at all: its callers loop until the deadline has passed.
             loop.call(
-                "process.poll", [("pipe", self._pipe, 0)], max(loop.timeout_ns(deadline - monotonic()) or 0, 1000)
+                services.Processes.poll,
+                [("pipe", self._pipe, 0)],
+                max(loop.timeout_ns(deadline - monotonic()) or 0, 1000),
             )
 
     def shutdown(self) -> None:

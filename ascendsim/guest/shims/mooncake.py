@@ -4,17 +4,18 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from ascendsim.events import FabricMemoryRefused
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import mooncake_ports
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import note, unsupported
-from ascendsim.guest.npu import transfers
+from ascendsim.guest.npu.races import transfers
 from ascendsim.guest.shims.failing_calls import fallible
 from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled, use_pool
 from ascendsim.guest.shims.mooncake_transport import store_asks_for_fabric, transport
 from ascendsim.guest.shims.mooncake_versions import has, with_calls_of_the_version
-from ascendsim.transport_events import FabricMemoryRefused
+from ascendsim.protocol import services
 
 _INVALID = -600
 
@@ -26,7 +27,7 @@ _REST_OF_ENGINE = """
 
 
 def _reserve_ports() -> None:
-    from ascendsim.guest.npu import torch_api
+    from ascendsim.guest.torch_backend import torch_api
 
     mooncake_ports.announce(torch_api.physical_device())
 
@@ -39,12 +40,12 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
         if metadata_server != "P2PHANDSHAKE":
             unsupported("a Mooncake metadata server other than P2PHANDSHAKE")
-        self._port = loop.call("engine.open", local_hostname, transport(protocol, of_store=False))
+        self._port = loop.call(services.Engines.open, local_hostname, transport(protocol, of_store=False))
         _reserve_ports()
         return 0
 
     def disconnect_all_peers(self) -> int:
-        return loop.call("engine.disconnect", self.get_rpc_port())
+        return loop.call(services.Engines.disconnect, self.get_rpc_port())
 
     def get_rpc_port(self) -> int:
         if self._port is None:
@@ -57,10 +58,10 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         return self
 
     def register_memory(self, buffer_addr: int, capacity: int, location: str = "*") -> int:
-        return loop.call("engine.register", self.get_rpc_port(), int(buffer_addr), int(capacity))
+        return loop.call(services.Engines.register, self.get_rpc_port(), int(buffer_addr), int(capacity))
 
     def unregister_memory(self, buffer_addr: int) -> int:
-        return loop.call("engine.unregister", self.get_rpc_port(), int(buffer_addr))
+        return loop.call(services.Engines.unregister, self.get_rpc_port(), int(buffer_addr))
 
     def batch_register_memory(self, buffer_addresses: Sequence[int], capacities: Sequence[int]) -> int:
         return min(map(self.register_memory, buffer_addresses, capacities), default=0)
@@ -84,8 +85,8 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         if len(local) == len(remote) == len(lengths) and (
             launched := transfers.begin("transfer", "a transfer", zip(local, lengths, strict=True), writes=not writes)
         ):
-            loop.post("engine.announce", session, launched, spans(remote, lengths), writes)
-        return loop.call("engine.transfer", self._port, session, writes, local, remote, lengths)
+            loop.post(services.Engines.announce, session, launched, spans(remote, lengths), writes)
+        return loop.call(services.Engines.transfer, self._port or 0, session, writes, local, remote, lengths)
 
     def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
         return self.batch_transfer_sync_read(session, [local], [remote], [length])
@@ -137,7 +138,9 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
             note(f"These arguments of Mooncake's store change nothing here: {', '.join(others)}.")
         if engine is None and store_asks_for_fabric(protocol) and run_spec().device.generation == "A2":
             process = this_process()
-            process.emit(FabricMemoryRefused, process.spec.instance, os.environ["ASCEND_ENABLE_USE_FABRIC_MEM"])
+            process.emit(
+                FabricMemoryRefused, instance=process.spec.instance, value=os.environ["ASCEND_ENABLE_USE_FABRIC_MEM"]
+            )
             return _INVALID
         self._master, self._hostname = master_server_addr, local_hostname
         self._tenant = "" if tenant_id == "default" else f"{tenant_id}\0"
@@ -146,8 +149,8 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
         elif engine:
             self._port = engine._port
         else:
-            self._port = loop.call("engine.open", local_hostname, transport(protocol, of_store=True))
-        loop.call("store.join", master_server_addr, int(global_segment_size))
+            self._port = loop.call(services.Engines.open, local_hostname, transport(protocol, of_store=True))
+        loop.call(services.Store.join, master_server_addr, int(global_segment_size))
         return 0
 
     def _setup_from(self, config: dict[str, Any]) -> int:
@@ -162,13 +165,17 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
         return self._hostname
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
-        return _INVALID if self._port and loop.call("engine.register", self._port, int(buffer_ptr), int(size)) else 0
+        return (
+            _INVALID
+            if self._port and loop.call(services.Engines.register, self._port, int(buffer_ptr), int(size))
+            else 0
+        )
 
     def unregister_buffer(self, buffer_ptr: int) -> int:
-        return _INVALID if self._port and loop.call("engine.unregister", self._port, int(buffer_ptr)) else 0
+        return _INVALID if self._port and loop.call(services.Engines.unregister, self._port, int(buffer_ptr)) else 0
 
     def batch_is_exist(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("exists", self._own(keys))
+        return loop.call(services.Store.exists, self._pool(), self._own(keys))
 
     def is_exist(self, key: str) -> int:
         return self.batch_is_exist([key])[0]
@@ -178,12 +185,12 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     ) -> list[int]:
         if self._only_looks_up:
             raise emulated(RuntimeError("a put on an rpc_only client, where the real store segfaults"))
-        return self._move("put", keys, all_buffer_ptrs, all_sizes, self._prefers_own_segment(config))
+        return self._put(keys, all_buffer_ptrs, all_sizes, self._prefers_own_segment(config))
 
     def batch_get_into_multi_buffers(
         self, keys: Sequence[str], all_buffer_ptrs: Any, all_sizes: Any, prefer_alloc_in_same_node: bool = False
     ) -> list[int]:
-        return [_INVALID] * len(keys) if self._only_looks_up else self._move("get", keys, all_buffer_ptrs, all_sizes)
+        return [_INVALID] * len(keys) if self._only_looks_up else self._get(keys, all_buffer_ptrs, all_sizes)
 
     def batch_put_from(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, config: Any = None) -> list[int]:
         buffers = [[ptr] for ptr in buffer_ptrs]
@@ -193,37 +200,51 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
         return self.batch_get_into_multi_buffers(keys, [[ptr] for ptr in buffer_ptrs], [[size] for size in sizes])
 
     def batch_put_session_start(self, keys: Sequence[str], sizes: Any, config: Any = None) -> list[int]:
-        return self._ask("start_put", self._own(keys), ints(sizes), self._prefers_own_segment(config))
+        return loop.call(
+            services.Store.start_put, self._pool(), self._own(keys), ints(sizes), self._prefers_own_segment(config)
+        )
 
     def batch_put_from_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
         use_pool(map(spans, buffers, sizes), loads=False)
-        return self._ask("put_ranges", self._own(keys), list(map(_ranges, buffers, sizes, offsets)), self._port)
+        return loop.call(
+            services.Store.put_ranges,
+            self._pool(),
+            self._own(keys),
+            list(map(_ranges, buffers, sizes, offsets)),
+            self._port,
+        )
 
     def batch_put_session_end(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("end_put", self._own(keys), True)
+        return loop.call(services.Store.end_put, self._pool(), self._own(keys), True)
 
     def batch_put_session_revoke(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("end_put", self._own(keys), False)
+        return loop.call(services.Store.end_put, self._pool(), self._own(keys), False)
 
     def batch_get_session_start(self, keys: Sequence[str]) -> list[int]:
-        return self._ask("start_get", self._own(keys))
+        return loop.call(services.Store.start_get, self._pool(), self._own(keys))
 
     def batch_get_into_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
         use_pool(map(spans, buffers, sizes), loads=True)
-        return self._ask("get_ranges", self._own(keys), list(map(_ranges, buffers, sizes, offsets)), self._port)
+        return loop.call(
+            services.Store.get_ranges,
+            self._pool(),
+            self._own(keys),
+            list(map(_ranges, buffers, sizes, offsets)),
+            self._port,
+        )
 
     def batch_get_session_end(self, keys: Sequence[str]) -> int:
-        return self._ask("end_get", self._own(keys))
+        return loop.call(services.Store.end_get, self._pool(), self._own(keys))
 
     def remove(self, key: str, force: bool = False) -> int:
-        return self._ask("remove", *self._own([key]), force)
+        return loop.call(services.Store.remove, self._pool(), self._own([key])[0], force)
 
     def remove_all(self, force: bool = False) -> int:
-        return self._ask("remove_all", force)
+        return loop.call(services.Store.remove_all, self._pool(), force)
 
     def close(self) -> int:
         self._master = None
@@ -232,21 +253,34 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def _prefers_own_segment(self, config: ReplicateConfig | None) -> bool:
         return config is not None and config.preferred_segment == self._hostname
 
-    def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any, *more: Any) -> list[int]:
-        if len(keys) != len(addresses) or list(map(len, addresses)) != list(map(len, sizes)):
+    def _put(self, keys: Sequence[str], addresses: Any, sizes: Any, prefers_own_segment: bool) -> list[int]:
+        if not _agree(keys, addresses, sizes):
             return [_INVALID] * len(keys)
-        use_pool(buffers := list(map(spans, addresses, sizes)), loads=operation == "get")
-        return self._ask(operation, self._own(keys), buffers, self._port, *more)
+        buffers = list(map(spans, addresses, sizes))
+        use_pool(buffers, loads=False)
+        return loop.call(services.Store.put, self._pool(), self._own(keys), buffers, self._port, prefers_own_segment)
+
+    def _get(self, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
+        if not _agree(keys, addresses, sizes):
+            return [_INVALID] * len(keys)
+        buffers = list(map(spans, addresses, sizes))
+        use_pool(buffers, loads=True)
+        return loop.call(services.Store.get, self._pool(), self._own(keys), buffers, self._port)
 
     def _own(self, keys: Sequence[str]) -> list[str]:
         return [f"{self._tenant}{key}" if key else key for key in keys]
 
-    def _ask(self, operation: str, *arguments: Any) -> Any:
+    def _pool(self) -> str:
+        """Return the address of the pool's master."""
         if self._master is None:
-            raise emulated(
-                RuntimeError("the store is used before setup() or after close(), where the real one segfaults")
-            )
-        return loop.call(f"store.{operation}", self._master, *arguments)
+            problem = "the store is used before setup() or after close(), where the real one segfaults"
+            raise emulated(RuntimeError(problem))
+        return self._master
+
+
+def _agree(keys: Sequence[str], addresses: Any, sizes: Any) -> bool:
+    """Return whether each key has buffers, and each buffer a size."""
+    return len(keys) == len(addresses) and list(map(len, addresses)) == list(map(len, sizes))
 
 
 def _ranges(addresses: Any, sizes: Any, offsets: Any) -> list[Any]:

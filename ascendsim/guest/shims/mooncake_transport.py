@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ascendsim.events import SECOND
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.shims.mooncake_versions import has
-from ascendsim.protocol import Transport
+from ascendsim.protocol.messages import Transport
 
 _MOST_REGIONS = 256
 _MOST_DEVICE_BYTES = 50 << 30  # HIXL's docs say 50GB. This is the larger of the two things that it can mean.

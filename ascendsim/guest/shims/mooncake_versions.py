@@ -4,15 +4,15 @@ import functools
 import inspect
 import tomllib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from ascendsim.files.package import DATA
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note
 
-_FIRST_VERSIONS = tomllib.loads((Path(__file__).parents[2] / "data" / "mooncake.toml").read_text())
+_FIRST_VERSIONS = tomllib.loads((DATA / "mooncake.toml").read_text())
 
 
 def has(table: str, name: str) -> bool:

@@ -17,7 +17,9 @@ from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import imports, locations
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.protocol import Errno
+from ascendsim.protocol import services
+from ascendsim.protocol.commands import Arguments
+from ascendsim.protocol.messages import Errno
 
 _TYPES = {zmq.REQ, zmq.REP, zmq.ROUTER, zmq.DEALER, zmq.PUSH, zmq.PULL, zmq.PUB, zmq.SUB, zmq.XPUB, zmq.XSUB, zmq.PAIR}
 _DEFAULTS: dict[int, Any] = {
@@ -47,9 +49,10 @@ def open_sockets() -> Iterable[Use]:
     return _uses.values()
 
 
-def _ask(operation: str, *arguments: Any) -> Any:
+def _ask(request: loop.Request[Arguments, Any], *arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
+    """Return the coordinator's answer, or raise what pyzmq raises for its error code."""
     thread_switches.maybe()
-    answer = loop.call(operation, *arguments)
+    answer = loop.call(request, *arguments, **options)
     if isinstance(answer, Errno):
         special = {errno.EAGAIN: zmq.Again, zmq.ETERM: zmq.ContextTerminated}
         raise emulated(special.get(answer.code, zmq.ZMQError)(answer.code))
@@ -91,7 +94,7 @@ class Socket:
         vars(self).update(context=context, closed=False, handle=next(_handles), _unsent=[], _unread=[])
         vars(self)["_options"] = {**_DEFAULTS, zmq.TYPE: socket_type}
         _uses[self.handle] = Use(f"{zmq.SocketType(socket_type).name} sockets", locations.here(), next(_moments))
-        loop.post("zmq.open", self.handle, context.handle, int(socket_type))
+        loop.post(services.Zmq.open, self.handle, context.handle, int(socket_type))
 
     context: "Context"
     closed: bool
@@ -126,7 +129,7 @@ class Socket:
         if isinstance(value, str):
             raise emulated(TypeError("unicode not allowed, use setsockopt_string"))
         if option in _DEFAULTS or option in (zmq.SUBSCRIBE, zmq.UNSUBSCRIBE):
-            _ask("zmq.set_option", self.handle, int(option), value)
+            _ask(services.Zmq.set_option, self.handle, int(option), value)
         elif value and not name.startswith(_WITHOUT_EFFECT):
             unsupported(f"the ZeroMQ option {name}")
         self._options[option] = value
@@ -160,10 +163,10 @@ class Socket:
         self.setsockopt(zmq.UNSUBSCRIBE, topic.encode() if isinstance(topic, str) else topic)
 
     def bind(self, addr: str) -> None:
-        self._attach("zmq.bind", addr)
+        self._attach(services.Zmq.bind, addr)
 
     def connect(self, addr: str) -> None:
-        self._attach("zmq.connect", addr)
+        self._attach(services.Zmq.connect, addr)
 
     def bind_to_random_port(self, addr: str) -> int:
         self.bind(f"{addr}:*")
@@ -171,7 +174,7 @@ class Socket:
 
     def disconnect(self, addr: str) -> None:
         self._check_open()
-        _ask("zmq.detach", self.handle, locations.strip_scratch_path(addr))
+        _ask(services.Zmq.detach, self.handle, locations.strip_scratch_path(addr))
 
     unbind = disconnect
 
@@ -182,7 +185,7 @@ class Socket:
         self._unsent.append(bytes(memoryview(data)))
         if not flags & zmq.SNDMORE:
             frames, self._unsent = [*self._unsent[:-1], loop.stamped(self._unsent[-1])], []
-            self._carry("zmq.send", frames, self._wait_ns(flags, zmq.SNDTIMEO), locations.sender())
+            self._carry(services.Zmq.send, self.handle, frames, self._wait_ns(flags, zmq.SNDTIMEO), locations.sender())
         return None if copy else MessageTracker()
 
     def send_multipart(
@@ -200,7 +203,7 @@ class Socket:
     def recv(self, flags: int = 0, copy: bool = True, track: bool = False) -> Any:
         self._check_open()
         if not self._unread:
-            frames = self._carry("zmq.receive", self._wait_ns(flags, zmq.RCVTIMEO))
+            frames = self._carry(services.Zmq.receive, self.handle, self._wait_ns(flags, zmq.RCVTIMEO))
             self._unread = list(map(loop.received, frames))
         if copy:
             return self._unread.pop(0)
@@ -244,8 +247,8 @@ class Socket:
             self.closed = True
             _uses.pop(self.handle, None)
             if linger is not None:
-                loop.post("zmq.set_option", self.handle, int(zmq.LINGER), linger)
-            loop.post("zmq.close", self.handle)
+                loop.post(services.Zmq.set_option, self.handle, int(zmq.LINGER), linger)
+            loop.post(services.Zmq.close, self.handle)
 
     def __del__(self) -> None:
         if "handle" in vars(self):
@@ -257,7 +260,7 @@ class Socket:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _attach(self, operation: str, address: str) -> None:
+    def _attach(self, operation: loop.Request[[int, str, str | None, bool], str | Errno], address: str) -> None:
         self._check_open()
         where = locations.here()
         resolved = _ask(
@@ -265,11 +268,13 @@ class Socket:
         )
         self._options[zmq.LAST_ENDPOINT] = resolved.encode()
         if use := _uses.get(self.handle):
-            use.name += f" for {address}" if operation == "zmq.connect" else ""
+            use.name += f" for {address}" if operation is services.Zmq.connect else ""
 
-    def _carry(self, operation: str, *arguments: Any) -> Any:
+    def _carry(
+        self, request: loop.Request[Arguments, Any], *arguments: Arguments.args, **options: Arguments.kwargs
+    ) -> Any:
         try:
-            return _ask(operation, self.handle, *arguments)
+            return _ask(request, *arguments, **options)
         finally:
             if use := _uses.get(self.handle):
                 use.last_used = next(_moments)
@@ -315,7 +320,7 @@ class Poller:
             ("zmq", thing.handle, flags) if isinstance(thing, Socket) else ("pipe", thing, flags)
             for thing, flags in zip(things, wanted, strict=True)
         ]
-        found = loop.call("process.poll", items, 0 if any(begun) else _timeout_ns(timeout))
+        found = loop.call(services.Processes.poll, items, 0 if any(begun) else _timeout_ns(timeout))
         for events in found:
             if isinstance(events, Errno):
                 raise emulated((zmq.ContextTerminated if events.code == zmq.ETERM else zmq.ZMQError)(events.code))
@@ -361,7 +366,7 @@ class Context:
         if not self.closed:
             self.closed = True
             if loop.current():
-                loop.call("zmq.terminate", self.handle)
+                loop.call(services.Zmq.terminate, self.handle)
 
     def destroy(self, linger: int | None = None) -> None:
         for socket in list(self._sockets.values()):

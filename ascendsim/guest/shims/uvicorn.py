@@ -13,7 +13,9 @@ from ascendsim.guest.instrument import attribution, imports, locations
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.shims import connections
 from ascendsim.guest.shims.stdlib import asyncio as virtual_asyncio
-from ascendsim.protocol import Errno, HttpRequest
+from ascendsim.protocol import services
+from ascendsim.protocol.commands import Delivery
+from ascendsim.protocol.messages import Errno, HttpRequest
 
 _ASGI = {"version": "3.0", "spec_version": "2.3"}  # With uvicorn's version, Starlette watches for a disconnect.
 _on_listening: list[Callable[[], None]] = []
@@ -61,11 +63,11 @@ class Server:
             raise attribution.emulated(RuntimeError(answer.get("message")))
         host, port = sockets[0].getsockname() if sockets else (config.host or "*", config.port)
         if not sockets and isinstance(
-            loop.call("zmq.claim_port", f"tcp://{host}:{port}", "HTTP", locations.here()), Errno
+            loop.call(services.Zmq.claim_port, f"tcp://{host}:{port}", "HTTP", locations.here()), Errno
         ):
             raise attribution.emulated(OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE)))
         connections.accept(port, lambda *call: events.call_soon_threadsafe(self._begin, self._exchange(*call)))
-        loop.post("web.listen", port)
+        loop.post(services.Web.listen, port)
         self.started = True
         for callback in _on_listening:
             callback()
@@ -130,7 +132,7 @@ def install() -> None:
     import uvicorn
     import uvloop
 
-    loop.handle(web=connections.arrive)
+    loop.deliveries.add(Delivery.web, connections.arrive)
     imports.provide(
         uvicorn, Config=Config, Server=Server, run=lambda app, **options: Server(Config(app, **options)).run()
     )

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascendsim.errors import AscendsimError
-from ascendsim.report.files import write_atomically
+from ascendsim.files.package import PACKAGE
+from ascendsim.files.saving import write_atomically
 from ascendsim.scenario.flags import long_name
 from ascendsim.targets.target import Target
 from ascendsim.targets.tree import Tree
@@ -20,7 +21,7 @@ _VARIABLE = re.compile(r"""env(?:iron(?:\.\w+)?)?[\[(]\s*["'](\w+)""")
 _KEY = re.compile(r"""(?:config|cfg)\w*(?:\.get|\.pop)?[\[(]\s*["'](\w+)""")
 _FIELD = re.compile(r"\n    (\w+): ([^=\n]+)")
 _PREFIX = re.compile(r"""["']([A-Za-z]\w*_)["'{]""")
-_STAND_INS = [Path(__file__).parents[2] / folder for folder in ("guest", "sim")]
+_STAND_INS = [PACKAGE / folder for folder in ("guest", "sim")]
 
 
 @dataclass

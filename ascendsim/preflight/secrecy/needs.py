@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.launch.user_mocks import find_mocks
-from ascendsim.preflight.building import Plan
-from ascendsim.preflight.launches import Launches, options_of
+from ascendsim.preflight.planning.building import Plan
+from ascendsim.preflight.reading.launches import Launches, options_of
+from ascendsim.preflight.reading.spotting import is_plain, names_a_secret, without_credentials
 from ascendsim.preflight.secrecy.declared import Declared, declared_by
 from ascendsim.preflight.secrecy.redactor import EXPLANATION, OF_A_COMMAND, Redactor
-from ascendsim.preflight.secrecy.spotting import is_plain, names_a_secret, without_credentials
 from ascendsim.scenario.schema import Instance, Scenario, source_of
 from ascendsim.targets.target import Target
 

@@ -8,15 +8,15 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ascendsim.errors import AscendsimError, CrashError
+from ascendsim.files.package import PACKAGE
 from ascendsim.findings import Gap
-from ascendsim.preflight.secrecy import spotting
-from ascendsim.preflight.secrecy.spotting import Span, is_plain
-from ascendsim.preflight.shell.state import Reading
-from ascendsim.preflight.shell.unknowns import MARKS
+from ascendsim.preflight.reading import spotting
+from ascendsim.preflight.reading.shell.state import Reading
+from ascendsim.preflight.reading.shell.unknowns import MARKS
+from ascendsim.preflight.reading.spotting import Span, is_plain
 
 T = TypeVar("T")
 
@@ -222,8 +222,7 @@ def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
 @functools.cache
 def _own_words() -> frozenset[str]:
     """Return the words of our own source. Our messages are made of these, so they are never hidden in one."""
-    package = Path(__file__).parents[2]
-    files = [*package.rglob("*.py"), *package.glob("data/*.*")]
+    files = [*PACKAGE.rglob("*.py"), *PACKAGE.glob("data/*.*")]
     text = " ".join(file.read_text(errors="replace") for file in files).lower()
     compounds = set(re.findall(r"\w[\w.-]*\w", text))
     return frozenset(compounds.union(*(re.split("[.-]", each) for each in compounds)))

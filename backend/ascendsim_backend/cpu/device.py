@@ -8,8 +8,8 @@ from ascendsim.guest.instrument.placeholders import stand_in
 from ascendsim.guest.instrument.unsupported import note
 from ascendsim.guest.instrument.upstream import after
 from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS
-from ascendsim.guest.npu import libraries
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.torch_backend import libraries
 from ascendsim_backend.cpu import attention, collectives, layers, profiler, triton_floats
 
 KERNELS = libraries.Kernels(

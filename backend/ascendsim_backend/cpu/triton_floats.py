@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 
 from ascendsim.guest.instrument.placeholders import stand_in
-from ascendsim.guest.npu import triton_language
-from ascendsim.guest.npu.triton_language import elementwise
-from ascendsim.guest.npu.triton_memory import block
+from ascendsim.guest.triton import language
+from ascendsim.guest.triton.language import elementwise
+from ascendsim.guest.triton.pointers import block
 
 
 def _max(
@@ -43,7 +43,7 @@ def _randint(seed: Any, offset: Any, n_rounds: int = 10) -> Any:
 
 
 def install() -> None:
-    triton_language.extend(
+    language.extend(
         {name: elementwise(getattr(np, name)) for name in ("exp", "log", "sqrt", "cos", "sin", "floor")},
         bfloat16=ml_dtypes.bfloat16,
         max=_max,

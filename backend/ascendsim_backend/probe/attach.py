@@ -14,7 +14,6 @@ from typing import Any
 import ascendsim_backend
 from ascendsim.guest.instrument import (
     attribution,
-    extra_config,
     import_hooks,
     locations,
     logged_errors,
@@ -22,8 +21,7 @@ from ascendsim.guest.instrument import (
     upstream,
 )
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.instrument.upstream import after, has
-from ascendsim.guest.instrument.wrapping import make_fatal
+from ascendsim.guest.instrument.wrapping import guard_worker_process, make_fatal, watch_connector_configs
 from ascendsim_backend.messages import SPEC_VARIABLE, ProbeSpec
 from ascendsim_backend.probe import engine, link, mooncake, sockets, worker
 
@@ -50,21 +48,20 @@ def attach() -> None:
     import_hooks.after("mooncake.engine", mooncake.watch_engine)
     import_hooks.after("mooncake.store", mooncake.watch_store)
     import_hooks.after("vllm.v1.engine.core", engine.watch)
-    import_hooks.after("vllm.v1.executor.multiproc_executor", lambda module: make_fatal(module.WorkerProc, "__init__"))
+    import_hooks.after("vllm.v1.executor.multiproc_executor", guard_worker_process)
     for name in ("vllm.v1.worker.worker_base", "vllm.worker.worker_base"):
         import_hooks.after(name, lambda module: worker.watch(module, spec.logs))
-    import_hooks.after("vllm.config", _watch_configs)
+    import_hooks.after("vllm.config", watch_connector_configs)
 
 
 def _introduce(spec: ProbeSpec) -> None:
     parent, given = os.environ.get(_PARENT_VARIABLE), multiprocessing.current_process().name
-    name = (
-        "frontend"
-        if parent is None
-        else "helper"
-        if given == "MainProcess"
-        else process_context.child_name(parent, given)
-    )
+    if parent is None:
+        name = "frontend"
+    elif given == "MainProcess":
+        name = "helper"
+    else:
+        name = process_context.child_name(parent, given)
     os.environ[_PARENT_VARIABLE] = name
     questions = {"count_blocks": engine.count_blocks, "blocked": engine.blocked}
     process_context.install(link.ProbedProcess(replace(spec.process, name=name), spec.supervisor, questions))
@@ -90,9 +87,3 @@ def _watch_errors() -> None:
     threading.excepthook = in_thread
     sys.excepthook = lambda kind, error, trace: attribution.die_of(error)
     make_fatal(multiprocessing.process.BaseProcess, "run")
-
-
-def _watch_configs(module: Any) -> None:
-    for name in ("KVTransferConfig", "ECTransferConfig"):
-        if has(module, name):
-            after(getattr(module, name), "__post_init__", extra_config.watch)

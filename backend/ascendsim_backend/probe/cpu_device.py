@@ -4,7 +4,7 @@ import os
 
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.instrument import import_hooks, imports
-from ascendsim.protocol import TargetSpec
+from ascendsim.protocol.messages import TargetSpec
 from ascendsim_backend.probe import worker
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.instrument import full_cache, locations, scheduler_output
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.guest.instrument.upstream import after, patch
+from ascendsim.guest.instrument.upstream import patch
 from ascendsim.guest.instrument.wrapping import guard_engine
 from ascendsim_backend.messages import EngineStarted
 from ascendsim_backend.probe import faults
@@ -16,8 +16,7 @@ _engine: Any = None
 
 
 def watch(module: Any) -> None:
-    after(module.EngineCore, "__init__", _started)
-    guard_engine(module.EngineCoreProc)
+    guard_engine(module, _started)
 
 
 def _started(engine: Any) -> None:
@@ -32,7 +31,13 @@ def _started(engine: Any) -> None:
 
     patch(engine.model_executor, "execute_model", execute_model)
     cache, dtype = config.cache_config, str(config.model_config.dtype).removeprefix("torch.")
-    this_process().emit(EngineStarted, this_process().spec.instance, cache.block_size, cache.num_gpu_blocks or 0, dtype)
+    this_process().emit(
+        EngineStarted,
+        instance=this_process().spec.instance,
+        block_size=cache.block_size,
+        blocks=cache.num_gpu_blocks or 0,
+        dtype=dtype,
+    )
 
 
 def count_blocks() -> int | None:

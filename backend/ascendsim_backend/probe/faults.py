@@ -18,7 +18,9 @@ def shared() -> SharedFaults | None:
 def draw(counted: str) -> dict[str, Fault]:
     due = faults.draw(counted) if (faults := shared()) else {}
     for fault in due.values():
-        this_process().emit(FaultInjected, fault.kind, this_process().spec.instance, fault.seconds)
+        this_process().emit(
+            FaultInjected, kind=fault.kind, instance=this_process().spec.instance, seconds=fault.seconds
+        )
     return due
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ascendsim.events import Event
 from ascendsim.guest.instrument.process_context import PlainProcess
-from ascendsim.protocol import ProcessSpec
+from ascendsim.protocol.messages import ProcessSpec
 from ascendsim_backend.messages import Reply
 
 

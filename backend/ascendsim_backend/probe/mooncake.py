@@ -49,8 +49,8 @@ def watch_engine(module: Any) -> None:
 def watch_store(module: Any) -> None:
     def setup(store: Any, *args: Any, **kwargs: Any) -> Any:
         size = args[2] if len(args) > 2 else kwargs.get("global_segment_size", 0)
-        this_process().emit(SegmentLent, int(size))
-        this_process().emit(PoolJoined, this_process().spec.instance, "mooncake")  # a run has one master
+        this_process().emit(SegmentLent, size_bytes=int(size))
+        this_process().emit(PoolJoined, instance=this_process().spec.instance, pool="mooncake")  # a run has one master
         return pass_on(real.setup, store, *args, **kwargs)
 
     real = module.MooncakeDistributedStore
@@ -76,7 +76,7 @@ def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int
     @functools.wraps(method)
     def move(owner: Any, *args: Any, **kwargs: Any) -> Any:
         size = _total(args[sizes_at]) if sizes_at is not None and len(args) > sizes_at else 0
-        this_process().emit(MoveStarted, this_process().spec.instance, kind, None, size)
+        this_process().emit(MoveStarted, instance=this_process().spec.instance, kind=kind, peer=None, size_bytes=size)
         codes: Any = -1
         try:
             call = functools.partial(pass_on, method, owner, **kwargs)
@@ -87,7 +87,13 @@ def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int
             return codes
         finally:
             errors = {code for code in (codes if isinstance(codes, list) else [codes]) if code < 0}
-            this_process().emit(MoveEnded, this_process().spec.instance, kind, not errors, errors == {_NO_SPACE})
+            this_process().emit(
+                MoveEnded,
+                instance=this_process().spec.instance,
+                kind=kind,
+                ok=not errors,
+                is_full=errors == {_NO_SPACE},
+            )
 
     return move
 

@@ -45,6 +45,8 @@ class Recorder:
         self._profile.stop()
         self._profile, self._done = None, self._steady - _SETTLING_STEPS >= _FEWEST_STEPS
         if self._done:
-            this_process().emit(ProfileRecorded, this_process().spec.instance, self._folder, self._requests)
+            this_process().emit(
+                ProfileRecorded, instance=this_process().spec.instance, folder=self._folder, requests=self._requests
+            )
         else:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -6,7 +6,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from ascendsim.events import EndpointOpened, MessageCarried
 from ascendsim.guest.instrument import locations
@@ -20,23 +20,23 @@ _endpoints: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDiction
 _addresses: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
-def opened(kind: str, mode: str, address: str, where: str | None) -> int:
+def opened(kind: str, mode: Literal["bind", "connect"], address: str, where: str | None) -> int:
     number = os.getpid() << 24 | next(_numbers)
     this_process().emit(
         EndpointOpened,
-        number,
-        this_process().spec.instance,
-        this_process().spec.name,
-        kind,
-        mode,
-        locations.strip_scratch_path(address),
-        where,
+        endpoint=number,
+        instance=this_process().spec.instance,
+        process=this_process().spec.name,
+        type=kind,
+        mode=mode,
+        address=locations.strip_scratch_path(address),
+        where=where,
     )
     return number
 
 
 def watch(zmq: Any) -> None:
-    def attaching(mode: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    def attaching(mode: Literal["bind", "connect"], method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def attach(socket: Any, addr: str) -> Any:
             where = locations.here()
@@ -48,10 +48,10 @@ def watch(zmq: Any) -> None:
                 if error.errno == errno.EADDRINUSE:
                     this_process().emit(
                         BindRefused,
-                        this_process().spec.instance,
-                        this_process().spec.name,
-                        locations.strip_scratch_path(addr),
-                        where,
+                        instance=this_process().spec.instance,
+                        process=this_process().spec.name,
+                        address=locations.strip_scratch_path(addr),
+                        where=where,
                     )
                 raise
             address = socket.getsockopt_string(zmq.LAST_ENDPOINT) if mode == "bind" else addr

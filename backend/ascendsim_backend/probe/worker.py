@@ -8,7 +8,7 @@ from typing import Any
 from ascendsim.guest.instrument import step_runner
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import after, probe
-from ascendsim.guest.instrument.wrapping import Around, guard_worker, make_fatal
+from ascendsim.guest.instrument.wrapping import Around, guard_worker, guard_wrapper
 from ascendsim_backend.probe import faults
 from ascendsim_backend.probe.profiling import Recorder
 
@@ -53,5 +53,4 @@ def watch(module: Any, logs: str) -> None:
         guard_worker(wrapper, around)
 
     if probe(probe(module, "WorkerWrapperBase"), "__module__") == module.__name__:
-        after(module.WorkerWrapperBase, "init_worker", made)
-        make_fatal(module.WorkerWrapperBase, "init_worker")
+        guard_wrapper(module.WorkerWrapperBase, made)

@@ -4,12 +4,14 @@ import socket
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Awaitable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from ascendsim.errors import AscendsimError
 from ascendsim.events import Event
+from ascendsim.protocol.commands import Arguments, Declared, Result
 from ascendsim_backend.messages import Reply
 
 NO_NAMESPACE_REMEDY = (
@@ -39,11 +41,21 @@ class Supervisor:
             self.close()
             raise AscendsimError(f"cannot make a network namespace: {refusal.strerror}", NO_NAMESPACE_REMEDY)
 
-    def tell(self, name: str, *arguments: Any) -> None:
-        self._link.send((False, name, arguments))
+    def tell(self, request: Declared[Arguments, object], *arguments: Arguments.args, **_: Arguments.kwargs) -> None:
+        """Call a method of the supervisor's `Service`, and do not wait for it."""
+        self._link.send((False, request.__name__, arguments))
 
-    def ask(self, name: str, *arguments: Any) -> Any:
-        self._link.send((True, name, arguments))
+    @overload
+    def ask(
+        self, request: Declared[Arguments, Awaitable[Result]], *arguments: Arguments.args, **_: Arguments.kwargs
+    ) -> Result: ...
+    @overload
+    def ask(
+        self, request: Declared[Arguments, Result], *arguments: Arguments.args, **_: Arguments.kwargs
+    ) -> Result: ...
+    def ask(self, request: Any, *arguments: Any, **_: Any) -> Any:
+        """Call a method of the supervisor's `Service`, and return its result."""
+        self._link.send((True, request.__name__, arguments))
         while not isinstance(message := self._receive(), Reply):
             self._events.append(message)
         return message.value

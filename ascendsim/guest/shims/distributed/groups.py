@@ -12,6 +12,7 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.npu import stream_state
 from ascendsim.guest.npu.stream_state import Mark
+from ascendsim.protocol import services
 
 _calls: Counter[Hashable] = Counter()
 _world: Hashable = None
@@ -35,15 +36,15 @@ class Group:
             return [value]
         _calls[self.name] += 1
         call = self.name, _calls[self.name]
-        return list(map(_unpack, loop.call("group.all_gather", call, self.index, self.count, _pack(value))))
+        return list(map(_unpack, loop.call(services.Groups.all_gather, call, self.index, self.count, _pack(value))))
 
     def post(self, value: Any, ranks: Iterable[int], tag: Hashable = 0) -> None:
         _calls["posts"] += 1
-        loop.post("group.send", [(self.name, self.index, rank, tag) for rank in ranks], _pack(value))
+        loop.post(services.Groups.send, [(self.name, self.index, rank, tag) for rank in ranks], _pack(value))
 
     def take(self, rank: int, tag: Hashable = 0) -> Any:
         _calls["posts"] += 1
-        return _unpack(loop.call("group.receive", (self.name, rank, self.index, tag)))
+        return _unpack(loop.call(services.Groups.receive, (self.name, rank, self.index, tag)))
 
     def broadcast(self, value: Any, source: int) -> Any:
         """Return the source's value on every rank. The source does not wait."""
@@ -73,7 +74,7 @@ def rendezvous(address: str) -> Hashable:
     """Return the name of a meeting point. Processes that give the same address get the same name."""
     local = "127.0.0.1" in address or "localhost" in address or not address.startswith("tcp://")
     name = this_process().spec.host if local else None, address
-    loop.post("group.join", name)
+    loop.post(services.Groups.join, name)
     return name
 
 

@@ -16,9 +16,9 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import this_process
-from ascendsim.guest.npu import accesses
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.operands import tensors_in
+from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.shims.distributed import groups
 
 _EQUAL_SIZES = ("all_reduce", "broadcast", "all_gather_into_tensor", "reduce_scatter_tensor")

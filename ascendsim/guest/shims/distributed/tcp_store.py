@@ -9,7 +9,8 @@ import torch.distributed as dist
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.shims.distributed import groups
-from ascendsim.protocol import Errno
+from ascendsim.protocol import services
+from ascendsim.protocol.messages import Errno
 
 
 class TCPStore:
@@ -23,7 +24,7 @@ class TCPStore:
         **options: Any,
     ) -> None:
         if is_master and options.get("master_listen_fd") is None:
-            claimed = loop.call("zmq.claim_port", f"tcp://*:{port}", None, None)
+            claimed = loop.call(services.Zmq.claim_port, f"tcp://*:{port}", None, None)
             if isinstance(claimed, Errno):
                 raise emulated(
                     dist.DistNetworkError(f"The server socket has failed to listen on port {port}: EADDRINUSE")
@@ -36,10 +37,10 @@ class TCPStore:
         self.timeout = timeout
 
     def set(self, key: str, value: str | bytes) -> None:
-        loop.post("group.put", (self._name, key), value.encode() if isinstance(value, str) else bytes(value))
+        loop.post(services.Groups.put, (self._name, key), value.encode() if isinstance(value, str) else bytes(value))
 
     def get(self, key: str) -> bytes:
-        value = loop.call("group.get", (self._name, key), loop.timeout_ns(self.timeout.total_seconds()))
+        value = loop.call(services.Groups.get, (self._name, key), loop.timeout_ns(self.timeout.total_seconds()))
         if value is None:
             raise emulated(dist.DistStoreError(f"wait timeout after {self.timeout}, keys: /{key}"))
         return value
@@ -49,4 +50,4 @@ class TCPStore:
             self.get(key)
 
     def check(self, keys: Iterable[str]) -> bool:
-        return all(loop.call("group.get", (self._name, key), 0) is not None for key in keys)
+        return all(loop.call(services.Groups.get, (self._name, key), 0) is not None for key in keys)

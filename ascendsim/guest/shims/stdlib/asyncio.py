@@ -8,7 +8,7 @@ from typing import Any
 from ascendsim.guest.eventloop.loop import SimThread, WaitQueue, thread_state
 from ascendsim.guest.instrument import attribution, imports
 from ascendsim.guest.shims.stdlib.time import monotonic
-from ascendsim.vector_clocks import NOTHING, joined
+from ascendsim.protocol.vector_clocks import NOTHING, joined
 
 
 class Loop(asyncio.BaseEventLoop):

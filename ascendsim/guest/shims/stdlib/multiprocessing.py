@@ -19,6 +19,7 @@ from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.shims.stdlib import pipes, shared_memory, shared_objects, threading
+from ascendsim.protocol import services
 
 _NO_SUCH_PID = 1 << 23  # above Linux's limit, so that a signal to it can hit no real process
 _own_name = "MainProcess"
@@ -46,11 +47,13 @@ class Process:
         job = bytes(ForkingPickler.dumps(self._job))
         entry = pickle.dumps((f"{__name__}:run_child", (self.name, job)))
         short = process_context.child_name(this_process().spec.name, self.name)
-        self.pid = _NO_SUCH_PID + loop.call("process.spawn", short, dict(os.environ), entry, pipes.passed_on[:])
+        self.pid = _NO_SUCH_PID + loop.call(
+            services.Processes.spawn, short, dict(os.environ), entry, pipes.passed_on[:]
+        )
 
     @property
     def exitcode(self) -> int | None:
-        return self.pid and loop.call("process.exit_code", self.pid - _NO_SUCH_PID)
+        return self.pid and loop.call(services.Processes.exit_code, self.pid - _NO_SUCH_PID)
 
     def is_alive(self) -> bool:
         return self.pid is not None and self.exitcode is None
@@ -60,7 +63,7 @@ class Process:
 
     def terminate(self) -> None:
         if self.pid:
-            loop.call("process.kill", self.pid - _NO_SUCH_PID, -signal.SIGTERM)
+            loop.call(services.Processes.kill, self.pid - _NO_SUCH_PID, -signal.SIGTERM)
 
     kill = terminate
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.protocol import services
 
 numbers = itertools.count(1)
 passed_on: list[int] = []  # These writing ends were pickled for the child that is being started.
@@ -35,10 +36,10 @@ class Connection:
         return self.incoming or self._outgoing or 0
 
     def send(self, value: Any) -> None:
-        loop.post("pipe.write", [self._outgoing], loop.stamped(bytes(ForkingPickler.dumps(value))))
+        loop.post(services.Pipes.write, [self._outgoing or 0], loop.stamped(bytes(ForkingPickler.dumps(value))))
 
     def recv(self) -> Any:
-        message = loop.call("pipe.read", self.incoming, None)
+        message = loop.call(services.Pipes.read, self.incoming or 0, None)
         if not message:
             raise emulated(EOFError())
         return pickle.loads(loop.received(message))
@@ -48,7 +49,7 @@ class Connection:
 
     def close(self) -> None:
         if self._outgoing and not self.closed:
-            loop.post("pipe.release", self._outgoing)
+            loop.post(services.Pipes.release, self._outgoing)
         self.closed = True
 
     def __enter__(self) -> Self:
@@ -60,11 +61,11 @@ class Connection:
 
 def pipe(duplex: bool = True) -> tuple[Connection, Connection]:
     forth, back = new_pipe(), new_pipe() if duplex else None
-    loop.post("pipe.hold", [number for number in (forth, back) if number])
+    loop.post(services.Pipes.hold, [number for number in (forth, back) if number])
     return Connection(forth, back), Connection(back, forth)
 
 
 def wait(things: Iterable[Connection | int], timeout: float | None = None) -> list[Connection | int]:
     things = list(things)
-    items = [("pipe", thing.incoming if isinstance(thing, Connection) else thing, 0) for thing in things]
-    return list(itertools.compress(things, loop.call("process.poll", items, loop.timeout_ns(timeout))))
+    items = [("pipe", (thing.incoming or 0) if isinstance(thing, Connection) else thing, 0) for thing in things]
+    return list(itertools.compress(things, loop.call(services.Processes.poll, items, loop.timeout_ns(timeout))))

@@ -8,16 +8,17 @@ from typing import Any
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.shims.stdlib.pipes import new_pipe
+from ascendsim.protocol import services
 
 _POLL_NS = 100_000  # A loop that asks a queue again and again must let time pass.
 
 
 def _write(pipe: int, value: Any) -> None:
-    loop.post("pipe.write", [pipe], loop.stamped(pickle.dumps(value)))
+    loop.post(services.Pipes.write, [pipe], loop.stamped(pickle.dumps(value)))
 
 
 def _read(pipe: int, block: bool, timeout: float | None, error: type[Exception]) -> Any:
-    message = loop.call("pipe.read", pipe, loop.timeout_ns(timeout if block else 0))
+    message = loop.call(services.Pipes.read, pipe, loop.timeout_ns(timeout if block else 0))
     if message is None:
         raise emulated(error())
     return pickle.loads(loop.received(message))
@@ -25,7 +26,7 @@ def _read(pipe: int, block: bool, timeout: float | None, error: type[Exception])
 
 def _is_empty(pipe: int) -> bool:
     loop.sleep_ns(_POLL_NS)
-    return not loop.call("pipe.readable", pipe)
+    return not loop.call(services.Pipes.readable, pipe)
 
 
 class Queue:

@@ -10,7 +10,8 @@ from ascendsim.guest.instrument import imports, locations
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import WithheldError
-from ascendsim.protocol import Errno
+from ascendsim.protocol import services
+from ascendsim.protocol.messages import Errno
 
 _NO_DESCRIPTOR = 1 << 30
 
@@ -27,7 +28,7 @@ class Socket:
     def bind(self, address: Any) -> None:
         if self.family == socket.AF_UNIX:
             raise WithheldError(errno.ENETUNREACH, "a plain Unix socket")
-        answer = loop.call("zmq.claim_port", f"tcp://{address[0] or '*'}:{address[1]}", None, locations.here())
+        answer = loop.call(services.Zmq.claim_port, f"tcp://{address[0] or '*'}:{address[1]}", None, locations.here())
         if isinstance(answer, Errno):
             raise emulated(OSError(answer.code, os.strerror(answer.code)))
         self._claimed, self._name = answer, (address[0] or "0.0.0.0", int(answer.rpartition(":")[2]))
@@ -58,7 +59,7 @@ class Socket:
 
     def close(self) -> None:
         if self._claimed:
-            loop.post("zmq.release_port", self._claimed)
+            loop.post(services.Zmq.release_port, self._claimed)
             self._claimed = ""
 
     def __enter__(self) -> Self:

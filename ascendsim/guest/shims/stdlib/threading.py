@@ -14,7 +14,7 @@ from ascendsim.guest.instrument import attribution, imports
 from ascendsim.guest.instrument.attribution import emulated, pass_on
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.shims.stdlib.time import monotonic
-from ascendsim.vector_clocks import NOTHING, joined
+from ascendsim.protocol.vector_clocks import NOTHING, joined
 
 
 def _wait_until(condition: Callable[[], Any], wait: Callable[[float | None], bool], timeout: float | None) -> Any:

@@ -1,0 +1,1 @@
+"""This package plugs the virtual NPU into torch, as the `PrivateUse1` device and as `torch.npu`."""

@@ -1,0 +1,210 @@
+"""A Triton kernel on real tensors is interpreted from its own source. A kernel that writes only phantoms is skipped.
+
+A kernel that is skipped wrongly looks like a bug in the engine, so a kernel of the runner that fits neither case is a
+gap. Inside a model, nothing that a kernel computes decides a token.
+"""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ascendsim.guest.instrument.placeholders import inert
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.unsupported import Bundle, unsupported
+from ascendsim.guest.npu import memory, rotary
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.races import accesses, regions, transfers
+from ascendsim.guest.npu.unwatched import unwatched
+from ascendsim.guest.triton import language, pointers
+from ascendsim.guest.triton.pointers import OutOfBoundsError, Pointer, block, moving_kv
+from ascendsim.guest.triton.stores import is_flat, may_return_early, only_stored_through, stored_through
+from ascendsim.protocol.messages import PHANTOM_BASE, Launched
+
+_SOME_PROGRAMS, _MANY_PROGRAMS = 6, 16
+_USUAL_CORES = 20  # An import has no device yet. The number only splits a kernel's work.
+
+
+class JITFunction:
+    pre_run_hooks = ()
+    src = Bundle(signature={"": "constexpr"})
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = self.__wrapped__ = fn
+        self.__name__, self.__module__ = fn.__name__, fn.__module__
+        self.parameters = inspect.signature(fn).parameters
+        self.arg_names = list(self.parameters)
+        self.heuristics: dict[str, Callable[[dict[str, Any]], Any]] = {}
+        self.tuned: dict[str, Any] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return lambda *args, **kwargs: self._launch(grid, args, kwargs)
+
+    def warmup(self, *args: Any, **kwargs: Any) -> Self:
+        """Return the kernel, because there is nothing to compile. Some callers launch what they get."""
+        return self
+
+    @functools.cached_property
+    def _counts_computed_tokens(self) -> bool:
+        """Return whether the kernel must also run in warm-up. Pipeline stages decide by this count what they send."""
+        names = [name for name in self.arg_names if "num_computed_tokens" in name]
+        return bool(names and stored_through(self.fn).intersection(names))
+
+    @unwatched
+    def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        this_process().note_progress()
+        if npu.warming_up and not npu.queue.recording and not self._counts_computed_tokens:
+            return
+        npu.timeline.count("device_ops", self.__name__)
+        named = {
+            name: value for name, value in kwargs.items() if name in self.parameters
+        }  # the rest are launch options
+        arguments = self.tuned | dict(zip(self.arg_names, args, strict=False)) | named
+        tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+        if any(map(memory.holds_kv, tensors.values())):
+            unsupported(f"the Triton kernel {self.__name__} on KV")
+        rotary.follow(list(tensors.values()))
+        phantoms = {name for name, tensor in tensors.items() if memory.is_phantom(tensor)}
+        # A kernel may clear activations beside its bookkeeping. That does not depend on them.
+        if npu.scope == "runner" and phantoms and phantoms < only_stored_through(self.fn) & tensors.keys():
+            arguments |= dict.fromkeys(phantoms, pointers.Sink())
+            tensors = {name: tensor for name, tensor in tensors.items() if name not in phantoms}
+        # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
+        if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
+            outputs = [tensors[name] for name in stored_through(self.fn) & tensors.keys()]
+            decides_no_token = npu.scope != "runner" or "logprob" in self.__module__
+            if not decides_no_token and not all(map(memory.is_phantom, outputs)):
+                unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
+            for output in outputs:
+                memory.mark_made_up(output)
+            # Which parts it writes is not known, so only its inputs count.
+            accesses.launch(
+                self.__name__, [each for name, each in tensors.items() if name not in stored_through(self.fn)]
+            )
+            memory.note_cache_op(tensors.values())
+            return
+        for name, heuristic in self.heuristics.items():
+            arguments[name] = heuristic(arguments)
+        sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
+        writer = f"the kernel {self.__name__}" if npu.scope == "runner" else None
+        launched = accesses.launch(self.__name__)
+
+        def run() -> None:
+            self._interpret([*sizes, 1, 1][:3], arguments, writer)
+            if npu.races.is_on:
+                _declare(launched, tensors.values())
+            pointers.touched.clear()
+
+        npu.queue.launch(run)
+
+    def _interpret(self, grid: list[int], arguments: dict[str, Any], kv_writer: str | None) -> None:
+        operands = {name: self._operand(name, value) for name, value in arguments.items()}
+
+        def run() -> None:
+            this_process().note_progress()
+            self.fn(**operands)
+
+        npu.in_kernel = True
+        try:
+            with np.errstate(all="ignore"), npu.around_kernel(self.__name__), moving_kv(kv_writer):
+                if math.prod(grid) > _MANY_PROGRAMS and is_flat(self.fn):
+                    language.run_in_rows(grid, run)
+                elif math.prod(grid) > _SOME_PROGRAMS and may_return_early(self.fn):
+                    language.run_one_by_one(grid, run, language.programs_with_work(grid, run))
+                else:
+                    language.run_one_by_one(grid, run, itertools.product(*map(range, grid)))
+        except OutOfBoundsError:
+            # A device would write over whatever lies next to the tensor, and that may do no harm.
+            unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
+        except Exception as error:
+            unsupported(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
+        npu.in_kernel = False
+
+    def _operand(self, name: str, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.dtype == torch.bfloat16 and "bfloat16" not in language.NAMES:
+                unsupported(f"the Triton kernel {self.__name__} on bfloat16 bookkeeping")
+            storage = memory.host_storage(value)
+            span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+            return Pointer(value.data_ptr(), _element_type(value.dtype), span)
+        return block(value) if type(value) in (int, float) and name not in self._constants else value
+
+    @functools.cached_property
+    def _constants(self) -> set[str]:
+        return {name for name, each in self.parameters.items() if "constexpr" in str(each.annotation).lower()}
+
+
+@functools.cache
+def _element_type(dtype: torch.dtype) -> np.dtype[Any]:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
+def _declare(launched: Launched | None, tensors: Iterable[torch.Tensor]) -> None:
+    """Say what the kernel that has just run has loaded and stored."""
+    owners = {store.address: tensor for tensor in tensors if (store := memory.backing(tensor))}
+    found: dict[tuple[int | None, bool], list[tuple[Any, int]]] = defaultdict(list)
+    for storage, writing, addresses, width in pointers.touched:
+        found[storage.start if storage else None, writing].append((addresses, width))
+    for (start, writing), pieces in found.items():
+        if start is None:
+            spans = [
+                (address, length) for address, length in pieces if type(address) is int and address >= PHANTOM_BASE
+            ]
+            transfers.touch_spans(launched or accesses.running_replay(), spans, writing)
+        elif start in owners:
+            accesses.touch(launched, owners[start], regions.of_pieces(pieces), "write" if writing else "read")
+
+
+class Config:
+    def __init__(self, kwargs: dict[str, Any] | None = None, *args: Any, **options: Any) -> None:
+        self.kwargs = kwargs or {}
+        vars(self).update(options)
+
+
+def _jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+    return JITFunction(fn) if fn else JITFunction
+
+
+def _updating(field: str, values: dict[str, Any]) -> Callable[[JITFunction], JITFunction]:
+    def decorate(function: JITFunction) -> JITFunction:
+        getattr(function, field).update(values)
+        return function
+
+    return decorate
+
+
+def _device_properties(device: Any) -> dict[str, int]:
+    cores = run_spec().device.cube_cores if this_process().thread_name() else _USUAL_CORES
+    return {"num_aicore": cores, "num_vectorcore": 2 * cores}
+
+
+MODULES: dict[str, dict[str, Any]] = {
+    "triton": {
+        "__version__": "3.2.0",
+        "_complete": "constexpr_",  # vLLM's kernels for GPUs ask for a newer Triton's `constexpr_function`.
+        "jit": _jit,
+        "JITFunction": JITFunction,
+        "Config": Config,
+        "heuristics": lambda values: _updating("heuristics", values),
+        "autotune": lambda configs=(), *args, **options: _updating("tuned", configs[0].kwargs if configs else {}),
+        "cdiv": lambda x, div: (x + div - 1) // div,
+        "next_power_of_2": lambda n: 1 << (int(n) - 1).bit_length(),
+        "set_allocator": inert,
+        "AsyncCompileMode": contextlib.nullcontext,
+    },
+    "triton.language": language.NAMES,
+    "triton.language.extra.cann.extension": language.ASCEND_NAMES,
+    "triton.runtime": {"driver": Bundle(active=Bundle(utils=Bundle(get_device_properties=_device_properties)))},
+    "triton.runtime.jit": {"JITFunction": JITFunction},
+    "triton.backends": {"backends": {"ascend": Bundle(driver=Bundle(is_active=lambda: True))}},
+}

@@ -1,0 +1,1 @@
+"""This package makes one scenario of the launch commands."""

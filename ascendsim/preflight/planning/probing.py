@@ -1,0 +1,69 @@
+"""This module plans the requests of a check, so that they exercise what the deployment has."""
+
+from collections import Counter
+from typing import Any
+
+from ascendsim.driver.proxy import plan_routes
+from ascendsim.preflight.reading.shell.state import Reading
+from ascendsim.scenario.cluster import size_of
+from ascendsim.scenario.models import find_model
+from ascendsim.scenario.roles import roles_of
+from ascendsim.scenario.scale import running_workers
+from ascendsim.scenario.schema import MAX_TOKENS, Scenario
+
+_BURST, _PAUSE_S, _OUTPUT_TOKENS = 8, 5, 8
+_PROBE_TOKENS = 2  # Each step costs seconds in a large deployment. The first request and the burst decode for longer.
+_IMAGE_TOKENS = 400  # An image of ours takes fewer.
+# A prompt costs time and memory for each token in each layer of each worker, and for each step.
+_MOST_WORK, _MOST_STEPS, _USUAL_STEP_TOKENS = 4_000_000, 24, 2048
+_RECURRENT_WORK = 8  # Triton kernels copy and zero such a cache, and they are interpreted.
+
+
+def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
+    """Return the workload and the faults of a check.
+
+    One request warms the caches, and single ones then probe each instance. The last of them has a second turn. Then
+    comes a burst, of which one request is preempted, and at last the longest prompt.
+    """
+    stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
+    probes = max(2, *Counter(stages.values()).values(), 0) + 1 if next(plan_routes(stages), None) else 1
+    decoding = [name for name, stage in stages.items() if stage in ("decode", "all")]
+    images = int("encode" in stages.values() and "vision_config" in find_model(scenario).config)
+    block = max(size_of(each.args.get("block-size", 128)) for each in scenario.instances.values())
+    longest = max(1, _longest_request(scenario, reading) - _OUTPUT_TOKENS - _IMAGE_TOKENS * images)
+    usual = max(1, min(4 * block + 100, longest - _OUTPUT_TOKENS))
+
+    def arrival(turn: int, length: int = usual, output: int = _OUTPUT_TOKENS) -> dict[str, int]:
+        lengths = {"input_tokens": length, "output_tokens": output, "shared_prefix_tokens": usual * 3 // 4}
+        return {"at": _PAUSE_S * turn} | lengths
+
+    arrivals = [arrival(0), *(arrival(turn + 1, output=_PROBE_TOKENS) for turn in range(probes))]
+    arrivals[-1] |= {"turns": 2} if 2 * usual + _OUTPUT_TOKENS <= longest and not images else {}
+    arrivals += [arrival(probes + 1, output=2 * _OUTPUT_TOKENS) for _ in range(max(_BURST, 2 * len(decoding)))]
+    arrivals += [arrival(probes + 2, longest)]
+    faults = [{"kind": "preempt", "at": _PAUSE_S * (probes + 1), "instance": name} for name in decoding[:1]]
+    return {"workload": {"arrivals": arrivals, "images": images, "fill_cache": True}, "faults": faults}
+
+
+def _longest_request(scenario: Scenario, reading: Reading) -> int:
+    """Return the most tokens that each instance admits, or fewer if that would take too long."""
+    model, roles = find_model(scenario), roles_of(scenario)
+    text = model.config.get("text_config") or model.config
+    lengths = [
+        size_of(each.args.get("max-model-len", text.get("max_position_embeddings")))
+        for each in scenario.instances.values()
+    ]
+    if min(lengths) <= 1:  # The engine fits it to its memory.
+        reading.unchecked["the longest prompt, because only the server knows its --max-model-len"] = None
+    admitted = min(MAX_TOKENS, *(length if length > 1 else _USUAL_STEP_TOKENS for length in lengths))
+    prefilling = [each.args for name, each in scenario.instances.items() if roles[name].stage != "decode"]
+    steps = [size_of(args.get("max-num-batched-tokens", _USUAL_STEP_TOKENS)) for args in prefilling]
+    work = model.shape.layers * max(1, running_workers(scenario))
+    work *= _RECURRENT_WORK if any(key.startswith("linear_") for key in text) else 1
+    affordable = min(_MOST_STEPS * min(steps, default=_USUAL_STEP_TOKENS), _MOST_WORK // work)
+    affordable = max(affordable, _USUAL_STEP_TOKENS)
+    if scenario.scale == "full" or admitted <= affordable:
+        return admitted
+    text = f"requests of {affordable:,} to {admitted:,} tokens. `--set scale=full` sends the longest, and takes longer"
+    reading.unchecked[text] = None
+    return affordable

@@ -1,0 +1,190 @@
+"""This module finds the deployments of a Markdown page. A tutorial shows several, each spread over some blocks."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ascendsim.errors import ScenarioError
+from ascendsim.preflight.reading.launches import Launches, options_of
+from ascendsim.preflight.reading.shell.files import Script
+from ascendsim.preflight.reading.shell.markdown import Block, python_blocks, shell_blocks
+from ascendsim.preflight.reading.shell.state import Command, Shell
+
+_SERVES = re.compile(r"^[^#\n]*(?:\bvllm[\"']?\s+serve\b|-m\s+vllm\.entrypoints)", re.M)
+_LAUNCHES = re.compile(r"^[^#\n]*python\S*\s+\S*launch_(online_)?dp\w*\.py", re.M)
+_PROXIES = re.compile(r"^[^#\n]*python\S*\s+\S*proxy\w*\.py", re.M)
+_TEMPLATE = re.compile(r"\$\{?[2-7]\b")
+_TRANSFERS = re.compile(r"[ke][vc][-_]transfer[-_]config")
+_SIDES = ("ec_producer", "kv_producer", "kv_consumer")  # in the order that tutorials have them
+
+
+@dataclass
+class Deployment:
+    servers: list[Block]
+    launchers: list[Block] = field(default_factory=list)
+    proxies: list[Block] = field(default_factory=list)
+    preludes: list[Block] = field(default_factory=list)  # of its section, which may set variables or write files
+    launcher_source: Script | None = None
+
+    @property
+    def title(self) -> str:
+        return f"line {self.servers[0].script.first_line}, {self.servers[0].heading or 'no heading'}"
+
+    @property
+    def transfers(self) -> bool:
+        return any(_TRANSFERS.search(block.script.text) for block in self.servers)
+
+
+def deployments(page: Script) -> list[Deployment]:
+    blocks, found = list(shell_blocks(page)), list[Deployment]()
+    for block in (block for block in blocks if _SERVES.search(block.script.text)):
+        if found and _continues(found[-1].servers, block):
+            found[-1].servers.append(block)
+        else:
+            found.append(Deployment([block]))
+    starts = [blocks.index(each.servers[0]) for each in found]
+    for each, start, end in zip(found, starts, [*starts[1:], len(blocks)], strict=False):
+        headings = {block.heading for block in each.servers}
+        of_others = {block.heading for other in found for block in other.servers} - headings
+        later = [block for block in blocks[end:] if block.heading not in of_others]
+        if any(_TEMPLATE.search(block.script.text) for block in each.servers):
+            each.launchers = _serving(blocks[start:end], later, _LAUNCHES)
+            each.launcher_source = _launcher_for(each, page)
+        if len({_side(block) for block in each.servers} - {None}) > 1:
+            in_no_other_tab = [block for block in later if {*block.tabs} <= {*each.servers[0].tabs}]
+            each.proxies = _serving(blocks[start:end], in_no_other_tab, _PROXIES)
+        each.preludes = [
+            block
+            for block in blocks[: blocks.index(each.servers[-1])]
+            if (block.heading in headings or "<<" in block.script.text)
+            and not any(pattern.search(block.script.text) for pattern in (_SERVES, _LAUNCHES, _PROXIES))
+        ]
+    return found
+
+
+def _launcher_for(deployment: Deployment, page: Script) -> Script | None:
+    """Return the last launcher that the page shows before the deployment's command, or else its first one."""
+    sources = [each for each in python_blocks(page) if "--dp-size" in each.text and "subprocess" in each.text]
+    line = max(block.script.first_line for block in (*deployment.servers, *deployment.launchers[:1]))
+    earlier = [each for each in sources if each.first_line < line]
+    return next(iter(earlier[-1:] or sources), None)
+
+
+def _side(block: Block) -> int | None:
+    """Return the index of the block's side, or None if the block has no side or several."""
+    sides = [index for index, role in enumerate(_SIDES) if re.search(rf"^[^#\n]*{role}", block.script.text, re.M)]
+    return sides[0] if len(sides) == 1 else None
+
+
+def _continues(blocks: Sequence[Block], block: Block) -> bool:
+    sides, side = [_side(each) for each in blocks], _side(block)
+    if side is None or sides[-1] is None:  # a further node of one cluster has no API server, or a further rank
+        further = re.search(r"--headless|-rank[ =]+\"?[1-9]", block.script.text)
+        return side == sides[-1] and block.heading == blocks[-1].heading and bool(further)
+    if len(set(sides)) == 1:
+        return side != sides[-1] or block.heading == blocks[-1].heading
+    return side > sides[-1] or (side == sides[-1] and (block.heading == blocks[-1].heading or len(blocks) < 4))
+
+
+def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[str]) -> list[Block]:
+    """Return a deployment's own matching blocks.
+
+    Without any, return those of a later section, which deployments share.
+    """
+    for blocks in (own, later):
+        if matching := [block for block in blocks if pattern.search(block.script.text)]:
+            return [block for block in matching if blocks is own or block.heading == matching[0].heading]
+    return []
+
+
+def follow(deployment: Deployment, launches: Launches) -> None:
+    first = deployment.servers[0].script
+    base, origin = launches.shell(first), first.name
+    launches.reading.headings = " ".join((deployment.servers[0].heading, *deployment.servers[0].tabs))
+    base.pasted = True
+    launches.launcher_of_the_page = deployment.launcher_source
+    for block in deployment.preludes:
+        _follow_prelude(block, base, launches, is_own=block.heading in {each.heading for each in deployment.servers})
+    base.exported &= {*launches.shell(first).exported} | _exported_by(deployment.preludes, deployment.servers)
+    templates = [block for block in deployment.servers if deployment.launchers and _TEMPLATE.search(block.script.text)]
+    for block in (*deployment.servers, *deployment.launchers):
+        if block not in templates:
+            launches.follow(block.script, base.copy(), origin, block.script.where(0))
+    waiting, launches.launchers = launches.launchers, []
+    for command, template in _pairs(waiting, templates):
+        launches.launch(replace(command, env=base.environment() | command.env), origin, template.script)
+    for block in deployment.proxies:
+        if block not in deployment.servers:
+            try:
+                launches.follow(block.script, base.copy(), origin)
+            except ScenarioError as error:
+                launches.reading.unchecked[f"the proxy at {error.where}, because {error.problem}"] = None
+
+
+def _follow_prelude(block: Block, base: Shell, launches: Launches, *, is_own: bool) -> None:
+    """Follow a block that comes before the servers. It may be any text at all, so only its harm to them is reported."""
+    reading, pending = launches.reading, [*base.pending]
+    notes, unchecked = dict(reading.notes), dict(reading.unchecked)
+    reading.slips.quiet = True
+    try:
+        Launches(reading, launches.cluster).follow(block.script, base, block.script.name)
+    except ScenarioError as error:
+        if is_own and re.search(r"(?m)^\s*export\s", block.script.text):
+            notes[f"{error.where}: {error.problem}, so this block's variables may be missing."] = None
+    reading.slips.quiet = False
+    reading.notes, reading.unchecked = notes, unchecked
+    base.options.clear()  # The reader may have saved the block as a script of its own.
+    base.readonly.clear()
+    if not is_own:
+        base.pending = pending
+
+
+def _exported_by(preludes: Sequence[Block], servers: Sequence[Block]) -> set[str]:
+    """Return the variables that the servers' own section exports. Other sections do not set their environment."""
+    texts = (block.script.text for block in preludes if block.heading in {each.heading for each in servers})
+    return {name for text in texts for name in re.findall(r"\bexport\s+(\w+)", text)}
+
+
+def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[tuple[Command, Block]]:
+    """Pair each launch command with its template.
+
+    Use the file's name if the page gives it. Otherwise pair them in order: one to one, or one side to one cluster.
+    """
+    named = [_named(command, templates) for command in commands]
+    if all(named):
+        yield from ((command, block) for command, block in zip(commands, named, strict=True) if block)
+        return
+    if len(commands) == len(templates):
+        yield from zip(commands, templates, strict=True)
+        return
+    groups = _clusters(commands)
+    sides = [list(group) for _, group in itertools.groupby(templates, _side)]
+    if len(groups) != len(sides):
+        remedy = "Save each node's template and launch command as files, and check those."
+        raise ScenarioError("cannot tell which template this launch command goes with", remedy, commands[0].where)
+    for group, side in zip(groups, sides, strict=True):
+        yield from ((command, side[min(index, len(side) - 1)]) for index, command in enumerate(group))
+
+
+def _clusters(commands: Sequence[Command]) -> list[list[Command]]:
+    """Group the commands. Another cluster begins where the sizes change, or where the ranks start again from 0."""
+    groups: list[list[Command]] = []
+    before = None
+    for command in commands:
+        options = options_of(command)
+        sizes = [options.get(key) for key in ("dp-size", "tp-size", "pcp-size", "pp-size")]
+        if sizes != before or options.get("dp-rank-start") == ["0"]:
+            groups.append([])
+        groups[-1].append(command)
+        before = sizes
+    return groups
+
+
+def _named(command: Command, templates: Sequence[Block]) -> Block | None:
+    options = options_of(command)
+    name = os.path.basename((options.get("template") or options.get("script") or ["\0"])[0])
+    mentions = [block for block in templates if name in block.lead.strip().rpartition("\n")[2] + block.script.text]
+    mentions = mentions or [block for block in templates if name in block.lead[-600:]]
+    return mentions[0] if len(mentions) == 1 else None

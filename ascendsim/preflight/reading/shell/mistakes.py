@@ -1,0 +1,105 @@
+"""This module finds the commands that bash reads otherwise than their author: cut in two, or with a stray space."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ascendsim.preflight.reading.shell.characters import mended, saving_key, stray_slip
+from ascendsim.preflight.reading.shell.files import STRAY, Script
+from ascendsim.preflight.reading.shell.lexing import Token
+from ascendsim.preflight.reading.shell.programs import is_read_in, is_server_variable, mentions_service
+from ascendsim.preflight.reading.shell.slips import CommandCut, Harm, Slip, VariableLost
+from ascendsim.preflight.reading.shell.state import Ended, Shell
+from ascendsim.preflight.reading.shell.unknowns import MARKS, as_bash_has_them, plain
+
+NO_SPACES = "Write NAME=value with no space around the =. Put a value that has spaces in quotes."
+_AFTER_A_BACKSLASH = re.compile(r"(?<!\\)(?:\\\\)*(\\)([ \t\r\xa0\u3000])[ \t\r\xa0\u3000]*(?:#.*)?$", re.M)
+_BROKEN_REDIRECT = re.compile(r"\d>&\d\r")
+_VALUE = re.compile(r"""[\d.,:]+\r?$|[{\["'=]""")  # No program has such a name.
+_CONTINUE = "End the line above with a backslash, and leave no comment or empty line between."
+
+
+def broken_end(tokens: Sequence[Token], script: Script) -> tuple[list[Token], Slip | None]:
+    """Find a line end that breaks a command. Return the command's words up to there, and the slip."""
+    start, last = tokens[0].offset, tokens[-1]
+    text = script.text[start : last.offset + len(last.text) + 200]
+    for token in tokens:
+        found = _AFTER_A_BACKSLASH.search(text, token.offset - start) if "\\" in token.text else None
+        inside = found.start(1) + start - token.offset if found else -1
+        if found and 0 <= inside < len(token.text) and "\n" not in token.text[inside:]:
+            kept = [each for each in tokens if each.offset < token.offset]
+            kept += [Token(token.text[:inside], token.offset)] if inside else []
+            return kept, _after_a_backslash(found[2], script.where(start + found.start(1)))
+    if found := _BROKEN_REDIRECT.search(text, 0, last.offset + len(last.text) - start):
+        where = script.where(start + found.start())
+        return [*tokens], stray_slip("\r", "the redirection", "bash refuses to run the command", where, "none")
+    return [*tokens], None
+
+
+def _after_a_backslash(character: str, where: str) -> Slip:
+    effect = "bash ends the command here, and the lines below are no part of it"
+    if character == "\r":
+        details = CommandCut("a CRLF line end follows the backslash", effect)
+        return replace(stray_slip("\r", "", "", where, "none"), details=details, key=saving_key(where))
+    details = CommandCut("a space or a comment follows the backslash", effect)
+    return Slip(details, where, "End the line with the backslash.")
+
+
+def not_a_command(settings: Sequence[str], tokens: Sequence[Token], script: Script, shell: Shell) -> Slip | None:
+    """Return the slip, if the first word cannot be a program. `settings` are the assignments before it."""
+    words = as_bash_has_them([token.text for token in tokens])
+    name, where = plain(words[0]), shell.where
+    text = mended(" ".join(map(plain, words)))
+    variables = [setting.partition("=")[0] for setting in settings]
+    if name in shell.functions or not name:
+        return None
+    if stray := STRAY.search(name if "/" not in name else name[0] + name[-1]):
+        assigned = re.match(r"\s*(export\s+)?(\w+)\s*[=\uff1d]", text)
+        harm = harm_of_losing([assigned[2]], script, exported=bool(assigned[1])) if assigned else "none"
+        if re.match(r"\s*(source|\.|(ba)?sh|\S+\.sh)(\s|$)", text):
+            harm = "to later servers"
+        effect = "bash finds no such command" + (f", and {assigned[2]} is not set" if assigned else "")
+        return _worse(stray_slip(stray[0], "the line's first word", effect, where, harm), text)
+    precedes_equals = len(tokens) > 1 and bool(re.match("=(?!=)", script.text[tokens[1].offset :]))
+    if name.isidentifier() and precedes_equals and name not in ("echo", "printf", "test"):
+        details = VariableLost(f"a space stands before the = of {name}", f"bash runs {name} as a command")
+        return _worse(Slip(details, where, NO_SPACES, harm_of_losing([name], script)), text)
+    if settings and _is_the_rest_of_a_value(settings[-1], words):
+        details = VariableLost(
+            f"a space stands in the assignment to {variables[-1]}", "bash runs the rest as a command"
+        )
+        return _worse(Slip(details, where, NO_SPACES, harm_of_losing(variables, script)), text)
+    return None
+
+
+def _is_the_rest_of_a_value(setting: str, words: Sequence[str]) -> bool:
+    variable, _, value = setting.partition("=")
+    name = plain(words[0])
+    if name.startswith("-") or (_VALUE.match(name) and name not in ("[", ".", ":")):
+        return True
+    stands_alone = not value and len(words) == 1 and not MARKS.search(name) and not name.endswith((".sh", ".py"))
+    return stands_alone and variable != "IFS" and ("/" in name or is_server_variable(variable))
+
+
+def orphan(words: Sequence[str], above: Ended, shell: Shell) -> Slip | None:
+    """Return the slip, if this line is the rest of the command above it."""
+    name = plain(words[0])
+    is_flag = bool(re.match(r"--?[a-zA-Z]", name))
+    if name in shell.functions or not (is_flag or (_VALUE.match(name) and name not in ("[", ".", ":"))):
+        return None
+    what = mended(name.partition("=")[0]) if is_flag else "this line"
+    details = CommandCut(f"the command above ends before {what}", "it gets nothing from here on")
+    slip = _worse(Slip(details, shell.where, _CONTINUE, above.harm), " ".join(map(plain, words)))
+    if above.slip:  # That slip has cut the command.
+        return replace(above.slip, harm=slip.harm)
+    return slip
+
+
+def _worse(slip: Slip, text: str) -> Slip:
+    """Return the slip as a certain harm, if the command that bash does not find was meant to start a service."""
+    return replace(slip, harm="certain") if mentions_service(text) else slip
+
+
+def harm_of_losing(variables: Sequence[str], script: Script, *, exported: bool = False) -> Harm:
+    is_needed = exported or any(is_server_variable(name) or is_read_in(script.text, name) for name in variables)
+    return "to later servers" if is_needed else "none"

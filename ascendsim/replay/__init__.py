@@ -1,0 +1,1 @@
+"""This package runs one scenario: it prepares the run, drives it, and fills in the report."""

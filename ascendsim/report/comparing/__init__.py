@@ -1,0 +1,1 @@
+"""This package compares two reports."""

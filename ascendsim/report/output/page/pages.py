@@ -1,0 +1,153 @@
+"""This module builds the page of each command. The findings come first."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from ascendsim.findings import by_crash
+from ascendsim.report.bubble import BubbleReport
+from ascendsim.report.comparison import ComparedReport
+from ascendsim.report.fuzz import FuzzReport
+from ascendsim.report.matrix import CellReport, MatrixReport, SharedFinding
+from ascendsim.report.output import sizing
+from ascendsim.report.output.bubble import TITLES
+from ascendsim.report.output.grid import grids, outcome
+from ascendsim.report.output.page import sections
+from ascendsim.report.output.page.cluster import cluster_picture
+from ascendsim.report.output.page.lanes import step_lanes
+from ascendsim.report.output.page.markup import Child, table, tag
+from ascendsim.report.output.page.sections import command, finding_card, listed, section
+from ascendsim.report.readers.recording import Recording
+from ascendsim.report.report import Report
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def document(title: str, *body: Child) -> str:
+    style = Element("style")
+    style.text = Path(__file__).with_name("page.css").read_text()
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        style,
+    )
+    root = tag("html", head, tag("body", *body), lang="en")
+    return f"<!doctype html>\n{ElementTree.tostring(root, 'unicode', 'html')}\n"
+
+
+def report_page(report: Report, recordings: Sequence[Recording]) -> str:
+    """Return the page. A run has one recording, and a fuzz report has one for each failure."""
+    title = f"{report.scenario} on vllm-ascend {report.target}{report.qualifier}"
+    facts = f"vLLM {report.vllm or 'not run'}, {report.backend} backend, {report.runner} runner, digest {report.digest}"
+    if isinstance(report, MatrixReport):
+        parts = _matrix(report)
+    elif isinstance(report, FuzzReport):
+        parts = _fuzz(report, recordings)
+    else:
+        parts = _run(report, next(iter(recordings), None))
+    heading = tag("h1", tag(f"span.badge.{report.verdict}", report.verdict.upper()), f" {title}")
+    ending = section("Notes", listed(report.notes))
+    return document(f"{report.verdict}: {title}", heading, tag("p.dim", facts), command(report.replay), *parts, ending)
+
+
+def _findings(report: Report, cards: Sequence[Element]) -> Element | None:
+    return section("Findings", [*cards, *sections.gap_cards(report)] or [tag("p", "None.")])
+
+
+def _run(report: Report, recording: Recording | None) -> Iterator[Element | None]:
+    cards = [
+        finding_card(finding, *listed(f"Then {each.check} on {each.instance}: {each.message}" for each in consequences))
+        for finding, consequences in by_crash(report.findings)
+    ]
+    yield _findings(report, cards)
+    yield section("Not checked", listed(report.unchecked))
+    if isinstance(report, ComparedReport):
+        differences = [f"{each.kind}: {each.message}" for each in report.comparison.differences]
+        yield section("Against the simulation", listed(differences or ["It agrees."]))
+    if isinstance(report, BubbleReport) and report.per_step:
+        yield from _bubble(report, recording)
+    else:
+        yield from sections.run_sections(report, recording)
+
+
+def _bubble(report: BubbleReport, recording: Recording | None) -> Iterator[Element | None]:
+    step, theirs = report.per_step, report.against
+    idle = f"The device of {report.instance} idles {step['bubble_ms']:.2f} ms of each {step['step_ms']:.2f} ms step."
+    phases = table(("While the host is in", "ms"), ((name, f"{ms:.2f}") for name, ms in report.phases_ms.items()))
+    hints = (tag("article.warning", tag("h3", h.kind), tag("pre", f"{h.message}\nat {h.where}")) for h in report.hints)
+    lanes = step_lanes(recording.steps) if recording and recording.steps else None
+    yield section(
+        f"The bubble ({report.timing})", [tag("p", idle), lanes, phases if report.phases_ms else None, *hints]
+    )
+    header = "Count", "Op", "Where", "Source"
+    if theirs:
+        counts = [(title, str(theirs[kind]), str(step[kind])) for kind, title in TITLES.items()]
+        counts.append(("Bubble (ms)", f"{theirs['bubble_ms']:.2f}", f"{step['bubble_ms']:.2f}"))
+        changes = ((f"{each.count:+}", each.op, each.where, each.source) for each in report.changes)
+        tables = table(("Per step", theirs["target"], report.target), counts), table(header, changes)
+        yield section(f"Against {theirs['target']}", tables)
+    kinds = {title: [each for each in report.sites if each.kind == kind] for kind, title in TITLES.items()}
+    yield section(
+        "What a step issues",
+        (
+            tag(
+                "details",
+                tag("summary", f"{title}: {sum(each.count for each in sites)}"),
+                table(header, ((str(each.count), each.op, each.where, each.source) for each in sites)),
+            )
+            for title, sites in kinds.items()
+            if sites
+        ),
+    )
+
+
+def _matrix(report: MatrixReport) -> Iterator[Element | None]:
+    anchors = {cell.name: f"cell{index}" for index, cell in enumerate(report.cells)}
+    yield tag("p", ", ".join(f"{n} {verdict}" for verdict, n in Counter(cell.verdict for cell in report.cells).items()))
+    yield section("Worse than the baseline", listed(f"{each.cell}: {each.what}" for each in report.regressions or ()))
+    cards = []
+    for finding in (each for each in report.findings if isinstance(each, SharedFinding)):
+        links = [part for name in finding.cells for part in (tag("a", name, href=f"#{anchors[name]}"), " ")]
+        cards.append(finding_card(finding, tag("p.dim", "In ", *links)))
+    yield section("Findings", cards or [tag("p", "None.")])
+    tables = (
+        table(("", *heads), ([name, *(_badge(row.get(head), anchors) for head in heads)] for name, row in rows.items()))
+        for heads, rows in grids(report.cells)
+    )
+    yield section("The matrix", tables)
+    if report.ranking is not None:
+        yield section("Sizes", [tag("p", sizing.title(report)), table(sizing.HEADER, sizing.rows(report))])
+    yield section("Cells", (_cell(cell, anchors[cell.name]) for cell in report.cells))
+
+
+def _badge(cell: CellReport | None, anchors: Mapping[str, str]) -> Child:
+    return tag(f"a.badge.{cell.verdict}", outcome(cell), href=f"#{anchors[cell.name]}") if cell else None
+
+
+def _cell(cell: CellReport, anchor: str) -> Element:
+    cards = *map(finding_card, cell.findings), *sections.gap_cards(cell)
+    content = tag("div", command(cell.replay), *cards, cluster_picture(cell, {}), id=anchor)  # a link to it unfolds it
+    return tag(f"details.{cell.verdict}", tag("summary", f"{cell.name}: {outcome(cell)}"), content)
+
+
+def _fuzz(report: FuzzReport, recordings: Sequence[Recording]) -> Iterator[Element | None]:
+    yield tag("p", f"{report.seeds} seeds, and {len(report.failures)} distinct failures.")
+    cards = [finding_card(finding) for finding in report.findings]
+    for index, (card, failure) in enumerate(zip(cards, report.failures, strict=False)):
+        card.extend([tag("p", failure.summary), tag("p", "Replay: ", tag("code", failure.replay))])
+        card.extend(sections.messages(next(iter(recordings[index:]), None), report.findings[index : index + 1]))
+    yield _findings(report, cards)
+    fired = [(kind, str(count)) for kind, count in report.faults.items()]
+    if fired:
+        yield section("Faults that fired", [table(("Kind", "Times"), fired)])
+    lines = [
+        (tag("meter", value=each.covered, max=each.statements), f"{each.covered}/{each.statements}", each.file)
+        for each in sorted(report.coverage, key=lambda each: -each.covered)
+    ]
+    if lines:
+        yield section("Connector code that ran", [table(("", "Lines", "File"), lines)])

@@ -1,0 +1,1 @@
+"""This package moves and stores KV, as Mooncake and MemCache do."""

@@ -1,0 +1,1 @@
+"""This package carries messages between simulated processes: ZeroMQ, HTTP, pipes and collectives."""

@@ -1,0 +1,84 @@
+"""This module carries HTTP between the client, a real proxy, the real API servers and connectors' servers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ascendsim.protocol.messages import HttpRequest
+from ascendsim.protocol.services import ConnectionKey
+from ascendsim.sim.faults import Faults
+from ascendsim.sim.network.addresses import Addresses
+from ascendsim.sim.world import SimProcess, World
+
+_LATENCY_NS = 100_000
+
+Reader = Callable[..., None]  # It gets each message of an answer.
+
+
+class Watcher(Protocol):
+    def __call__(self, server: SimProcess, request: HttpRequest) -> tuple[HttpRequest, Reader | None]:
+        """Return the request that the server gets, and who reads along with the answer."""
+
+
+@dataclass
+class _Connection:
+    client: SimProcess
+    server: SimProcess
+    reader: Reader | None
+    free_ns: int = 0  # No later message may arrive before this time.
+
+
+class Web:
+    def __init__(
+        self, world: World, addresses: Addresses, faults: Faults, deliver: Callable[..., None], watch: Watcher
+    ) -> None:
+        self._world, self._addresses, self._faults, self._deliver, self._watch = (
+            world,
+            addresses,
+            faults,
+            deliver,
+            watch,
+        )
+        self._listening: set[tuple[SimProcess, int]] = set()
+        self._connections: dict[ConnectionKey, _Connection] = {}
+
+    def listen(self, process: SimProcess, port: int) -> None:
+        self._listening.add((process, port))
+
+    def is_in_cluster(self, process: SimProcess, host: str) -> bool:
+        _, owner, _ = self._addresses.parse(process, 0, f"tcp://{host}:1", bind=False).key
+        return owner is not None
+
+    def open(self, process: SimProcess, key: ConnectionKey, request: HttpRequest) -> None:
+        address = self._addresses.parse(process, 0, f"tcp://{request.host}:{request.port}", bind=False)
+        listener = self._addresses.find(address)
+        if listener is None or (listener.process, request.port) not in self._listening:
+            self._carry(_Connection(process, process, None), process, key, "refused")
+            return
+        request, reader = self._watch(listener.process, request)
+        connection = self._connections[key] = _Connection(process, listener.process, reader)
+        self._carry(connection, connection.server, key, "request", request)
+
+    def send(self, process: SimProcess, key: ConnectionKey, kind: str, *fields: Any) -> None:
+        if (connection := self._connections.get(key)) is None:
+            return
+        if kind == "reset" or (kind == "body" and not fields[1]):
+            del self._connections[key]
+        if process is connection.server and connection.reader:
+            connection.reader(kind, *fields)
+        self._carry(
+            connection, connection.server if process is connection.client else connection.client, key, kind, *fields
+        )
+
+    def hang_up(self, key: ConnectionKey) -> None:
+        if key in self._connections:
+            self.send(self._connections[key].client, key, "reset")
+
+    def forget(self, process: SimProcess) -> None:
+        for key in [key for key, each in self._connections.items() if process in (each.client, each.server)]:
+            self.send(process, key, "reset")
+
+    def _carry(self, connection: _Connection, receiver: SimProcess, *message: Any) -> None:
+        delay_ns = _LATENCY_NS + self._faults.outage_ns(connection.client.host, connection.server.host)
+        connection.free_ns = max(connection.free_ns, self._world.now_ns + delay_ns)
+        self._world.after(connection.free_ns - self._world.now_ns, lambda: self._deliver(receiver, *message))

@@ -1,0 +1,1 @@
+"""This package owns the OS processes that hold the target, and their scratch folders."""

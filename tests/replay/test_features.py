@@ -1,0 +1,143 @@
+"""What people turn on in production, on the real runner."""
+
+import pytest
+from clusters import SMALL, alone
+from outcomes import assert_passes, on
+
+from ascendsim.events import CollectivesIssued
+from ascendsim.protocol.messages import Watch
+
+NEW, OLD = "0.35.0rc1", "0.26.0rc1"
+FEW = {"device": "a3", "workload": {"requests": 2, "input_tokens": 300, "output_tokens": 12}}
+EAGER, TP = {"enforce-eager": True}, {"tensor-parallel-size": 2}
+GRAPHS = {"compilation-config": {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [12]}}
+EXPERTS, ROOM = {"enable-expert-parallel": True}, {"num-gpu-blocks-override": 2048}
+QUANTISED = {"quantization": "ascend"}
+
+
+def drafts(method, count=2, **more):
+    return {"speculative-config": {"method": method, "num_speculative_tokens": count, **more}}
+
+
+def on_two_nodes():
+    shared = SMALL | EAGER | TP | {"nnodes": 2, "master-addr": "198.18.0.1"}
+    second = {"host": "node1", "args": shared | {"node-rank": 1, "headless": True}}
+    return {"instances": {"a": {"args": shared | {"node-rank": 0}}, "b": second}, **FEW}
+
+
+def served(model, args, **top):
+    return alone(args, model=model, **FEW | top)
+
+
+EPLB = {"enable-eplb": True, "eplb-config": {"window_size": 2, "step_interval": 4, "num_redundant_experts": 2}}
+FEATURES = {
+    "experts over data-parallel ranks": served("moe-tiny", EXPERTS | GRAPHS | {"data-parallel-size": 2}),
+    "EPLB": served("moe-tiny-w8a8", EAGER | TP | EXPERTS | QUANTISED | EPLB),
+    "MTP with graphs": served("deepseek-tiny", GRAPHS | drafts("mtp")),
+    "MTP on recurrent states": served("hybrid-tiny", GRAPHS | drafts("mtp")),
+    "EAGLE": served("qwen3-tiny", EAGER | drafts("eagle3", model="/weights/draft")),
+    "DSpark": served("compressed-tiny", EAGER | TP | EXPERTS | ROOM | drafts("dspark", 5)),
+    "n-gram": served("qwen3-tiny", EAGER | drafts("ngram", prompt_lookup_max=3)),
+    "W8A8 with sparse attention": served("sparse-tiny-w8a8", GRAPHS | QUANTISED | drafts("mtp")),
+    "W4A8": served("deepseek-tiny-w4a8", EAGER | TP | EXPERTS | QUANTISED),
+    "8-bit KV": served("qwen3-tiny-w8a8c8", EAGER | QUANTISED),
+    "FlashComm": served("moe-tiny", EAGER | TP | EXPERTS | {"additional-config": {"enable_flashcomm1": True}}),
+    "LoRA": served("qwen3-tiny", EAGER | {"enable-lora": True}),
+    "DCP": served("deepseek-tiny", EAGER | TP | {"decode-context-parallel-size": 2}),
+    "PCP": served("deepseek-tiny", EAGER | {"prefill-context-parallel-size": 2}),
+    "two nodes": on_two_nodes(),
+    "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
+    "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),
+    "a 310P": served("qwen3-tiny", EAGER | {"dtype": "float16", "async-scheduling": False}, device="310p3"),
+}
+IN_CI = (
+    "experts over data-parallel ranks",
+    "MTP on recurrent states",
+    "W8A8 with sparse attention",
+    "DCP",
+    "two nodes",
+)
+
+
+@pytest.mark.parametrize("name", [on(NEW, name, slow=name not in IN_CI) for name in FEATURES])
+def test_it_serves(run, name):
+    assert_passes(run(FEATURES[name]), 2)
+
+
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_a_310p_has_no_triton_to_warm_up_and_samples_twice(run):
+    ranks, random = "instances.server.args.tensor-parallel-size=2", "workload.sampling.temperature=0.8"
+    assert_passes(run(FEATURES["a 310P"], ranks, random), 2)
+
+
+@pytest.mark.target(OLD)
+@pytest.mark.releases
+def test_experts_move_while_the_model_serves(run):
+    moves = {"dynamic_eplb": True, "expert_heat_collection_interval": 4, "algorithm_execution_interval": 2}
+    scenario = served("moe-tiny-w8a8", EAGER | TP | EXPERTS | QUANTISED | {"additional-config": {"eplb_config": moves}})
+    lines = []
+    assert_passes(run(scenario, "instances.server.env.DYNAMIC_EPLB='true'", log=lines.append), 2)
+    assert any("weight update cycle completed" in line for line in lines)
+
+
+@pytest.mark.target(NEW)
+def test_a_long_prompt_takes_the_all_to_all_and_a_decode_step_takes_mc2(run):
+    events = []
+    scenario = FEATURES["experts over data-parallel ranks"]
+    assert_passes(run(scenario, "workload.input_tokens=900", observers=(events.append,)))
+    ops = {call.op for event in events if isinstance(event, CollectivesIssued) for call in event.calls}
+    assert "all_to_all_single" in ops
+    assert any("distribute_dispatch" in op for op in ops)
+
+
+@pytest.mark.target(OLD)
+@pytest.mark.releases
+def test_an_idle_rank_meets_a_busy_one_in_every_layer_of_the_all_to_all(run):
+    scenario = served("hybrid-tiny", EAGER | EXPERTS | {"data-parallel-size": 2})  # Several of its layers are equal.
+    assert_passes(run(scenario, "workload.requests=1", "workload.input_tokens=900"))
+
+
+@pytest.mark.target(NEW)
+def test_each_rank_of_the_all_to_all_finds_the_same_room_for_kv(run):
+    args = EAGER | EXPERTS | {"data-parallel-size": 2, "max-num-batched-tokens": 16384, "num-gpu-blocks-override": None}
+    lines = []
+    assert_passes(run(served("moe-tiny", args), log=lines.append))
+    room = [line.rpartition(": ")[2] for line in lines if "Available KV cache memory" in line]
+    assert len(room) == 2
+    assert room[0] == room[1]
+
+
+WITH_OWN_OPS = ("MTP on recurrent states", "DSpark", "W8A8 with sparse attention", "W4A8")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(on(release, name, slow=True) for release in (NEW, OLD) for name in WITH_OWN_OPS),
+        on(NEW, "a 950", slow=True),
+        *(on("0.23.0", name, slow=True) for name in WITH_OWN_OPS if name != "DSpark"),
+    ],
+)
+def test_our_shape_rules_agree_with_the_targets_compiled_meta_kernels(run, name):
+    report = run(FEATURES[name], watch=Watch(meta_kernels=True, races=False))
+    assert_passes(report, 2)
+    assert not [note for note in report.notes if "The rule for" in note]
+
+
+@pytest.mark.target("0.35.0rc1")
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_a_consumer_saves_a_prompt_once_it_decodes(run, tokens):
+    extra = {"enable_lookup": True, "save_decode_cache": True}
+    config = {"kv_connector": "AscendStoreConnector", "kv_role": "kv_consumer", "kv_connector_extra_config": extra}
+    arrivals = [{"at": at, "input_tokens": 400, "output_tokens": tokens, "shared_prefix_tokens": 256} for at in (0, 2)]
+    args = {"kv-transfer-config": config, "enable-prefix-caching": False}
+    assert_passes(report := run(alone(args, runner="light", workload={"arrivals": arrivals})))
+    assert ("no-reuse" in report.unchecked[0]) == (tokens == 1)
+
+
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_experts_of_4_bit_floats_keep_their_width_through_mc2(run):
+    args = {"tensor-parallel-size": 2, "enable-expert-parallel": True, "quantization": "ascend", "enforce-eager": True}
+    assert_passes(run(alone(args, model="deepseek-tiny-w4a4-mxfp", device="950dt", workload={"requests": 1})))
