@@ -8,11 +8,10 @@ from ascendsim.checks.request_error import RequestFailed
 from ascendsim.errors import AscendsimError
 from ascendsim.findings import Finding, Gap, Identity
 from ascendsim.fuzz.cases import Case
-from ascendsim.launch.defaults import with_defaults
 from ascendsim.parallel.executor import JobContext
 from ascendsim.protocol.messages import Watch
 from ascendsim.replay.options import Options
-from ascendsim.replay.preparing import blank_report, prepare
+from ascendsim.replay.preparing import as_run, blank_report, find_inputs, prepare
 from ascendsim.replay.running import open_backend, repeatable, run_prepared
 from ascendsim.report.report import Report
 from ascendsim.scenario.schema import Scenario
@@ -44,6 +43,8 @@ class Seen:
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome is a case, with the report of its run."""
+
     case: Case
     report: Report
     seen: Seen
@@ -86,16 +87,19 @@ class FuzzTarget:
 
 
 class _CaseRunner:
+    """A case runner makes the runs of one job, and keeps the snapshots that they start from."""
+
     def __init__(self, fuzz_target: FuzzTarget, job_context: JobContext) -> None:
         self._servers = job_context.servers
         self._options = replace(fuzz_target.options, progress=job_context.progress, watch=Watch(coverage="connectors"))
-        self._setup = prepare(fuzz_target.scenario, self._options)[0]
-        self._blank = replace(blank_report(fuzz_target.scenario, self._options), unsupported=[])
+        self._inputs = find_inputs(fuzz_target.scenario, self._options)
+        self._setup = replace(prepare(fuzz_target.scenario, self._options, self._inputs), most_requests=None)
+        self._blank = replace(blank_report(fuzz_target.scenario, self._options, self._inputs), unsupported=[])
         self._snapshots: dict[tuple[object, ...], Snapshot] = {}
 
     def run_case(self, fuzz_target: FuzzTarget, case: Case) -> Outcome:
         scenario, seen = case.scenario(fuzz_target.scenario, fuzz_target.block_size), Seen()
-        scenario, _ = with_defaults(scenario, self._setup.model, self._setup.device, self._setup.backend)
+        scenario, _, _ = as_run(scenario, self._setup.target, self._inputs, self._setup.backend)
         blank = replace(self._blank, seed=case.seed, runner=case.runner)
 
         def attempt(options: Options) -> Report:
@@ -123,6 +127,7 @@ class _CaseRunner:
             self._snapshots.popitem()[1].close()
 
     def _snapshot(self, case: Case) -> Snapshot:
+        """Return the snapshot for a case's cluster. The one that was not used for the longest time makes room."""
         key = case.size, case.runner
         known = key in self._snapshots
         self._snapshots[key] = self._snapshots.pop(key) if known else Snapshot(self._servers.scratch)

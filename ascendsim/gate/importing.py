@@ -1,12 +1,14 @@
 """This module compiles and imports each changed file, because no cell may ever import it."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ascendsim.findings import Gap
+from ascendsim.launch.setup import Setup
 from ascendsim.protocol.messages import ImportFailure
 from ascendsim.replay.options import Options
-from ascendsim.replay.preparing import prepare
+from ascendsim.replay.preparing import find_inputs, prepare
 from ascendsim.report.matrix import Regression
 from ascendsim.scenario.loading import load
 from ascendsim.sim.backend import try_import
@@ -19,11 +21,14 @@ def import_faults(
 ) -> Iterator[Regression | Gap]:
     """Yield what has got worse, and a gap for each file that cannot be imported here."""
 
+    @functools.cache
+    def setup_for(name: str, device: str) -> Setup:
+        scenario = load("single", overrides=[f"device={device}"])
+        return prepare(scenario, replace(options, target=name), find_inputs(scenario, options))
+
     def failure(file: str, owner: Target) -> ImportFailure | None:
         device = "310p3" if "_310p" in file else "a3"
-        scenario = load("single", overrides=[f"device={device}"])
-        setup, _ = prepare(scenario, replace(options, target=owner.name))
-        return try_import(_module_of(file), setup, servers)
+        return try_import(_module_of(file), setup_for(owner.name, device), servers)
 
     for file in files:
         options.progress(f"Importing {file}")

@@ -31,6 +31,8 @@ _KIND, _KEPT = "gate", 64
 
 
 class Outcome(BaseModel):
+    """An outcome is what the gate keeps of one cell's run. `packed` has the record of each file's lines."""
+
     cell: OldCell
     has_served: bool
     counts: dict[str, dict[str, int]]  # These are of each instance's steady decode step.
@@ -46,6 +48,7 @@ class Outcome(BaseModel):
 
 
 def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellReport, Outcome]:
+    """Run one cell, and record the lines that it reaches and what its steady steps do."""
     steady, folder = SteadySteps(), Path(tempfile.mkdtemp(dir=job_context.servers.scratch))
     watch = replace(options.watch, coverage="package", reached=str(folder), sites=not cell.scenario.faults)
     report = run_cell(replace(options, watch=watch, observers=(steady.on,)), job_context, cell)

@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"(\d+)")
 
 
 class NoDevice(Details, check="address", code="no-device"):
+    """A rank that did not run would find no device on its host."""
+
     rank: int
     needed: int
     visible: int
@@ -35,6 +37,8 @@ class NoDevice(Details, check="address", code="no-device"):
 
 
 class _Claim(NamedTuple):
+    """A claim is an address that one process binds, or would bind if it ran."""
+
     instance: str
     process: str
     address: str
@@ -72,18 +76,22 @@ class CutRanks:
     def device_claims(self) -> Iterator[events.DeviceClaimed]:
         """Yield a claim for each worker that did not run. It needs what the same worker of rank 0 needs."""
         for ranks in self._groups:
-            own = self._visible(ranks[0].instance)
-            claims = [each for each in self._devices.values() if self._rank_of(each, ranks) == 0]
+            of_rank_0 = [each for each in self._devices.values() if self._rank_of(each, ranks) == 0]
             for rank in ranks[self._kept(ranks) :]:
-                visible = self._visible(rank.instance)
-                if own is None or visible is None:
-                    continue
-                devices = visible[rank.local * self._width(rank) :]
-                host = self._scenario.instances[rank.instance].host
-                for claim in claims:
-                    if claim.device in own and (index := own.index(claim.device)) < len(devices):
-                        process = f"engine{rank.number}{_worker_of(claim.process)}"
-                        yield replace(claim, instance=rank.instance, process=process, host=host, device=devices[index])
+                yield from self._moved_to(rank, of_rank_0)
+
+    def _moved_to(self, rank: Rank, claims: list[events.DeviceClaimed]) -> Iterator[events.DeviceClaimed]:
+        """Yield the claims of rank 0's workers, as this rank's workers would make them."""
+        visible = self._visible(rank.instance)
+        if visible is None:
+            return
+        own_devices = visible[rank.local * self._width(rank) :]
+        host = self._scenario.instances[rank.instance].host
+        for claim in claims:
+            devices = dict(zip(self._visible(claim.instance) or (), own_devices, strict=False))
+            if claim.device in devices:
+                process = f"engine{rank.number}{_worker_of(claim.process)}"
+                yield replace(claim, instance=rank.instance, process=process, host=host, device=devices[claim.device])
 
     def judge(self) -> tuple[list[Finding], list[Gap]]:
         """Return the clashes and the missing devices, and a gap for a clash that may not be one."""
@@ -96,9 +104,11 @@ class CutRanks:
         return findings, gaps
 
     def _kept(self, ranks: Sequence[Rank]) -> int:
+        """Return how many ranks of this group have run."""
         return round(self._shares[ranks[0].instance] * len(ranks))
 
     def _width(self, rank: Rank) -> int:
+        """Return how many devices one rank takes."""
         args = self._scenario.instances[rank.instance].args
         return workers_of(args) // replicas_of(args)
 
@@ -169,6 +179,7 @@ class CutRanks:
             yield from self._ports(name, own, ranks, steps)
 
     def _series(self, ranks: Sequence[Rank]) -> Iterator[_Series]:
+        """Yield each socket that both rank 0 and rank 1 have bound."""
         sockets: dict[tuple[object, ...], dict[int | None, events.EndpointOpened]] = defaultdict(dict)
         for bind in self._binds:
             if (rank := self._rank_of(bind, ranks)) in (0, 1):

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,6 +35,7 @@ class Options:
     logs: Path | None = None
 
     def recorded(self, files: ReportFiles) -> "Options":
+        """Return these options with the observers that the user's `--html` and `--trace` files need."""
         observers = files.observers()
         return replace(self, watch=replace(self.watch, spans=bool(observers)), observers=(*self.observers, *observers))
 
@@ -45,28 +46,34 @@ def require_linux() -> None:
 
 
 def with_options(scenario: Scenario, options: Options) -> Scenario:
+    """Return the scenario with what the options and the backend override. Raise for an option that cannot be used."""
     require_linux()
     if options.backend not in ("sim", "cpu", "npu"):
         raise AscendsimError(f"there is no backend '{options.backend}'", "Use sim, cpu or npu.")
     chosen = {"runner": options.runner, "seed": options.seed}
     changes = {key: value for key, value in chosen.items() if value is not None}
-    try:
-        Scenario.model_validate({"instances": {"any": {}}, **changes})
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        raise AscendsimError(f"{error['loc'][0]} cannot be {error['input']!r}", f"{error['msg']}.") from None
+    _validate(changes)
     if options.backend != "sim":  # A real backend always runs the API server, behind the stand-in for the proxy.
         changes["frontend"] = "stand-in"
     if options.backend == "npu" and "device" not in scenario.model_fields_set:
         from ascendsim_backend.npu_binding import detected_device
 
         changes["device"] = detected_device() or scenario.device
-    if scenario.mocks.runner:  # it lives in the light worker
+    if scenario.mocks.runner:  # Such a mock lives in the light runner.
         changes["runner"] = "light"
     return scenario.model_copy(update=changes)
 
 
+def _validate(changes: Mapping[str, object]) -> None:
+    try:
+        Scenario.model_validate({"instances": {"any": {}}, **changes})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise AscendsimError(f"{error['loc'][0]} cannot be {error['input']!r}", f"{error['msg']}.") from None
+
+
 def command_options(scenario: Scenario, target: str, options: Options) -> list[str]:
+    """Return the words that give `ascendsim run` these options."""
     words = ["--target", target]
     if options.vllm:
         words += ["--vllm", options.vllm]
@@ -77,8 +84,9 @@ def command_options(scenario: Scenario, target: str, options: Options) -> list[s
     return [*words, "--runner", scenario.runner, "--seed", str(scenario.seed)]
 
 
-def _command(scenario: Scenario, target: str, options: Options) -> str | None:
+def replay_command(scenario: Scenario, target: str, options: Options) -> str | None:
+    """Return the command that repeats a run, or None if the scenario did not come from a file."""
     arguments = source_of(scenario).arguments
-    return (
-        shlex.join(["ascendsim", "run", *arguments, *command_options(scenario, target, options)]) if arguments else None
-    )
+    if not arguments:
+        return None
+    return shlex.join(["ascendsim", "run", *arguments, *command_options(scenario, target, options)])

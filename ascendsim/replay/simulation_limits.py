@@ -23,19 +23,21 @@ _FORCED = {"tokenizer": "a server that needs its tokenizer", "weight-loader": "a
 _PATH = re.compile(r"[^\s\"',:=]*(?:/[^\s\"',:=]+|\.(?:json|ya?ml|conf|txt|pt|py|jinja))(?![^\s\"',:=])")
 
 
-def without_our_doing(findings: list[Finding], setup: Setup) -> tuple[list[Finding], list[Gap]]:
+def within_limits(findings: list[Finding], setup: Setup) -> tuple[list[Finding], list[Gap]]:
     """Return the findings that hold on a real server too, and a gap for each of the others."""
     kept, gaps = [], []
-    for each in findings:
-        if what := next(_doubts(each, setup), None):
-            gaps.append(Gap(f"{what}. The server ended with {each.message}", each.instance, each.where))
+    for finding in findings:
+        if limit := next(_limits_behind(finding, setup), None):
+            gaps.append(Gap(f"{limit}. The server ended with {finding.message}", finding.instance, finding.where))
         else:
-            kept.append(each)
-    # The peers of an instance that has failed may wait for it in vain.
-    return [each for each in kept if not (gaps and each.code in ("never-ready", "request-stuck"))], gaps
+            kept.append(finding)
+    if gaps:  # The peers of an instance that has failed may wait for it in vain.
+        kept = [finding for finding in kept if finding.code not in ("never-ready", "request-stuck")]
+    return kept, gaps
 
 
-def _doubts(finding: Finding, setup: Setup) -> Iterator[str]:
+def _limits_behind(finding: Finding, setup: Setup) -> Iterator[str]:
+    """Yield each limit of the simulation that may have caused the finding, the likeliest first."""
     details = finding.details
     if isinstance(details, AllRejected) and known_messages.REJECTS_GREEDY_REQUESTS.found_in(details.error):
         yield "a server that takes no greedy requests"
@@ -64,12 +66,18 @@ def _paths_meant(error: str, instance: Instance) -> Iterator[str]:
     """Yield the instance's paths that the error names: by themselves, by their variable, or by a word of their key."""
     env = {name: value for name, value in instance.env.items() if name not in POOL_FILES}
     args = json.dumps(instance.args, ensure_ascii=False, default=str)
+    error_words = set(re.findall("[a-z]+", error.lower()))
     for path in _PATH.findall(args + json.dumps(list(env.values()), ensure_ascii=False)):
-        keys = " ".join(re.findall(rf'"([\w-]+)": "{re.escape(path)}"', args))
-        words = set(re.findall("[a-z]{3,}", keys)) - {"path", "file", "dir", "config"}
-        variables = (name for name, value in env.items() if value == path)
-        if any(each in error for each in (path, *variables)) or words & set(re.findall("[a-z]+", error.lower())):
+        variables = [name for name, value in env.items() if value == path]
+        is_named = any(each in error for each in (path, *variables))
+        if is_named or error_words & _words_of_keys(path, args):
             yield path
+
+
+def _words_of_keys(path: str, args: str) -> set[str]:
+    """Return the telling words of the keys that have this path as their value. `args` is JSON."""
+    keys = re.findall(rf'"([\w-]+)": "{re.escape(path)}"', args)
+    return set(re.findall("[a-z]{3,}", " ".join(keys))) - {"path", "file", "dir", "config"}
 
 
 def _rests_on_guessed_weights(full: DeviceFull, setup: Setup) -> bool:
@@ -84,6 +92,7 @@ def _rests_on_guessed_weights(full: DeviceFull, setup: Setup) -> bool:
 
 
 def _rests_on_a_guess(failure: StartFailed, model: Model) -> bool:
+    """Return whether a start may have failed because of a figure that we have guessed for the model."""
     if model.guesses:
         return failure.topic not in _WITHOUT_MODEL
     return model.quantisation is not None and failure.topic in _ON_WEIGHTS

@@ -8,7 +8,7 @@ from ascendsim import Scenario, events
 from ascendsim.events import SECOND
 from ascendsim.interfaces import Leg
 from ascendsim.replay.options import with_options
-from ascendsim.replay.preparing import prepare
+from ascendsim.replay.preparing import find_inputs, prepare
 from ascendsim.replay.running import open_backend
 from ascendsim.scenario.cluster import plan_cluster
 
@@ -20,7 +20,7 @@ numbers = itertools.count()
 class Cluster:
     def __init__(self, options, servers):
         scenario = with_options(SCENARIO, options)
-        self.setup = prepare(scenario, options)[0]
+        self.setup = prepare(scenario, options, find_inputs(scenario, options))
         self.backend, self.log = open_backend(self.setup, servers), []
 
     def start(self):
