@@ -18,6 +18,8 @@ def to_ns(seconds: float) -> int:
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True)
 class Event:
+    """An event is one thing that has happened in a run. Each subclass is a frozen dataclass."""
+
     time_ns: int
 
     def __init_subclass__(cls) -> None:
@@ -35,6 +37,8 @@ IN_DECODE = "in-decode"  # With this among its `saves`, an instance saves a prom
 
 
 class InstanceLaunched(Event):
+    """The driver has started an instance."""
+
     instance: str
     loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool", "offload", "encoder"
     saves: tuple[str, ...]
@@ -60,6 +64,8 @@ class KeyRead(Event):
 
 
 class InstanceReady(Event):
+    """An instance can take requests. Its KV cache has so many blocks."""
+
     instance: str
     block_size: int
     blocks: int = field(default=0, repr=False)
@@ -94,6 +100,8 @@ class Crashed(Event):
 
 
 class ErrorLogged(Event):
+    """The target has logged an error, and has gone on."""
+
     instance: str
     where: str | None
     message: str = field(repr=False)
@@ -140,12 +148,16 @@ class RealRunBegan(Event):
 
 
 class StepRan(Event):
+    """An engine has scheduled a step."""
+
     instance: str
     requests: int
     tokens: int
 
 
 class Site(NamedTuple):
+    """A site is a line of the target that has issued an op."""
+
     kind: str  # This is one of the keys of a `budget`.
     op: str
     where: str
@@ -154,6 +166,8 @@ class Site(NamedTuple):
 
 
 class Hint(NamedTuple):
+    """A hint marks an op that looks wasteful."""
+
     kind: str  # repeated, pageable-copy or early-sync
     site: Site
     first: Site | None = None  # where the repeated work was first done
@@ -232,6 +246,8 @@ class StepTimed(Observation):
 
 
 class Collective(NamedTuple):
+    """This is one rank's call of a collective."""
+
     group: str  # This is equal on all the group's ranks, and on no others.
     ranks: tuple[int, ...]
     op: str
@@ -248,6 +264,8 @@ class CollectivesIssued(Observation):
 
 
 class NegativeLengthGiven(Observation):
+    """The target has given a kernel a length below zero."""
+
     instance: str
     process: str
     op: str
@@ -319,11 +337,15 @@ class KVEventsReplayed(Observation):
 
 
 class PoolListed(Observation):
+    """At rest, a pool holds these keys."""
+
     pool: str
     keys: tuple[str, ...]
 
 
 class ModelCalled(Observation):
+    """The runner has called the model with these inputs."""
+
     instance: str
     process: str
     step: str  # ordinary, dummy or connector-only
@@ -352,6 +374,8 @@ class BlocksCounted(Event):
 
 
 class EndpointOpened(Event):
+    """A socket has bound an address, or has begun to connect to one."""
+
     endpoint: int
     instance: str
     process: str
@@ -376,6 +400,8 @@ class MessageCarried(Event):
 
 
 class AddressClashed(Event):
+    """A process has bound an address that another socket already has."""
+
     instance: str
     process: str
     address: str
@@ -408,6 +434,8 @@ MoveKind = Literal["transfer", "pool-lookup", "pool-read", "pool-write"]
 
 
 class MoveStarted(Event):
+    """An instance has begun a transfer, or a call of a pool."""
+
     instance: str
     kind: MoveKind
     peer: str | None
@@ -416,6 +444,8 @@ class MoveStarted(Event):
 
 
 class MoveEnded(Event):
+    """A transfer, or a call of a pool, has returned."""
+
     instance: str
     kind: MoveKind
     ok: bool
@@ -423,11 +453,15 @@ class MoveEnded(Event):
 
 
 class PoolJoined(Event):
+    """An instance has become a client of a pool."""
+
     instance: str
     pool: str
 
 
 class PoolEvicted(Event):
+    """A pool has dropped so many keys to make room."""
+
     pool: str
     keys: int
 
@@ -462,6 +496,8 @@ class FabricMemoryRefused(Event):
 
 
 class RequestArrived(Event):
+    """The client has sent a request."""
+
     request: int
     input_tokens: int
     prefix: str  # requests with equal values share their first `prefix_tokens` tokens
@@ -470,6 +506,8 @@ class RequestArrived(Event):
 
 
 class LegSubmitted(Event):
+    """A request has been sent to one instance."""
+
     request: int
     instance: str
     prefill: str | None = None  # the instance that computes this leg's KV for it
@@ -508,9 +546,8 @@ class LegAnswered(Event):
     finish: str | None
     kv_transfer_params: Any = field(default=None, repr=False)
     error: str | None = field(default=None, repr=False)
-    logprobs: tuple[dict[int, float], ...] = field(
-        default=(), repr=False
-    )  # with real numerics: of each token's likeliest rivals
+    # With real numerics, each token comes with the log-probabilities of its likeliest rivals.
+    logprobs: tuple[dict[int, float], ...] = field(default=(), repr=False)
     gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # before each of several answers that were held back
 
 
@@ -530,6 +567,8 @@ ErrorReason = Literal["engine", "instance-down", "no-finish", "wrong-count"]
 
 
 class RequestEnded(Event):
+    """The client has its whole answer, or waits for it no longer."""
+
     request: int
     instance: str
     outcome: Outcome
@@ -541,6 +580,8 @@ class RequestEnded(Event):
 
 
 class TokensCompared(Event):
+    """These are a request's tokens, beside the right ones."""
+
     request: int
     instance: str
     tokens: tuple[int, ...]
@@ -591,6 +632,8 @@ class KVRecomputed(Observation):
 
 
 class FaultInjected(Event):
+    """A fault of the scenario has begun."""
+
     kind: str
     instance: str
     seconds: float = 0.0  # how long the fault lasts

@@ -37,9 +37,7 @@ class Leg:
     generated: Sequence[int] = ()  # by earlier attempts. They follow the images
     attempt: int = 0
     last: bool = True  # its tokens go to the client
-    sampling: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # These arguments of SamplingParams are not the usual ones.
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # These are further arguments of SamplingParams.
     priority: int = 0
 
 
@@ -154,6 +152,8 @@ class StepRunner(Protocol):
 
 @dataclass(frozen=True)
 class Message:
+    """This is one ZeroMQ message on its way between two instances."""
+
     source: str  # instance names
     destination: str
     address: str
@@ -168,6 +168,8 @@ class Transport(Protocol):
 
 
 class Segment(Protocol):
+    """A segment is one range of memory in a transfer."""
+
     @property
     def size_bytes(self) -> int: ...
 
@@ -177,6 +179,8 @@ class Segment(Protocol):
 
 @dataclass(frozen=True)
 class Transfer:
+    """A transfer is one batch of Mooncake's transfer engine."""
+
     source: str  # instance names, in the direction that the data moves
     destination: str
     segments: Sequence[Segment]

@@ -48,6 +48,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 class ScenarioFile(pytest.File):
+    """pytest collects this for each scenario file."""
+
     def collect(self) -> Iterator[pytest.Item]:
         from ascendsim.matrix.cells import own_cells
         from ascendsim.report.output.terminal import plain
@@ -62,6 +64,8 @@ class ScenarioFile(pytest.File):
 
 
 class CellItem(pytest.Item):
+    """This test runs one scenario, and compares its findings with its `expect`."""
+
     def __init__(self, *, cell: "Cell", **others: Any) -> None:
         super().__init__(**others)
         self.cell = cell

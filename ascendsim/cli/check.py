@@ -90,14 +90,14 @@ def check(
             plan, chosen, servers, lambda: replace(chosen, observers=(ranges.on,)).recorded(files.anew())
         )
         store(used.scenario)
-        report = with_alternatives(report, used, chosen, servers) if alternatives else report
-        report = with_fitting(report, used, chosen, servers) if alternatives else report
+        if alternatives:
+            report = with_alternatives(report, used, chosen, servers)
+            report = with_fitting(report, used, chosen, servers)
         compared = upgrade.against(judge(plan, other, servers)[0], plan, *targets) if against else None
         report = replace(report, firewall=firewall.openings(plan, report, ranges), against=compared)
         report = with_excerpts(redactor.report(report), reading, redactor)
-    command = (
-        shlex.join(["ascendsim", "run", str(save), *(["--vllm", common.vllm] if common.vllm else [])]) if save else None
-    )
+    vllm_option = ["--vllm", common.vllm] if common.vllm else []
+    command = shlex.join(["ascendsim", "run", str(save), *vllm_option]) if save else None
     result = replace(report, scenario=name, replay=command)
     try:
         print_report(result, Console(highlight=False))

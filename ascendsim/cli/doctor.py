@@ -14,6 +14,8 @@ from ascendsim.report.output.terminal import STYLES, Printer
 
 
 class RealBackend(StrEnum):
+    """These backends run real servers."""
+
     npu = "npu"
     cpu = "cpu"
 

@@ -29,6 +29,8 @@ Command = Callable[..., "Report | None"]
 
 
 class RunnerName(StrEnum):
+    """These are the values of `--runner`."""
+
     real = "real"
     light = "light"
 

@@ -30,7 +30,9 @@ def list_() -> None:
     cached = cached_releases(Cache())
     rows: list[tuple[str, ...]] = [("Release", "Support", "Cached in")]
     for version in sorted({*cached, *map(Version, TESTED)}):
-        support = "default" if str(version) == DEFAULT_TARGET else "tested" if str(version) in TESTED else "untested"
+        support = "tested" if str(version) in TESTED else "untested"
+        if str(version) == DEFAULT_TARGET:
+            support = "default"
         rows.append((str(version), support, str(cached.get(version, "-"))))
     print(plain("\n".join(columns(rows))))
 

@@ -55,6 +55,8 @@ def watch(command: Callable[[Lender], Report | None]) -> NoReturn:
 
 
 class _Inputs:
+    """These files decide a run. When one of them changes, `--watch` runs it again."""
+
     def __init__(self) -> None:
         self.paths: set[Path] = set()
         self._stamps = Stamps()

@@ -17,6 +17,8 @@ from ascendsim.targets.target import Target
 
 @dataclass(frozen=True)
 class Setup:
+    """A setup is a scenario as it will run, with its target, its model and its options resolved."""
+
     scenario: Scenario
     target: Target
     model: Model

@@ -20,6 +20,8 @@ class JobContext:
 
 
 class Executor(Protocol):
+    """An executor runs jobs side by side."""
+
     def map(self, job: Callable[[JobContext, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield each result when it is ready. An item is taken only when a worker is free for it."""
 

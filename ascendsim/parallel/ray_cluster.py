@@ -16,6 +16,8 @@ _EVERY_NODE = "Each node needs this release of ascendsim, and every file that th
 
 
 class _Worker:
+    """This actor runs one job at a time."""
+
     def __init__(self) -> None:
         self._job_context = JobContext(ServerPool())
 
@@ -32,6 +34,8 @@ class _Worker:
 
 
 class RayExecutor:
+    """This `Executor` gives each job to a free actor."""
+
     def __init__(self, address: str, count: int | None) -> None:
         """Join the cluster. By default, start a worker for each free CPU."""
         os.environ["RAY_USAGE_STATS_ENABLED"] = QUIET_ENV["RAY_USAGE_STATS_ENABLED"]

@@ -9,6 +9,8 @@ from ascendsim.sim.processes.servers import ServerPool
 
 
 class ThreadExecutor:
+    """This `Executor` gives each job to a free thread."""
+
     def __init__(self, count: int, servers: ServerPool) -> None:
         def stop_if_ended(text: str) -> None:
             if servers.ended:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Message(NamedTuple):
+    """This is a pattern, with a real message that it must match."""
+
     pattern: str
     example: str
 

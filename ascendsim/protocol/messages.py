@@ -164,6 +164,8 @@ class Transport:
 
 @dataclass(frozen=True)
 class ProcessSpec:
+    """This spec tells a process who it is. `number` is unique in the run."""
+
     run: RunSpec
     instance: str
     name: str
@@ -189,6 +191,8 @@ class Launched(NamedTuple):
 
 
 class HttpRequest(NamedTuple):
+    """This is an HTTP request between simulated processes."""
+
     host: str
     port: int
     method: str
@@ -228,6 +232,8 @@ class Debugging(NamedTuple):
 
 
 class Channel:
+    """A channel carries pickles over a socket, each after its length."""
+
     def __init__(self, connection: socket.socket, timeout_s: int = 0) -> None:
         self.socket = connection
         # Python's own time-outs would cost a further system call for each message.
@@ -262,6 +268,8 @@ class Program(NamedTuple):
 
 
 class ImportFailure(NamedTuple):
+    """This says why a module of the target could not be imported."""
+
     what: str
     where: str | None
     is_gap: bool

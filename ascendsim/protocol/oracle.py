@@ -22,6 +22,8 @@ SPOILT = _U64(1)  # This bit of a prefix's hash says that the token was computed
 
 @dataclass(frozen=True)
 class ModelShape:
+    """These are the sizes of a model that decide its stamps and its tokens."""
+
     layers: int
     kv_heads: int
     head_size: int

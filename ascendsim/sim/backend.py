@@ -72,6 +72,8 @@ def try_import(module: str, setup: Setup, servers: ServerPool) -> ImportFailure 
 
 
 class SimBackend:
+    """This `Backend` runs each instance as simulated processes under a coordinator."""
+
     start_patience_ns = 600 * SECOND
     serve = f"{FRONTEND}:serve"  # This function is an instance's first process.
 

@@ -42,6 +42,8 @@ _zeros = functools.lru_cache(64)(bytes)  # The KV of a request that is not check
 
 @dataclass(eq=False, kw_only=True)
 class Process(SimProcess):
+    """This is a simulated process, with its OS process and its next turn."""
+
     guest: GuestConnection
     server: ForkServer
     inbox: list[tuple[Any, ...]] = field(default_factory=list)
@@ -51,6 +53,8 @@ class Process(SimProcess):
 
 
 class Coordinator:
+    """The coordinator owns the processes of one run, and the services that they use."""
+
     def __init__(
         self,
         run: RunSpec,

@@ -9,6 +9,8 @@ from ascendsim.sim.world import SimProcess, World
 
 
 class Faults:
+    """The services ask this class whether an operation must fail."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._plan = FaultPlan()

@@ -12,6 +12,8 @@ from ascendsim.targets.target import Target
 
 
 class NativeOps:
+    """This service reads the target's C++ source when a worker first needs it."""
+
     def __init__(self, target: Target, progress: Callable[[str], None]) -> None:
         self._schemas = functools.cache(lambda op: meta_kernels.schemas_of(target, op))
         self._source = functools.cache(lambda: NativeSource(target.sources))

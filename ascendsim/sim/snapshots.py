@@ -19,6 +19,8 @@ from ascendsim.sim.processes.guests import Guest, GuestConnection
 
 @dataclass
 class _Recorded:
+    """This connection keeps each answer of its process."""
+
     guest: Guest
     tape: list[bytes]
 
@@ -32,6 +34,8 @@ class _Recorded:
 
 @dataclass
 class _Played:
+    """This connection gives the answers that were kept, and has no process."""
+
     tape: Iterator[bytes]
 
     def ask(self, command: Any, *arguments: Any, **options: Any) -> Any:

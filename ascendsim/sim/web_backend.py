@@ -32,6 +32,8 @@ _ID_HEADER = b"x-request-id"
 
 
 class WebBackend(SimBackend):
+    """This backend starts real API servers, and sends them HTTP."""
+
     serve = f"{_MODULE}:serve"
 
     def __init__(self, setup: Setup, servers: ServerPool, snapshot: Snapshot | None = None) -> None:

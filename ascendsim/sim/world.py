@@ -13,6 +13,8 @@ from ascendsim.protocol.services import NOT_YET, Wait
 
 
 class World:
+    """This is the clock, the seed and the event log of one run."""
+
     def __init__(self, seed: int) -> None:
         self.env = simpy.Environment()
         self.reseed(seed)
@@ -50,6 +52,7 @@ class SimProcess:
     waits: list[tuple[Wait[Any], Callable[[Any], None]]] = field(default_factory=list)
 
     def wait(self, world: World, wait: Wait[Any], answer: Callable[[Any], None]) -> None:
+        """Call `answer` once the wait succeeds or its time is up."""
         result = wait.attempt()
         if result is not NOT_YET or wait.timeout_ns == 0:
             answer(wait.on_timeout if result is NOT_YET else result)

@@ -29,6 +29,8 @@ _STEP_CALLS = ("execute_model", "sample_tokens", "execute_dummy_batch")
 
 
 class DeviceMemory:
+    """This class sorts one worker's memory into weights, KV, activations and the rest."""
+
     def __init__(self) -> None:
         self._weights_bytes = self._kv_bytes = 0
         self._largest_batch_bytes = 0  # The profile run has measured so many bytes of activations.
@@ -100,6 +102,15 @@ class DeviceMemory:
         self._reported_bytes = sum(use)
         if self._reported_bytes <= usable_bytes:  # What overflowed was not counted, such as a cut rank's extra experts.
             self._overflowed_at = None
-        place = spec.instance, spec.name, spec.host, torch_api.physical_device()
-        figures = usable_bytes, use, self._largest_batch_bytes
-        loop.record(DeviceClaimed(loop.now_ns, *place, *figures, self._overflowed_at))
+        claim = DeviceClaimed(
+            loop.now_ns,
+            instance=spec.instance,
+            process=spec.name,
+            host=spec.host,
+            device=torch_api.physical_device(),
+            hbm_bytes=usable_bytes,
+            use=use,
+            largest_batch_bytes=self._largest_batch_bytes,
+            where=self._overflowed_at,
+        )
+        loop.record(claim)

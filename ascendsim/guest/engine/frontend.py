@@ -27,11 +27,15 @@ from ascendsim.protocol.request_ids import request_id
 
 @dataclass
 class _Stream:
+    """A stream is the answer to one request that is still running."""
+
     number: int
     last_ns: int | None = None  # when the last output arrived
 
 
 class _Frontend:
+    """This class passes legs to the engine, and reports the engine's outputs as events."""
+
     def __init__(self, config: Any) -> None:
         self._config = config
         self._make_request = adapters.request_maker(config)
@@ -94,9 +98,17 @@ class _Frontend:
         error = probe(output, "error")
         times_ns = [] if stream.last_ns is None else [stream.last_ns, *held_tokens.arrival_times_ns(output)]
         gaps_ns = tuple(later - earlier for earlier, later in itertools.pairwise(times_ns))
-        fields = tuple(map(int, output.new_token_ids)), finish, params, error and str(error), (), gaps_ns
         loop.tell_proxy()
-        loop.emit(LegAnswered, stream.number, this_process().spec.instance, *fields)
+        loop.emit(
+            LegAnswered,
+            request=stream.number,
+            instance=this_process().spec.instance,
+            tokens=tuple(map(int, output.new_token_ids)),
+            finish=finish,
+            kv_transfer_params=params,
+            error=error and str(error),
+            gaps_ns=gaps_ns,
+        )
         stream.last_ns = loop.now_ns
 
     def _reject(self, leg: Leg, reason: str) -> None:
@@ -112,6 +124,7 @@ class _Frontend:
 
 
 def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    """Let the target judge the arguments, and start no engine."""
     arguments.check_as_written({**args, **set_aside})
     parsed, config = arguments.configure(args)
     if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
@@ -134,6 +147,7 @@ def check_at_full_size(args: Mapping[str, Any], set_aside: Mapping[str, Any]) ->
 
 
 def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
+    """Start an instance, and serve its requests until the run ends."""
     check_at_full_size(args, set_aside)
     parsed, config = arguments.configure(args)
     arguments.check_modelled(config)

@@ -20,12 +20,16 @@ _ALWAYS_SET = {"engine_index", "outputs", "timestamp", "weight_version"}
 
 @dataclass
 class _Held:
+    """These tokens of one request have not been sent yet."""
+
     sent_ns: int
     tokens: list[int] = field(default_factory=list)
     times_ns: list[int] = field(default_factory=list)
 
 
 class _Holder:
+    """A holder stands before an engine's output queue."""
+
     def __init__(self, engine: Any) -> None:
         self._engine = engine
         self._held: dict[str, _Held] = {}

@@ -22,10 +22,8 @@ class Subscriber:
 
     def replay(self, events: Iterable[Any]) -> None:
         for event in events:
-            kind, place = (
-                type(event).__name__,
-                (probe(event, "medium") in _DEVICE, probe(event, "group_idx", 0)),
-            )
+            kind = type(event).__name__
+            place = probe(event, "medium") in _DEVICE, probe(event, "group_idx", 0)
             keys = [(*place, _name(each)) for each in probe(event, "block_hashes", ())]
             if kind == "BlockStored":
                 self._copies.update(keys)
@@ -74,7 +72,13 @@ def compare() -> list[Event]:
         hashes, unsent = adapters.prefix_cache(scheduler)
         subscriber.replay(unsent)
         cached, spec = set(map(_name, hashes)), this_process().spec
-        differences = subscriber.certainly(on_device=True) - cached, cached - subscriber.perhaps_on_device()
-        names = (tuple(sorted(each)) for each in (*differences, subscriber.certainly(on_device=False)))
-        found.append(KVEventsReplayed(loop.now_ns, spec.instance, spec.name, *names))
+        replayed = KVEventsReplayed(
+            loop.now_ns,
+            instance=spec.instance,
+            process=spec.name,
+            only_announced=tuple(sorted(subscriber.certainly(on_device=True) - cached)),
+            only_cached=tuple(sorted(cached - subscriber.perhaps_on_device())),
+            elsewhere=tuple(sorted(subscriber.certainly(on_device=False))),
+        )
+        found.append(replayed)
     return found

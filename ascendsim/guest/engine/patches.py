@@ -1,4 +1,4 @@
-"""This module patches the target's engine and workers, so that they run in the simulator and can be watched.
+"""This module prepares the target's engine and workers for the simulator, and attaches our observers and runners.
 
 No file of the target's is edited. Its executors, engine loop, scheduler, workers and connectors are its own.
 """

@@ -22,7 +22,7 @@ _paths_read: set[str] | None = None
 
 
 class _NoProgramError(WithheldError, FileNotFoundError):
-    pass
+    """The target has tried to run another program. To the target, that program is not installed."""
 
 
 def _check_creation(path: Any) -> None:

@@ -14,6 +14,8 @@ _wanted = True
 
 
 class _Lines(io.TextIOBase):
+    """This stream puts each line, with its virtual time, into the event loop's log."""
+
     encoding = "utf-8"
 
     def __init__(self, descriptor: int) -> None:

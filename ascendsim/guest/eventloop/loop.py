@@ -64,11 +64,13 @@ class SimThread(greenlet.greenlet):
             threads.remove(self)
 
     def wake(self, delay_ns: int = 0) -> Timer:
+        """Let the thread go on after a delay. Return the timer, so that the caller can cancel it."""
         timer = [now_ns + delay_ns, next(_sequence), self]
         heapq.heappush(_timers, timer)
         return timer
 
     def suspend(self) -> None:
+        """Give the CPU to the other threads, until a timer wakes this one."""
         loop = asyncio._get_running_loop()  # it is the OS thread's, and so shared
         asyncio._set_running_loop(None)
         with _while_suspended():
@@ -76,6 +78,7 @@ class SimThread(greenlet.greenlet):
         asyncio._set_running_loop(loop)
 
     def charge_for_polling(self) -> None:
+        """Let time pass if the thread has polled very often at this instant."""
         if self._instant_ns != now_ns:
             self._instant_ns, self._polls, self._charges = now_ns, 0, 0
         self._polls += 1
@@ -103,6 +106,7 @@ def stamped(message: bytes) -> bytes:
 
 
 def received(message: bytes) -> bytes:
+    """Learn the clock that a message carries, and return the plain message."""
     if isinstance(message, Stamped):
         thread_state().learn(message.clock)
         return bytes(message)
@@ -141,6 +145,8 @@ def park() -> NoReturn:
 
 
 class WaitQueue:
+    """Threads wait in this queue until another thread notifies them. Locks and conditions are built on it."""
+
     def __init__(self) -> None:
         self._waiters: deque[tuple[SimThread, Timer | None]] = deque()
 
@@ -206,6 +212,7 @@ def timeout_ns(seconds: float | None) -> int | None:
 
 
 def run_turn(time_ns: int, horizon_ns: int, inbox: list[tuple[Any, ...]]) -> Turn:
+    """Read the inbox, and run the threads that are due before the horizon."""
     global now_ns, switches, _horizon_ns
     assert time_ns >= now_ns, "this process ran past an event that was meant for it"
     now_ns, _horizon_ns = time_ns, horizon_ns

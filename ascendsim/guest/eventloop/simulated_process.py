@@ -6,6 +6,8 @@ from ascendsim.protocol.messages import ProcessSpec
 
 
 class SimulatedProcess:
+    """This is the `ProcessContext` of the simulator."""
+
     spec: ProcessSpec  # A fork server has none. Each of its forks gets one when it starts.
 
     record = staticmethod(loop.record)

@@ -27,6 +27,8 @@ def _ask(kind: Any, text: str) -> Any:
 
 
 class _Terminal(io.StringIO):
+    """pdb writes into this buffer. When it reads a line, the user sees the buffer and answers."""
+
     def taken(self) -> str:
         text = self.getvalue()
         self.seek(0)
@@ -38,6 +40,8 @@ class _Terminal(io.StringIO):
 
 
 class _Debugger(pdb.Pdb):
+    """This pdb steps over our own code."""
+
     def __init__(self) -> None:
         self._terminal = _Terminal()
         super().__init__(stdin=self._terminal, stdout=self._terminal, skip=_OURS, nosigint=True, readrc=False)

@@ -23,6 +23,8 @@ def _read(scope: str, key: object) -> None:
 
 
 class _Key(str):
+    """A key notes that it was read when a lookup finds it, even in a copy of its dict."""
+
     scope = ""
     __hash__ = str.__hash__
 
@@ -33,6 +35,8 @@ class _Key(str):
 
 
 class _Watched(dict[str, Any]):
+    """This extra config notes each key that the target looks for."""
+
     scope = ""
 
     def get(self, key: str, default: Any = None) -> Any:

@@ -15,6 +15,8 @@ _after: dict[str, list[Callable[[Any], object]]] = defaultdict(list)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
+    """This finder runs our hooks before and after the import of a module."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in _before and name not in _after:
             return None

@@ -46,7 +46,10 @@ def virtual(name: str) -> Any:
 
 def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0) -> Any:
     real = pass_on(builtins.__import__, name, globals, locals, fromlist, level)
-    return real if level else _virtual.get(name if fromlist else name.partition(".")[0], real)
+    if level:  # This is a relative import.
+        return real
+    bound_name = name if fromlist else name.partition(".")[0]
+    return _virtual.get(bound_name, real)
 
 
 _BUILTINS = dict(vars(builtins), __import__=_import)
@@ -93,6 +96,8 @@ def one_function(name: str, file: Path, module: str, given: Mapping[str, Any] | 
 
 
 class TargetLoader(SourceFileLoader):
+    """This loader gives a module of the target the virtual libraries in place of the real ones."""
+
     def exec_module(self, module: ModuleType) -> None:
         module.__builtins__ = _BUILTINS  # type: ignore[attr-defined]
         if coverage.wanted(self.path):
@@ -110,11 +115,15 @@ class TargetLoader(SourceFileLoader):
 
 
 class _Generator(importlib.abc.Loader):
+    """This loader makes a module that the target's build would have written."""
+
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(_generated[module.__name__])
 
 
 class _Finder(importlib.abc.MetaPathFinder):
+    """This finder imports the target's packages from their own folders."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
         if top not in _homes:

@@ -66,6 +66,8 @@ _contents: dict[str, Mapping[str, Any]] = {}
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """This finder makes the modules of the packages that are not installed here."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         parent = sys.modules.get(name.rpartition(".")[0])
         return ModuleSpec(name, self, is_package=True) if name in _contents or isinstance(parent, StandIn) else None

@@ -18,6 +18,8 @@ StateGuard = Callable[[], AbstractContextManager[Any]]
 
 
 class WaitQueue(Protocol):
+    """Threads wait in this queue until another thread notifies them."""
+
     def wait(self) -> bool: ...
 
     def notify(self, count: int | None) -> None: ...
@@ -35,13 +37,15 @@ class ThreadState:
 
 
 class _RealThreadState(ThreadState, threading.local):
-    pass
+    """Each thread of the operating system sees a state of its own in this object."""
 
 
 _real_thread = _RealThreadState()
 
 
 class ProcessContext(Protocol):
+    """A context knows the process's clock and threads, and where its events go."""
+
     spec: ProcessSpec
 
     def emit(self, kind: EventKind[Fields], /, *fields: Fields.args, **named: Fields.kwargs) -> None:
@@ -78,6 +82,8 @@ class OutsideThreadError(Exception):
 
 
 class _NoWaiting:
+    """Nobody can notify this queue, so a wait in it is an error."""
+
     def wait(self) -> bool:
         raise OutsideThreadError("a wait for the device that only another thread could end")
 

@@ -18,6 +18,8 @@ _WAIT = "_ascendsim_wait"
 
 
 class _OwnRunner:
+    """This `StepRunner` is the worker's own. The user's wrapper gets it."""
+
     def __init__(self, execute_model: Callable[[Any], Any]) -> None:
         self._execute_model = execute_model
         self.results: list[Any] = []

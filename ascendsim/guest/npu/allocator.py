@@ -21,6 +21,8 @@ _MAP_NORESERVE = 0x4000
 
 
 class Allocator:
+    """This class stands for torch_npu's caching allocator."""
+
     def __init__(self) -> None:
         self.use_phantoms = True  # The cpu backend uses real memory for every tensor.
         self.allocated_bytes = self.peak_bytes = 0

@@ -39,6 +39,8 @@ class _Place(NamedTuple):
 
 
 class Write(NamedTuple):
+    """This entry of the log says who has written which memory."""
+
     writer: str
     spans: "array.array[int]"  # Each address is followed by a length.
 

@@ -22,17 +22,19 @@ def _site(kind: str, op: str) -> Site:
     while frame:
         key = frame.f_code, frame.f_lineno
         if key not in _known:
-            file, where = frame.f_code.co_filename, locations.target_location(frame.f_code.co_filename, frame.f_lineno)
-            telling = where and not where.startswith(_HELPERS)
-            _known[key] = (
-                (where or "", frame.f_code.co_name, linecache.getline(file, frame.f_lineno).strip())
-                if telling
-                else None
-            )
+            _known[key] = _described(frame)
         if found := _known[key]:
             return Site(kind, op, *found)
         frame = frame.f_back
     return Site(kind, op, "", "", "")
+
+
+def _described(frame: Any) -> tuple[str, str, str] | None:
+    """Return the place, the function and the source of a frame's line. Return None if it says nothing of the caller."""
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    if not (path := _telling_path(file)):
+        return None
+    return f"{path}{line}", frame.f_code.co_name, linecache.getline(file, line).strip()
 
 
 @functools.cache

@@ -19,6 +19,8 @@ Scope = Literal["runner", "drafter", "model"]
 
 
 class Device:
+    """This is the virtual NPU of one process."""
+
     def __init__(self) -> None:
         self.index = 0  # This counts among the devices that the process can see.
         self.allocator, self.queue, self.timeline = Allocator(), LaunchQueue(), Timeline()

@@ -27,6 +27,8 @@ class _PerThread(threading.local):
 
 
 class LaunchQueue:
+    """A launch runs at once, unless a graph records it, or a replay before it still waits."""
+
     def __init__(self) -> None:
         self._pending: deque[Launch | Gate] = deque()  # This holds a replay that waits, and what came after it.
         self._own = _PerThread()

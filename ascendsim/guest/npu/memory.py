@@ -97,6 +97,8 @@ def _blank(dtype: torch.dtype, index: int, in_inference_mode: bool) -> torch.Ten
 
 
 class Layout(NamedTuple):
+    """A layout is all that describes a tensor, apart from its values."""
+
     shape: Sequence[int]
     strides: Sequence[int]
     dtype: torch.dtype

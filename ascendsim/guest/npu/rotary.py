@@ -17,6 +17,8 @@ UNKNOWN = "unknown"
 
 
 class Table(NamedTuple):
+    """This marks a phantom as a whole rotary table, with rows for so many positions."""
+
     positions: int
 
 

@@ -13,11 +13,15 @@ _SHARED_BELOW, _SHARED_SEGMENT, _SEGMENT_UNIT = 10 * _MIB, 20 * _MIB, 2 * _MIB
 
 
 class Block(NamedTuple):
+    """A block is a segment, or a part of one."""
+
     size: int
     start: int
 
 
 class Segments:
+    """This class places tensors in segments, as the caching allocator does."""
+
     def __init__(self) -> None:
         self._segments: set[Block] = set()
         self._free: list[Block] = []  # The smallest comes first.

@@ -16,6 +16,8 @@ class Mark(NamedTuple):
 
 
 class StreamState:
+    """This class knows until when a stream is busy, and which work comes before its next launch."""
+
     def __init__(self, number: int) -> None:
         self.number, self.busy_until_ns = number, 0
         self.freed: list[Any] = []  # The allocator may give this memory to the stream's next tensors.

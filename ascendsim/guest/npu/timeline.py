@@ -127,10 +127,8 @@ class Timeline:
 
         It cannot end before its last kernel is launched, so a slow host leaves idle time in it.
         """
-        start_ns, self._pass_ns = (
-            max(self.busy_until_ns, self.now_ns()) if self._pass_ns is None else self._pass_ns,
-            None,
-        )
+        start_ns = max(self.busy_until_ns, self.now_ns()) if self._pass_ns is None else self._pass_ns
+        self._pass_ns = None
         factor, until_ns = self._slowdown
         duration_ns = round(duration_ns * factor) if start_ns < until_ns else duration_ns
         gaps_ns = max(0, self.now_ns() - start_ns - duration_ns)
@@ -169,27 +167,33 @@ class Timeline:
         self.enter("prepare")
         watch = run_spec().watch
         if self._batch and (watch.sites or watch.spans):
-            spec = this_process().spec
-            head = self._step_ns, spec.instance, spec.name, self.now_ns(), *self._batch
-            this_process().record(
-                StepTimed(
-                    *head,
-                    tuple(self._idle.items()),
-                    tuple(self._counts.items()),
-                    *self.call_sites.take(),
-                    tuple(self._spans),
-                    self._prefills,
-                )
-            )
+            self._record_step(*self._batch)
         self._prefills = scheduler_output.prefills(scheduled) if watch.sites else 0
         for table in (self._idle, self._counts, self._spans):
             table.clear()
         requests, tokens = len(scheduled.num_scheduled_tokens), scheduled.total_num_scheduled_tokens
-        self.stepping, self._batch, self._step_ns = (
-            True,
-            (requests, tokens, scheduler_output.only_decodes(scheduled)),
-            self.now_ns(),
+        self._batch = requests, tokens, scheduler_output.only_decodes(scheduled)
+        self.stepping, self._step_ns = True, self.now_ns()
+
+    def _record_step(self, requests: int, tokens: int, decoding: bool) -> None:
+        spec = this_process().spec
+        sites, hints = self.call_sites.take()
+        step = StepTimed(
+            self._step_ns,
+            instance=spec.instance,
+            process=spec.name,
+            end_ns=self.now_ns(),
+            requests=requests,
+            tokens=tokens,
+            decoding=decoding,
+            idle_ns=tuple(self._idle.items()),
+            counts=tuple(self._counts.items()),
+            sites=sites,
+            hints=hints,
+            spans=tuple(self._spans),
+            prefills=self._prefills,
         )
+        this_process().record(step)
 
     def tokens_in_step(self) -> int:
         return self._batch[1] if self._batch else 0

@@ -25,6 +25,8 @@ Sampled = dict[str, tuple[int, list[int]]]  # for each request: a position, and 
 
 @dataclass
 class Request:
+    """This is what the light runner knows about one request."""
+
     tokens: list[int]  # the prompt, and what has been sampled
     prompt_length: int
     blocks: list[list[int]]  # for each KV cache group
@@ -36,6 +38,8 @@ class Request:
 
 
 class Requests(dict[str, Request]):
+    """These are a worker's requests, by their ids."""
+
     def __init__(self, ledger: Ledger, config: Any) -> None:
         self._ledger, self.config = ledger, config
 
@@ -46,10 +50,15 @@ class Requests(dict[str, Request]):
         self._ledger.forget(scheduled.finished_req_ids)
         for new in scheduled.scheduled_new_reqs:
             tokens = np.asarray(adapters.known_tokens(new)).tolist()
-            fields = [list(each) for each in new.block_ids], new.num_computed_tokens, list(new.mm_features or ())
-            checked = (request_number(new.req_id) or 0) in run_spec().sample
-            last_position = len(new.prompt_token_ids) + new.sampling_params.max_tokens - 2
-            self[new.req_id] = Request(tokens, len(new.prompt_token_ids), *fields, checked, last_position)
+            self[new.req_id] = Request(
+                tokens=tokens,
+                prompt_length=len(new.prompt_token_ids),
+                blocks=[list(each) for each in new.block_ids],
+                computed=new.num_computed_tokens,
+                images=list(new.mm_features or ()),
+                checked=(request_number(new.req_id) or 0) in run_spec().sample,
+                last_position=len(new.prompt_token_ids) + new.sampling_params.max_tokens - 2,
+            )
             self._ledger.histories.pop(new.req_id, None)
         cached = scheduled.scheduled_cached_reqs
         resumed, counts_output = probe(cached, "resumed_req_ids", ()), has(cached, "num_output_tokens")
@@ -95,6 +104,8 @@ _NO_WINDOW = contextlib.nullcontext()
 
 
 class Step:
+    """This is the `interfaces.Step` that a runner's mock gets."""
+
     def __init__(self, requests: Requests, scheduled: Any, ledger: Ledger, costs: PassCosts, connector: Any) -> None:
         self._layers = {layer.spec.name: layer for layer in ledger.layers}
         self.tokens, self.layers = dict(scheduled.num_scheduled_tokens), list(self._layers)
@@ -126,9 +137,7 @@ class Step:
         # A position past the last known token is one whose sample the scheduler has already thrown away.
         history.put(span.start, (tokens_of(request, span) + [0] * len(span))[: len(span)])
         length = span.stop
-        while length < scheduled and oracle.next_tokens(history.prefixes[[length - 1]], run_spec().shape) == [
-            oracle.DRAFT
-        ]:
+        while length < scheduled and _is_draft_right(history, length):
             history.put(length, [oracle.DRAFT])
             length += 1
         self.accepted[name] = [oracle.DRAFT] * (length - span.stop)
@@ -173,3 +182,8 @@ class Step:
         hashes = np.array([row.history.prefixes[row.length - 1] | np.uint64(row.spoilt) for row in rows], np.uint64)
         computed = zip((row.name for row in rows), ledger.sample(hashes), strict=True)
         return dict.fromkeys(last, oracle.NOT_COMPUTED) | dict(computed)
+
+
+def _is_draft_right(history: History, position: int) -> bool:
+    [right] = oracle.next_tokens(history.prefixes[[position - 1]], run_spec().shape)
+    return right == oracle.DRAFT

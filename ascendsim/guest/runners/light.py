@@ -29,6 +29,8 @@ from ascendsim.protocol import oracle
 
 
 class _Pending(AsyncModelRunnerOutput):
+    """This output is ready when the device has finished its step."""
+
     def __init__(self, output: Any, finish: Callable[[Any], None] | None) -> None:
         self._output, self._finish, self._ready_ns = output, finish, npu.timeline.busy_until_ns
 
@@ -47,6 +49,8 @@ require(AsyncModelRunnerOutput, "get_output")
 
 
 class LightRunner:
+    """This class replaces the methods of a worker that run steps."""
+
     def __init__(
         self, worker: Any, ledger: Ledger, costs: PassCosts, encoder_cache: embeddings.EncoderCache | None
     ) -> None:
@@ -124,6 +128,7 @@ class LightRunner:
             npu.timeline.wait_for_others(max(groups.of(parallel_state.get_dp_group().cpu_group).exchange(ready_ns)))
 
     def _follow(self, scheduled: Any) -> None:
+        """Apply what the scheduler says about requests, blocks and images."""
         requests, stages = self._requests, self._ledger.stages
         cached = scheduled.scheduled_cached_reqs
         needs = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
@@ -141,6 +146,7 @@ class LightRunner:
             (self._encoder_cache or {}).pop(identifier, None)
 
     def _encode(self, scheduled: Any) -> Iterator[str]:
+        """Encode the step's images, and yield the identifier of each."""
         assert self._encoder_cache is not None
         model = self._config.model_config
         for name, indices in scheduled.scheduled_encoder_inputs.items():
@@ -151,6 +157,7 @@ class LightRunner:
                 yield image.identifier
 
     def _tokens_of(self, request: Request, span: range) -> list[int]:
+        """Return a request's tokens at some positions. An image's rows are read from its embedding."""
         tokens = request.tokens[span.start : span.stop]
         for image in request.images if self._ledger.stages.index == 0 else ():
             if wanted := [(index, row) for index, row in enumerate(images.rows_of(image)) if row in span]:
@@ -161,6 +168,7 @@ class LightRunner:
         return tokens
 
     def _forward(self, scheduled: Any, connector: Any) -> Any:
+        """Run the mock on one step, and return vLLM's `ModelRunnerOutput`."""
         step, stages = Step(self._requests, scheduled, self._ledger, self._costs, connector), self._ledger.stages
         step.begin(self._tokens_of)
         if self._layers_are_alike and not thread_switches.is_enabled():

@@ -19,6 +19,8 @@ from ascendsim.protocol import oracle
 
 
 class Passes:
+    """This class reads each pass's requests from the runner's own tensors."""
+
     def __init__(self, runner: Any, ledger: Ledger, costs: PassCosts) -> None:
         self._ledger, self._costs, self._reader = ledger, costs, batches.BatchReader(runner)
         self._scheduled: Any = None

@@ -22,6 +22,8 @@ from ascendsim.guest.npu.device import npu
 
 
 class Pieces:
+    """This class cuts a forward pass into the pieces that the compiler would make."""
+
     def __init__(self, config: Any) -> None:
         self._config, self._could_be_eager = config, False
         for name in config.compilation_config.splitting_ops or ():
@@ -76,6 +78,8 @@ class Pieces:
 
 
 class _Splitting:
+    """This op ends a piece. It runs outside the graphs."""
+
     def __init__(self, op: Any, between: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
         self._op, self._between = op, between
 

@@ -31,6 +31,8 @@ _HASH_CELLS = 8
 
 
 class RealRunner:
+    """This class wraps the methods of the target's runner and model, so that the ledger sees each pass."""
+
     def __init__(
         self, worker: Any, ledger: Ledger, costs: PassCosts, encoder_cache: embeddings.EncoderCache | None
     ) -> None:
@@ -83,6 +85,7 @@ class RealRunner:
         return execute(scheduler_output, *args, **kwargs)
 
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run the model's own forward pass, and write each token's hash into its output."""
         is_piecewise = steps.graph_mode() == "PIECEWISE" and not npu.queue.recording
         if npu.warming_up and not npu.queue.recording:
             steps.model_called("dummy")
@@ -134,6 +137,7 @@ class RealRunner:
         return made
 
     def embed_input_ids(self, embed: Any, input_ids: Any, *args: Any, **options: Any) -> Any:
+        """Run the model's own method, and stamp each row of its output with the token that it stands for."""
         multimodal_embeddings = args[0] if args else options.pop("multimodal_embeddings", None)
         pieces = list(multimodal_embeddings if multimodal_embeddings is not None else ())
         with npu.within("model"):
@@ -146,6 +150,7 @@ class RealRunner:
         return output
 
     def compute_logits(self, compute_logits: Any, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Read the hashes of the rows that the runner has picked, and tell the sampler their tokens."""
         if not npu.warming_up and npu.scope == "runner":
             if npu.queue.stalled or npu.queue.recording:
                 unsupported("logits that are computed inside a graph, or before its parameters are updated")

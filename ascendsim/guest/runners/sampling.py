@@ -17,6 +17,8 @@ from ascendsim.guest.npu.device import npu
 
 
 class Sampling:
+    """This class holds the tokens that the sampler must find next."""
+
     def __init__(self) -> None:
         self.pending: deque[list[int]] = deque()  # The next samples find these tokens, one list each.
         self._last: list[int] = []

@@ -149,10 +149,25 @@ def tokens_across_dp() -> str:
 
 
 def model_called(step: str, tokens: Any = (), positions: Any = ()) -> None:
+    """Record the model's inputs, if the run watches them."""
     context = forward_context._forward_context
-    if run_spec().watch.inputs and context is not None:
-        plain, made_at = context_fields(), probe(context, "_made_at")
-        count = npu.timeline.tokens_in_step()  # the rest is a graph's padding
-        inputs = (tuple(map(int, each[..., :count].ravel())) if len(each) else () for each in (tokens, positions))
-        place = this_process().spec.instance, this_process().spec.name, step
-        loop.record(ModelCalled(loop.now_ns, *place, next(inputs), next(inputs), plain, made_at))
+    if not run_spec().watch.inputs or context is None:
+        return
+    spec = this_process().spec
+    call = ModelCalled(
+        loop.now_ns,
+        instance=spec.instance,
+        process=spec.name,
+        step=step,
+        input_ids=_without_padding(tokens),
+        positions=_without_padding(positions),
+        fields=context_fields(),
+        where=probe(context, "_made_at"),
+    )
+    loop.record(call)
+
+
+def _without_padding(values: Any) -> tuple[int, ...]:
+    if not len(values):
+        return ()
+    return tuple(map(int, values[..., : npu.timeline.tokens_in_step()].ravel()))

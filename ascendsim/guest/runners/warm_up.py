@@ -32,6 +32,8 @@ _note_once = functools.cache(note)
 
 
 class WarmUp:
+    """This class knows which layers of a model are equal, and which kinds of pass have run whole."""
+
     def __init__(self, worker: Any, layers: int) -> None:
         self._config, modules = worker.vllm_config, worker.model_runner.get_model().modules()
         fewest = min(layers, _ENCODER_LAYERS) if run_spec().cut else layers
@@ -61,6 +63,7 @@ class WarmUp:
 
     @contextlib.contextmanager
     def shortened(self) -> Iterator[None]:
+        """In this context, each kind of layer runs only once, if the pass may be shortened."""
         metadata = probe(forward_context._forward_context, "attn_metadata")
         kind = steps.graph_mode(), metadata is None, npu.queue.recording
         is_repeated = self._memory_is_measured and kind in self._kinds_of_pass

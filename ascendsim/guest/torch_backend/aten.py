@@ -35,6 +35,8 @@ _layouts: dict[Any, Any] = {}  # an op and its operands' layouts -> its results'
 
 
 class _Kernel:
+    """This is the device's kernel for one overload of an op."""
+
     def __init__(self, op: Any) -> None:
         self.op, self.name = op, op._schema.name.partition("::")[2]
         self.parameters = [argument.name for argument in op._schema.arguments]
@@ -85,7 +87,9 @@ class _Kernel:
         if not outputs:
             accesses.made(launched, tensors_in([result]))
             return result
-        return None if not self.returns else outputs[0] if self.returns == 1 else tuple(outputs)
+        if not self.returns:
+            return None
+        return outputs[0] if self.returns == 1 else tuple(outputs)
 
     def _numbers_as_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Turn a number back into a tensor where the op needs one.
@@ -102,6 +106,7 @@ class _Kernel:
         )
 
     def _run(self, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
+        """Run torch's own kernel, on meta tensors or on the host's view of the operands."""
         convert = memory.meta if device is META else memory.host
         placed = {"device": device} if "device" in kwargs else {}
         if device is META and self.name in _PROMOTING:
@@ -117,6 +122,7 @@ class _Kernel:
             unsupported(f"the op aten.{self.name} on these operands")
 
     def _layout(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Return the layouts of the op's results."""
         key = self, signature(args), signature(tuple(kwargs.items())), torch.get_default_dtype()
         if key not in _layouts:
             with contextlib.suppress(Exception):
@@ -135,6 +141,7 @@ class _Kernel:
         return tensor
 
     def _shape(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
+        """Allocate the results of an op on phantoms, and compute no values."""
         unsized = [out for out in outputs if isinstance(out, torch.Tensor) and not out.numel()]
         if outputs and not (unsized and self.name[-1] != "_"):
             return None
@@ -143,6 +150,7 @@ class _Kernel:
         return result
 
     def _compute(self, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> Any:
+        """Compute the values of an op on real tensors."""
         if not outputs:
             made_up = any(map(memory.is_made_up, tensors_in(args)))
             result = map_over(functools.partial(memory.adopt, made_up=made_up), self._run(args, kwargs, CPU))
@@ -204,18 +212,17 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         return destination
     if source.shape != destination.shape:
         pass_on(torch.broadcast_to, memory.meta(source), destination.shape)  # raises if the shapes do not agree
-    kind = "a copy to the host" if destination.is_cpu else "a copy to the device" if source.is_cpu else "a copy"
+    kind = "a copy to the device" if source.is_cpu else "a copy"
+    if destination.is_cpu:
+        kind = "a copy to the host"
     # torch_npu waits for the stream after a copy from or to pageable memory, whatever `non_blocking` says.
     # A host tensor that is not contiguous goes through a pageable one.
     on_host = destination if destination.is_cpu else source
     in_background = non_blocking and on_host.is_pinned() and on_host.is_contiguous()
     is_download = in_background and destination.is_cpu and not memory.holds_kv(source)
     launched = accesses.launch_copy(kind, destination, source, "download" if is_download else "copy")
-    _time_copy(
-        destination,
-        source,
-        waits=not (in_background or (non_blocking and (npu.queue.recording or npu.captured_stream))),
-    )
+    is_captured = non_blocking and (npu.queue.recording or npu.captured_stream)
+    _time_copy(destination, source, waits=not (in_background or is_captured))
     if launched and in_background:
         pinned.copy_in_background(launched, destination, source, lambda: _launch_copy(destination, source))
     else:

@@ -39,6 +39,8 @@ def content(value: Any) -> Hashable:
 
 
 class Counting(Watching):
+    """In this mode, torch shows us each call. We count those on host tensors, and watch pinned memory."""
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = function.__name__
         if name in _ONLY_DESCRIBE:

@@ -47,7 +47,9 @@ def plan(op: Any, name: str, arguments: dict[str, Any], result: Any) -> Callable
     if name == "_index_put_impl_" and len(arguments["indices"]) == 1 and not _may_be_kv(arguments["values"]):
         return _erasure({"self": arguments["self"], "dim": 0, "index": arguments["indices"][0]})
     data = _MOVES[name][0]
-    written = "out" if "out" in arguments else "self" if name.endswith("_") else None
+    written = "self" if name.endswith("_") else None
+    if "out" in arguments:
+        written = "out"
     if written and not memory.is_phantom(result):
         unsupported(f"the op aten.{name} from KV into a small tensor")
     if memory.is_phantom(result):

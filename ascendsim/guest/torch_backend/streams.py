@@ -34,6 +34,8 @@ def _state(stream: "Stream | None") -> StreamState:
 
 
 class Event:
+    """This stands for `torch.npu.Event`."""
+
     npu_event = cuda_event = 0
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -86,6 +88,8 @@ class ExternalEvent:
 
 
 class Stream:
+    """This stands for `torch.npu.Stream`."""
+
     def __init__(self, *args: Any, state: StreamState | None = None, **kwargs: Any) -> None:
         if state is None and (number := next(_numbers)) == len(npu.streams):
             npu.streams.append(StreamState(number))
@@ -167,6 +171,8 @@ def record_stream(tensor: Any, stream: Stream) -> None:
 
 
 class NPUGraph:
+    """This stands for `torch.npu.NPUGraph`. It records launches, and runs them again at each replay."""
+
     def __init__(self) -> None:
         self._launches: list[Launch | Gate] = []
         self._collectives: list[Collective] = []

@@ -33,6 +33,8 @@ _USUAL_CORES = 20  # An import has no device yet. The number only splits a kerne
 
 
 class JITFunction:
+    """`triton.jit` makes this of a kernel's source."""
+
     pre_run_hooks = ()
     src = Bundle(signature={"": "constexpr"})
 
@@ -66,9 +68,8 @@ class JITFunction:
         if npu.warming_up and not npu.queue.recording and not self._counts_computed_tokens:
             return
         npu.timeline.count("device_ops", self.__name__)
-        named = {
-            name: value for name, value in kwargs.items() if name in self.parameters
-        }  # the rest are launch options
+        # The other keywords are options of the launch.
+        named = {name: value for name, value in kwargs.items() if name in self.parameters}
         arguments = self.tuned | dict(zip(self.arg_names, args, strict=False)) | named
         tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
         if any(map(memory.holds_kv, tensors.values())):
@@ -166,6 +167,8 @@ def _declare(launched: Launched | None, tensors: Iterable[torch.Tensor]) -> None
 
 
 class Config:
+    """This is one candidate of `triton.autotune`. We always take the first."""
+
     def __init__(self, kwargs: dict[str, Any] | None = None, *args: Any, **options: Any) -> None:
         self.kwargs = kwargs or {}
         vars(self).update(options)

@@ -34,10 +34,14 @@ def _work(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _ConstantInt(int):
+    """This integer also has the `value` of a `tl.constexpr`."""
+
     value = property(int)
 
 
 class Constexpr:
+    """`tl.constexpr(x)` gives x itself."""
+
     def __new__(cls, value: Any = None) -> Any:
         return _ConstantInt(value) if type(value) is int else value
 

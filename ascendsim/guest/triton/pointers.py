@@ -95,10 +95,12 @@ def block(value: Any, dtype: Any = None) -> Block:
 
 
 class OutOfBoundsError(Exception):
-    pass
+    """A kernel has stored outside its tensor."""
 
 
 class PointerType:
+    """This is the type of a pointer to such elements."""
+
     def __init__(self, element_ty: Any) -> None:
         self.element_ty = element_ty
 

@@ -11,6 +11,8 @@ from ascendsim.report.report import SocketRow
 
 
 class Tally:
+    """A tally has a run's digest, gaps, notes, sockets and pools."""
+
     def __init__(self) -> None:
         self.gaps: list[Gap] = []
         self.notes: list[str] = []

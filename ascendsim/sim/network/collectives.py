@@ -11,6 +11,8 @@ from ascendsim.sim.world import SimProcess, World
 
 
 class Collectives:
+    """This is the coordinator's side of `services.Groups`."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._open: dict[Hashable, tuple[dict[int, Any], simpy.Event]] = {}

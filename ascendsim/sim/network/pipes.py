@@ -11,6 +11,8 @@ from ascendsim.sim.world import SimProcess
 
 @dataclass
 class _Pipe:
+    """A pipe holds the messages that nobody has read yet."""
+
     messages: deque[bytes] = field(default_factory=deque)
     writers: list[SimProcess] = field(default_factory=list)
     readers: list[SimProcess] = field(default_factory=list)

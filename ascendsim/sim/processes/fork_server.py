@@ -40,6 +40,8 @@ class Interpreter:
 
 @dataclass(frozen=True)
 class ServerKey:
+    """Two runs can share a fork server only if their keys are equal."""
+
     interpreter: Interpreter
     target: Target
     coverage: Coverage
@@ -61,6 +63,8 @@ class History:
 
 
 class ForkServer(Guest):
+    """This is the coordinator's end of a fork server."""
+
     def __init__(self, connection: socket.socket, pid: int, history: History, log: Path, *, borrowed: bool) -> None:
         super().__init__(connection, pid, borrowed=borrowed)
         self.history, self.log, self.scratch = history, log, log.parent

@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 
 
 class Lender(Protocol):
+    """A lender, such as the warm server, has targets imported already."""
+
     def __call__(self, order: Order, scratch: Path, progress: Callable[[str], None]) -> ForkServer | None:
         """Return a new server that has imported the target, or None if the pool must start its own."""
 

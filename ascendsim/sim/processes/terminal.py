@@ -16,12 +16,16 @@ _REMEDY = "Run the command in a terminal, or take the breakpoint out. With pytes
 
 
 class _InMock(pdb.Pdb):
+    """This pdb runs in the command's own process."""
+
     def set_quit(self) -> None:
         sys.settrace(None)
         terminal.answer(Debugging("quit", ""))
 
 
 class Terminal:
+    """This class shows a debugger's output to the user, and reads the user's commands."""
+
     def __init__(self) -> None:
         self.lock = threading.RLock()  # Runs that go side by side take turns.
         self.hide_progress: Callable[[], None] = lambda: None

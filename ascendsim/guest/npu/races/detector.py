@@ -27,6 +27,8 @@ Mode = Literal["read", "write", "append", "rewrite"]
 
 
 class Access(NamedTuple):
+    """An access is one launch's read or write of a region."""
+
     launch: Launched
     region: Region
     mode: Mode
@@ -59,6 +61,7 @@ class Shadow:
         self.recorded: tuple[int, ...] = ()  # `record_stream` has named these streams.
 
     def unfinished(self, clock: VectorClock, apart_from: Agent | None = None) -> Iterator[Access]:
+        """Yield the accesses that the clock does not include."""
         for agent, accesses in self.accesses.items():
             if agent != apart_from:
                 for access in reversed(accesses):
@@ -75,6 +78,8 @@ def shadow_of(store: Backing) -> Shadow:
 
 
 class Races:
+    """This is the race detector of one process."""
+
     def __init__(self) -> None:
         self.is_on = self.groups_share_pages = False
         self.waits_are_accidents = False  # The host would not make these waits for a longer prompt.
@@ -90,6 +95,7 @@ class Races:
             this_process().record(RacesWatched(this_process().now_ns(), this_process().spec.instance))
 
     def host_has_waited(self, clock: VectorClock) -> None:
+        """Let this thread know that all the work of the clock is finished."""
         if not clock or (self.waits_are_accidents and this_process().on_main_thread()):
             return
         left_out = run_spec().watch.without_sync
@@ -106,6 +112,7 @@ class Races:
         self._published = joined(self._published, {stream.agent: own} if own else NOTHING)
 
     def touch(self, shadow: Shadow, access: Access) -> None:
+        """Compare an access with the unfinished ones of other agents, and remember it."""
         launch = access.launch
         own = shadow.accesses.setdefault(launch.agent, [])
         if len(shadow.accesses) > 1:
@@ -145,6 +152,7 @@ class Races:
             shadow.doubts = (*shadow.doubts[-_REMEMBERED:], doubt)
 
     def _settles(self, access: Access, doubt: Doubt) -> bool:
+        """Return whether an access ends a doubt. A read ends it with a race, and a write ends it without one."""
         if (meets := access.region.meets(doubt.region)) and access.mode == "read":
             self.report(*doubt.race)
         return meets
@@ -160,6 +168,7 @@ class Races:
         return shadow
 
     def freed(self, shadow: Shadow, nbytes: int) -> None:
+        """Remember a freed tensor that another stream still uses. The next tensor may get its memory."""
         home = shadow.home
         if home and len(shadow.accesses) > (home.agent in shadow.accesses):
             others = shadow.unfinished(self.finished, home.agent)
@@ -175,11 +184,21 @@ class Races:
         return _key(kind, first, second) not in self._reported
 
     def report(self, kind: RaceKind, first: Touch, second: Touch, memory: Memory) -> None:
+        """Record a race, once for each pair of lines."""
         if self.is_new(kind, first, second):
             self._reported.add(_key(kind, first, second))
             process = this_process()
-            place = process.now_ns(), process.spec.instance, process.spec.name
-            process.record(RaceFound(*place, kind, first, second, memory, self.groups_share_pages))
+            race = RaceFound(
+                process.now_ns(),
+                instance=process.spec.instance,
+                process=process.spec.name,
+                kind=kind,
+                first=first,
+                second=second,
+                memory=memory,
+                groups_share_pages=self.groups_share_pages,
+            )
+            process.record(race)
 
 
 def _key(kind: RaceKind, first: Touch, second: Touch) -> Hashable:

@@ -30,6 +30,8 @@ _READING_METHODS = "tolist item copy astype tobytes flatten take nonzero repeat 
 
 
 class _Copy(NamedTuple):
+    """This copy from or to pinned memory may still be running."""
+
     access: Access
     extent: range
     arrives: Region | None  # A copy to the host changes these bytes.

@@ -13,6 +13,8 @@ Ranges = tuple[Addresses, Addresses]  # the start and the end of each
 
 
 class Region:
+    """A region is a set of ranges of addresses."""
+
     def __init__(self, find_ranges: Callable[[], Ranges]) -> None:
         self._find_ranges = find_ranges
 

@@ -36,6 +36,8 @@ _ON_ACTIVATIONS = ("all_to_all", "reduce", "gather", "scatter")
 
 
 class _Work:
+    """An asynchronous collective returns this. `wait` does whatever is left to do."""
+
     def __init__(self, rest: Callable[[], None] | None = None) -> None:
         self._rest = rest
 
@@ -49,6 +51,7 @@ class _Work:
 
 
 def _has_values(name: str, *tensors: torch.Tensor) -> bool:
+    """Return whether a collective must really move its tensors' values."""
     if any(map(memory.holds_kv, tensors)):
         unsupported(f"the collective {name} on KV")
     if any(map(memory.is_phantom, tensors)):
@@ -176,6 +179,8 @@ def irecv(
 
 @dataclass
 class P2POp:
+    """This is one send or receive of `batch_isend_irecv`."""
+
     op: Callable[..., _Work]
     tensor: torch.Tensor
     peer: int | None = None

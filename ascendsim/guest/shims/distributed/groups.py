@@ -20,6 +20,8 @@ _world: Hashable = None
 
 @dataclass(frozen=True)
 class Group:
+    """This is a process group, as one of its ranks sees it."""
+
     name: Hashable
     index: int  # this process's
     count: int

@@ -66,10 +66,8 @@ def listed(collective: Callable[..., Any], op: str) -> Callable[..., Any]:
 
     @functools.wraps(collective)
     def call(*args: Any, **kwargs: Any) -> Any:
-        first, group = (
-            tensors_in((*args, *kwargs.values()))[0],
-            args[place] if place < len(args) else kwargs.get("group"),
-        )
+        first = tensors_in((*args, *kwargs.values()))[0]
+        group = args[place] if place < len(args) else kwargs.get("group")
         if not first.is_cpu and not isinstance(group, groups.Group):
             _add(group, op, f"{math.prod(first.shape)} x {first.dtype}" if op in _EQUAL_SIZES else "")
         if not first.is_cpu:

@@ -14,6 +14,8 @@ from ascendsim.protocol.messages import Errno
 
 
 class TCPStore:
+    """This stands for torch's TCPStore. The coordinator holds its values."""
+
     def __init__(
         self,
         host_name: str,

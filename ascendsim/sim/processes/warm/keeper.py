@@ -28,6 +28,8 @@ IDLE_S = 30 * 60
 
 
 class Keeper:
+    """The keeper answers the commands that connect to its socket."""
+
     def __init__(self, folder: Path, idle_s: float) -> None:
         self._folder, self._idle_s, self._identity = folder, idle_s, address.identity()
         shutil.rmtree(folder / address.LEVELS, ignore_errors=True)

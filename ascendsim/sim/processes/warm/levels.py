@@ -31,6 +31,8 @@ Progress = Callable[[str], None]
 
 @dataclass(eq=False)
 class _Level:
+    """A level is a fork server, with the stamps of the files that it has imported."""
+
     key: object
     server: ForkServer
     env: Mapping[str, str]

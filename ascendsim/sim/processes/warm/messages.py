@@ -21,6 +21,8 @@ class Order:
 
 @dataclass(frozen=True)
 class Busy:
+    """The server still works on the request."""
+
     what: str
 
 
@@ -35,6 +37,8 @@ class Loan:
 
 @dataclass(frozen=True)
 class Status:
+    """The server keeps these targets, and ends after so long if nobody uses it."""
+
     pid: int
     targets: list[str]
     ends_in_s: float

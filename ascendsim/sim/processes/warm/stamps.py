@@ -10,6 +10,8 @@ _CHANGED = object()
 
 
 class Stamps:
+    """Stamps tell whether some files have changed since they were read."""
+
     def __init__(self) -> None:
         self._stamps: dict[str, Hashable] = {}
 
