@@ -1,6 +1,7 @@
 """This module has the effects on KV of those native ops that we follow: plain attention, and connectors' copies.
 
-Parameter names are those of the ops' schemas. An effect returns False for a form of call that it does not follow.
+Such a function is called an effect. Its parameter names are those of the op's schema. It returns True if it has handled
+the call, and False for a form of call that it does not follow.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,16 +25,19 @@ _NO_MASK = "the attention kernel gets no causal mask"
 
 
 def _in_forward(op: str, action: Callable[[Follower], None]) -> bool:
+    """Count a kernel of the forward pass, and queue its work for the ledger. The call is always handled."""
     npu.timeline.count("device_ops", op)
     following.launch(action)
     return True
 
 
 def _has_others(options: dict[str, Any], harmless: str = "") -> bool:
+    """Return whether the call sets an option that we do not follow. `harmless` lists the names to ignore."""
     return any(value is not None for name, value in options.items() if name not in harmless.split())
 
 
 def _reshape_and_cache(key: Tensor, value: Any, key_cache: Tensor, value_cache: Any, slot_indices: Tensor) -> bool:
+    """Write keys and values into the slots of a paged cache, for the model or for a connector."""
     if value is None or value_cache is None or memory.is_made_up(slot_indices):
         return False
     if npu.scope != "runner":
@@ -45,7 +49,8 @@ def _reshape_and_cache(key: Tensor, value: Any, key_cache: Tensor, value_cache: 
 
     launched = accesses.latest()
 
-    def put_back() -> None:  # a connector has re-laid the KV out
+    def put_back() -> None:
+        """Copy KV back into the cache, after a connector has changed its layout."""
         slots = memory.values(slot_indices)
         rows = np.flatnonzero(slots >= 0)
         for source, cache in ((key, key_cache), (value, value_cache)):
@@ -70,6 +75,7 @@ def _scatter_pa_kv_cache(
     scatter_mode: str = "None",
     **options: Any,
 ) -> bool:
+    """Treat the call as `_reshape_and_cache`, if the cache has a layout that we know."""
     if _has_others(options) or cache_mode != "Norm" or scatter_mode not in ("None", "NHSD"):
         return False
     if scatter_mode == "NHSD":
@@ -89,22 +95,28 @@ def _gather_pa_kv_cache(
     seq_starts: Tensor | None = None,
     **options: Any,
 ) -> bool:
+    """Copy each sequence's KV out of a paged cache, into `key` and `value`. We follow this for connectors only."""
     if npu.scope != "runner" or _has_others(options):
         return False
     starts = seq_offset if seq_offset is not None else seq_starts
     outputs = [memory.cells(out, writing=True) for out in (key, value)]
-    accesses.made(launched := accesses.latest(), (key, value))
+    launched = accesses.latest()
+    accesses.made(launched, (key, value))
 
     def gather() -> None:
-        table, done = memory.values(block_tables), 0
+        table = memory.values(block_tables)
+        done = 0
         for row, length in enumerate(memory.values(seq_lens)):
-            positions = np.arange(length) + (0 if starts is None else memory.values(starts)[row])
+            start = 0 if starts is None else memory.values(starts)[row]
+            positions = np.arange(length) + start
             for cache, out in zip((key_cache, value_cache), outputs, strict=True):
                 cells = memory.cells(cache, writing=True)
-                blocks = table[row][positions // cells.shape[1]]
+                block_size = cells.shape[1]
+                blocks = table[row][positions // block_size]
+                offsets = positions % block_size
                 check_blocks(blocks, cells)
-                accesses.touch_rows(launched, cache, "read", blocks, positions % cells.shape[1])
-                out[done : done + length] = cells[blocks, positions % cells.shape[1]].reshape(length, *out.shape[1:])
+                accesses.touch_rows(launched, cache, "read", blocks, offsets)
+                out[done : done + length] = cells[blocks, offsets].reshape(length, *out.shape[1:])
             done += length
 
     npu.queue.launch(gather)
@@ -149,6 +161,7 @@ def _fused_attention(
     sparse_mode: int = 0,
     **options: Any,
 ) -> bool:
+    """Follow `npu_fused_infer_attention_score`, if the tokens of all sequences are in one dimension (TND)."""
     harmless = (
         "atten_mask num_heads num_key_value_heads scale block_size pre_tokens next_tokens workspace inner_precise"
     )
@@ -158,8 +171,9 @@ def _fused_attention(
         or _has_others(options, f"{harmless} out")
     ):
         return False
-    paged = block_table is not None and key.dim() == 4  # then it is [block, head, token, element]
-    keys, values = (key.transpose(1, 2), value.transpose(1, 2)) if paged else (key, value)
+    keys, values = key, value
+    if block_table is not None and key.dim() == 4:  # The cache is [block, head, token, element].
+        keys, values = key.transpose(1, 2), value.transpose(1, 2)
     # Without a causal mode, only a mask for each sequence could hide the later tokens.
     mask = options.get("atten_mask")
     is_masked = mask is not None and (sparse_mode == _RIGHT_DOWN_CAUSAL or mask.dim() > 2)
@@ -169,11 +183,13 @@ def _fused_attention(
 def _attend(
     keys: Tensor, values: Tensor, query_ends: Any, kv_lengths: Any, block_table: Tensor | None, *, is_masked: bool
 ) -> bool:
+    """Queue the ledger's check of what an attention kernel reads. All the attention ops end here."""
     flaw = None if is_masked else _NO_MASK
     if following.is_swapped(keys, values):
         flaw = "the attention kernel gets its keys and values swapped"
     # The lengths are host values, so a graph keeps those that it was last given.
-    ends, lengths = (memory.values(each).tolist() for each in (query_ends, kv_lengths))
+    ends = memory.values(query_ends).tolist()
+    lengths = memory.values(kv_lengths).tolist()
 
     def attend(follower: Follower) -> None:
         table = None if block_table is None else memory.values(block_table)
@@ -185,17 +201,21 @@ def _attend(
 def _paged_attention(
     *, key_cache: Tensor, value_cache: Tensor, block_table: Tensor, context_lens: Tensor, **others: Any
 ) -> bool:
-    return _attend(key_cache, value_cache, range(1, len(context_lens) + 1), context_lens, block_table, is_masked=False)
+    """Follow a decode kernel, in which each sequence has one query."""
+    ends = range(1, len(context_lens) + 1)
+    return _attend(key_cache, value_cache, ends, context_lens, block_table, is_masked=False)
 
 
 def _chunked_attention(
     *, key_cache: Tensor, value_cache: Tensor, block_table: Tensor, seq_len: Tensor, context_lens: Tensor, **others: Any
 ) -> bool:
+    """Follow a kernel that reads a paged cache, and in which a sequence may have several queries."""
     ends = np.cumsum(memory.values(seq_len))
     return _attend(key_cache, value_cache, ends, context_lens, block_table, is_masked=others.get("mask") is not None)
 
 
 def _uncached_attention(*, key: Tensor, value: Tensor, seq_len: Tensor, **others: Any) -> bool:
+    """Follow a prefill kernel that reads only the keys and values of this step."""
     ends = np.cumsum(memory.values(seq_len))
     return _attend(key, value, ends, ends, None, is_masked=others.get("mask") is not None)
 
@@ -213,10 +233,8 @@ def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, dir
         if isinstance(contents, str):
             unsupported(contents)
         pieces = [(address, data) for address, data in zip(targets, contents, strict=True) if data]
-        if (
-            len(pieces) < sum(size > 0 for _, size in spans)
-            or by_address.write_memory(pieces, "swap_blocks_batch") is not True
-        ):
+        has_read_all = len(pieces) >= sum(size > 0 for _, size in spans)
+        if not has_read_all or by_address.write_memory(pieces, "swap_blocks_batch") is not True:
             raise emulated(RuntimeError("swap_blocks_batch reaches memory that is not mapped"))
 
     npu.queue.launch(copy)
@@ -224,6 +242,7 @@ def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, dir
 
 
 def _reads_no_kv(*args: Any, **options: Any) -> bool:
+    """Accept an op that gets the cache only to work out the size of a workspace."""
     return True
 
 

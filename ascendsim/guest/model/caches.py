@@ -1,4 +1,8 @@
-"""Each kind of cache has a rule here, which says what a step writes into one tensor, and what it reads there."""
+"""Each kind of cache has a class here, which says what a step writes into one tensor, and what it reads there.
+
+A cache holds stamps in place of numbers (see `stamps.py`). Its *cells* are the simulated bytes of its tensor.
+A `Row` is one request's part of a step.
+"""
 
 import functools
 from collections.abc import Hashable
@@ -22,7 +26,7 @@ NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
 
 
 class Mismatch(NamedTuple):
-    """A mismatch is the first wrong place that a row has read in one tensor."""
+    """A mismatch is the first place with a wrong stamp that a request has read in one tensor."""
 
     cache: "Cache"
     block: int  # as the scheduler counts them
@@ -34,7 +38,7 @@ class Mismatch(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Cache:
-    """A cache is one tensor of one layer."""
+    """A cache is one tensor of one layer's KV cache. Each subclass knows how a step writes and reads its kind."""
 
     layer: str
     index: int  # among the layer's tensors
@@ -42,7 +46,7 @@ class Cache:
     group: int
     tensor: torch.Tensor
     heads: range  # among the whole model's
-    block_size: int  # One of the scheduler's blocks has so many slots in this tensor.
+    block_size: int  # This is the number of slots that one of the scheduler's blocks has in this tensor.
 
     def __post_init__(self) -> None:
         self.cells = memory.cells(self.tensor, writing=True, by_row=True)
@@ -53,6 +57,7 @@ class Cache:
             shadow_of(store).is_kv = True
 
     def salts_for(self, heads: range, dtype: torch.dtype) -> stamps.Words:
+        """Return the salt that each of these heads would have in this tensor, if the tensor had this type."""
         return stamps.salts(f"{self.label}/{dtype}", heads)
 
     @property
@@ -61,10 +66,15 @@ class Cache:
         return type(self).__name__, self.group, self.block_size
 
     def advance(self, row: Row) -> Mismatch | None:
-        """Write the row's part. A state is read first, because the new state replaces it."""
+        """Write the stamps of the row's new tokens.
+
+        A recurrent state is read first, because the new state replaces it. If it is wrong, the mismatch is returned and
+        nothing is written.
+        """
         raise NotImplementedError
 
     def read(self, row: Row) -> Mismatch | None:
+        """Check the places that the layer reads for this row, and return the first wrong one."""
         return None
 
     @functools.cached_property
@@ -72,6 +82,7 @@ class Cache:
         return self.tensor[0].nbytes
 
     def copy_block(self, source: int, destination: int) -> None:
+        """Copy the stamps of one of the scheduler's blocks to another block."""
         raise NotImplementedError
 
 
@@ -114,11 +125,14 @@ class TokenCache(Cache):
 
     def used_blocks(self, row: Row) -> Indices:
         """Return the blocks of this tensor that hold the row's tokens. One entry of a table may stand for several."""
-        blocks, slots = row.groups[self.group], self.cells.shape[1] * self.slots_per_row
-        pieces = max(1, self.block_size // blocks.parts // slots)
-        count = -(-row.length // (slots * self.tokens_per_slot))
-        entries = blocks.table[: -(-count // pieces)].astype(np.int64)
-        return (entries[:, None] * pieces + np.arange(pieces)).ravel()[:count]
+        blocks = row.groups[self.group]
+        slots_per_block = self.cells.shape[1] * self.slots_per_row
+        blocks_per_entry = max(1, self.block_size // blocks.parts // slots_per_block)
+        block_count = -(-row.length // (slots_per_block * self.tokens_per_slot))  # This rounds up.
+        entry_count = -(-block_count // blocks_per_entry)
+        entries = blocks.table[:entry_count].astype(np.int64)
+        tensor_blocks = entries[:, None] * blocks_per_entry + np.arange(blocks_per_entry)
+        return tensor_blocks.ravel()[:block_count]
 
     def new_slots(self, row: Row) -> tuple[Indices, Indices]:
         """Return the slots that a step writes, and the last position that each one stands for."""
@@ -128,14 +142,17 @@ class TokenCache(Cache):
         return row.new_slots[geometry]
 
     def _new_slots(self, row: Row) -> tuple[Indices, Indices]:
-        blocks, ratio = row.groups[self.group], self.tokens_per_slot
+        blocks = row.groups[self.group]
+        ratio = self.tokens_per_slot
         states = np.arange(row.done // ratio, row.length // ratio)
         if blocks.slots is not None and not self.has_own_slots:
             slots = blocks.slots
         else:
             states, slots = self._slots(states, blocks)
+        # Leave out padding, the null block, and each slot that is not the first in its row of the tensor.
         kept = (slots >= self.block_size) & (slots % self.slots_per_row == 0)
-        return slots[kept] // self.slots_per_row, states[kept] * ratio + ratio - 1
+        last_positions = states[kept] * ratio + ratio - 1
+        return slots[kept] // self.slots_per_row, last_positions
 
     def store(self, tensor: torch.Tensor, cells: Cells, slots: Indices, words: stamps.Words) -> None:
         """Write stamps into this tensor, or into the one that a kernel was given instead."""
@@ -144,50 +161,76 @@ class TokenCache(Cache):
         new = stamps.encode(words[:, None] + self.salts, cells.shape[-1])
         if npu.races.is_on:
             changes = (cells[blocks, offsets] != new).any(axis=(1, 2))
-            appends = ~np.isin(blocks, blocks[offsets == 0]) if not offsets.all() else np.ones(len(blocks), bool)
+            # A write appends to its block, unless this call also writes the block's first slot.
+            if offsets.all():
+                appends = np.ones(len(blocks), bool)
+            else:
+                started_blocks = blocks[offsets == 0]
+                appends = ~np.isin(blocks, started_blocks)
             accesses.touch_cache(tensor, "write", blocks[changes & ~appends], offsets[changes & ~appends])
             accesses.touch_cache(tensor, "append", blocks[changes & appends], offsets[changes & appends])
         cells[blocks, offsets] = new
         memory.mark_rows(tensor, cells, set(blocks.tolist()))
 
     def read(self, row: Row) -> Mismatch | None:
-        ratio, blocks = self.tokens_per_slot, row.groups[self.group]
+        blocks = row.groups[self.group]
         if self.is_whole and not self.is_draft and blocks.parts * self.cells.shape[1] == self.block_size:
             return self.read_whole(row, self.cells, blocks.table, row.length)
-        query = row.length if self.is_draft else row.done  # A drafter attends only from the end of the sequence.
-        first = max(0, query + 1 - self.window) if self.window else query - query % self.chunk if self.chunk else 0
-        states, slots = self._slots(np.arange(first // ratio, row.length // ratio), blocks)
-        kept = (slots % self.slots_per_row == 0) & (slots >= self.block_size * self.is_draft)
-        return self._compare(row, self.cells, slots[kept] // self.slots_per_row, states[kept] * ratio + ratio - 1)
+
+        # Find the first token that the step's first query can see. A drafter attends only from the end of the sequence.
+        query = row.length if self.is_draft else row.done
+        if self.window:
+            first = max(0, query + 1 - self.window)
+        elif self.chunk:
+            first = query - query % self.chunk
+        else:
+            first = 0
+
+        ratio = self.tokens_per_slot
+        visible = np.arange(first // ratio, row.length // ratio)
+        states, slots = self._slots(visible, blocks)
+        lowest_slot = self.block_size if self.is_draft else 0  # For a drafter, the null block is not checked.
+        kept = (slots % self.slots_per_row == 0) & (slots >= lowest_slot)
+        last_positions = states[kept] * ratio + ratio - 1
+        return self._compare(row, self.cells, slots[kept] // self.slots_per_row, last_positions)
 
     @property
     def is_whole(self) -> bool:
         """Return whether every token has a row of its own on this rank, and is read."""
-        return self.tokens_per_slot == self.slots_per_row == self.sharding.ranks == 1 and not (
-            self.window or self.chunk
-        )
+        has_row_per_token = self.tokens_per_slot == self.slots_per_row == self.sharding.ranks == 1
+        return has_row_per_token and not (self.window or self.chunk)
 
     def read_whole(self, row: Row, cells: Cells, table: Indices, length: int) -> Mismatch | None:
-        """Read the first tokens through a table of the tensor's own blocks. This is the usual case, and it is quick."""
+        """Check the first `length` tokens, through a table of the tensor's own blocks. This is the fast path."""
         size = cells.shape[1]
-        blocks = table[: -(-length // size)]
+        block_count = -(-length // size)  # This rounds up.
+        blocks = table[:block_count]
         check_blocks(blocks, cells)
         if cells.shape == self.cells.shape:
             accesses.touch_cache(self.tensor, "read", blocks)
         found = cells[blocks].reshape(-1, *cells.shape[2:])[:length]
-        if np.array_equal(found, stamps.encode(row.history.words[:length, None] + self.salts, cells.shape[-1])):
+        expected = stamps.encode(row.history.words[:length, None] + self.salts, cells.shape[-1])
+        if np.array_equal(found, expected):
             return None
         positions = np.arange(length)
-        return self._compare(row, cells, _entries(table, positions // size) * size + positions % size, positions)
+        slots = _entries(table, positions // size) * size + positions % size
+        return self._compare(row, cells, slots, positions)
 
     def _slots(self, states: Indices, blocks: Blocks) -> tuple[Indices, Indices]:
-        """Return those of the states that this rank keeps, and their slots."""
+        """Return those of the states that this rank keeps, and their slots.
+
+        A state is what one slot holds: one token, or one run of tokens in a compressed cache. States are numbered from
+        the start of the request.
+        """
         ranks, rank, run = self.sharding
         states = states[states // run % ranks == rank]
-        local, size = states // (run * ranks) * run + states % run, self.block_size // blocks.parts
-        return states, _entries(blocks.table, local // size) * size + local % size
+        local = states // (run * ranks) * run + states % run  # These count only this rank's states.
+        size = self.block_size // blocks.parts
+        slots = _entries(blocks.table, local // size) * size + local % size
+        return states, slots
 
     def _compare(self, row: Row, cells: Cells, slots: Indices, positions: Indices) -> Mismatch | None:
+        """Return the first of the slots that does not hold the stamp of its position."""
         blocks, offsets = np.divmod(slots, cells.shape[1])
         check_blocks(blocks, cells)
         if cells.shape == self.cells.shape:
@@ -197,10 +240,18 @@ class TokenCache(Cache):
         if not wrong.any():
             return None
         at, head = map(int, np.argwhere(wrong)[0])
-        numbers = slots * self.slots_per_row // self.block_size
-        within = positions[wrong.any(axis=-1) & (numbers == numbers[at])]
-        span = int(within[0]) - self.tokens_per_slot + 1, int(within[-1])
-        return Mismatch(self, int(numbers[at]), int(slots[at]), span, head, cells[blocks[at], offsets[at], head])
+        scheduler_blocks = slots * self.slots_per_row // self.block_size
+        in_same_block = scheduler_blocks == scheduler_blocks[at]
+        wrong_positions = positions[wrong.any(axis=-1) & in_same_block]
+        first_token = int(wrong_positions[0]) - self.tokens_per_slot + 1
+        return Mismatch(
+            cache=self,
+            block=int(scheduler_blocks[at]),
+            slot=int(slots[at]),
+            positions=(first_token, int(wrong_positions[-1])),
+            head=head,
+            cells=cells[blocks[at], offsets[at], head],
+        )
 
     @functools.cached_property
     def bytes_per_slot(self) -> float:
@@ -215,7 +266,10 @@ class TokenCache(Cache):
 
 @dataclass(eq=False, kw_only=True)
 class RingCache(TokenCache):
-    """A request has one block, in which its last tokens go round. A step reads those of the run that is still open."""
+    """This cache keeps a request's last tokens in one block, which it uses as a ring buffer.
+
+    A step reads the tokens of the run that is not yet complete. `open_run` is the length of a complete run.
+    """
 
     open_run: int
 
@@ -225,10 +279,13 @@ class RingCache(TokenCache):
     def advance(self, row: Row) -> Mismatch | None:
         start = int(row.groups[self.group].table[0]) * self.block_size
         read = np.arange(row.done - row.done % self.open_run, row.done)
-        mismatch = self._compare(row, self.cells, start + read % self.block_size, read) if row.checked else None
+        mismatch = None
+        if row.checked:
+            mismatch = self._compare(row, self.cells, start + read % self.block_size, read)
         if mismatch is None:  # Otherwise the place must stay as it is, to be explained.
             kept = np.arange(row.done, row.length)[-self.block_size :]
-            row.written[self.geometry] = slots = start + kept % self.block_size
+            slots = start + kept % self.block_size
+            row.written[self.geometry] = slots
             self.store(self.tensor, self.cells, slots, row.new_words()[kept])
         return mismatch
 
@@ -238,21 +295,32 @@ class RingCache(TokenCache):
 
 @dataclass(eq=False, kw_only=True)
 class StateCache(Cache):
-    """A recurrent state holds the hash of all that it has taken in. Its tensor is [block, head, ..., width]."""
+    """This cache holds recurrent states. Its tensor is [block, head, ..., width].
 
-    tokens_per_block: int | None  # With prefix caching, a state moves to a new block after so many tokens.
+    A state's stamp is the hash of all the tokens that the state has taken in.
+    """
+
+    tokens_per_block: int | None  # With prefix caching, a state moves to a new block after this number of tokens.
 
     def advance(self, row: Row) -> Mismatch | None:
-        table, column = row.groups[self.group].table, self._column(row.scheduled or row.length)
+        table = row.groups[self.group].table
+        # The step reads the old state at `source` of the block table, and writes the new one at `column`.
+        column = self._column(row.scheduled or row.length)
         source = self._column(row.scheduled_before or row.done) if row.scheduled else column
-        if row.done and row.checked and (mismatch := self._read(row, table[source:])):
-            return mismatch
+        if row.done and row.checked:
+            mismatch = self._read(row, table[source:])
+            if mismatch:
+                return mismatch
+
         written = self._write(row, table[column:], row.length, row.drafts)
-        if row.checkpoint and table[earlier := self._column(row.length) - 1] != NULL_BLOCK:
-            written += self._write(row, table[earlier:], row.checkpoint, 0)
+        if row.checkpoint:
+            earlier = self._column(row.length) - 1
+            if table[earlier] != NULL_BLOCK:
+                written += self._write(row, table[earlier:], row.checkpoint, 0)
         if row.scheduled and self.tokens_per_block:
+            # If the step fills the old block and moves on, that block keeps the state after its last token.
             full = row.length - row.length % self.tokens_per_block
-            if full > row.done and self._column(full) == source != column:
+            if full > row.done and self._column(full) == source and source != column:
                 written += self._write(row, table[source:], full, 0)
         row.written[self.geometry] = np.array(written)
         memory.mark_rows(self.tensor, self.cells, written)
@@ -260,13 +328,17 @@ class StateCache(Cache):
         return None
 
     def _column(self, length: int) -> int:
+        """Return the column of the block table that holds the state after `length` tokens."""
         return max(0, length - 1) // self.tokens_per_block if self.tokens_per_block else 0
 
     def _stamp(self, word: np.uint32) -> Cells:
+        """Return the cells of a state with this hash, in a shape that broadcasts over one block."""
         encoded = stamps.encode(word + self.salts, self.cells.shape[-1])
-        return encoded.reshape(len(encoded), *[1] * (self.cells.ndim - 3), -1)
+        middle_dimensions = [1] * (self.cells.ndim - 3)
+        return encoded.reshape(len(encoded), *middle_dimensions, -1)
 
     def _read(self, row: Row, blocks: Indices) -> Mismatch | None:
+        """Check the state after the last accepted token. `blocks` has one state for each token of the last step."""
         if row.accepted > len(blocks):
             refuse_call(f"a kernel is told of {row.accepted} accepted tokens, and gets only {len(blocks)} states")
         block = int(blocks[row.accepted - 1])
@@ -275,12 +347,21 @@ class StateCache(Cache):
         if not wrong.any():
             return None
         place = np.unravel_index(wrong.argmax(), wrong.shape)[:-1]
-        return Mismatch(self, block, block, (0, row.done - 1), int(place[0]), self.cells[block][place])
+        return Mismatch(
+            cache=self,
+            block=block,
+            slot=block,
+            positions=(0, row.done - 1),
+            head=int(place[0]),
+            cells=self.cells[block][place],
+        )
 
     def _write(self, row: Row, blocks: Indices, length: int, drafts: int) -> list[int]:
+        """Write the state before the drafts, and one after each draft. Return the blocks that hold them."""
         chosen: list[int] = blocks[: drafts + 1].tolist()
         check_blocks(blocks[: drafts + 1], self.cells)
-        for block, word in zip(chosen, row.new_words()[length - drafts - 1 : length], strict=False):
+        words = row.new_words()[length - drafts - 1 : length]
+        for block, word in zip(chosen, words, strict=False):
             self.cells[block] = self._stamp(word)
         return chosen
 
@@ -299,17 +380,28 @@ class ConvolutionCache(StateCache):
     window: int
 
     def _marks(self, words: stamps.Words, start: int, end: int) -> Cells:
-        marks = ((words[max(start, 0) : end] + self.salts[0]) % 255 + 1).astype(np.uint8)
-        return np.concatenate((np.zeros(max(-start, 0), np.uint8), marks))[:, None]
+        """Return one byte for each token from `start` to `end`. It is 0 only before the request's first token."""
+        salted = words[max(start, 0) : end] + self.salts[0]
+        marks = (salted % 255 + 1).astype(np.uint8)
+        padding = np.zeros(max(-start, 0), np.uint8)
+        return np.concatenate((padding, marks))[:, None]
 
     def _read(self, row: Row, blocks: Indices) -> Mismatch | None:
-        block, start = int(blocks[0]), row.done - self.window
+        block = int(blocks[0])
+        start = row.done - self.window
         found = self.cells[block, row.accepted - 1 :][: self.window]
         wrong = found != self._marks(row.history.words, start, row.done)
         if not wrong.any():
             return None
         token, cell = np.argwhere(wrong)[0]
-        return Mismatch(self, block, block, (max(start, 0), row.done - 1), 0, found[token, cell : cell + 1])
+        return Mismatch(
+            cache=self,
+            block=block,
+            slot=block,
+            positions=(max(start, 0), row.done - 1),
+            head=0,
+            cells=found[token, cell : cell + 1],
+        )
 
     def _write(self, row: Row, blocks: Indices, length: int, drafts: int) -> list[int]:
         check_blocks(blocks[:1], self.cells)
@@ -325,6 +417,7 @@ def _entries(table: Indices, columns: Indices) -> Indices:
 
 
 def check_blocks(blocks: Indices, cells: Cells) -> None:
+    """Refuse the kernel's call if one of the blocks lies outside the cache."""
     listed = blocks.ravel().tolist()
     if listed and not 0 <= min(listed) <= max(listed) < len(cells):
         refuse_call(f"a kernel reaches outside the KV cache: block {max(listed)} of {len(cells)}")

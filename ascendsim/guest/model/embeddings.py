@@ -15,26 +15,27 @@ from ascendsim.guest.npu import memory
 
 
 def stamp(embedding: torch.Tensor, ids: NDArray[Any]) -> None:
+    """Write one id into each row of the embedding."""
     cells = memory.cells(embedding, writing=True)
     cells[...] = stamps.encode(ids.astype(np.uint32), cells.shape[-1])
 
 
 def ids_in(embedding: torch.Tensor) -> NDArray[Any]:
+    """Return the id that each row of the embedding carries."""
     return stamps.decode(memory.cells(embedding))
 
 
 class EncoderCache(dict[str, torch.Tensor]):
-    """The cache stamps ids on an embedding that the encoder has just made.
+    """This replaces the runner's encoder cache. It stamps ids on each embedding that the encoder has just made.
 
-    One that a connector loads keeps its own ids.
+    An embedding that a connector loads keeps the ids that it came with.
     """
 
     def __init__(self) -> None:
-        self.fresh: list[torch.Tensor] = []
+        self.fresh: list[torch.Tensor] = []  # The encoder has made these, and they have no ids yet.
 
     def __setitem__(self, identifier: str, embedding: torch.Tensor) -> None:
-        made_here = [each for each in self.fresh if each is embedding]
-        if made_here:
+        if any(each is embedding for each in self.fresh):
             self.fresh = [each for each in self.fresh if each is not embedding]
             stamp(embedding, images.row_ids(identifier, len(embedding)))
         super().__setitem__(identifier, embedding)

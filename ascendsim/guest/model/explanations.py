@@ -21,19 +21,25 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.uint8
 
 
 class StepWrite(NamedTuple):
-    """A step wrote these slots for one request. The allocator's log holds these beside the writes by address."""
+    """This records the slots that a step wrote for one request.
+
+    The allocator's log of writes holds these records, beside those of writes by address.
+    """
 
     name: str
     slots: Mapping[Hashable, Indices]
 
 
 class Known(NamedTuple):
+    """These are the layers and the requests that a worker knows. A wrong stamp may belong to one of them."""
+
     layers: Sequence[Layer]
     running: Mapping[str, History]
     ended: Mapping[str, History]
 
 
 def explain(row: Row, mismatch: Mismatch, known: Known, *, is_draft: bool) -> Misread:
+    """Describe a wrong place of a cache: where it is, what it holds instead, and who wrote it last."""
     cache = mismatch.cache
     return Misread(
         adapters.rank_group("world").rank,
@@ -54,31 +60,51 @@ def wrong_input(row: Row, what: str, layer: str | None = None) -> Misread:
 
 
 def _identify(row: Row, mismatch: Mismatch, known: Known) -> tuple[Found, str | None]:
-    cells, cache = mismatch.cells, mismatch.cache
+    """Return what kind of wrong stamp the place holds, and whose stamp it is, if that can be found.
+
+    It tries one guess after another: a wrong word under the right salt, and then a right word under a wrong salt.
+    """
+    cells = mismatch.cells
+    cache = mismatch.cache
     if not cells.any():
         return "never-written", None
     if len(cells) < stamps.STAMP_CELLS:
         return "unknown", None
     stamp = stamps.decode(cells[None])
-    word, own = stamp - cache.salts[mismatch.head], row.history.words
-    if (own == word ^ stamps.SPOILT).any():
+    own_words = row.history.words
+
+    word = stamp - cache.salts[mismatch.head]
+    if (own_words == word ^ stamps.SPOILT).any():
         return "spoilt", None
-    if (places := np.flatnonzero(own == word)).size:
+    places = np.flatnonzero(own_words == word)
+    if places.size:
         return "another-position", f"position {places[0]}"
-    kinds: tuple[tuple[Found, Mapping[str, History]], ...] = ("another-request", known.running), ("stale", known.ended)
-    for found, histories in kinds:
-        for name, history in histories.items():
-            if (places := np.flatnonzero(history.words == word)).size:
-                return found, f"position {places[0]} of {_called(name)}"
-    if (heads := np.flatnonzero(np.isin(stamp - cache.salts_for(range(_MOST_HEADS), cache.tensor.dtype), own))).size:
+    if place := _place_among(known.running, word):
+        return "another-request", place
+    if place := _place_among(known.ended, word):
+        return "stale", place
+
+    salts_of_all_heads = cache.salts_for(range(_MOST_HEADS), cache.tensor.dtype)
+    heads = np.flatnonzero(np.isin(stamp - salts_of_all_heads, own_words))
+    if heads.size:
         return "another-head", f"head {heads[0]}"
     for dtype in _DTYPES:
-        if np.isin(stamp - cache.salts_for(cache.heads, dtype), own).any():
+        if np.isin(stamp - cache.salts_for(cache.heads, dtype), own_words).any():
             return "another-dtype", f"{dtype}, but is read as {cache.tensor.dtype}".replace("torch.", "")
-    for other in (other for layer in known.layers for other in layer.caches):
-        if np.isin(stamp - other.salts, own).any():
-            return "another-tensor", f"tensor {other.index} of {other.layer}"
+    for layer in known.layers:
+        for other in layer.caches:
+            if np.isin(stamp - other.salts, own_words).any():
+                return "another-tensor", f"tensor {other.index} of {other.layer}"
     return "unknown", None
+
+
+def _place_among(histories: Mapping[str, History], word: stamps.Words) -> str | None:
+    """Name the first of these requests that has the word, and the word's position in it."""
+    for name, history in histories.items():
+        places = np.flatnonzero(history.words == word)
+        if places.size:
+            return f"position {places[0]} of {_called(name)}"
+    return None
 
 
 def _last_writer(mismatch: Mismatch) -> str | None:
@@ -93,5 +119,6 @@ def _last_writer(mismatch: Mismatch) -> str | None:
 
 
 def _called(name: str) -> str:
+    """Return the words by which a report names the request with this id."""
     number = request_number(name)
     return f"request {number}" if number is not None and number >= 0 else "a settling request"

@@ -16,7 +16,7 @@ import torch
 
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import explanations, kernel_checks, stamps
-from ascendsim.guest.model.caches import TokenCache
+from ascendsim.guest.model.caches import Cache, TokenCache
 from ascendsim.guest.model.kernel_calls import KernelCall
 from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.ledger import Ledger
@@ -38,29 +38,38 @@ class Sequences:
 
 
 class Follower:
+    """The follower tells the ledger which layer the real model is in, and what that layer's kernels write and read."""
+
     def __init__(self, ledger: Ledger, *, follows_kernels: bool) -> None:
         self._ledger, self._follows_kernels = ledger, follows_kernels
-        self._current: Sequence[Layer] = ()
-        self._plain: Layer | None = None
-        self._other_op = self._any_kernel = False
+        self._current: Sequence[Layer] = ()  # These belong to the decoder layer that is running.
+        self._plain: Layer | None = None  # This is the current layer, if we can follow its kernels.
+        self._other_op = False  # An op that we do not follow may have used the current layer's cache.
+        self._any_kernel = False  # A kernel that we follow has run in the current layer.
         self._given = 0, 0  # The model has given its attention a key and a value at these addresses.
         self._views: dict[object, stamps.Cells] = {}  # A phantom's address is never used again.
 
     def watch(self, *models: torch.nn.Module) -> None:
+        """Become this process's follower, and put hooks around each decoder layer that has a cache."""
         global _follower
-        _follower, npu.on_cache_op = self, self._note_other_op
+        _follower = self
+        npu.on_cache_op = self._note_other_op
         npu.on_cache_kernel = self._launch_check
         by_module = {id(layer.spec.module): layer for layer in self._ledger.layers}
         for layer in self._ledger.model_layers:
             if layer.pair:
                 layer.spec.module.register_forward_pre_hook(self._note_inputs)
-        for decoder_layer in (each for model in models for each in _decoder_layers(model)):
-            if layers := [by_module.pop(id(each)) for each in decoder_layer.modules() if id(each) in by_module]:
-                decoder_layer.register_forward_pre_hook(_launching(functools.partial(self._enter, layers)))
-                decoder_layer.register_forward_hook(_launching(self._leave))
+        for model in models:
+            for decoder_layer in _decoder_layers(model):
+                layers = [by_module.pop(id(each)) for each in decoder_layer.modules() if id(each) in by_module]
+                if layers:
+                    decoder_layer.register_forward_pre_hook(_launching(functools.partial(self._enter, layers)))
+                    decoder_layer.register_forward_hook(_launching(self._leave))
 
     def _note_inputs(self, module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
-        key, value = (each.data_ptr() if isinstance(each, torch.Tensor) else 0 for each in (*inputs, 0, 0, 0)[1:3])
+        """Remember the addresses of the key and the value. An attention module takes (query, key, value)."""
+        padded = (*inputs, 0, 0, 0)
+        key, value = (each.data_ptr() if isinstance(each, torch.Tensor) else 0 for each in padded[1:3])
         self._given = (key, value) if key != value else (0, 0)
 
     def is_swapped(self, key: torch.Tensor, value: torch.Tensor) -> bool:
@@ -70,29 +79,39 @@ class Follower:
     def _enter(self, layers: Sequence[Layer]) -> None:
         accesses.leave_layer()
         if self._ledger.rows:
-            self._current, self._other_op, self._any_kernel = layers, False, False
-            self._plain = layers[0] if self._follows_kernels and len(layers) == 1 and layers[0].pair else None
+            self._current = layers
+            self._other_op = False
+            self._any_kernel = False
+            is_plain = self._follows_kernels and len(layers) == 1 and layers[0].pair
+            self._plain = layers[0] if is_plain else None
 
     def _leave(self) -> None:
         if self._plain and not (self._any_kernel or self._other_op):
             unsupported(f"a forward pass in which no kernel gets the KV cache of {self._plain.spec.name}")
         self.attention_is_done()
-        self._current, self._plain = (), None
+        self._current = ()
+        self._plain = None
         accesses.leave_layer()
 
     def _note_other_op(self) -> None:
         self._other_op = True
 
     def _launch_check(self, op: str, arguments: dict[Any, Any]) -> None:
+        """Queue a check of the arguments of a kernel that gets a cache, and that we do not follow."""
         is_kernel = "workspace" not in op  # The others only ask for a size.
         if is_kernel and self._follows_kernels and (npu.queue.recording or not npu.warming_up):
             npu.queue.launch(functools.partial(self._check, KernelCall(op, arguments)))
 
     def _check(self, call: KernelCall) -> None:
-        """Hold a kernel's arguments against the rows. With context parallelism, a rank has lengths of its own."""
+        """Compare a kernel's arguments with the rows of the step.
+
+        This is left out with context parallelism, because each rank then has lengths of its own.
+        """
         stores = set(map(memory.backing, call.caches))
-        caches = [cache for layer in self._current if not layer.is_draft for cache in layer.caches]
-        meant = [cache for cache in caches if memory.backing(cache.tensor) in stores]
+        meant: list[Cache] = []  # These caches share their memory with a tensor of the call.
+        for layer in self._current:
+            if not layer.is_draft:
+                meant += [cache for cache in layer.caches if memory.backing(cache.tensor) in stores]
         if meant and self._ledger.rows and not self._is_sharded:
             for row, flaw in kernel_checks.flaws(call, meant, self._ledger.rows):
                 self._ledger.misread(row, explanations.wrong_input(row, flaw, meant[0].layer))
@@ -107,39 +126,51 @@ class Follower:
         self._note_other_op()
 
     def kv_is_written(self) -> None:
+        """Write the stamps of the current layers, except where their own kernels do that."""
         for layer in self._current:
             if layer is not self._plain or self._other_op:
                 self._ledger.write(layer)
 
     def attention_is_done(self) -> None:
+        """Write and check whatever the kernels have left undone in the current layers."""
         for layer in self._current:
             if layer is self._plain and not self._other_op:
                 self._ledger.leave_writing_to_kernels(layer)
             self._ledger.visit(layer)
 
     def kernel_writes(self, key_cache: torch.Tensor, value_cache: torch.Tensor, slots: Indices) -> None:
+        """Write the step's stamps into the tensors and the slots that a kernel was given."""
         pairs = self._pairs(key_cache, value_cache)
         if not (self._plain and pairs):
             return
         self._ledger.leave_writing_to_kernels(self._plain)
+        keys, _, _ = pairs[0]
         words = np.ones(len(slots), np.uint32)  # A graph's padding may be written too.
         for row in self._ledger.rows:
             own = slice(row.first, row.first + row.length - row.done)
-            words[own] = row.new_words()[row.done :][: len(words[own])]
-            row.written[pairs[0][0].geometry] = slots[own].copy()
+            new_words = row.new_words()[row.done :]
+            words[own] = new_words[: len(words[own])]
+            row.written[keys.geometry] = slots[own].copy()
+        is_used = slots >= 0
         for cache, tensor, cells in pairs:
-            cache.store(tensor, cells, slots[slots >= 0], words[slots >= 0])
+            cache.store(tensor, cells, slots[is_used], words[is_used])
 
     def kernel_attends(self, key_cache: torch.Tensor, value_cache: torch.Tensor, batch: Sequences) -> None:
-        ledger, layer, paged = self._ledger, self._plain, batch.block_table is not None
+        """Check what an attention kernel reads for each row, through the kernel's own lengths and block table."""
+        ledger = self._ledger
+        layer = self._plain
+        paged = batch.block_table is not None
         pairs = self._pairs(key_cache, value_cache) if paged else []
         if layer is None or (paged and not pairs):
             return
         self.kv_is_written()
         ledger.leave_reading_to_kernels(layer)
         self._any_kernel = True
+
+        # A row belongs to the kernel's sequence that has the same span of queries in the batch.
         ends = list(batch.query_ends[: len(batch.kv_lengths)])
-        sequences = {(start, end): index for index, (start, end) in enumerate(zip([0, *ends], ends, strict=False))}
+        spans = zip([0, *ends], ends, strict=False)
+        sequences = {span: index for index, span in enumerate(spans)}
         lengths = batch.kv_lengths if paged else np.diff(batch.kv_lengths, prepend=0).tolist()
         for row in ledger.rows:
             count = row.length - row.done
@@ -161,7 +192,7 @@ class Follower:
 
     def _pairs(self, *given: torch.Tensor) -> list[tuple[TokenCache, torch.Tensor, stamps.Cells]]:
         """Return the current layer's caches, with the kernel's tensors and their cells, if the layouts agree."""
-        pair = self._plain and self._plain.pair
+        pair = self._plain.pair if self._plain else None
         views = [self._view(tensor, cache) for cache, tensor in zip(pair or (), given, strict=False)]
         if not pair or any(view is None for view in views):
             self._note_other_op()
@@ -176,11 +207,15 @@ class Follower:
             if tensor.dim() not in (3, 4) or not memory.is_cache(tensor) or not memory.fits_granules(tensor):
                 return None
             cells = memory.cells(tensor, writing=True, by_row=True)
-            self._views[key] = cells if cells.ndim == 4 else cells.reshape(*cells.shape[:2], len(cache.heads), -1)
-        return self._views[key] if self._views[key].shape[2:] == cache.cells.shape[2:] else None
+            if cells.ndim != 4:
+                cells = cells.reshape(*cells.shape[:2], len(cache.heads), -1)
+            self._views[key] = cells
+        view = self._views[key]
+        return view if view.shape[2:] == cache.cells.shape[2:] else None
 
 
 def _decoder_layers(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """Yield the members of the outermost lists of modules. A model's decoder layers are among them."""
     if isinstance(module, torch.nn.ModuleList | torch.nn.ModuleDict):
         yield from module.children()
     else:
@@ -189,6 +224,7 @@ def _decoder_layers(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
 
 
 def _launching(action: Callable[[], None]) -> Callable[..., None]:
+    """Return a module hook that queues the action on the device, so that it runs in order with the kernels."""
     return unwatched(lambda *hook_arguments: npu.queue.launch(action))
 
 
@@ -196,6 +232,7 @@ _follower: Follower | None = None
 
 
 def is_swapped(key: torch.Tensor, value: torch.Tensor) -> bool:
+    """Return whether a kernel of the running model gets the key and the value in each other's place."""
     return _follower is not None and npu.scope == "model" and _follower.is_swapped(key, value)
 
 

@@ -17,24 +17,30 @@ _ID_BITS = 23
 
 
 def prompt_of(leg: Leg, config: Any) -> dict[str, Any]:
+    """Return the leg's prompt in vLLM's form. Each image is made from its seed, and follows the text."""
     if not leg.images:
         return {"prompt_token_ids": [*leg.prompt, *leg.generated]}
     from PIL import Image
 
-    marks = [
-        probe(config.model_config.hf_config, f"{name}_token_id") for name in ("vision_start", "image", "vision_end")
-    ]
+    hf_config = config.model_config.hf_config
+    marks = [probe(hf_config, f"{name}_token_id") for name in ("vision_start", "image", "vision_end")]
     if None in marks:
         unsupported("this model's way of marking an image in a prompt")
     size = IMAGE_PIXELS, IMAGE_PIXELS
-    pictures = [Image.frombytes("RGB", (8, 8), random.Random(seed).randbytes(192)).resize(size) for seed in leg.images]
-    tokens = [*leg.prompt, *marks * len(pictures), *leg.generated]
+    pictures = []
+    for seed in leg.images:
+        pixels = random.Random(seed).randbytes(8 * 8 * 3)
+        pictures.append(Image.frombytes("RGB", (8, 8), pixels).resize(size))
+    image_tokens = marks * len(pictures)
+    tokens = [*leg.prompt, *image_tokens, *leg.generated]
     return {"prompt_token_ids": tokens, "multi_modal_data": {"image": pictures}}
 
 
 def row_ids(identifier: str, rows: int) -> NDArray[np.int64]:
     """Return an id for each row of an image. The ids are above every vocabulary."""
-    return (zlib.crc32(identifier.encode()) + np.arange(rows)) % (1 << _ID_BITS) + (1 << _ID_BITS)
+    first_id = 1 << _ID_BITS
+    numbers = zlib.crc32(identifier.encode()) + np.arange(rows)
+    return first_id + numbers % first_id
 
 
 def rows_of(feature: Any) -> NDArray[np.intp]:
@@ -45,6 +51,7 @@ def rows_of(feature: Any) -> NDArray[np.intp]:
 
 
 def expanded(tokens: Sequence[int], features: Sequence[Any] | None) -> list[int]:
+    """Return the tokens, with the ids of an image's rows in place of its placeholder tokens."""
     result = np.array(tokens)
     for feature in features or ():
         result[rows_of(feature)] = row_ids(feature.identifier, len(rows_of(feature)))

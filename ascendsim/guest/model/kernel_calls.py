@@ -40,10 +40,18 @@ class Sequence:
         return self.queries == 0 or self.length == 0 or (self.state is not None and self.state <= 0)
 
 
+def _listed(values: Indices | None, count: int) -> list[Any]:
+    """Return the values as a list. If the kernel is not told them, return None for each of `count` sequences."""
+    return [None] * count if values is None else values.tolist()
+
+
 class KernelCall:
+    """This is one call of a kernel that gets a KV cache. It finds the slots and the sequences in the arguments."""
+
     def __init__(self, op: str, arguments: Mapping[Any, Any]) -> None:
         """Keep the call's arguments. Those of the host are copied, because a graph keeps what it was given."""
-        self.op, self._ratio = op, arguments.get("cmp_ratio")
+        self.op = op
+        self._ratio = arguments.get("cmp_ratio")
         tensors = [each for each in arguments.values() if isinstance(each, torch.Tensor)]
         self.caches = list(filter(memory.is_cache, tensors))
         self.tokens = len(tensors[0]) if tensors[0].dim() else 0  # The first tensor is the query.
@@ -56,9 +64,18 @@ class KernelCall:
                 self._given[name] = np.array(memory.values(value))
 
     def _first(self, *names: str) -> Indices | None:
-        for value in (self._given[name] for name in names if name in self._given):
-            if not (isinstance(value, torch.Tensor) and memory.is_made_up(value)):
-                return values if (values := memory.values(value)).size else None
+        """Return the values of the first of these arguments that the call has, or None if it is empty.
+
+        A tensor with made-up values is skipped, because the op that should have computed them did not run.
+        """
+        for name in names:
+            if name not in self._given:
+                continue
+            value = self._given[name]
+            if isinstance(value, torch.Tensor) and memory.is_made_up(value):
+                continue
+            values = memory.values(value)
+            return values if values.size else None
         return None
 
     def slots(self) -> Indices | None:
@@ -67,7 +84,8 @@ class KernelCall:
         if slots is None or slots.ndim == 1:
             return slots
         if slots.shape[1:] == (2,) and self.caches[0].dim() > 2:
-            return slots[:, 0].astype(np.int64) * self.caches[0].shape[1] + slots[:, 1]
+            blocks, offsets = slots[:, 0], slots[:, 1]
+            return blocks.astype(np.int64) * self.caches[0].shape[1] + offsets
         return slots[:, 0] if slots.shape[1:] == (1,) else None
 
     def sequences(self) -> list[Sequence]:
@@ -77,15 +95,26 @@ class KernelCall:
         states = self._states(queries)
         if not tables and states is None:
             return []
-        columns = [queries, self._lengths(), self._first("start_pos"), states]
-        count = min(len(each) for each in (*columns, *tables) if each is not None)
-        queries_, lengths, done, states_ = ([None] * count if each is None else each.tolist() for each in columns)
+        lengths = self._lengths()
+        done = self._first("start_pos")
+        count = min(len(each) for each in (queries, lengths, done, states, *tables) if each is not None)
+        query_list = _listed(queries, count)
+        length_list = _listed(lengths, count)
+        done_list = _listed(done, count)
+        state_list = _listed(states, count)
         return [
-            Sequence(queries_[at], lengths[at], done[at], [table[at] for table in tables], states_[at])
+            Sequence(
+                queries=query_list[at],
+                length=length_list[at],
+                done=done_list[at],
+                tables=[table[at] for table in tables],
+                state=state_list[at],
+            )
             for at in range(count)
         ]
 
     def _queries(self) -> Indices | None:
+        """Return each sequence's number of queries. Most ops are given these as cumulative sums."""
         given = self._first(*_QUERY_ENDS)
         if given is None or given.ndim != 1:
             return None
@@ -95,7 +124,9 @@ class KernelCall:
         return np.diff(given) if has_start else np.diff(given, prepend=0)
 
     def _lengths(self) -> Indices | None:
-        whole, rest = self._first("seqused_k"), self._first("cmp_residual_k")
+        """Return each sequence's length in tokens. With a compressed cache, an op gets whole runs and a rest."""
+        whole = self._first("seqused_k")
+        rest = self._first("cmp_residual_k")
         if whole is not None and rest is not None and whole.shape == rest.shape and self._ratio:
             return whole * int(self._ratio) + rest
         return self._first(*_LENGTHS)
@@ -105,7 +136,9 @@ class KernelCall:
         states = self._first(*_STATES)
         if states is None or queries is None or not len(queries):
             return None
-        if states.ndim == 1 and len(states) % len(queries):
+        if states.ndim != 1:
+            return states[:, 0]
+        if len(states) % len(queries):  # The sequences have different numbers of states.
             starts = np.cumsum(queries) - queries
             return states[starts[starts < len(states)]]
-        return states.reshape(len(queries), -1)[:, 0] if states.ndim == 1 else states[:, 0]
+        return states.reshape(len(queries), -1)[:, 0]

@@ -1,4 +1,4 @@
-"""This module gives each tensor of a layer's cache its rule, by the layer's spec."""
+"""This module chooses a `Cache` class for each tensor of a layer's KV cache, by the layer's spec."""
 
 import functools
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _SMALLEST_NZ_BLOCK = 64
 
 @dataclass(eq=False)
 class Layer:
+    """A layer is one module of the model that has a KV cache. It has a `Cache` for each tensor that we can check."""
+
     spec: LayerSpec
     caches: list[Cache]
     is_draft: bool
@@ -27,30 +29,41 @@ class Layer:
     def pair(self) -> tuple[TokenCache, TokenCache] | None:
         """Return the keys and the values, if this is plain attention. Only then can we follow its kernels."""
         plain = [each for each in self.caches if type(each) is TokenCache and each.is_whole]
-        if self.is_draft or self.spec.replicated or not len(plain) == len(self.spec.tensors) == 2:
+        has_two_plain_tensors = len(plain) == len(self.spec.tensors) == 2
+        if self.is_draft or self.spec.replicated or not has_two_plain_tensors:
             return None
         return plain[0], plain[1]
 
 
 def layers_of(runner: Any, kv_cache_config: Any) -> list[Layer]:
-    config, own = runner.vllm_config, set(map(id, runner.get_model().modules()))
+    """Return the layers of the runner's model and of its drafter, with their caches."""
+    config = runner.vllm_config
+    own = set(map(id, runner.get_model().modules()))
     specs = cache_specs.layer_specs(config, kv_cache_config)
     drafts = [spec.name for spec in specs if config.speculative_config and id(spec.module) not in own]
     layers = []
     for spec in specs:
+        is_draft = spec.name in drafts
         # A drafter numbers its layers after those of its pipeline stage, so their names differ between instances.
-        label = f"draft {drafts.index(spec.name)}" if spec.name in drafts else spec.name
-        maker = _Maker(spec, label, config, kv_cache_config.num_blocks, is_draft=spec.name in drafts)
+        label = f"draft {drafts.index(spec.name)}" if is_draft else spec.name
+        maker = _Maker(spec, label, config, kv_cache_config.num_blocks, is_draft=is_draft)
         caches = [maker.cache(index, tensor) for index, tensor in enumerate(spec.tensors) if tensor.numel()]
-        layers.append(Layer(spec, [cache for cache in caches if cache], spec.name in drafts))
+        layers.append(Layer(spec, [cache for cache in caches if cache], is_draft))
     return layers
 
 
 class _Maker:
+    """This class makes a `Cache` for each tensor of one layer."""
+
     def __init__(self, spec: LayerSpec, label: str, config: Any, blocks: int, *, is_draft: bool) -> None:
-        self._spec, self._label, self._config, self._blocks, self._is_draft = spec, label, config, blocks, is_draft
+        self._spec = spec
+        self._label = label
+        self._config = config
+        self._blocks = blocks
+        self._is_draft = is_draft
 
     def cache(self, index: int, tensor: torch.Tensor) -> Cache | None:
+        """Return the cache for a tensor. If we cannot check its layout, note that in the report and return None."""
         spec = self._spec
         if not memory.is_phantom(tensor):
             unsupported("a KV cache of under 64 KiB, or in host memory")
@@ -64,6 +77,7 @@ class _Maker:
         return made
 
     def _state(self, tensor: torch.Tensor, named: dict[str, Any]) -> Cache | None:
+        """Make the cache of a recurrent state, or of a convolution's state. `named` has the common fields."""
         spec = self._spec
         if tensor.dim() < 3 or not memory.fits_granules(tensor):
             return None
@@ -77,6 +91,7 @@ class _Maker:
         return StateCache(**named, heads=range(first, first + count))
 
     def _tokens(self, tensor: torch.Tensor, named: dict[str, Any]) -> Cache | None:
+        """Make a cache that has slots for tokens. The tensor is first viewed as [block, slot, head, width]."""
         spec = self._spec
         if tensor.dim() not in (3, 4):
             return None
@@ -86,15 +101,18 @@ class _Maker:
             tensor = tensor.transpose(1, 2)
         # Releases disagree on whether a compressed block's size counts tokens or slots. The tensor tells.
         slots = tensor.shape[1] * max(1, len(tensor) // self._blocks)
-        slots = spec.block_size * spec.dcp_copies if spec.tokens_per_state == 1 else slots
+        if spec.tokens_per_state == 1:
+            slots = spec.block_size * spec.dcp_copies
         if slots % tensor.shape[1] or len(tensor) * tensor.shape[1] < self._blocks * slots:
             return None
-        heads, sharing = self._heads(tensor.shape[2]), 1
-        if not memory.fits_granules(tensor):
+        heads = self._heads(tensor.shape[2])
+        sharing = 1
+        if not memory.fits_granules(tensor):  # A head is too small for a cell, so several slots may share one row.
             sharing = max(1, memory.granule_bytes() // tensor[0, 0].nbytes)
             if tensor.shape[1] % sharing or not tensor[0].is_contiguous():
                 return None
-            tensor, heads = tensor.view(len(tensor), tensor.shape[1] // sharing, 1, -1), heads[:1]
+            tensor = tensor.view(len(tensor), tensor.shape[1] // sharing, 1, -1)
+            heads = heads[:1]
             if not memory.fits_granules(tensor):
                 return None
         named |= {"tensor": tensor, "heads": heads, "block_size": slots, "is_draft": self._is_draft}
@@ -116,12 +134,13 @@ class _Maker:
         if self._spec.replicated or (count == 1 and len(self._spec.tensors) == 1):
             return range(count)
         model = self._config.speculative_config.draft_model_config if self._is_draft else self._config.model_config
-        total = 1 if model.use_mla else model.get_total_num_kv_heads()
-        total = count * ranks.world_size if count > 1 else min(total, ranks.world_size)
+        kv_heads = 1 if model.use_mla else model.get_total_num_kv_heads()
+        total = count * ranks.world_size if count > 1 else min(kv_heads, ranks.world_size)
         first = ranks.rank_in_group * total // ranks.world_size
         return range(first, first + count)
 
     def _sharding(self) -> Sharding:
+        """Return how decode context parallelism divides this layer's tokens between the ranks."""
         parallel = self._config.parallel_config
         if probe(parallel, "decode_context_parallel_size", 1) == 1 or not self._spec.dcp_sharded:
             return UNSHARDED
@@ -129,7 +148,14 @@ class _Maker:
         return Sharding(group.world_size, group.rank_in_group, probe(parallel, "cp_kv_cache_interleave_size", 1))
 
     def _open_run(self) -> int:
-        """Return a run of tokens that surely stays in the ring, whatever the drafts overwrite."""
+        """Return a number of tokens that surely stay in the ring, whatever the drafts overwrite.
+
+        It is the largest power of two that fits beside the drafts, and that divides the block size.
+        """
         speculative = self._config.speculative_config
-        room = self._spec.block_size - (speculative.num_speculative_tokens if speculative else 0)
-        return min(1 << max(room, 1).bit_length() - 1, self._spec.block_size & -self._spec.block_size)
+        block_size = self._spec.block_size
+        drafts = speculative.num_speculative_tokens if speculative else 0
+        room = max(block_size - drafts, 1)
+        largest_that_fits = 1 << (room.bit_length() - 1)
+        largest_that_divides = block_size & -block_size
+        return min(largest_that_fits, largest_that_divides)

@@ -25,17 +25,23 @@ from ascendsim.guest.shims.distributed import groups
 from ascendsim.protocol import oracle
 from ascendsim.protocol.request_ids import request_number
 
-_ENDED_REQUESTS = 64  # An explanation can name so many of the requests that have ended.
+_ENDED_REQUESTS = 64  # The ledger remembers this number of ended requests, so that an explanation can name them.
 
 
 class Ledger:
+    """The ledger writes and checks the stamps in one worker's caches, and gives the tokens that follow from them.
+
+    A row that has read a wrong stamp is *spoilt*: its next token differs from the one that the client expects.
+    """
+
     def __init__(self, ranks: groups.Group, stages: groups.Group) -> None:
         self.ranks, self.stages = ranks, stages
         self.layers: list[Layer] = []
         self.histories: dict[str, History] = {}
         self.rows: Sequence[Row] = ()
         self._ended: deque[tuple[str, History]] = deque(maxlen=_ENDED_REQUESTS)
-        self._reported: dict[tuple[str, bool], int] = {}  # A request's misread is at this position.
+        # This has the position of each reported misread, by the request's name and by whether a drafter read it.
+        self._reported: dict[tuple[str, bool], int] = {}
         self._written: set[Layer] = set()
         self._read: set[Layer] = set()
 
@@ -44,14 +50,19 @@ class Ledger:
         return [layer for layer in self.layers if not layer.is_draft]
 
     def forget(self, names: Iterable[str]) -> None:
+        """Drop the requests that have ended. The latest histories are kept, to recognise their stale KV."""
         for name in names:
-            if (history := self.histories.pop(name, None)) is not None:
+            history = self.histories.pop(name, None)
+            if history is not None:
                 self._ended.append((name, history))
             for is_draft in (False, True):
                 self._reported.pop((name, is_draft), None)
 
     def begin(self, rows: Sequence[Row]) -> None:
-        self.rows, self._written, self._read = rows, set(), set()
+        """Begin a step. If a row starts at or before its reported misread, report that its KV is computed again."""
+        self.rows = rows
+        self._written = set()
+        self._read = set()
         for row in rows:
             npu.allocator.writes.append(explanations.StepWrite(row.name, row.written))
             for is_draft in (False, True):
@@ -63,9 +74,11 @@ class Ledger:
         return layer in self._written
 
     def leave_writing_to_kernels(self, layer: Layer) -> None:
+        """Make `write` skip the layer in this step, because its kernels write the stamps."""
         self._written.add(layer)
 
     def leave_reading_to_kernels(self, layer: Layer) -> None:
+        """Make `visit` skip reading the layer in this step, because its kernels check the stamps."""
         self._read.add(layer)
 
     def write(self, layer: Layer) -> None:
@@ -77,7 +90,9 @@ class Ledger:
             for cache in layer.caches:
                 if mismatch := cache.advance(row):
                     self.mismatched(row, layer, mismatch)
-                    checked, row.checked = row.checked, False
+                    # The cache has stopped at the wrong place. Write it again, without the check.
+                    checked = row.checked
+                    row.checked = False
                     cache.advance(row)
                     row.checked = checked
 
@@ -93,6 +108,7 @@ class Ledger:
                     self.mismatched(row, layer, mismatch)
 
     def mismatched(self, row: Row, layer: Layer, mismatch: Mismatch) -> None:
+        """Handle a wrong stamp. Only a request's first one is explained and reported."""
         if (row.name, layer.is_draft) in self._reported:
             row.spoilt |= not layer.is_draft
         else:
@@ -107,6 +123,7 @@ class Ledger:
             loop.record(KVMisread(loop.now_ns, *self._about(row), misread))
 
     def _about(self, row: Row) -> tuple[str, str, int | None]:
+        """Return the instance, the process and the request number, which are the common fields of our events."""
         return this_process().spec.instance, this_process().spec.name, request_number(row.name)
 
     def hand_on(self, tokens: Any = None) -> None:
@@ -123,16 +140,21 @@ class Ledger:
         return tokens, spoilt
 
     def outputs(self, count: int) -> oracle.Hashes:
-        """Return the hash for each of the batch's first tokens. A place that no row has is spoilt."""
+        """Return a hash for each of the batch's first `count` tokens. A token that no row has gets a spoilt one."""
         hashes = np.full(count, oracle.SPOILT)
         for row in self.rows:
-            own = row.history.prefixes[row.done : row.length][: max(0, count - row.first)]
-            hashes[row.first : row.first + len(own)] = own | oracle.SPOILT if row.spoilt else own
+            room = max(0, count - row.first)
+            own = row.history.prefixes[row.done : row.length][:room]
+            if row.spoilt:
+                own = own | oracle.SPOILT
+            hashes[row.first : row.first + len(own)] = own
         return hashes
 
     def sample(self, hashes: oracle.Hashes) -> list[int]:
         """Return the next tokens. This waits for the other ranks, so that every rank's KV counts."""
         first, *others = self.ranks.exchange(hashes)
         for share in others:
-            first = first | ((share != first) | (share & oracle.SPOILT)).astype(np.uint64)
+            # A hash is spoilt if the ranks disagree on it, or if one of them has spoilt it.
+            is_spoilt = (share != first) | (share & oracle.SPOILT)
+            first = first | is_spoilt.astype(np.uint64)
         return oracle.next_tokens(first, run_spec().shape)

@@ -18,9 +18,12 @@ class History:
     """A history holds the hash of each prefix of a request, as far as this worker knows the tokens."""
 
     def __init__(self, known: Sequence[int], *, has_images: bool = False) -> None:
-        self.has_images, self.given = has_images, len(known)
-        self._tokens, self._sums = np.zeros(0, np.int64), np.zeros(0, np.uint64)
-        self.prefixes, self.words = self._sums, np.zeros(0, np.uint32)
+        self.has_images = has_images
+        self.given = len(known)  # The request came with this number of tokens.
+        self._tokens = np.zeros(0, np.int64)
+        self._sums = np.zeros(0, np.uint64)
+        self.prefixes = self._sums
+        self.words = np.zeros(0, np.uint32)
         self.put(0, known)
 
     def __len__(self) -> int:
@@ -36,14 +39,17 @@ class History:
         else:
             right = self._tokens[start : self.given][: len(tokens)]
         wrong = np.flatnonzero(tokens[: len(right)] != right)
-        return (start + int(wrong[0]), int(right[wrong[0]])) if len(wrong) else None
+        if not len(wrong):
+            return None
+        return start + int(wrong[0]), int(right[wrong[0]])
 
     def put(self, start: int, tokens: ArrayLike) -> None:
         """Set the tokens from `start` on. If they are known already, what follows them stays."""
         new = np.asarray(tokens, np.int64)
         if np.array_equal(self._tokens[start : start + len(new)], new):
             return
-        sums = oracle.prefix_sums(new, start, int(self._sums[start - 1]) if start else 0)
+        sum_before = int(self._sums[start - 1]) if start else 0
+        sums = oracle.prefix_sums(new, start, sum_before)
         prefixes = oracle.prefix_hashes(sums)
         self._tokens = np.concatenate((self._tokens[:start], new))
         self._sums = np.concatenate((self._sums[:start], sums))
@@ -56,25 +62,27 @@ class Blocks:
     """These are a request's blocks in one KV cache group."""
 
     table: Indices
-    parts: int = 1  # The table has so many entries for each of the scheduler's blocks.
+    parts: int = 1  # This is the number of entries in the table for each of the scheduler's blocks.
     slots: Indices | None = None  # These are the new tokens' slots, if the runner has worked them out.
 
 
 @dataclass(eq=False)
 class Row:
+    """A row is one request's part of a step: which of its tokens the step computes, and in which blocks."""
+
     name: str
     history: History
     first: int  # This is the first new token's place in the batch.
-    done: int  # So many tokens were computed before this step.
-    length: int  # So many are computed after it.
+    done: int  # This is the number of computed tokens before this step.
+    length: int  # This is the number of computed tokens after it.
     groups: Sequence[Blocks]
     checked: bool = True  # If not, the row only writes, for others that share its prefix.
     spoilt: bool = False
 
     # The other fields say where recurrent states are.
-    drafts: int = 0  # Each of the row's last so many tokens is a draft, and gets a state of its own.
-    accepted: int = 1  # The last step kept so many of its tokens.
-    checkpoint: int | None = None  # The state after so many tokens is also kept, in the block before the last.
+    drafts: int = 0  # This number of tokens at the row's end are drafts. Each gets a state of its own.
+    accepted: int = 1  # This is the number of tokens that the last step kept.
+    checkpoint: int | None = None  # The state after this number of tokens is also kept, in the block before the last.
     # The light runner moves no state between blocks. It gives the lengths of this step and of the last one instead.
     scheduled: int | None = None
     scheduled_before: int | None = None

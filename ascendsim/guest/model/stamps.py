@@ -1,4 +1,8 @@
-"""A stamp is what a place of a cache should hold: 32 bits of a prefix's hash, plus a salt that names the place."""
+"""A stamp is what a place of a cache should hold in place of real KV. It is the sum of a word and a salt.
+
+The *word* is 32 bits of the hash of the request's tokens up to that place. The *salt* names the tensor and the head.
+A stamp is stored in *cells*, which are the simulated bytes of a tensor.
+"""
 
 import zlib
 from collections.abc import Iterable
@@ -16,19 +20,25 @@ SPOILT = np.uint32(0x5BD1E995)  # KV that was computed from wrong KV has these b
 
 
 def words(prefixes: oracle.Hashes) -> Words:
+    """Return the upper 32 bits of each prefix's hash."""
     return (prefixes >> np.uint64(32)).astype(np.uint32)
 
 
 def salts(tensor: str, heads: Iterable[int]) -> Words:
-    return np.array([zlib.crc32(f"{head}/{tensor}".encode()) for head in heads], np.uint32) * np.uint32(0x9E3779B1)
+    """Return a number for each head, which differs between heads and between tensors."""
+    checksums = [zlib.crc32(f"{head}/{tensor}".encode()) for head in heads]
+    return np.array(checksums, np.uint32) * np.uint32(0x9E3779B1)
 
 
 def encode(stamps: NDArray[Any], count: int) -> Cells:
     """Repeat each stamp over `count` cells, so that damage to any part of a head shows."""
-    return stamps[..., None].repeat(-(-count // STAMP_CELLS), axis=-1).view(np.uint8)[..., :count]
+    repeats = -(-count // STAMP_CELLS)  # This rounds up.
+    repeated = stamps[..., None].repeat(repeats, axis=-1)
+    return repeated.view(np.uint8)[..., :count]
 
 
 def decode(cells: Cells) -> Words:
     """Return the stamp of each row of cells. A row that does not repeat one stamp gives another value."""
     first = np.ascontiguousarray(cells[..., :STAMP_CELLS]).view(np.uint32)[..., 0]
-    return first + (cells[..., STAMP_CELLS:] != cells[..., :-STAMP_CELLS]).any(axis=-1)
+    is_damaged = (cells[..., STAMP_CELLS:] != cells[..., :-STAMP_CELLS]).any(axis=-1)
+    return first + is_damaged
