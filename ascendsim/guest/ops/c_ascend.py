@@ -6,7 +6,6 @@ That kernel is C++. The coordinator compiles it when it is first needed, and kee
 import ctypes
 import functools
 import json
-import operator
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,22 +28,28 @@ _libraries: list[Any] = []
 
 
 def install(rules: Mapping[str, Rule], effects: Mapping[str, Effect]) -> None:
+    """Let `torch.ops._C_ascend` make each op when the target first asks for it."""
+
     def make(name: str) -> NativeOp:
         rule = functools.partial(_shape, name, rules.get(name))
-        return NativeOp(
-            f"_C_ascend.{name}", lambda overload: rule, functools.partial(_parameters, name), effects.get(name)
-        )
+        parameters = functools.partial(_parameters, name)
+        return NativeOp(f"_C_ascend.{name}", lambda overload: rule, parameters, effects.get(name))
 
     vars(torch.ops._C_ascend)["_make"] = make
 
 
 @functools.cache
 def _schemas(name: str) -> list[Any]:
+    """Return the op's schemas, which the coordinator reads from the target's C++ source."""
     return list(map(torch._C.parse_schema, loop.call(services.Ops.schemas, name)))
 
 
 def _parameters(name: str) -> list[str]:
-    return [each.name for schema in _schemas(name)[-1:] for each in schema.arguments]
+    """Return the names of the parameters in the op's last schema."""
+    schemas = _schemas(name)
+    if not schemas:
+        return []
+    return [each.name for each in schemas[-1].arguments]
 
 
 @functools.cache
@@ -68,7 +73,8 @@ def _check_call(name: str, args: Any, kwargs: dict[str, Any]) -> None:
         try:
             torch._C._check_schema_allow_fake_script_object(schema, *args, **kwargs)
         except (RuntimeError, TypeError) as error:
-            problem = " ".join(re.split("Declaration|Schema", str(error))[0].split())[:400]
+            reason = re.split("Declaration|Schema", str(error))[0]
+            problem = " ".join(reason.split())[:400]
         else:
             _check_preconditions(name, schema, args, kwargs)
             return
@@ -77,33 +83,44 @@ def _check_call(name: str, args: Any, kwargs: dict[str, Any]) -> None:
 
 
 def _shape(name: str, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
+    """Check the call, and return its results as meta tensors: from our rule, or else from the target's meta kernel."""
     _check_call(name, args, kwargs)
     try:
         results = rule(*args, **kwargs) if rule else NotImplemented
     except (TypeError, KeyError, IndexError, ValueError, AttributeError):  # The rule does not know this form of call.
         results = NotImplemented
     if results is NotImplemented or run_spec().watch.meta_kernels:
-        own, results = results, _compiled(name, args, kwargs)
+        own = results
+        results = _compiled(name, args, kwargs)
         if run_spec().watch.meta_kernels and _differ(own, results):
             note(f"The rule for _C_ascend.{name} gives {signature(own)}, and the meta kernel {signature(results)}.")
     return results
 
 
 def _differ(own: Any, compiled: Any) -> bool:
-    """Compare two results. An op that works in place may also return its arguments, which nobody uses."""
-    layouts = ([(each.shape, each.dtype) for each in tensors_in([results])] for results in (own, compiled))
-    return own is NotImplemented or (own is not None and operator.ne(*layouts))
+    """Return whether the results of our rule and of the meta kernel differ in a shape or a type."""
+    if own is NotImplemented:
+        return True
+    if own is None:  # An op that works in place may also return its arguments, which nobody uses.
+        return False
+    own_layouts = [(each.shape, each.dtype) for each in tensors_in([own])]
+    compiled_layouts = [(each.shape, each.dtype) for each in tensors_in([compiled])]
+    return own_layouts != compiled_layouts
 
 
 def load(folder: Path, soc_name: str) -> None:
     """Define the ops of a compiled folder in a namespace of their own."""
-    _libraries.append(library := torch.library.Library(META_NAMESPACE, "FRAGMENT"))
+    library = torch.library.Library(META_NAMESPACE, "FRAGMENT")
+    _libraries.append(library)
     for schema in json.loads((folder / "schemas.json").read_text()):
         library.define(schema)
-    (ctypes.c_char * 64).in_dll(ctypes.CDLL(str(folder / "meta.so")), "soc_name").value = soc_name.encode()
+    shared_library = ctypes.CDLL(str(folder / "meta.so"))
+    soc_variable = (ctypes.c_char * 64).in_dll(shared_library, "soc_name")
+    soc_variable.value = soc_name.encode()
 
 
 def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run the target's own meta kernel of the op. The first call loads the compiled kernels."""
     if not _schemas(name):
         unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")
     if not _libraries:

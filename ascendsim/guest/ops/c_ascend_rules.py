@@ -1,6 +1,6 @@
 """These rules shape the results of the target's own ops, so that the tested releases need no compiler.
 
-`tox -e releases` holds them against the target's compiled meta kernels.
+`tox -e releases` compares them with the target's compiled meta kernels.
 """
 
 from typing import Any
@@ -16,44 +16,57 @@ _MX_MODE = 2
 
 
 def _floats(near: Tensor, *shape: int) -> Tensor:
+    """Return an empty float32 tensor on the device of `near`."""
     return near.new_empty(shape, dtype=torch.float32)
 
 
 def _integers(near: Tensor, *shape: int) -> Tensor:
+    """Return an empty int32 tensor on the device of `near`."""
     return near.new_empty(shape, dtype=torch.int32)
 
 
 def _add_rms_norm(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
+    """Return the normed sum, the reciprocal of each row's RMS, and the sum itself."""
     return like(x), _floats(x, *x.shape[:-1], 1), like(x)
 
 
 def _gating(x: Tensor, k: int, *args: Any, **options: Any) -> tuple[Tensor, ...]:
+    """Return the weights and the ids of each token's `k` experts, and the scores of all experts."""
     return x.new_empty((len(x), k)), _integers(x, len(x), k), _floats(x, *x.shape)
 
 
 def _routing(
     x: Tensor, expert_idx: Tensor, *, active_num: int, active_expert_range: list[int], quant_mode: int, **options: Any
 ) -> tuple[Tensor, ...]:
-    rows = min(expert_idx.numel(), active_num) if active_num > 0 else expert_idx.numel()
+    """Return the tokens sorted by expert, their row indices, each expert's number of tokens, and the scales."""
+    rows = expert_idx.numel()
+    if active_num > 0:
+        rows = min(rows, active_num)
     first, end = active_expert_range
     expanded = x.new_empty((rows, x.shape[1]), dtype=x.dtype if quant_mode == -1 else torch.int8)
-    return expanded, _integers(x, expert_idx.numel()), x.new_empty(end - first, dtype=torch.int64), _floats(x, rows)
+    row_indices = _integers(x, expert_idx.numel())
+    counts = x.new_empty(end - first, dtype=torch.int64)
+    return expanded, row_indices, counts, _floats(x, rows)
 
 
 def _halved(x: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """Return the 8-bit result of a SwiGLU over so many columns, and its scales."""
+    """Return the 8-bit result of a SwiGLU over `width` columns, and its scales."""
     return x.new_empty((*x.shape[:-1], width // 2), dtype=torch.int8), _floats(x, *x.shape[:-1])
 
 
 def _grouped_swiglu(x: Tensor, weight: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
-    return *_halved(x, weight.shape[2] * (8 if weight.dtype == torch.int32 else 1)), _floats(x)
+    weights_per_element = 8 if weight.dtype == torch.int32 else 1  # Weights of four bits are packed.
+    output, scales = _halved(x, weight.shape[2] * weights_per_element)
+    return output, scales, _floats(x)
 
 
 def _mx_swiglu(x: Tensor, *args: Any, quant_mode: int, **options: Any) -> Any:
+    """Shape a SwiGLU with an MXFP8 result. Any other mode is left to the target's meta kernel."""
     if quant_mode != _MX_MODE:
         return NotImplemented
     shape = *x.shape[:-1], x.shape[-1] // 2
-    scales = x.new_empty((*shape[:-1], -(-shape[-1] // 64), 2), dtype=torch.float8_e8m0fnu)
+    scale_pairs = -(-shape[-1] // 64)  # This rounds up.
+    scales = x.new_empty((*shape[:-1], scale_pairs, 2), dtype=torch.float8_e8m0fnu)
     return x.new_empty(shape, dtype=torch.float8_e4m3fn), scales, x.new_empty(shape)
 
 
@@ -64,14 +77,14 @@ def _selected(query: Tensor, key: Tensor, count: int, values: Any, value_type: A
 
 
 def _indexer(query: Tensor, key: Tensor, *args: Any, sparse_count: int, return_value: bool = False, **_: Any) -> Any:
-    return _selected(
-        query, key, sparse_count, return_value, query.dtype if query.is_floating_point() else torch.float32
-    )
+    score_type = query.dtype if query.is_floating_point() else torch.float32
+    return _selected(query, key, sparse_count, return_value, score_type)
 
 
 def _quantised_indexer(query: Tensor, key: Tensor, *args: Any, return_value: int = 0, **options: Any) -> Any:
     count = options["topk"] if "topk" in options else args[3]
-    return _selected(query, key, count, return_value, torch.float32 if return_value == 2 else torch.bfloat16)
+    score_type = torch.float32 if return_value == 2 else torch.bfloat16
+    return _selected(query, key, count, return_value, score_type)
 
 
 def _indexer_with_candidates(
@@ -81,19 +94,26 @@ def _indexer_with_candidates(
 
     Only mode 1 makes candidates, from which later layers choose. In the other modes, those two results are empty.
     """
-    rows, heads = query.shape[:-2], key.shape[-2]
-    shapes = ((*rows, heads, candidate_topk_blocks), (rows.numel(), heads)) if candidate_mode == 1 else ((0,), (0,))
-    return *_quantised_indexer(query, key, *args, **options), *(_integers(query, *shape) for shape in shapes)
+    rows = query.shape[:-2]
+    heads = key.shape[-2]
+    tokens, scores = _quantised_indexer(query, key, *args, **options)
+    if candidate_mode != 1:
+        return tokens, scores, _integers(query, 0), _integers(query, 0)
+    candidates = _integers(query, *rows, heads, candidate_topk_blocks)
+    return tokens, scores, candidates, _integers(query, rows.numel(), heads)
 
 
 def _sparse_attention(query: Tensor, key: Tensor, *args: Any, return_softmax_lse: bool = False, **options: Any) -> Any:
+    """Return the output, and each softmax's maximum and sum. Those two are empty unless they are wanted."""
     heads = key.shape[-2]
     shape = (heads, len(query), query.shape[1] // heads) if return_softmax_lse else (0,)
     return like(query), _floats(query, *shape), _floats(query, *shape)
 
 
 def _shared_kv_attention(q: Tensor, *, return_softmax_lse: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
-    return like(q), _floats(q, *q.shape[:-1], 1) if return_softmax_lse else _floats(q, 0)
+    """Return the output, and the logarithm of each softmax's sum, which is empty unless it is wanted."""
+    lse_shape = (*q.shape[:-1], 1) if return_softmax_lse else (0,)
+    return like(q), _floats(q, *lse_shape)
 
 
 def _compressor(
@@ -103,6 +123,7 @@ def _compressor(
 
 
 def _compressor_metadata(cos: Tensor, sin: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """Return the cosines, the sines and the slots of the compressed tokens."""
     *_, slot_format, _ratio, count, _requests = args
     shape = (count, 1, 1, cos.shape[1])
     slots = _integers(cos, count, 2) if slot_format == 2 else _integers(cos, count)
@@ -110,6 +131,7 @@ def _compressor_metadata(cos: Tensor, sin: Tensor, *args: Any) -> tuple[Tensor, 
 
 
 def _hyper_connection(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
+    """Return each token's mix of its residual streams, and the two sets of weights for `npu_hc_post`."""
     *tokens, streams, width = x.shape
     mixed = x.new_empty((*tokens, width), dtype=torch.bfloat16)
     return mixed, _floats(x, *tokens, streams), _floats(x, *tokens, streams, streams)
@@ -118,17 +140,23 @@ def _hyper_connection(x: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ..
 def _chunk_states(
     k: Tensor, w: Tensor, u: Tensor, *args: Any, initial_state: Tensor, cu_seqlens: Any, chunk_indices: Any, **_: Any
 ) -> tuple[Tensor, ...]:
-    heads, sizes = u.shape[1], (k.shape[3], u.shape[3])
-    final = initial_state.new_empty((len(cu_seqlens) - 1, heads, *sizes))
-    return k.new_empty((len(k), heads, len(chunk_indices) // 2, *sizes)), like(u), final
+    """Return the recurrent state of each chunk, the new values, and each sequence's final state."""
+    heads = u.shape[1]
+    state_shape = k.shape[3], u.shape[3]
+    final_states = initial_state.new_empty((len(cu_seqlens) - 1, heads, *state_shape))
+    chunk_states = k.new_empty((len(k), heads, len(chunk_indices) // 2, *state_shape))
+    return chunk_states, like(u), final_states
 
 
 def _attention_residual(prefix: Tensor, addend: Any, *args: Any, return_materialized: bool = False, **_: Any) -> Any:
     output = like(prefix)
-    return output, prefix if addend is None else like(prefix), like(prefix) if return_materialized else output
+    summed = prefix if addend is None else like(prefix)
+    materialized = like(prefix) if return_materialized else output
+    return output, summed, materialized
 
 
 def _outputs(*args: Any, **options: Any) -> tuple[Tensor, ...]:
+    """Return the tensors that `mla_preprocess` was given for its results."""
     names = "q_out0", "kv_cache_out0", "q_out1", "kv_cache_out1", "inner_out"
     return tuple(options[name] for name in names)
 

@@ -26,11 +26,14 @@ def _get_device_pointer(host: ctypes.c_void_p, pointer: Any, flags: int) -> None
 
 
 def _succeeding(action: Callable[..., Any] = lambda *args: None) -> Callable[..., int]:
+    """Make a CANN function from an action. It returns 0, which means success."""
     return lambda *args: action(*args) or 0
 
 
 def install() -> None:
-    load, from_buffer = ctypes.CDLL.__init__, torch.frombuffer
+    """Patch ctypes to give our stand-in for libascendcl.so, and `torch.frombuffer` to give phantoms for its tables."""
+    load = ctypes.CDLL.__init__
+    from_buffer = torch.frombuffer
     runtime = Bundle(
         aclrtMallocHost=_succeeding(_malloc_host),
         aclrtHostGetDevicePointer=_succeeding(_get_device_pointer),
@@ -55,9 +58,12 @@ def install() -> None:
             return table.view(dtype)
         return tensor
 
-    ctypes.CDLL.__init__, torch.frombuffer = __init__, frombuffer  # type: ignore[method-assign, assignment]
+    ctypes.CDLL.__init__ = __init__  # type: ignore[method-assign, assignment]
+    torch.frombuffer = frombuffer
 
 
 class _Runtime(ctypes.CDLL):
+    """This stands in for libascendcl.so. It has only the functions that `install` gives it."""
+
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(name, name=name, obj=self)

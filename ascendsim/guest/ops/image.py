@@ -24,7 +24,7 @@ UNCHANGED_C_ASCEND: dict[str, Any] = {
 
 
 def present(image: Image, effects: Mapping[str, Effect]) -> None:
-    """`effects` has, by name, the ops whose work on KV we follow."""
+    """Install the stand-ins for all that the image holds. `effects` has, by name, the ops that we follow on KV."""
     torch_npu.present_cann(image.cann)
     cann_runtime.install()
     if not image.has_triton:
@@ -38,6 +38,7 @@ def present(image: Image, effects: Mapping[str, Effect]) -> None:
     importlib.import_module("transformers.utils").is_torchaudio_available()  # It must remember that there is none.
     placeholders.stand_in({package: {} for package in (*image.packages, "torchaudio")})
     for package, own in package_rules.RULES.items():
-        placeholders.offer(package, {name: by_guess(f"{package}.{name}", rule) for name, rule in own.items()})
+        ops = {name: by_guess(f"{package}.{name}", rule) for name, rule in own.items()}
+        placeholders.offer(package, ops)
         if package in image.packages:
             setattr(torch.ops, package, importlib.import_module(package))

@@ -19,6 +19,7 @@ _reported: set[tuple[str, str]] = set()
 
 
 def watch(op: str, arguments: Mapping[str, Any]) -> None:
+    """Queue a check of each tensor argument whose name says that it holds sequence lengths."""
     for name, value in arguments.items():
         if _is_length(name) and isinstance(value, torch.Tensor) and value.numel():
             npu.queue.launch(functools.partial(_look, op, name, value, locations.here()))
@@ -28,7 +29,8 @@ def _look(op: str, name: str, lengths: torch.Tensor, where: str | None) -> None:
     """Report a negative length once. In a dummy batch, the kernels that compute lengths have not run."""
     if npu.warming_up or memory.is_made_up(lengths) or (op, name) in _reported:
         return
-    if (least := int(memory.values(lengths).min())) < 0:
+    least = int(memory.values(lengths).min())
+    if least < 0:
         _reported.add((op, name))
         spec = this_process().spec
         loop.record(

@@ -1,4 +1,8 @@
-"""A native op computes nothing here. It gives results of the right shapes, which a rule finds on meta tensors."""
+"""A native op computes nothing here. It only gives results of the right shapes.
+
+A *rule* finds those shapes: it takes the call's arguments as meta tensors, and returns meta tensors.
+An *effect* does to the stamps in a KV cache what the real op does to KV. Only a few ops have one.
+"""
 
 import functools
 import inspect
@@ -26,18 +30,23 @@ _MOST_LAYOUTS = 4096
 
 
 class _Operand(NamedTuple):
-    """This result is one of the op's own tensors."""
+    """This stands for a result that is one of the op's input tensors. `number` is its place among them."""
 
     number: int
 
 
 class NativeOp:
+    """This callable stands in for one native op. As in `torch.ops`, each attribute of it is an overload."""
+
     def __init__(
         self, path: str, rule_for: Callable[[str], Rule], parameters: Callable[[], list[str]], effect: Effect | None
     ) -> None:
         """`rule_for` gives the rule of an overload, and `parameters` the names. Both wait for the op's first call."""
         self._parameters = functools.cache(parameters)
-        self._path, self._rule_for, self._effect, self._overload = path, rule_for, effect, ""
+        self._path = path
+        self._rule_for = rule_for
+        self._effect = effect
+        self._overload = ""
         self.__name__ = path.rpartition(".")[2]
         self._layouts: dict[Any, Any] = {}
 
@@ -55,58 +64,85 @@ class NativeOp:
         tensors = tensors_in((*args, *kwargs.values()))
         if tensors and all(tensor.is_meta for tensor in tensors):  # The caller asks only for the shapes.
             return pass_on(self._rule_for(self._overload), *args, **kwargs)
+
+        # The rule runs only once for each form of call.
         key = signature(args), signature(tuple(kwargs.items()))
         if key not in self._layouts:
             if len(self._layouts) > _MOST_LAYOUTS:
                 self._layouts.clear()
             self._layouts[key] = self._shape(args, kwargs, tensors)
+
+        # Show the launch to all that watch: collectives, sequence lengths, rotary positions and the race detector.
         issued.note_native_op(self.__name__, (*args, *kwargs.values()))
         named = dict(zip(self._parameters(), args, strict=False)) | kwargs
         lengths.watch(self.__name__, named)
         rotary.follow(tensors)
-        launched, caches = accesses.launch(self.__name__, tensors), list(filter(memory.is_cache, tensors))
-        if not (self._effect and self._effect(*args, **kwargs)):
+        launched = accesses.launch(self.__name__, tensors)
+
+        caches = list(filter(memory.is_cache, tensors))
+        is_followed = self._effect and self._effect(*args, **kwargs)
+        if not is_followed:
             if any(map(memory.holds_kv, tensors)):
                 unsupported(f"the op {self.__name__} on KV")
             memory.note_cache_op(tensors)
             if caches and npu.scope != "runner":
-                npu.on_cache_kernel(self.__name__, named | dict(enumerate(args[len(self._parameters()) :])))
+                unnamed = args[len(self._parameters()) :]
+                npu.on_cache_kernel(self.__name__, named | dict(enumerate(unnamed)))
             npu.timeline.count("device_ops", self.__name__)
 
-        def made(result: Layout | _Operand) -> torch.Tensor:
+        def tensor_for(result: Layout | _Operand) -> torch.Tensor:
             if isinstance(result, _Operand):
                 return tensors[result.number]
             # An op that writes into a cache returns that cache, where its meta kernel makes a new tensor.
-            alike = (each for each in caches if (each.shape, each.dtype) == (result.shape, result.dtype))
-            cache = next(alike, None)
-            return memory.allocate(result, computed=True) if cache is None else cache
+            for cache in caches:
+                if cache.shape == result.shape and cache.dtype == result.dtype:
+                    return cache
+            return memory.allocate(result, computed=True)
 
-        results = map_over(made, self._layouts[key], Layout | _Operand)
+        results = map_over(tensor_for, self._layouts[key], Layout | _Operand)
         accesses.made(launched, tensors_in([results]))
-        return _with_chosen_experts(results, tensors[0]) if "gating_top_k" in self.__name__ else results
+        if "gating_top_k" in self.__name__:
+            return _with_chosen_experts(results, tensors[0])
+        return results
 
     def _shape(self, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
+        """Run the rule on meta tensors. Return its results, with a `Layout` or an `_Operand` for each tensor."""
         metas = {id(tensor): _for_rule(tensor) for tensor in tensors}
         numbers = {id(metas[id(tensor)]): number for number, tensor in enumerate(tensors)}
-        args, kwargs = (map_over(lambda tensor: metas[id(tensor)], each) for each in (args, kwargs))
+
+        def meta_of(tensor: torch.Tensor) -> torch.Tensor:
+            return metas[id(tensor)]
+
+        def describe(result: torch.Tensor) -> Layout | _Operand:
+            if id(result) in numbers:
+                return _Operand(numbers[id(result)])
+            return Layout.of(result)
+
+        args = map_over(meta_of, args)
+        kwargs = map_over(meta_of, kwargs)
         results = pass_on(self._rule_for(self._overload), *args, **kwargs)
-        return map_over(lambda made: _Operand(numbers[id(made)]) if id(made) in numbers else Layout.of(made), results)
+        return map_over(describe, results)
 
 
 def _for_rule(tensor: torch.Tensor) -> torch.Tensor:
     """Return a meta tensor. Lengths keep their values, because an op may take a tensor as a number or a list."""
-    is_length = tensor.dtype in (torch.int32, torch.int64) and tensor.dim() <= tensor.is_cpu
-    return memory.host(tensor).clone() if is_length else memory.meta(tensor)
+    if tensor.dtype in (torch.int32, torch.int64):
+        most_dimensions = 1 if tensor.is_cpu else 0  # Only a tensor on the host can stand for a list.
+        if tensor.dim() <= most_dimensions:
+            return memory.host(tensor).clone()
+    return memory.meta(tensor)
 
 
 def _with_chosen_experts(results: Any, scores: torch.Tensor) -> Any:
     """Spread the tokens evenly over the experts. The host counts them, and sizes its all-to-all by the counts."""
     weights, chosen, *others = results
-    spread = torch.arange(chosen.numel(), dtype=chosen.dtype, device=memory.CPU).view(chosen.shape) % scores.shape[-1]
+    counting = torch.arange(chosen.numel(), dtype=chosen.dtype, device=memory.CPU)
+    spread = counting.view(chosen.shape) % scores.shape[-1]
     return weights, memory.adopt(spread, made_up=True), *others
 
 
 def _parameters_of(rule: Rule) -> list[str]:
+    """Return the names of the rule's positional parameters."""
     parameters = inspect.signature(rule).parameters.values()
     return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 

@@ -1,4 +1,8 @@
-"""These packages are in the target's image, and on no index. Our rules follow the target's use of their results."""
+"""These rules shape the ops of packages that are in the target's image, but on no package index.
+
+We cannot read those packages, so each rule follows the way in which the target uses the results.
+The target can read a rule's docstring, as the docstring of the op.
+"""
 
 from typing import Any
 
@@ -8,19 +12,24 @@ from torch import Tensor
 from ascendsim.guest.instrument.placeholders import inert
 from ascendsim.guest.ops.rules import like, plan
 
-_MX_BLOCK = 64  # So many elements share two scales.
+_MX_BLOCK = 64  # This number of elements share two scales.
 
 
 def _chunked(q: Tensor, k: Tensor, v: Tensor, *args: Any, initial_state: Any = None, **options: Any) -> Any:
+    """Return the output of a chunked recurrent layer and its final state. The other eight results are None."""
     output = like(v.transpose(1, 2) if options.get("layout") == "BNSD" else v)
-    return output, None if initial_state is None else like(initial_state), *[None] * 8
+    final_state = None if initial_state is None else like(initial_state)
+    return output, final_state, *[None] * 8
 
 
 def _convolution(x: Tensor, *args: Any, head_num: int = 0, **options: Any) -> Tensor:
-    return like(x.unflatten(-1, (head_num, -1)).transpose(0, 1) if head_num else x)
+    if head_num:
+        x = x.unflatten(-1, (head_num, -1)).transpose(0, 1)
+    return like(x)
 
 
 def _selected(query: Tensor, *args: Any, **options: Any) -> Any:
+    """Return the tokens that an indexer chooses, and their scores if those are wanted."""
     count = options.get("topk") or next(each for each in args if isinstance(each, int))
     shape = len(query), 1, count
     scores = query.new_empty(shape, dtype=torch.bfloat16) if options.get("return_value") else None
@@ -29,33 +38,40 @@ def _selected(query: Tensor, *args: Any, **options: Any) -> Any:
 
 def _pools(query: Tensor, *args: Any, topk: int, pool_size: int, **options: Any) -> Any:
     """Return the chosen tokens. Those of the pool that is still open come last."""
-    shapes = (len(query), topk + pool_size - 1), (len(query), topk // pool_size)
-    return query.new_empty(shapes[0], dtype=torch.int32), query.new_empty(shapes[1], dtype=torch.float32)
+    tokens = query.new_empty((len(query), topk + pool_size - 1), dtype=torch.int32)
+    scores = query.new_empty((len(query), topk // pool_size), dtype=torch.float32)
+    return tokens, scores
 
 
 def _pooled_keys(x: Tensor, weight: Tensor, *args: Any, cu_seqlens: Tensor, cmp_ratio: int, **options: Any) -> Tensor:
     """Return a key for each pool that the tokens may complete."""
-    return x.new_empty((min(len(x), len(x) // cmp_ratio + len(cu_seqlens) - 1), len(weight)))
+    most_pools = len(x) // cmp_ratio + len(cu_seqlens) - 1
+    return x.new_empty((min(len(x), most_pools), len(weight)))
 
 
 def _pages(query: Tensor, *args: Any, block_table: Tensor, topk: int = 0, return_choice: int = 0, **_: Any) -> Any:
     """Return a score for each page, for each head and token. Or return the best pages, and perhaps their scores."""
-    shape = query.shape[1], len(query), topk if return_choice else block_table.shape[1]
-    scores, pages = (query.new_empty(shape, dtype=dtype) for dtype in (torch.float32, torch.int32))
-    return (scores, pages, (pages, scores))[return_choice]
+    page_count = topk if return_choice else block_table.shape[1]
+    shape = query.shape[1], len(query), page_count
+    scores = query.new_empty(shape, dtype=torch.float32)
+    pages = query.new_empty(shape, dtype=torch.int32)
+    results_by_choice = scores, pages, (pages, scores)
+    return results_by_choice[return_choice]
 
 
 def _attention(query: Tensor, *args: Any, head_dim_v: int = 0, layout_out: str = "TND", **options: Any) -> Any:
     """Return the output, and the logarithm of each softmax's sum. An 8-bit query gives a 16-bit output."""
     tokens, heads, width = query.shape
     shape = (heads, tokens) if layout_out == "NTD" else (tokens, heads)
-    output = query.new_empty((*shape, head_dim_v or width), dtype=query.dtype if query.itemsize > 1 else torch.bfloat16)
+    dtype = query.dtype if query.itemsize > 1 else torch.bfloat16
+    output = query.new_empty((*shape, head_dim_v or width), dtype=dtype)
     return output, query.new_empty((heads, tokens), dtype=torch.float32)
 
 
 def _latent_prolog(*, token_x: Tensor, weight_uk: Tensor, weight_dq: Tensor, kr_cache: Tensor, **options: Any) -> Any:
     """Return the query's two parts and their scales, and then the normed query and its scales."""
-    tokens, (heads, _, rank) = token_x.shape[:-1], weight_uk.shape
+    tokens = token_x.shape[:-1]
+    heads, _, rank = weight_uk.shape
     kind = options["kv_cache"].dtype if options.get("query_quant_mode") else torch.bfloat16
     return (
         token_x.new_empty((*tokens, heads, rank), dtype=kind),
@@ -67,8 +83,10 @@ def _latent_prolog(*, token_x: Tensor, weight_uk: Tensor, weight_dq: Tensor, kr_
 
 
 def _gated_mx(*, x: Tensor, **options: Any) -> Any:
+    """Return the 8-bit result of a gate, which is half as wide as its input, and the scales."""
     width = x.shape[-1] // 2
-    scales = x.new_empty((*x.shape[:-1], -(-width // _MX_BLOCK), 2), dtype=torch.uint8)
+    scale_pairs = -(-width // _MX_BLOCK)  # This rounds up.
+    scales = x.new_empty((*x.shape[:-1], scale_pairs, 2), dtype=torch.uint8)
     return x.new_empty((*x.shape[:-1], width), dtype=torch.float8_e4m3fn), scales
 
 
@@ -81,7 +99,8 @@ def _experts(x: Tensor, chosen: Tensor, weights: Tensor, first: Any, *args: Any,
 
     The target searches an op's docstring for its options. This one takes `activation` and `activation_params`.
     """
-    return like(x), chosen.new_empty(len(first) if len(first) > 1 else len(first[0]))
+    local_experts = len(first) if len(first) > 1 else len(first[0])
+    return like(x), chosen.new_empty(local_experts)
 
 
 def _wide_plan(*args: Any, **options: Any) -> Tensor:

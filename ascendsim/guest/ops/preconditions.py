@@ -25,9 +25,12 @@ _CONVERSION = re.compile(r"std::string|static_cast<(u?int64_t|int|size_t|int32_t
 
 
 def _divide(one: Any, other: Any) -> Any:
+    """Divide as C++ does: a quotient of integers is rounded toward zero."""
     if isinstance(one, float) or isinstance(other, float):
         return one / other
-    return abs(one) // abs(other) * (1 if (one < 0) == (other < 0) else -1)
+    quotient = abs(one) // abs(other)
+    has_same_sign = (one < 0) == (other < 0)
+    return quotient if has_same_sign else -quotient
 
 
 def _negate(value: Any) -> Any:
@@ -64,11 +67,11 @@ _OF_ANY_VALUE: dict[str, Callable[..., Any]] = {
 
 
 class _BrokenError(Exception):
-    pass
+    """This ends the evaluation at a TORCH_CHECK that certainly fails. Its argument describes the check."""
 
 
 class _ReturnError(Exception):
-    """This ends a function. Its argument is the result."""
+    """This carries out a C++ `return` statement. Its argument is the function's result."""
 
 
 def first_broken(program: Program, arguments: Sequence[Any]) -> str | None:
@@ -82,11 +85,14 @@ def first_broken(program: Program, arguments: Sequence[Any]) -> str | None:
 
 
 class _Frame:
+    """A frame evaluates the statements of one call of a C++ function, and holds that call's variables."""
+
     def __init__(self, program: Program, depth: int) -> None:
         self._program, self._depth = program, depth
         self._variables: dict[str, Any] = {}
 
     def call(self, name: str, values: Sequence[Any]) -> Any:
+        """Run a function of the program in a new frame. The result is unknown if we cannot follow the call."""
         parameters, statements = self._program.functions.get(name, ([], []))
         if len(parameters) != len(values) or self._depth > _DEEPEST_CALL:
             return _UNKNOWN
@@ -112,7 +118,8 @@ class _Frame:
                 case "return", value:
                     raise _ReturnError(self._value(value))
                 case "if", condition, then, otherwise:
-                    if (holds := self._test(condition)) is _UNKNOWN:
+                    holds = self._test(condition)
+                    if holds is _UNKNOWN:
                         self._skip([*then, *otherwise])
                     else:
                         self._run(then if holds else otherwise)
@@ -131,6 +138,7 @@ class _Frame:
                     self._skip([*then, *otherwise])
 
     def _test(self, condition: Any) -> Any:
+        """Evaluate a condition to True, False or `_UNKNOWN`."""
         value = self._value(condition)
         return value if value is _UNKNOWN else _truth(value)
 
@@ -144,7 +152,9 @@ class _Frame:
                 return self._either(one, other, decides=symbol == "||")
             case "operator", "?", condition, one, other:
                 holds = self._test(condition)
-                return holds if holds is _UNKNOWN else self._value(one if holds else other)
+                if holds is _UNKNOWN:
+                    return _UNKNOWN
+                return self._value(one if holds else other)
             case "operator", symbol, *operands:
                 return _applied(_OPERATORS.get(symbol), list(map(self._value, operands)))
             case "method", name, *operands:
@@ -156,19 +166,29 @@ class _Frame:
                 return self.call(name, list(map(self._value, operands)))
 
     def _named(self, name: str) -> Any:
+        """Return the value of a name, which may be one of torch's types, a variable or a constant."""
         if kind := _TYPE_NAME.fullmatch(name):
             return _TYPES.get(kind[1], _UNKNOWN)
         return self._variables.get(name, self._program.constants.get(name, _UNKNOWN))
 
     def _either(self, one: Any, other: Any, *, decides: bool) -> Any:
         """Evaluate `&&` or `||`. One side that has the deciding value is enough, even if the other is unknown."""
-        if (first := self._test(one)) is decides or (second := self._test(other)) is decides:
+        first = self._test(one)
+        if first is decides:
             return decides
-        return _UNKNOWN if _UNKNOWN in (first, second) else not decides
+        second = self._test(other)
+        if second is decides:
+            return decides
+        if _UNKNOWN in (first, second):
+            return _UNKNOWN
+        return not decides
 
 
 def _truth(value: Any) -> Any:
-    """Return a value's truth in C++. Of a number, we do not know whether it is an optional one."""
+    """Return a value's truth in C++.
+
+    That of zero is unknown: a plain 0 is false, but a `std::optional` that holds 0 is true.
+    """
     if isinstance(value, bool):
         return value
     if isinstance(value, int | float) and not value:
@@ -177,6 +197,7 @@ def _truth(value: Any) -> Any:
 
 
 def _method(name: str, values: list[Any]) -> Any:
+    """Evaluate a C++ method call. The first value is the object, and the others are the arguments."""
     name = name.removeprefix("sym_")
     if isinstance(values[0], torch.Tensor) and name in _OF_TENSORS:
         return _applied(_OF_TENSORS[name], values)
@@ -184,6 +205,7 @@ def _method(name: str, values: list[Any]) -> Any:
 
 
 def _applied(function: Callable[..., Any] | None, values: list[Any]) -> Any:
+    """Apply the function. The result is unknown if the function or a value is unknown, or if the call fails."""
     if function is None or any(each is _UNKNOWN for each in values):
         return _UNKNOWN
     if function in (operator.eq, operator.ne) and not _are_comparable(*values):

@@ -23,17 +23,17 @@ def _grouped_matmul(x: Sequence[Tensor], weight: Sequence[Tensor], *, output_dty
     scales = (options.get("antiquant_scale") or options["scale"])[0]
     assert options["split_item"] in (2, 3) and len(x) == 1
     width = scales.shape[-2] if scales.dim() == weight[0].dim() + 1 else scales.shape[-1]
-    return [
-        x[0].new_empty(
-            (len(x[0]), width), dtype=output_dtype if isinstance(output_dtype, torch.dtype) else torch.bfloat16
-        )
-    ]
+    dtype = output_dtype if isinstance(output_dtype, torch.dtype) else torch.bfloat16
+    return [x[0].new_empty((len(x[0]), width), dtype=dtype)]
 
 
 def _as_wide_as_its_scales(results: Any, *, x: Any, weight: Any, **options: Any) -> Any:
     """Correct a product of 4-bit floats. The meta kernel guesses from the input's width how the weights are packed."""
     is_packed = options.get("x_dtype") in _FLOAT4 and options.get("split_item") in (2, 3) and options.get("scale")
-    return _grouped_matmul(x, weight, **options | {"output_dtype": results[0].dtype}) if is_packed else results
+    if not is_packed:
+        return results
+    options["output_dtype"] = results[0].dtype
+    return _grouped_matmul(x, weight, **options)
 
 
 def _without_unused_scales(results: Any, *, weight_quant_mode: int = 0, **options: Any) -> Any:

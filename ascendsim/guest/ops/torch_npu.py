@@ -31,10 +31,12 @@ FORMAT = Bundle(ND=2, FRACTAL_NZ=29)  # These are CANN's numbers for two ways to
 
 
 class _MetaKernelError(Exception):
-    pass
+    """An op has no meta kernel, or its meta kernel has failed. That is a gap, not a fault of the target."""
 
 
 class TorchNpu:
+    """This class builds our stand-ins for the ops of torch_npu, from the schemas and meta kernels in its wheel."""
+
     def __init__(
         self,
         image: Image,
@@ -42,21 +44,33 @@ class TorchNpu:
         where_refused: Mapping[str, Rule],
         corrections: Mapping[str, Rule],
     ) -> None:
-        """`rules` are ours, for the ops to which the wheel gives no meta kernel."""
-        self._image, self._rules, self._where_refused, self._corrections = image, rules, where_refused, corrections
+        """Read the wheel's list of ops. The three mappings hold our own rules, by the name of an op.
+
+        `rules` are for ops that have no meta kernel. `where_refused` are tried when a meta kernel fails. `corrections`
+        change the results of a meta kernel.
+        """
+        self._image = image
+        self._rules = rules
+        self._where_refused = where_refused
+        self._corrections = corrections
         self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
         self._kernels: dict[str, Rule] = {}
         self._defined: set[str] = set()
         self._schemas: dict[str, list[str]] = defaultdict(list)
         listed = json.loads(Path(image.torch_npu, "ops.json").read_text())
-        self._wrapped, self._names = set(listed["wrapped"]), set(listed["names"])
+        self._wrapped = set(listed["wrapped"])
+        self._names = set(listed["names"])
         for schema in listed["schemas"]:
-            self._schemas[schema.partition("(")[0].partition(".")[0]].append(schema)
+            name_with_overload = schema.partition("(")[0]
+            name = name_with_overload.partition(".")[0]
+            self._schemas[name].append(schema)
 
     def install(self, effects: Mapping[str, Effect]) -> None:
+        """Put the ops into `torch_npu` and `torch.ops.npu`. A name that is already there stays as it is."""
         ops = {name: by_rule(f"torch_npu.{name}", rule, effects.get(name)) for name, rule in self._rules.items()}
         for name in self._schemas:
-            rule_for, parameters = functools.partial(self._rule_for, name), functools.partial(self._parameters, name)
+            rule_for = functools.partial(self._rule_for, name)
+            parameters = functools.partial(self._parameters, name)
             ops[name] = NativeOp(f"torch_npu.{name}", rule_for, parameters, effects.get(name))
         module = importlib.import_module("torch_npu")
         for holder in (module, torch.ops.npu):
@@ -69,10 +83,12 @@ class TorchNpu:
 
     def _explain_absence(self, error: AttributeError) -> AttributeError:
         """Return the error for a name that we lack. If the target's own torch_npu lacks it too, that is a finding."""
-        name, version = error.name or "", self._image.torch_npu_version
+        name = error.name or ""
+        version = self._image.torch_npu_version
         if name in self._names or not name.startswith("npu_"):
             return error
-        nearest = "".join(f" The nearest op is {each}." for each in difflib.get_close_matches(name, self._schemas, 1))
+        matches = difflib.get_close_matches(name, self._schemas, 1)
+        nearest = f" The nearest op is {matches[0]}." if matches else ""
         if self._image.torch_npu_is_pinned:
             return attribution.absent(AttributeError(f"torch_npu {version} has no op {name}.{nearest}"))
         error.add_note(f"torch_npu {version} lacks it, but the target asks for a build that is not public.{nearest}")
@@ -87,7 +103,8 @@ class TorchNpu:
         spec = importlib.util.spec_from_file_location("torch_npu_meta", Path(self._image.torch_npu, "meta.py"))
         assert spec and spec.loader
         real = torch.library.Library, torch.library.impl
-        torch.library.Library, torch.library.impl = lambda namespace, *options: namespace, collect
+        torch.library.Library = lambda namespace, *options: namespace
+        torch.library.impl = collect
         importlib.import_module("torch_npu.utils._error_code").ops_error = lambda code: ""  # type: ignore[attr-defined]
         try:
             spec.loader.exec_module(importlib.util.module_from_spec(spec))
@@ -98,6 +115,7 @@ class TorchNpu:
         return [each.name for each in torch._C.parse_schema(self._schemas[name][0]).arguments]
 
     def _rule_for(self, name: str, overload: str) -> Rule:
+        """Return the rule of an overload. The first call defines the op in torch's dispatcher."""
         if name not in self._defined:
             self._defined.add(name)
             for text in dict.fromkeys(self._schemas[name]):
@@ -105,20 +123,25 @@ class TorchNpu:
                 kernel = functools.partial(self._run_kernel, torch._C.parse_schema(text))
                 self._library.impl(text.partition("(")[0], kernel, "CompositeExplicitAutograd")
         packet = getattr(getattr(torch.ops, _NAMESPACE), name)
-        return functools.partial(self._call, name, getattr(packet, overload, None) if overload else packet)
+        op = getattr(packet, overload, None) if overload else packet
+        return functools.partial(self._call, name, op)
 
     def _call(self, name: str, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the op through torch's dispatcher, which checks the schema. Decide whose fault a rejected call is."""
         version = self._image.torch_npu_version
         if op is None or any(isinstance(value, Placeholder) for value in (*args, *kwargs.values())):
             unsupported(f"this form of torch_npu.{name}, in torch_npu {version}")
         if isinstance(kwargs.get("out"), list | tuple) and hasattr(op, "_schema"):  # This list stands for all outputs.
-            kwargs |= zip((each.name for each in op._schema.arguments if each.is_out), kwargs.pop("out"), strict=False)
+            out_names = (each.name for each in op._schema.arguments if each.is_out)
+            kwargs |= zip(out_names, kwargs.pop("out"), strict=False)
         try:
             return pass_on(op, *args, **kwargs)
         except _MetaKernelError as error:
             unsupported(f"this call of torch_npu.{name}: {error}")
         except (RuntimeError, TypeError) as error:
-            problem = " ".join(str(error).replace(f"{_NAMESPACE}::", "npu::").partition("Declaration")[0].split())[:400]
+            message = str(error).replace(f"{_NAMESPACE}::", "npu::")
+            reason = message.partition("Declaration")[0]
+            problem = " ".join(reason.split())[:400]
         if name in self._wrapped:
             unsupported(f"a call of torch_npu's own wrapper of {name} that the op's schema rejects: {problem}")
         if not self._image.torch_npu_is_pinned:
@@ -126,15 +149,20 @@ class TorchNpu:
         raise attribution.emulated(RuntimeError(problem))
 
     def _run_kernel(self, schema: Any, /, *args: Any, **kwargs: Any) -> Any:
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
+        """Shape the results of a call that fits the schema, with our rule or with the wheel's meta kernel."""
+        names = (each.name for each in schema.arguments)
+        given = dict(zip(names, args, strict=False)) | kwargs
         written = [given.get(each.name) for each in schema.arguments if each.alias_info and each.alias_info.is_write]
         name = ".".join(filter(None, (schema.name, schema.overload_name)))
         kernel = self._rules.get(name) or self._kernels.get(name)
         if kernel is None and "workspace" in name:
             kernel = workspace
         if kernel is None and (schema.overload_name == "out" or all(each.alias_info for each in schema.returns)):
+            # The op returns the arguments that it writes, so it needs no meta kernel.
             outputs = tensors_in(written)[: len(schema.returns)]
-            return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
+            if len(outputs) > 1:
+                return tuple(outputs)
+            return outputs[0] if outputs else None
         if kernel is None:
             raise _MetaKernelError("it has no meta kernel")
         try:
@@ -154,10 +182,13 @@ class TorchNpu:
 
 
 def workspace(*args: Any, **kwargs: Any) -> torch.Tensor:
+    """Return an empty workspace, for an op that only says how much scratch memory a kernel needs."""
     return torch.empty(0, dtype=torch.uint8, device="meta")
 
 
 def present_cann(version: str) -> None:
+    """Make torch and torch_npu report this version of CANN."""
+
     def numbers(text: str) -> list[int]:
         return [int(part) for part in text.split(".") if part.isdecimal()]
 
