@@ -23,6 +23,7 @@ _CHIPS = {"A2": "ASCEND910B1", "A3": "ASCEND910_9391", "A5": "ASCEND950", "_310P
 
 
 def accepting(function: Callable[..., Any], **candidates: Any) -> dict[str, Any]:
+    """Return those of the keyword arguments that the function has a parameter for."""
     parameters = _parameters_of(function.__func__ if inspect.ismethod(function) else function)
     return {name: value for name, value in candidates.items() if name in parameters}
 
@@ -38,23 +39,25 @@ def file_defining(function: str, *patterns: str) -> tuple[Path, str]:
     vLLM often moves modules, but seldom renames functions.
     """
     for folder in map(Path, locations.target_folders()):
-        for file in (file for pattern in patterns for file in sorted(folder.glob(pattern))):
-            if folder.name == "vllm" and f"\ndef {function}(" in file.read_text(errors="replace"):
-                return file, ".".join(file.relative_to(folder.parent).with_suffix("").parts)
+        for pattern in patterns:
+            for file in sorted(folder.glob(pattern)):
+                if folder.name == "vllm" and f"\ndef {function}(" in file.read_text(errors="replace"):
+                    module_path = file.relative_to(folder.parent).with_suffix("")
+                    return file, ".".join(module_path.parts)
     unsupported(f"a vLLM without {function}()")
 
 
 def serve_arguments() -> Any:
     """Return the module with `make_arg_parser` and `validate_parsed_serve_args`."""
-    return importlib.import_module(
-        file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")[1]
-    )
+    _, module = file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")
+    return importlib.import_module(module)
 
 
 def worker_module() -> str:
-    return "vllm_ascend.worker." + (
-        "worker_v1" if importlib.util.find_spec("vllm_ascend.worker.worker_v1") else "worker"
-    )
+    """Return the name of the module that has vllm-ascend's worker."""
+    if importlib.util.find_spec("vllm_ascend.worker.worker_v1"):
+        return "vllm_ascend.worker.worker_v1"
+    return "vllm_ascend.worker.worker"
 
 
 def stand_in_for_the_build(spec: TargetSpec) -> None:
@@ -70,9 +73,12 @@ def stand_in_for_the_build(spec: TargetSpec) -> None:
 def _build_info(ascend_folder: str, generation: str) -> dict[str, Any]:
     """Return what setup.py would have written for this generation of device."""
     utils = Path(ascend_folder, "utils.py")
-    by_chip = utils.is_file() and "    _910B = " in utils.read_text(errors="replace")
+    device_type = generation
+    names_types_by_chip = utils.is_file() and "    _910B = " in utils.read_text(errors="replace")
+    if names_types_by_chip:
+        device_type = {"A2": "_910B", "A3": "_910_93"}.get(generation, generation)
     return {
-        "__device_type__": {"A2": "_910B", "A3": "_910_93"}.get(generation, generation) if by_chip else generation,
+        "__device_type__": device_type,
         "__soc_version__": _CHIPS[generation],
         "__sleep_mode_enabled__": True,
     }
@@ -87,10 +93,10 @@ def engine_client(config: Any) -> Any:
 
 
 def run_headless(parsed: Any) -> None:
-    # Its module also imports the whole HTTP server, which the runtime has no packages for.
-    imports.one_function(
-        "run_headless", *file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py")
-    )(parsed)
+    """Run vLLM's own function for `vllm serve --headless`, without importing its module."""
+    # That module also imports the whole HTTP server, which the runtime has no packages for.
+    file, module = file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py")
+    imports.one_function("run_headless", file, module)(parsed)
 
 
 def registered_connectors() -> list[tuple[str, str, str | None]]:
@@ -99,8 +105,10 @@ def registered_connectors() -> list[tuple[str, str, str | None]]:
     for kind in ("kv", "ec"):
         if importlib.util.find_spec(f"vllm.distributed.{kind}_transfer"):
             module = importlib.import_module(f"vllm.distributed.{kind}_transfer.{kind}_connector.factory")
-            for name, loader in getattr(module, f"{kind.upper()}ConnectorFactory")._registry.items():
-                found.append((kind, name, inspect.getclosurevars(loader).nonlocals.get("module_path")))
+            factory = getattr(module, f"{kind.upper()}ConnectorFactory")
+            for name, loader in factory._registry.items():
+                module_path = inspect.getclosurevars(loader).nonlocals.get("module_path")
+                found.append((kind, name, module_path))
     return found
 
 
@@ -113,8 +121,10 @@ def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any, int], Any]
             raise
         from vllm.v1.engine.processor import Processor as InputProcessor
 
-    wants_tokenizer = accepting(InputProcessor, tokenizer=None)
-    processor = InputProcessor(config, **{"tokenizer": _tokenizer(config)} if wants_tokenizer else {})
+    if accepting(InputProcessor, tokenizer=None):
+        processor = InputProcessor(config, tokenizer=_tokenizer(config))
+    else:
+        processor = InputProcessor(config)
     options = accepting(processor.process_inputs, supported_tasks=("generate",))
     # The renderer marks a prompt that it has tokenised, and only those are taken without a warning.
     marks = {"type": "token"} if options else {}
@@ -137,7 +147,7 @@ def _tokenizer(config: Any) -> Any:
     """Return the tokenizer for an older input processor. Newer ones do not take one."""
     if config.model_config.skip_tokenizer_init:
         return None
-    module = file_defining("get_tokenizer", "tokenizers/*.py", "transformers_utils/*.py")[1]
+    _, module = file_defining("get_tokenizer", "tokenizers/*.py", "transformers_utils/*.py")
     return importlib.import_module(module).get_tokenizer(config.model_config.tokenizer)
 
 
@@ -167,6 +177,7 @@ def rank_group(kind: str) -> Any:
 
 
 def runner_output(request_ids: list[str], sampled: list[list[int]]) -> Any:
+    """Return a ModelRunnerOutput with these sampled tokens. It gets only the fields that this release has."""
     from vllm.v1.outputs import ModelRunnerOutput
 
     fields = {
@@ -184,6 +195,7 @@ def runner_output(request_ids: list[str], sampled: list[list[int]]) -> Any:
 
 
 def no_compilation_time() -> Any:
+    """Return what a worker reports after a warm-up that compiled nothing, in this release's form."""
     from vllm.v1.worker import worker_base
 
     times = probe(worker_base, "CompilationTimes")
@@ -195,8 +207,10 @@ def attending(connector: Any) -> AbstractContextManager[Any]:
     if has(connector, "on_kv_cache_written"):
         connector.on_kv_cache_written("")
     attention = sys.modules.get("vllm_ascend.attention.attention_v1")
-    probe(attention, "record_attention_compute_start", lambda: None)()
-    return probe(attention, "attention_transfer_window", nullcontext)()
+    record_start = probe(attention, "record_attention_compute_start", lambda: None)
+    record_start()
+    transfer_window = probe(attention, "attention_transfer_window", nullcontext)
+    return transfer_window()
 
 
 def override_kernels_once() -> None:
@@ -218,6 +232,7 @@ def attention_metadata() -> Any:
 
 
 def use_encoder_cache(runner: Any, cache: dict[str, Any]) -> None:
+    """Give the runner this encoder cache in place of its own. Its EC connector may hold the cache too."""
     if isinstance(runner.encoder_cache, dict):
         assign(runner, "encoder_cache", cache)
         return
@@ -231,12 +246,14 @@ def blocks_in_use(scheduler: Any) -> int:
     manager = scheduler.kv_cache_manager
     pool = manager.block_pool
     settling = [name for name in list(scheduler.requests) if (request_number(name) or 0) < 0]
-    own = sum(len(group) for name in settling for group in manager.get_block_ids(name))
-    return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - own  # one block is the null block
+    settling_blocks = 0
+    for name in settling:
+        settling_blocks += sum(len(group) for group in manager.get_block_ids(name))
+    return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - settling_blocks  # One block is the null block.
 
 
 def concurrency(vllm_config: Any, kv_cache_config: Any, tokens: int) -> float:
-    """Return how many requests of so many tokens the KV cache holds, by vLLM's own count."""
+    """Return how many requests of `tokens` tokens the KV cache holds, by vLLM's own count."""
     from vllm.v1.core.kv_cache_utils import get_max_concurrency_for_kv_cache_config
 
     config = copy.copy(vllm_config)
@@ -277,19 +294,28 @@ def run_own_weight_loaders() -> None:
     from vllm.model_executor.layers.linear import ColumnParallelLinear
     from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 
+    def load_linear_weight(layer: Any) -> None:
+        has_own_loader = isinstance(layer, ColumnParallelLinear) and "weight_loader" in vars(type(layer))
+        if not has_own_loader or not type(layer).__module__.startswith("vllm_ascend"):
+            return
+        if len(layer.output_partition_sizes) != 1:
+            return
+        weight = probe(layer, "weight")
+        if weight is not None and weight.shape == (layer.output_size_per_partition, layer.input_size):
+            whole = torch.empty(layer.output_size, layer.input_size, dtype=weight.dtype, device=weight.device)
+            layer.weight_loader(weight, whole)
+
+    def load_kv_scales(layer: Any) -> None:
+        for name, scale in layer.named_parameters(recurse=False):
+            if re.fullmatch("[kv]_cache_(scale|offset)", name) and has(scale, "weight_loader"):
+                channels = run_spec().shape.kv_heads * run_spec().shape.head_size  # 8-bit KV has a scale for each.
+                scale.weight_loader(scale, torch.empty(channels, dtype=scale.dtype, device=scale.device))
+
     def load_weights(load: Any, loader: Any, model: Any, *args: Any, **kwargs: Any) -> None:
         load(loader, model, *args, **kwargs)
         for layer in model.modules():
-            own = isinstance(layer, ColumnParallelLinear) and "weight_loader" in vars(type(layer))
-            if own and type(layer).__module__.startswith("vllm_ascend") and len(layer.output_partition_sizes) == 1:
-                weight = probe(layer, "weight")
-                if weight is not None and weight.shape == (layer.output_size_per_partition, layer.input_size):
-                    whole = torch.empty(layer.output_size, layer.input_size, dtype=weight.dtype, device=weight.device)
-                    layer.weight_loader(weight, whole)
-            for name, scale in layer.named_parameters(recurse=False):
-                if re.fullmatch("[kv]_cache_(scale|offset)", name) and has(scale, "weight_loader"):
-                    channels = run_spec().shape.kv_heads * run_spec().shape.head_size  # 8-bit KV has a scale for each.
-                    scale.weight_loader(scale, torch.empty(channels, dtype=scale.dtype, device=scale.device))
+            load_linear_weight(layer)
+            load_kv_scales(layer)
 
     patch(DummyModelLoader, "load_weights", load_weights)
 
@@ -298,7 +324,8 @@ def run_eplb_policy_in_place() -> None:
     """Let EPLB's thread call its policy itself. The target starts other programs for that, to stay clear of the GIL."""
 
     def hold(process: Any, policy: Any, *options: Any) -> None:
-        process.rebalance_experts, process.close = policy.rebalance_experts, lambda: None
+        process.rebalance_experts = policy.rebalance_experts
+        process.close = lambda: None
 
     def for_vllm(module: Any) -> None:
         assign(module.EplbPolicyProcess, "__init__", hold)

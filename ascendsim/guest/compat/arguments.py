@@ -15,11 +15,13 @@ from ascendsim.guest.instrument.upstream import probe
 
 
 def refuse(message: str) -> NoReturn:
+    """Raise the parser's error as an exception. argparse itself would print it and exit."""
     raise emulated(attribution.RefusalError(f"vllm serve: error: {message}"))
 
 
 @functools.cache
 def parser() -> Any:
+    """Return the target's own argument parser of `vllm serve`."""
     module = adapters.serve_arguments()
     made = module.make_arg_parser(module.FlexibleArgumentParser(prog="vllm serve"))
     made.error = refuse
@@ -27,6 +29,7 @@ def parser() -> Any:
 
 
 def words(args: Mapping[str, Any]) -> list[str]:
+    """Turn a mapping of arguments into the words of a command line."""
     found = []
     for name, value in args.items():
         flag = name if name.startswith("-") else f"--{name}"
@@ -37,7 +40,9 @@ def words(args: Mapping[str, Any]) -> list[str]:
             found.append(flag)
         elif value is not None and value is not False:
             items = value if isinstance(value, list) else [value]
-            found += [flag, *(json.dumps(item) if isinstance(item, dict | list) else str(item) for item in items)]
+            found.append(flag)
+            for item in items:
+                found.append(json.dumps(item) if isinstance(item, dict | list) else str(item))
     return found
 
 
@@ -56,8 +61,8 @@ def parse(args: Mapping[str, Any]) -> Any:
     forced = ["--load-format", "dummy"]
     if not os.path.exists(f"{folder}/tokenizer.json"):
         forced.append("--skip-tokenizer-init")
-    for flag in (each for each in forced if each.startswith("--")):
-        if flag not in parser()._option_string_actions:
+    for flag in forced:
+        if flag.startswith("--") and flag not in parser()._option_string_actions:
             unsupported(attribution.missing_name(flag, "ascendsim/guest/compat/arguments.py"))
     parsed = parser().parse_args([folder, *words(args), *forced])
     parsed.model = parsed.model_tag
@@ -80,12 +85,10 @@ def configure(args: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def check_modelled(config: Any) -> None:
-    parallel, model = config.parallel_config, config.model_config
-    lacking = {
-        f"the executor {parallel.distributed_executor_backend}": parallel.distributed_executor_backend
-        not in ("uni", "mp"),
-        "models that do not generate text": model.runner_type != "generate",
-    }
-    for what, needed in lacking.items():
-        if needed:
-            unsupported(what)
+    """Report a gap if the config needs an executor or a kind of model that ascendsim does not simulate."""
+    executor = config.parallel_config.distributed_executor_backend
+    runner_type = config.model_config.runner_type
+    if executor not in ("uni", "mp"):
+        unsupported(f"the executor {executor}")
+    if runner_type != "generate":
+        unsupported("models that do not generate text")

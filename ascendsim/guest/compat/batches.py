@@ -12,13 +12,17 @@ from ascendsim.guest.instrument.upstream import has, patch, probe
 
 @dataclass
 class GroupTables:
+    """These are the block table and the slot mapping of one KV cache group, for a whole batch."""
+
     block_table: torch.Tensor  # It has a row for each request of the batch.
-    parts: int
+    parts: int  # This is the number of entries in the table for each of the scheduler's blocks.
     slot_mapping: torch.Tensor | None
 
 
 @dataclass
 class Batch:
+    """A batch holds the inputs that a model runner has prepared for one step, in the same form for V1 and V2."""
+
     names: Sequence[str]
     query_start_loc: torch.Tensor
     seq_lens: torch.Tensor
@@ -31,10 +35,13 @@ class Batch:
 
 
 def _on_device(buffer: Any) -> Any:
+    """Return the device's tensor of a CpuGpuBuffer. A plain tensor is returned as it is."""
     return probe(buffer, "gpu", buffer)
 
 
 class BatchReader:
+    """This class reads each step's `Batch` from a model runner. On V2, it patches the runner to see the batch."""
+
     def __init__(self, runner: Any) -> None:
         self._runner = runner
         self._prepared: tuple[Any, ...] = ()
@@ -51,7 +58,8 @@ class BatchReader:
         return made
 
     def _prepare_inputs(self, prepare: Any, *args: Any, **kwargs: Any) -> Any:
-        batch, tables = prepare(*args, **kwargs), self._runner.block_tables
+        batch = prepare(*args, **kwargs)
+        tables = self._runner.block_tables
         self._prepared = batch, tables.input_block_tables, tables.slot_mappings
         return batch
 
@@ -59,22 +67,25 @@ class BatchReader:
         return self._read_v2(*self._prepared) if self._prepared else self._read_v1(scheduled)
 
     def _read_v2(self, batch: Any, tables: Any, slots: Any) -> Batch:
-        runner, local = self._runner, None
+        runner = self._runner
+        local = None
         if manager := probe(runner, "pcp_manager"):
-            local, batch, slots = batch, manager._global_batch, manager._global_batch_slot_mappings
+            local = batch
+            batch = manager._global_batch
+            slots = manager._global_batch_slot_mappings
             tables = [table.gpu[batch.idx_mapping] for table in runner.block_tables.block_tables]
         parts = probe(runner.block_tables, "blocks_per_kv_block", [1] * len(tables))
         accepted = probe(probe(runner, "model_state"), "num_accepted_tokens_gpu")
         drafts = probe(batch, "num_draft_tokens_per_req")
         return Batch(
-            batch.req_ids,
-            batch.query_start_loc,
-            batch.seq_lens,
-            [GroupTables(*each) for each in zip(tables, parts, slots, strict=False)],
-            None if accepted is None else (accepted, batch.idx_mapping_np),
-            [0] * len(batch.req_ids) if drafts is None else drafts,
-            batch.input_ids,
-            local,
+            names=batch.req_ids,
+            query_start_loc=batch.query_start_loc,
+            seq_lens=batch.seq_lens,
+            groups=[GroupTables(*each) for each in zip(tables, parts, slots, strict=False)],
+            accepted=None if accepted is None else (accepted, batch.idx_mapping_np),
+            drafts=[0] * len(batch.req_ids) if drafts is None else drafts,
+            input_ids=batch.input_ids,
+            local=local,
         )
 
     def _read_v1(self, scheduled: Any) -> Batch:
@@ -82,20 +93,20 @@ class BatchReader:
         names = list(runner.input_batch.req_ids)
         groups = [
             GroupTables(
-                _on_device(table.block_table),
-                probe(table, "blocks_per_phys_block", 1),
-                probe(table.slot_mapping, "gpu"),
+                block_table=_on_device(table.block_table),
+                parts=probe(table, "blocks_per_phys_block", 1),
+                slot_mapping=probe(table.slot_mapping, "gpu"),
             )
             for table in runner.input_batch.block_table.block_tables
         ]
         counts = runner.vllm_config.speculative_config and probe(runner, "num_accepted_tokens")
         return Batch(
-            names,
-            _on_device(runner.query_start_loc),
-            _on_device(runner.seq_lens),
-            groups,
-            (_on_device(counts), range(len(names))) if counts else None,
-            [len(scheduled.scheduled_spec_decode_tokens.get(name, ())) for name in names],
+            names=names,
+            query_start_loc=_on_device(runner.query_start_loc),
+            seq_lens=_on_device(runner.seq_lens),
+            groups=groups,
+            accepted=(_on_device(counts), range(len(names))) if counts else None,
+            drafts=[len(scheduled.scheduled_spec_decode_tokens.get(name, ())) for name in names],
         )
 
 
@@ -104,11 +115,16 @@ def checkpoints(layers: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor] | No
     from vllm import forward_context
 
     metadata = probe(forward_context._forward_context, "attn_metadata")
-    for own in map(metadata.get, layers) if isinstance(metadata, dict) else ():
-        if (found := probe(own, "checkpoint")) is not None:
+    if not isinstance(metadata, dict):
+        return None
+    for layer in layers:
+        own = metadata.get(layer)
+        found = probe(own, "checkpoint")
+        if found is not None:
             return found.request_rows, found.checkpoint_offsets
     return None
 
 
 def drafter_of(runner: Any) -> Any:
+    """Return the runner's drafter, or None. Model runner V2 calls it a speculator."""
     return probe(runner, "speculator") or probe(runner, "drafter")

@@ -17,6 +17,8 @@ _NOT_MODELLED = ("CrossAttention", "HiSparse", "Sink", "RSWA", "HiddenState")
 
 @dataclass(frozen=True)
 class LayerSpec:
+    """This describes one layer's KV cache, in a form that is the same for every release of vLLM."""
+
     name: str
     group: int
     kind: Kind
@@ -29,15 +31,15 @@ class LayerSpec:
     chunk: int | None
     replicated: bool  # Every tensor-parallel rank holds the same.
     dcp_sharded: bool
-    dcp_copies: int  # If this is over 1, a block holds the tokens of so many ranks, and each rank has them all.
+    dcp_copies: int  # If this is over 1, a block holds the tokens of this number of ranks, and each rank has them all.
     head_major: bool
     moves: bool  # A state moves to a new block whenever one is full.
-    drafts: int  # A state has room for so many drafts.
+    drafts: int  # A state has room for this number of drafts.
     checkpoint_alignment: int | None
 
 
 class _Facts(NamedTuple):
-    """A fact about a cache is in its group's policy, or in its spec. Older releases have no policy."""
+    """This looks up a fact about a cache in its group's policy, and then in its spec. Older releases have no policy."""
 
     spec: Any
     policy: Any = None
@@ -52,46 +54,59 @@ class _Facts(NamedTuple):
 def layer_specs(config: Any, kv_cache_config: Any) -> list[LayerSpec]:
     """Return this worker's layers that have a cache of their own, in the model's order."""
     found = {name: (number, facts) for number, name, facts in _layers(kv_cache_config)}
-    return [
-        _read(name, module, *found[name])
-        for name, module in config.compilation_config.static_forward_context.items()
-        if name in found and not probe(module, "kv_sharing_target_layer_name")
-        if "EncoderOnly" not in type(found[name][1].spec).__name__
-    ]
+    specs = []
+    for name, module in config.compilation_config.static_forward_context.items():
+        if name not in found or probe(module, "kv_sharing_target_layer_name"):
+            continue
+        group, facts = found[name]
+        if "EncoderOnly" not in type(facts.spec).__name__:
+            specs.append(_read(name, module, group, facts))
+    return specs
 
 
 def _layers(kv_cache_config: Any) -> Iterator[tuple[int, str, _Facts]]:
+    """Yield the group's number, the name and the facts of each layer in the KV cache config."""
     for number, group in enumerate(kv_cache_config.kv_cache_groups):
         manager = probe(group, "manager_config")
         policy = (manager.params, manager.manager_cls) if manager else ()
         specs = probe(group if manager else group.kv_cache_spec, "kv_cache_specs")
         for name in group.layer_names:
-            yield number, name, _Facts(specs[name] if specs else group.kv_cache_spec, *policy)
+            spec = specs[name] if specs else group.kv_cache_spec
+            yield number, name, _Facts(spec, *policy)
 
 
 def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
+    """Make one layer's `LayerSpec`. A kind of cache that we do not model is a gap."""
     spec = facts.spec
-    classes = " ".join(base.__name__ for each in (type(spec), facts.manager) for base in each.__mro__)
+    bases = (*type(spec).__mro__, *facts.manager.__mro__)
+    classes = " ".join(base.__name__ for base in bases)
     ratio = max(facts.get("tokens_per_state", 1), facts.get("compress_ratio", 1))
-    kind: Kind = "state" if "MambaSpec" in classes else "ring" if "CircularBuffer" in classes else "tokens"
+    kind: Kind
+    if "MambaSpec" in classes:
+        kind = "state"
+    elif "CircularBuffer" in classes:
+        kind = "ring"
+    else:
+        kind = "tokens"
     unknown = kind != "state" and ("AttentionSpec" not in classes or not isinstance(ratio, int))
     if unknown or any(word in classes for word in _NOT_MODELLED) or facts.get("bounded_replay"):
         unsupported(f"a KV cache of the kind {type(spec).__name__}, as in {name}")
     if facts.get("mamba_cache_mode") == "all":
         unsupported("recurrent states with --mamba-cache-mode all")
     own = module.kv_cache
-    own = own[0] if isinstance(own, list) and len(own) == 1 else own  # Older releases have one for each virtual engine.
+    if isinstance(own, list) and len(own) == 1:  # Older releases have one for each virtual engine.
+        own = own[0]
     return LayerSpec(
-        name,
-        group,
-        kind,
-        module,
-        own,
-        list(_tensors(own)),
-        spec.block_size,
-        ratio,
-        facts.get("sliding_window"),
-        facts.get("attention_chunk_size"),
+        name=name,
+        group=group,
+        kind=kind,
+        module=module,
+        own=own,
+        tensors=list(_tensors(own)),
+        block_size=spec.block_size,
+        tokens_per_state=ratio,
+        window=facts.get("sliding_window"),
+        chunk=facts.get("attention_chunk_size"),
         replicated="MLA" in classes or facts.get("tp_replicated", False),
         dcp_sharded=facts.get("dcp_sharded", kind == "tokens"),
         dcp_copies=facts.get("sfa_dcp_replicated_indexer_size", 1),
@@ -103,8 +118,12 @@ def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
 
 
 def _tensors(cache: Any) -> Iterator[torch.Tensor]:
+    """Yield the tensors of a layer's cache, however the target has nested them."""
     if isinstance(cache, torch.Tensor):
-        yield from cache if cache.dim() == 5 and len(cache) == 2 else [cache]  # Keys and values may be one tensor.
+        if cache.dim() == 5 and len(cache) == 2:  # The keys and the values are the two halves of one tensor.
+            yield from cache
+        else:
+            yield cache
     elif isinstance(cache, list | tuple):
         for part in cache:
             yield from _tensors(part)

@@ -17,7 +17,7 @@ _ENCODER_OUTPUT = "make_empty_encoder_model_runner_output("
 
 
 class _MixinHooks:
-    """Model runner V1 drives the connector through a mixin's static methods."""
+    """This calls a KV connector as model runner V1 does, through the static methods of vLLM's mixin."""
 
     def __init__(self, config: Any, connector: Any) -> None:
         from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin
@@ -30,6 +30,7 @@ class _MixinHooks:
 
     @contextmanager
     def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
+        """Run the connector's hooks around a forward pass. Yield a function that gives their output afterwards."""
         self._handle_preemptions(scheduled)
         with self._mixin.maybe_get_kv_connector_output(scheduled) as output:
             yield lambda: output
@@ -38,6 +39,7 @@ class _MixinHooks:
         return None
 
     def _handle_preemptions(self, scheduled: Any) -> None:
+        """Tell the connector of preemptions. Some releases pass the requests' ids, and others the metadata."""
         if handle := probe(self._connector, "handle_preemptions"):
             if "preempted_req_ids" not in handle.__code__.co_varnames[:2]:
                 handle(scheduled.kv_connector_metadata)
@@ -46,7 +48,7 @@ class _MixinHooks:
 
 
 class _DriverHooks:
-    """Model runner V2 drives the connector through an object."""
+    """This calls a KV connector as model runner V2 does, through the runner's `kv_connector` object."""
 
     def __init__(self, driver: Any) -> None:
         self._driver = driver
@@ -56,6 +58,7 @@ class _DriverHooks:
 
     @contextmanager
     def around_forward(self, scheduled: Any) -> Iterator[Callable[[], Any]]:
+        """Run the connector's hooks around a forward pass. Yield a function that gives their output afterwards."""
         driver = self._driver
         results: list[Any] = []
         driver.pre_forward(scheduled)
@@ -69,6 +72,7 @@ class _DriverHooks:
 
 
 def kv_hooks(runner: Any, config: Any) -> _MixinHooks | _DriverHooks | None:
+    """Return the hooks that fit this model runner, or None if there is no KV connector."""
     from vllm.distributed import kv_transfer
 
     if not kv_transfer.has_kv_transfer_group():
@@ -87,14 +91,26 @@ def only_encodes(runner: Any) -> bool:
 
 @functools.cache
 def _encoder_condition(kind: type) -> tuple[CodeType, dict[str, Any]]:
-    for method in (
-        inspect.unwrap(vars(base)["execute_model"]) for base in kind.__mro__ if "execute_model" in vars(base)
-    ):
-        if _ENCODER_OUTPUT in (source := textwrap.dedent(inspect.getsource(method))):
-            branches = (each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.If))
-            tests = (each.test for each in branches if any(_ENCODER_OUTPUT in ast.unparse(line) for line in each.body))
-            return compile(ast.unparse(next(tests, ast.Constant(True))), "<condition>", "eval"), method.__globals__
+    """Find the `if` under which the runner's `execute_model` returns right after the encoder.
+
+    Return its compiled condition, and the globals that the condition needs.
+    """
+    for base in kind.__mro__:
+        if "execute_model" not in vars(base):
+            continue
+        method = inspect.unwrap(vars(base)["execute_model"])
+        source = textwrap.dedent(inspect.getsource(method))
+        if _ENCODER_OUTPUT in source:
+            return compile(_condition_in(source), "<condition>", "eval"), method.__globals__
     return compile("False", "<condition>", "eval"), {}
+
+
+def _condition_in(source: str) -> str:
+    """Return the condition of the outermost `if` whose body makes the encoder's output, or "True" if there is none."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.If) and any(_ENCODER_OUTPUT in ast.unparse(line) for line in node.body):
+            return ast.unparse(node.test)
+    return "True"
 
 
 def encoding(runner: Any, scheduled: Any, cache: dict[str, Any], encode: Callable[[], Iterable[str]]) -> Any:
@@ -113,11 +129,13 @@ def encoding(runner: Any, scheduled: Any, cache: dict[str, Any], encode: Callabl
 
 
 def without_encoding(runner: Any, scheduled: Any, output: Any) -> Any:
+    """Add the EC connector's results to the output of a step without a forward pass, if the runner does that."""
     merge = probe(runner, "_merge_ec_connector_no_forward")
     return merge(scheduled, output) if merge else output
 
 
 def encoder_output(scheduled: Any) -> Any:
+    """Return the output of a step that has run only the encoder."""
     from vllm.v1.outputs import make_empty_encoder_model_runner_output
 
     return make_empty_encoder_model_runner_output(scheduled)

@@ -16,6 +16,7 @@ _NEVER = re.compile(r"visual|vision|indexer|compressor|linear_attn|hyper_connect
 
 
 def scheme_of(prefix: str) -> str:
+    """Return the quantisation scheme that ModelSlim usually gives to the layer with this name."""
     schemes = run_spec().quantisation
     assert schemes is not None
     if ".experts" in prefix:
@@ -24,10 +25,14 @@ def scheme_of(prefix: str) -> str:
         return schemes.linear if "MXFP" in schemes.linear else "FLOAT"
     if _LATENT.search(prefix):  # The fused op before latent attention needs static scales.
         return "W8A8" if schemes.linear == "W8A8_DYNAMIC" else schemes.linear
-    return schemes.linear if _LINEAR.search(prefix) and not _NEVER.search(prefix) else "FLOAT"
+    if _LINEAR.search(prefix) and not _NEVER.search(prefix):
+        return schemes.linear
+    return "FLOAT"
 
 
 class _Description(dict[str, Any]):
+    """This stands in for quant_model_description.json. It has a scheme for every key that ends in ".weight"."""
+
     def __missing__(self, key: str) -> str:
         if not key.endswith(".weight"):
             raise attribution.emulated(KeyError(key))
@@ -41,7 +46,10 @@ class _Description(dict[str, Any]):
 
 
 def describe_on_demand(quant_config: Any) -> None:
-    """Wrap the config's class, because a drafter makes a config of its own, and vLLM renames the keys of each."""
+    """Make the quantisation config answer for any weight, through a `_Description`.
+
+    We patch the config's class, because a drafter makes a config of its own, and vLLM renames the keys of each.
+    """
     kind = type(quant_config)
     if run_spec().quantisation is None or not has(quant_config, "quant_description"):
         return

@@ -35,7 +35,8 @@ def check_names(parsed: Any) -> None:
 
 def _check_parsers(parsed: Any) -> None:
     """Check the names of the parsers, except where a plugin may register more."""
-    outputs = parsed.structured_outputs_config = copy.copy(parsed.structured_outputs_config)
+    outputs = copy.copy(parsed.structured_outputs_config)
+    parsed.structured_outputs_config = outputs
     outputs.reasoning_parser = parsed.reasoning_parser or outputs.reasoning_parser
     if probe(parsed, "reasoning_parser_plugin", "") or probe(outputs, "reasoning_parser_plugin", ""):
         outputs.reasoning_parser = ""
@@ -43,7 +44,9 @@ def _check_parsers(parsed: Any) -> None:
         parsed.enable_auto_tool_choice = False
     if parsed.enable_auto_tool_choice or outputs.reasoning_parser:
         name = "validate_api_server_args"
-        imports.one_function(name, *adapters.file_defining(name, "entrypoints/**/*.py"))(parsed)
+        file, module = adapters.file_defining(name, "entrypoints/**/*.py")
+        validate = imports.one_function(name, file, module)
+        validate(parsed)
 
 
 def _check_tokenizer_mode(mode: str) -> None:
@@ -73,5 +76,5 @@ def _check_way_of_serving(parsed: Any) -> None:
 
     parsed.grpc = False
     given = {"uvloop": SimpleNamespace(run=skip), **dict.fromkeys(_LAUNCHERS, skip)}
-    home = adapters.file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py")
-    imports.one_function("ServeSubcommand", *home, given).cmd(parsed)
+    file, module = adapters.file_defining("run_headless", "entrypoints/cli/serve.py", "entrypoints/**/*.py")
+    imports.one_function("ServeSubcommand", file, module, given).cmd(parsed)
