@@ -19,7 +19,7 @@ _USUAL_TIMEOUT_S = 300
 
 
 class ClientResponse:
-    """A response is also the request that waits for it, and the stream of its content."""
+    """This stands in for aiohttp's response. The same object also serves as the pending request and as the content."""
 
     def __init__(self, url: str, request: HttpRequest, timeout_s: float | None) -> None:
         self.url, self.status, self.content = url, 0, self
@@ -81,6 +81,8 @@ class ClientResponse:
 
 
 class ClientSession:
+    """This stands in for `aiohttp.ClientSession`. It sends each request to a simulated server."""
+
     def __init__(self, base_url: str = "", *, timeout: aiohttp.ClientTimeout | None = None, **options: Any) -> None:
         self._base_url, self._timeout_s = base_url, timeout.total if timeout else _USUAL_TIMEOUT_S
 

@@ -20,7 +20,7 @@ _acceptors: dict[int, Callable[["End", HttpRequest], object]] = {}  # by port
 
 
 class End:
-    """This is one end of a connection. Either a thread or a coroutine may wait on it."""
+    """This is one end of a simulated HTTP connection. Either a thread or a coroutine may wait on it."""
 
     def __init__(self, key: Key) -> None:
         self._key, self._inbox, self._threads = key, deque[Message](), loop.WaitQueue()

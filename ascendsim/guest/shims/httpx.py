@@ -21,10 +21,12 @@ _ERRORS = {"refused": httpx.ConnectError, "timeout": httpx.ReadTimeout, "reset":
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """This is the answer of a server that really runs."""
+    """This is the body of a response from a server that runs as a simulated process."""
 
     def __init__(self, request: httpx.Request) -> None:
-        self._request, self._timeout_s, url = request, request.extensions["timeout"]["read"], request.url
+        self._request = request
+        self._timeout_s = request.extensions["timeout"]["read"]
+        url = request.url
         headers = tuple((name.lower(), value) for name, value in request.headers.raw)
         self._end = connections.connect(
             HttpRequest(url.host, url.port or 80, request.method, url.raw_path, headers, request.content)
@@ -74,6 +76,8 @@ def _is_for_a_server(request: httpx.Request) -> bool:
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    """This httpx transport sends a request to a simulated server, or to the driver when that plays the proxy."""
+
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         if _is_for_a_server(request):
             return _Body(request).response()

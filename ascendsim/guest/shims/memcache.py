@@ -18,6 +18,8 @@ _REST = """
 
 
 class KeyInfo:
+    """This holds the size of one object in MemCache, and its global virtual address (GVA)."""
+
     def __init__(self, size: int = 0, address: int = 0) -> None:
         self._size, self._address = size, address
 
@@ -30,6 +32,8 @@ class KeyInfo:
 
 @fallible(batch_alloc=0, batch_get_key_info=KeyInfo())
 class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # type: ignore[misc]
+    """This stands in for MemCache's client. It passes the calls on to the pool in the coordinator."""
+
     def init(self, device_id: int, init_bm: bool = True) -> int:
         note("MemCache is modelled on how vllm-ascend calls it. It has not been compared with the real one.")
         loop.call(services.MemCache.init)
@@ -72,7 +76,8 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
         return loop.call(services.MemCache.release, list(keys))
 
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
-        use_pool(buffers := list(map(spans, addresses, sizes)), loads=operation == "get")
+        buffers = list(map(spans, addresses, sizes))
+        use_pool(buffers, loads=operation == "get")
         request = services.MemCache.get if operation == "get" else services.MemCache.put
         codes = loop.call(request, _POOL, list(keys), buffers)
         return [-1 if code < 0 else 0 for code in codes]

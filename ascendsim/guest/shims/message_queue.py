@@ -16,6 +16,8 @@ from ascendsim.protocol import services
 
 @dataclass
 class Handle:
+    """A handle holds what a reader in another process needs to attach to a `MessageQueue`."""
+
     pipes: list[int]  # one to each reader
     local_reader_ranks: list[int]
     remote_subscribe_addr: str | None = None

@@ -35,6 +35,8 @@ def _reserve_ports() -> None:
 @with_calls_of_the_version("engine_calls")
 @fallible()
 class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ignore[misc]
+    """This stands in for Mooncake's transfer engine. The coordinator moves the data between the processes."""
+
     _port: int | None = None
 
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
@@ -96,7 +98,7 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
 
 
 class ReplicateConfig:
-    """Of these settings, only a client's preference for its own segment is modelled."""
+    """This holds Mooncake's settings for a put. Only a client's preference for its own segment is modelled."""
 
     replica_num = 1
     with_soft_pin = prefer_alloc_in_same_node = False
@@ -111,6 +113,8 @@ _REST_OF_STORE = """
 @with_calls_of_the_version("store_calls")
 @fallible()
 class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_STORE)):  # type: ignore[misc]
+    """This stands in for a client of the Mooncake store. The coordinator holds the pool and its objects."""
+
     _master: str | None = None
     _tenant = _hostname = ""
     _port: int | None = None  # Its transfer engine has this one. A client that only looks keys up has none.

@@ -34,7 +34,10 @@ def with_calls_of_the_version(table: str) -> Callable[[type], type]:
 
 
 class _LaterCall:
-    """A fork server makes the classes before any run, so the version counts only when a call is looked up."""
+    """This descriptor hides a method if the run's version of Mooncake does not have it yet.
+
+    A fork server makes the classes before any run. So the version is checked only when the method is looked up.
+    """
 
     def __init__(self, table: str, name: str, method: Any) -> None:
         self._table, self._name, self._method = table, name, method

@@ -34,7 +34,7 @@ _handles, _moments = itertools.count(), itertools.count(1)
 
 @dataclass
 class Use:
-    """This class says for the check `growth` when a socket was opened and last used, as numbers that only rise."""
+    """This records when a socket was opened and last used, as numbers that only rise. The check `growth` needs it."""
 
     name: str
     where: str | None
@@ -64,7 +64,10 @@ def _timeout_ns(milliseconds: float | None) -> int | None:
 
 
 class Frame(bytearray):
-    """A frame is a bytearray, because a plain class cannot offer the buffer protocol before Python 3.12."""
+    """This stands in for `zmq.Frame`.
+
+    It is a bytearray, because a plain class cannot offer the buffer protocol before Python 3.12.
+    """
 
     more = False
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -79,7 +82,7 @@ class Frame(bytearray):
 
 
 class MessageTracker:
-    """A message is copied when it is sent, so its buffer is free at once."""
+    """This stands in for `zmq.MessageTracker`. It is done at once, because a message is copied when it is sent."""
 
     done = True
 
@@ -88,6 +91,8 @@ class MessageTracker:
 
 
 class Socket:
+    """This stands in for `zmq.Socket`. It is a handle to a socket that the coordinator holds."""
+
     def __init__(self, context: "Context", socket_type: int) -> None:
         if socket_type not in _TYPES:
             unsupported(f"the ZeroMQ socket type {zmq.SocketType(socket_type).name}")
@@ -288,6 +293,8 @@ class Socket:
 
 
 class Poller:
+    """This stands in for `zmq.Poller`. It waits in virtual time."""
+
     def __init__(self) -> None:
         self._wanted: dict[Any, int] = {}
 
@@ -330,6 +337,8 @@ class Poller:
 
 
 class Context:
+    """This stands in for `zmq.Context`, and makes virtual sockets."""
+
     _shared: ClassVar["Context | None"] = None
 
     def __init__(self, io_threads: int = 1) -> None:

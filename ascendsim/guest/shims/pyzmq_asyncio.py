@@ -75,6 +75,8 @@ class Socket:
 
 
 class Poller(pyzmq.Poller):
+    """This stands in for `zmq.asyncio.Poller`, whose `poll` is awaited."""
+
     def poll(self, timeout: float | None = None) -> Any:
         plain, sockets = pyzmq.Poller(), {getattr(socket, "plain", socket): socket for socket, _ in self.sockets}
         for socket, flags in self.sockets:
@@ -83,6 +85,8 @@ class Poller(pyzmq.Poller):
 
 
 class Context(pyzmq.Context):
+    """This stands in for `zmq.asyncio.Context`, and makes virtual asyncio sockets."""
+
     _shared = None
 
     def __init__(self, io_threads: int | pyzmq.Context = 1) -> None:

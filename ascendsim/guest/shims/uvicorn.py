@@ -26,13 +26,14 @@ def when_listening(callback: Callable[[], None]) -> None:
 
 
 class Config(Bundle):
+    """This stands in for `uvicorn.Config`. It holds the app and the server's options."""
+
     app: Any
     factory: bool
 
     def __init__(self, app: Any, **options: Any) -> None:
-        super().__init__(
-            **{"app": app, "host": "127.0.0.1", "port": 8000, "factory": False, "workers": None, "ssl": None} | options
-        )
+        defaults = {"app": app, "host": "127.0.0.1", "port": 8000, "factory": False, "workers": None, "ssl": None}
+        super().__init__(**(defaults | options))
 
     def load(self) -> None:
         if (self.workers or 1) > 1:
@@ -45,6 +46,8 @@ class Config(Bundle):
 
 
 class Server:
+    """This stands in for `uvicorn.Server`. It serves an ASGI app on the simulated network."""
+
     def __init__(self, config: Config) -> None:
         self.config, self.should_exit, self.started = config, False, False
         self._state: dict[str, Any] = {}
@@ -128,7 +131,7 @@ class Server:
 
 
 def install() -> None:
-    """Install it before the target's import, which already makes a subclass of `Server`."""
+    """Install the virtual uvicorn. Do this before the target's import, which makes a subclass of `Server`."""
     import uvicorn
     import uvloop
 

@@ -12,9 +12,10 @@ from ascendsim.protocol.vector_clocks import NOTHING, joined
 
 
 class Loop(asyncio.BaseEventLoop):
-    """Simulated threads share one OS thread, and so its running loop.
+    """This is asyncio's event loop on virtual time.
 
-    A `SimThread` sets its loop aside while it waits.
+    Simulated threads share one OS thread, so they also share asyncio's record of the running loop. A `SimThread`
+    therefore sets its loop aside while it waits.
     """
 
     _ready: Any

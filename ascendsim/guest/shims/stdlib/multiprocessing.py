@@ -26,6 +26,8 @@ _own_name = "MainProcess"
 
 
 class Process:
+    """This stands in for `multiprocessing.Process`. Its child is another simulated process."""
+
     def __init__(
         self,
         group: None = None,
@@ -76,7 +78,7 @@ def run_child(name: str, job: bytes) -> None:
 
 
 class _UnsharedLock(threading.Lock):
-    """vLLM hands its workers a lock for a shared-memory cache of images, which is not modelled."""
+    """This stands in for the lock that vLLM gives its workers for a shared cache of images, which is not modelled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _UnsharedLock, ()

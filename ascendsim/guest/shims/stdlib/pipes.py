@@ -21,6 +21,8 @@ def new_pipe() -> int:
 
 
 class Connection:
+    """This stands in for one end of a `multiprocessing.Pipe`."""
+
     def __init__(self, incoming: int | None, outgoing: int | None) -> None:
         self.incoming, self._outgoing, self.closed = incoming, outgoing, False
 

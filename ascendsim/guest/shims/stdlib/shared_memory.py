@@ -6,7 +6,10 @@ from ascendsim.guest.shims.stdlib.pipes import new_pipe
 
 
 class SharedMemory:
-    """Nobody reads the values of weights, so each process gets zeros of its own. The name holds the size."""
+    """This stands in for shared memory that holds weights. Its name contains its size.
+
+    Nobody reads the values of weights, so each process gets zeros of its own.
+    """
 
     def __init__(self, name: str | None = None, create: bool = False, size: int = 0, **options: object) -> None:
         if not npu.loading_weights or create == bool(name):

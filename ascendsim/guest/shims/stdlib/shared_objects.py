@@ -30,8 +30,14 @@ def _is_empty(pipe: int) -> bool:
 
 
 class Queue:
+    """This stands in for `multiprocessing.Queue`.
+
+    One pipe holds the items. If the queue is bounded, a second pipe holds a message for each free place.
+    """
+
     def __init__(self, maxsize: int = 0) -> None:
-        self._items, self._room = new_pipe(), new_pipe() if maxsize > 0 else None
+        self._items = new_pipe()
+        self._room = new_pipe() if maxsize > 0 else None
         for _ in range(maxsize):
             self._make_room()
 
@@ -63,7 +69,10 @@ class Queue:
 
 
 class SharedDict(MutableMapping[Any, Any]):
-    """Its pipe holds the one copy of the dictionary. So a process that has taken the copy also holds the lock."""
+    """This stands in for the dictionary of a `multiprocessing.Manager`.
+
+    A pipe holds its only copy. So while one process has taken that copy, the others wait, as they would for a lock.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._pipe = new_pipe()
@@ -95,6 +104,8 @@ class SharedDict(MutableMapping[Any, Any]):
 
 
 class Manager:
+    """This stands in for `multiprocessing.Manager()`. It offers only shared dictionaries."""
+
     dict = SharedDict
 
     def shutdown(self) -> None:

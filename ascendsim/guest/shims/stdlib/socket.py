@@ -21,6 +21,8 @@ def _own_address() -> str:
 
 
 class Socket:
+    """This stands in for `socket.socket`. It can claim a port and tell its own address, but it carries no data."""
+
     def __init__(self, family: int = socket.AF_INET, type: int = socket.SOCK_STREAM, proto: int = 0) -> None:
         self.family, self.type = family, type
         self._name, self._claimed = ("0.0.0.0", 0), ""
@@ -31,7 +33,9 @@ class Socket:
         answer = loop.call(services.Zmq.claim_port, f"tcp://{address[0] or '*'}:{address[1]}", None, locations.here())
         if isinstance(answer, Errno):
             raise emulated(OSError(answer.code, os.strerror(answer.code)))
-        self._claimed, self._name = answer, (address[0] or "0.0.0.0", int(answer.rpartition(":")[2]))
+        self._claimed = answer
+        port = int(answer.rpartition(":")[2])
+        self._name = address[0] or "0.0.0.0", port
 
     def connect(self, address: Any) -> None:
         if self.type != socket.SOCK_DGRAM:
@@ -70,7 +74,11 @@ class Socket:
 
 
 def _host_by_name(name: str) -> str:
-    return _own_address() if name == this_process().spec.host else "127.0.0.1" if name == "localhost" else name
+    if name == this_process().spec.host:
+        return _own_address()
+    if name == "localhost":
+        return "127.0.0.1"
+    return name
 
 
 def install() -> None:

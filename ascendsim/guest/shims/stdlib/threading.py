@@ -25,6 +25,8 @@ def _wait_until(condition: Callable[[], Any], wait: Callable[[float | None], boo
 
 
 class Semaphore:
+    """This stands in for `threading.Semaphore`. It also carries a vector clock, for the race detector."""
+
     _clock = NOTHING  # Whoever acquires it knows all that was known to those who released it.
 
     def __init__(self, value: int = 1) -> None:
@@ -58,6 +60,8 @@ class Semaphore:
 
 
 class BoundedSemaphore(Semaphore):
+    """This virtual semaphore refuses to be released above its initial value."""
+
     def __init__(self, value: int = 1) -> None:
         super().__init__(value)
         self._limit = value
@@ -69,10 +73,11 @@ class BoundedSemaphore(Semaphore):
 
 
 class Lock(Semaphore):
-    """A lock passes on what a background thread knows, because such a thread hands its results over under a lock.
+    """This stands in for `threading.Lock`. For the race detector, it passes on what a background thread knows.
 
-    The main thread hands work over with a queue, an event or a condition. Whether another thread happens to take a lock
-    after the main thread is an accident, so that orders nothing.
+    A background thread hands its results over under a lock. The main thread hands work over with a queue, an event or a
+    condition. Whether another thread happens to take a lock after the main thread is an accident, so that orders
+    nothing.
     """
 
     def __init__(self) -> None:
@@ -99,6 +104,8 @@ class Lock(Semaphore):
 
 
 class RLock(Lock):
+    """This is a virtual lock that its owner may acquire again."""
+
     _owner: object = None
     _depth = 0
 
@@ -123,6 +130,8 @@ class RLock(Lock):
 
 
 class Condition:
+    """This stands in for `threading.Condition`. It waits in virtual time."""
+
     def __init__(self, lock: Lock | None = None) -> None:
         self._lock, self._waiters = lock or RLock(), loop.WaitQueue()
         # A queue's items carry their own clocks.
@@ -160,6 +169,8 @@ class Condition:
 
 
 class Event:
+    """This stands in for `threading.Event`. It also carries a vector clock, for the race detector."""
+
     _clock = NOTHING
 
     def __init__(self) -> None:
@@ -185,6 +196,8 @@ class Event:
 
 
 class Thread:
+    """This stands in for `threading.Thread`. It runs as a greenlet, on virtual time."""
+
     _numbers = itertools.count(1)
 
     def __init__(
@@ -234,6 +247,8 @@ class Thread:
 
 
 class Timer(Thread):
+    """This virtual thread calls a function after a delay, unless it is cancelled first."""
+
     def __init__(
         self, interval: float, function: Callable[..., Any], args: Any = None, kwargs: Mapping[str, Any] | None = None
     ) -> None:
@@ -250,7 +265,10 @@ class Timer(Thread):
 
 
 class Local:
-    """Each thread has its own `__dict__`, and a subclass's `__init__` runs once in each."""
+    """This stands in for `threading.local`.
+
+    Each simulated thread has its own `__dict__`, and a subclass's `__init__` runs once in each.
+    """
 
     __slots__ = ("__dict__", "__weakref__", "_arguments", "_dicts")
 
