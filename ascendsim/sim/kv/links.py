@@ -8,6 +8,8 @@ from ascendsim.sim.world import World
 
 
 class Link:
+    """This models the network link of one device. Transfers that overlap in time slow each other down."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._users = 0
@@ -24,6 +26,7 @@ class Link:
         self._change(-1)
 
     def _change(self, users: int) -> None:
+        """Add to the number of transfers on the link, and wake them so that each works out its new speed."""
         self._users += users
         changed, self._changed = self._changed, self._world.env.event()
         changed.succeed()

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
+from ascendsim.events import MoveKind
 from ascendsim.interfaces import KVStore
 from ascendsim.protocol.messages import Span
 from ascendsim.sim.faults import Faults
@@ -24,6 +25,8 @@ _FAILED, LEASE_EXPIRED = -1, -3102
 
 
 class MemCache(Stores):
+    """This is the coordinator's side of MemCache. It adds addresses and explicit leases to a pool of `Stores`."""
+
     def __init__(self, world: World, memory: Memory, faults: Faults, new_values: Callable[[], KVStore]) -> None:
         super().__init__(world, memory, faults, new_values)
         self._numbers: dict[Object, int] = {}
@@ -40,9 +43,14 @@ class MemCache(Stores):
         pool = self._pools[NAME]
         yield pool.begin(process, "pool-lookup", 0)
         pool.end(process, "pool-lookup", [])
-        return [(stored.size_bytes, self._address(stored)) if (stored := pool.find(key, 0)) else None for key in keys]
+        infos: list[tuple[int, int] | None] = []
+        for key in keys:
+            stored = pool.find(key, 0)
+            infos.append((stored.size_bytes, self._address(stored)) if stored else None)
+        return infos
 
     def allocate(self, process: SimProcess, keys: Sequence[str], sizes: Sequence[int]) -> Codes:
+        """Return an address for each key, and reserve room for new keys. The address is 0 if there is no room."""
         pool = self._pools[NAME]
         yield pool.begin(process, "pool-lookup", 0)
         found = (
@@ -65,19 +73,25 @@ class MemCache(Stores):
         return 0
 
     def finish(self, process: SimProcess, keys: Sequence[str], results: Sequence[int]) -> Codes:
+        """End the writes of these keys. An object is kept if its result is 0, and dropped otherwise."""
         pool = self._pools[NAME]
         yield pool.begin(process, "pool-write", 0)
         codes = [0 if key in pool.writing or key in pool.objects else _FAILED for key in keys]
         for key, result in zip(keys, results, strict=True):
             if key in pool.writing:
-                (pool.revoke if result else pool.commit)(key)
+                if result:
+                    pool.revoke(key)
+                else:
+                    pool.commit(key)
         return pool.end(process, "pool-write", codes)
 
     def copy(
         self, process: SimProcess, addresses: Sequence[int], spans: Sequence[Span], write: bool
     ) -> Generator[Any, Any, int]:
-        pool, kind = self._pools[NAME], "pool-write" if write else "pool-read"
-        arrival = pool.begin(process, "pool-write" if write else "pool-read", sum(size for _, size in spans))
+        """Copy between addresses in the pool and spans of the process's memory. Return one code for them all."""
+        pool = self._pools[NAME]
+        kind: MoveKind = "pool-write" if write else "pool-read"
+        arrival = pool.begin(process, kind, sum(size for _, size in spans))
         reached = (self._objects.get(address >> _OBJECT_BITS) for address in addresses)
         ok = write or (yield from pool.disturb_read(process, [stored.key for stored in reached if stored]))
         yield arrival
@@ -93,16 +107,14 @@ class MemCache(Stores):
         if not write and min(ends_ns, default=math.inf) < self._world.now_ns:
             return pool.end(process, "pool-read", [LEASE_EXPIRED])[0]
         if ok and write:
-            ok = all(
-                (
-                    yield from pool.write(
-                        Client(process), [(each, *piece) for each, own in pieces.items() for piece in own]
-                    )
-                )
-            )
+            writes: list[tuple[Object, int, Span]] = []
+            for stored, own in pieces.items():
+                writes += [(stored, offset, span) for offset, span in own]
+            results = yield from pool.write(Client(process), writes)
+            ok = all(results)
         elif ok:
             ok = all(pool.read(Client(process), stored, own) for stored, own in pieces.items())
-        return pool.end(process, kind, [0 if ok else _FAILED])[0]  # type: ignore[arg-type]
+        return pool.end(process, kind, [0 if ok else _FAILED])[0]
 
     def _address(self, stored: Object) -> int:
         number = self._numbers.setdefault(stored, len(self._numbers) + 1)

@@ -28,6 +28,8 @@ _TCP = Transport()
 
 @dataclass(eq=False)
 class Engine:
+    """This is the coordinator's record of one transfer engine: its process, its registered memory and its peers."""
+
     process: SimProcess
     name: str
     transport: Transport
@@ -55,6 +57,8 @@ class Engine:
 
 @dataclass
 class _Segment:
+    """This is one contiguous piece of a transfer. `copy` adds its data to the writes that will land."""
+
     source: int
     destination: int
     size_bytes: int
@@ -68,6 +72,8 @@ class _Segment:
 
 
 class TransferEngines:
+    """This class holds all transfer engines of a run, and moves data between their processes."""
+
     def __init__(self, world: World, memory: Memory, faults: Faults, fabric: KVTransfer) -> None:
         self._world, self._memory, self._faults, self._fabric = world, memory, faults, fabric
         self.engines: dict[int, Engine] = {}
@@ -126,11 +132,14 @@ class TransferEngines:
         remote: Sequence[int],
         sizes: Sequence[int],
     ) -> Generator[Any, Any, int]:
+        """Write to or read from the engine named `session`, and wait for the end. Return Mooncake's code."""
         if not len(local) == len(remote) == len(sizes):
             return FAILED
         if not sizes:
             return 0
-        world, own, peer = self._world, self.engines[port], self._named(session)
+        world = self._world
+        own = self.engines[port]
+        peer = self._named(session)
         world.emit(
             MoveStarted,
             instance=process.instance,
@@ -140,7 +149,8 @@ class TransferEngines:
             pulls=not write,
         )
         faults = self._faults.draw("transfer", process.instance)
-        code, timeout_ns = FAILED, own.transport.timeout_ns + sum(sizes)  # Each byte gets another nanosecond.
+        code = FAILED
+        timeout_ns = own.transport.timeout_ns + sum(sizes)  # Each byte gets another nanosecond.
         if peer is None or not self._memory.alive(peer.process):
             # A first handshake is refused at once. A link that exists is only known to be dead after a time-out.
             is_linked = own.transport.is_ascend and session in own.peers
@@ -172,6 +182,7 @@ class TransferEngines:
     def _move(
         self, own: Engine, peer: Engine, write: bool, spans: list[tuple[int, int, int]], faults: dict[str, Fault]
     ) -> Generator[Any, Any, int]:
+        """Wait for the link and for any delay or outage, and then copy the data. Return Mooncake's code."""
         if partial := faults.get("transfer-partial"):
             spans = spans[: int(partial.share * len(spans))]
         source, destination = (own.process, peer.process) if write else (peer.process, own.process)
@@ -180,21 +191,28 @@ class TransferEngines:
             _Segment(local, remote, size, writes) if write else _Segment(remote, local, size, writes)
             for local, remote, size in spans
         ]
-        transfer, env = Transfer(source.instance, destination.instance, segments), self._world.env
+        transfer = Transfer(source.instance, destination.instance, segments)
+        env = self._world.env
         given_up_ns = self._world.now_ns + _ATTEMPTS * own.transport.attempt_ns if own.transport.is_ascend else math.inf
-        yield from self._links.setdefault(source, Link(self._world)).carry(to_ns(self._fabric.seconds(transfer)))
+        link = self._links.setdefault(source, Link(self._world))
+        yield from link.carry(to_ns(self._fabric.seconds(transfer)))
         landing_ns = self._world.now_ns + sum(to_ns(fault.seconds) for fault in faults.values())
-        while (
-            wait_ns := max(landing_ns - self._world.now_ns, self._faults.outage_ns(source.host, destination.host))
-        ) > 0:
+        while True:
+            wait_ns = max(landing_ns - self._world.now_ns, self._faults.outage_ns(source.host, destination.host))
+            if wait_ns <= 0:
+                break
             if self._world.now_ns + wait_ns > given_up_ns:
                 yield env.timeout(max(0, given_up_ns - self._world.now_ns))
                 return FAILED
             yield env.timeout(wait_ns)
         contents = self._memory.read(source, [(segment.source, segment.size_bytes) for segment in segments])
         for segment, (_, remote, size), data in zip(segments, spans, contents, strict=True):
-            # Every transport needs the remote side to be registered.
-            segment.data = b"" if size == 0 else data if peer.regions.covers(remote, size) else None
+            if size == 0:
+                segment.data = b""
+            elif peer.regions.covers(remote, size):  # Every transport needs the remote side to be registered.
+                segment.data = data
+            else:
+                segment.data = None
         code = self._fabric.complete(transfer)
         landed = self._memory.write(destination, writes, f"a transfer from {source.instance}")
         return code if landed and not partial else FAILED

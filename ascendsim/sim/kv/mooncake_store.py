@@ -22,7 +22,10 @@ Codes = Generator[Any, Any, list[int]]
 
 
 class Stores:
-    """This class keeps one pool for each master's address. The master itself never fails."""
+    """This is the coordinator's side of the Mooncake store. It keeps one pool for each master's address.
+
+    The master itself never fails.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,8 @@ class Stores:
         port: int | None = None,
         prefers_own_segment: bool = False,
     ) -> Codes:
-        pool, codes = self._pools[master], [0] * len(keys)
+        pool = self._pools[master]
+        codes = [0] * len(keys)
         placed: dict[int, Object] = {}
         for index, (key, size) in enumerate(zip(keys, map(size_of, spans), strict=True)):
             if not key or not size:
@@ -82,7 +86,10 @@ class Stores:
         failed = yield from _failing_writes(pool, self._client(process, port), pieces)
         for index, draft in placed.items():
             if pool.writing.get(draft.key) is draft:
-                (pool.revoke if draft in failed else pool.commit)(draft.key)
+                if draft in failed:
+                    pool.revoke(draft.key)
+                else:
+                    pool.commit(draft.key)
             codes[index] = TRANSFER_FAILED if draft in failed else 0
         return pool.end(process, "pool-write", codes)
 
@@ -97,7 +104,8 @@ class Stores:
         pool, client = self._pools[master], self._client(process, port)
         arrival = pool.begin(process, "pool-read", sum(map(size_of, spans)))
         faulted = not (yield from pool.disturb_read(process, keys))
-        found, deadline_ns = [pool.find(key) for key in keys], self._world.now_ns + self._rules.lease_ns
+        found = [pool.find(key) for key in keys]
+        deadline_ns = self._world.now_ns + self._rules.lease_ns
         yield arrival
         codes = []
         for key, stored, buffers in zip(keys, found, spans, strict=True):
@@ -122,6 +130,7 @@ class Stores:
         return 0
 
     def remove_all(self, process: SimProcess, master: str, force: bool) -> int:
+        """Remove every object that may be removed, and return their number."""
         return [self.remove(process, master, key, force) for key in list(self._pools[master].objects)].count(0)
 
     def forget(self, process: SimProcess) -> None:
@@ -163,10 +172,14 @@ class Stores:
         drafts = [_within(self._puts.get((process, key)), own) for key, own in zip(keys, ranges, strict=True)]
         pieces = [(draft, *piece) for draft, own in zip(drafts, ranges, strict=True) if draft for piece in own]
         failed = yield from _failing_writes(pool, self._client(process, port), pieces)
-        codes = [
-            INVALID if draft is None else TRANSFER_FAILED if draft in failed else _bytes_in(own)
-            for draft, own in zip(drafts, ranges, strict=True)
-        ]
+        codes = []
+        for draft, own in zip(drafts, ranges, strict=True):
+            if draft is None:
+                codes.append(INVALID)
+            elif draft in failed:
+                codes.append(TRANSFER_FAILED)
+            else:
+                codes.append(_bytes_in(own))
         return pool.end(process, "pool-write", codes)
 
     def end_put(self, process: SimProcess, master: str, keys: Sequence[str], keep: bool) -> Codes:
@@ -175,9 +188,14 @@ class Stores:
 
         def end(key: str) -> int:
             draft = self._puts.pop((process, key), None)
-            if draft is None or pool.writing.get(key) is not draft:
-                return INVALID if draft is None else ILLEGAL_CLIENT
-            (pool.commit if keep else pool.revoke)(key)
+            if draft is None:
+                return INVALID
+            if pool.writing.get(key) is not draft:
+                return ILLEGAL_CLIENT
+            if keep:
+                pool.commit(key)
+            else:
+                pool.revoke(key)
             return 0
 
         yield pool.begin(process, "pool-write", 0)
@@ -189,7 +207,8 @@ class Stores:
         def start(key: str) -> int:
             if stored := pool.find(key):
                 self._gets[process, key] = stored, self._world.now_ns + self._rules.lease_ns
-            return 0 if stored else NOT_READY if key in pool.writing else NOT_FOUND
+                return 0
+            return NOT_READY if key in pool.writing else NOT_FOUND
 
         yield pool.begin(process, "pool-lookup", 0)
         return pool.end(process, "pool-lookup", list(map(start, keys)))
@@ -224,6 +243,7 @@ class Stores:
 def _failing_writes(
     pool: Pool, client: Client, pieces: Sequence[tuple[Object, int, Span]]
 ) -> Generator[Any, Any, set[Object]]:
+    """Write the pieces, and return the objects of which a piece could not be written."""
     results = yield from pool.write(client, pieces)
     return {piece[0] for piece, ok in zip(pieces, results, strict=True) if not ok}
 
@@ -233,4 +253,5 @@ def _bytes_in(ranges: Sequence[tuple[int, Span]]) -> int:
 
 
 def _within(stored: Object | None, ranges: Sequence[tuple[int, Span]]) -> Object | None:
+    """Return the object if all the ranges lie inside it, or else None."""
     return stored if stored and all(0 <= at <= stored.size_bytes - size for at, (_, size) in ranges) else None

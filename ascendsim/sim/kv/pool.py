@@ -21,6 +21,8 @@ _BYTES_PER_NS = 20
 
 @dataclass(frozen=True)
 class PoolRules:
+    """These settings of a pool's master say when leases and clients expire, and when and how much it evicts."""
+
     lease_ns: int = 10 * SECOND
     client_ttl_ns: int = 10 * SECOND
     high_watermark: float = 0.90
@@ -32,16 +34,16 @@ class PoolRules:
         usual = cls() if version >= (0, 3, 12) else cls(lease_ns=5 * SECOND, high_watermark=0.95)
         given = flags.model_dump(exclude_none=True)
         return cls(
-            given.get("default_kv_lease_ttl", usual.lease_ns // 10**6) * 10**6,
-            given.get("client_ttl", usual.client_ttl_ns // SECOND) * SECOND,
-            given.get("eviction_high_watermark_ratio", usual.high_watermark),
-            given.get("eviction_ratio", usual.eviction_ratio),
+            lease_ns=given.get("default_kv_lease_ttl", usual.lease_ns // 10**6) * 10**6,
+            client_ttl_ns=given.get("client_ttl", usual.client_ttl_ns // SECOND) * SECOND,
+            high_watermark=given.get("eviction_high_watermark_ratio", usual.high_watermark),
+            eviction_ratio=given.get("eviction_ratio", usual.eviction_ratio),
         )
 
 
 @dataclass(frozen=True)
 class Client:
-    """A client of a pool moves its data with this engine. A client of MemCache has none."""
+    """A client is a process that uses a pool, with the engine that moves its data. MemCache needs no engine."""
 
     process: SimProcess
     engine: Engine | None = None
@@ -57,6 +59,8 @@ class Segment:
 
 @dataclass(eq=False)
 class Object:
+    """An object is the pool's record of one key: where its value lies, who wrote it, and until when it is leased."""
+
     key: str
     segment: Segment
     size_bytes: int
@@ -68,6 +72,8 @@ class Object:
 
 @dataclass(eq=False)
 class Pool:
+    """A pool stores KV objects in the segments that its clients lend it, and evicts old ones when it gets full."""
+
     name: str
     values: KVStore
     world: World
@@ -98,16 +104,19 @@ class Pool:
         return self.writing[key]
 
     def commit(self, key: str) -> None:
+        """End the writing of an object, so that readers can find it."""
         stored = self.objects[key] = self.writing.pop(key)
         self.values[key], stored.content = bytes(stored.content), bytearray()
         if self._fullness() > self.rules.high_watermark:
             self._evict_soon()
 
     def revoke(self, key: str) -> None:
+        """Give up an object that is being written, and free its room."""
         draft = self.writing.pop(key)
         draft.segment.free_bytes += draft.size_bytes
 
     def find(self, key: str, lease_ns: int | None = None) -> Object | None:
+        """Return the key's object, if the pool has it. It gets a lease, and becomes the most recently used."""
         lease_ns = self.rules.lease_ns if lease_ns is None else lease_ns
         if key not in self.objects or key not in self.values:
             return None
@@ -140,7 +149,8 @@ class Pool:
         if self._is_refused(client, [span for _, span in pieces]) or not self._has_link(client, stored):
             return False
         whole = self.objects.get(stored.key) is stored and stored.key in self.values
-        value, granule = self.values[stored.key] if whole else bytes(stored.content), self.memory.granule_bytes
+        value = self.values[stored.key] if whole else bytes(stored.content)
+        granule = self.memory.granule_bytes
         cut = [
             (address, value[offset // granule : (offset + size) // granule])
             for offset, (address, size) in pieces
@@ -179,6 +189,7 @@ class Pool:
         return stored.segment.process is None or self.memory.alive(stored.segment.process)
 
     def begin(self, process: SimProcess, kind: MoveKind, size_bytes: int) -> Any:
+        """Report that a call of the pool starts. Return the timeout that stands for its duration."""
         self.world.emit(MoveStarted, instance=process.instance, kind=kind, peer=None, size_bytes=size_bytes)
         return self.world.env.timeout(
             self.faults.outage_ns(process.host) + _MASTER_RPC_NS + size_bytes // _BYTES_PER_NS
@@ -196,12 +207,14 @@ class Pool:
         return "store-error" not in faults
 
     def end(self, process: SimProcess, kind: MoveKind, codes: list[int]) -> list[int]:
+        """Report that a call of the pool has ended with these codes, and return them."""
         is_full = {code for code in codes if code < 0} == {NO_SPACE} and bool(self.objects or self.writing)
         self.world.emit(MoveEnded, instance=process.instance, kind=kind, ok=min(codes, default=0) >= 0, is_full=is_full)
         self.world.notify_activity(process.instance)
         return codes
 
     def lose(self, keys: list[str]) -> None:
+        """Drop these objects, and report them as evicted."""
         for key in keys:
             stored = self.objects.pop(key)
             stored.segment.free_bytes += stored.size_bytes

@@ -9,7 +9,10 @@ from ascendsim.sim.world import SimProcess
 
 
 class Memory(Protocol):
-    """Access is one-sided, so none of the process's threads run. Data is packed, with one byte for each granule."""
+    """This class reads and writes the memory of simulated processes.
+
+    Access is one-sided, so none of the process's threads run. Data is packed, with one byte for each granule.
+    """
 
     granule_bytes: int
 
@@ -26,7 +29,7 @@ class Memory(Protocol):
 
 
 class Regions:
-    """Regions are the ranges of memory that are registered."""
+    """This class holds the ranges of memory that a process has registered for transfers."""
 
     def __init__(self) -> None:
         self._ranges: list[tuple[int, int]] = []  # the start and the end of each, in order

@@ -22,6 +22,8 @@ _MAX_IPC_PATH = 107
 
 @dataclass(frozen=True)
 class Address:
+    """An address is a ZeroMQ address as it was written, with a key that says which place it means."""
+
     text: str
     key: tuple[Hashable, ...]  # equal keys compete, unless their interfaces differ
     interface: str = _ANY
@@ -33,13 +35,15 @@ class Address:
 
 @dataclass(eq=False)
 class Listener:
+    """A listener records which process has bound an address."""
+
     address: Address
     process: SimProcess
     acceptor: Any  # the ZeroMQ endpoint, or None for a plain socket
 
 
 class Addresses:
-    """The methods of this class raise OSError with the code that ZeroMQ gives."""
+    """This class keeps all the listeners of a run. Its methods raise OSError with the code that ZeroMQ gives."""
 
     def __init__(self, world: World, hosts: Mapping[str, Collection[str]]) -> None:
         self._world = world

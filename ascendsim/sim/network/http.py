@@ -11,6 +11,8 @@ METASERVER = "http://proxy:9000/v1/metaserver"
 
 
 class Http:
+    """This class holds each HTTP call from an instance to the proxy, until the driver answers it."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._numbers = itertools.count()

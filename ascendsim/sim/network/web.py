@@ -16,12 +16,16 @@ Reader = Callable[..., None]  # It gets each message of an answer.
 
 
 class Watcher(Protocol):
+    """A watcher sees each HTTP request before its server does. It may change the request, and read the answer."""
+
     def __call__(self, server: SimProcess, request: HttpRequest) -> tuple[HttpRequest, Reader | None]:
         """Return the request that the server gets, and who reads along with the answer."""
 
 
 @dataclass
 class _Connection:
+    """A connection joins a client's process to a server's, for one HTTP request and its answer."""
+
     client: SimProcess
     server: SimProcess
     reader: Reader | None
@@ -29,16 +33,16 @@ class _Connection:
 
 
 class Web:
+    """This class carries HTTP messages between simulated processes, in order and with a delay."""
+
     def __init__(
         self, world: World, addresses: Addresses, faults: Faults, deliver: Callable[..., None], watch: Watcher
     ) -> None:
-        self._world, self._addresses, self._faults, self._deliver, self._watch = (
-            world,
-            addresses,
-            faults,
-            deliver,
-            watch,
-        )
+        self._world = world
+        self._addresses = addresses
+        self._faults = faults
+        self._deliver = deliver
+        self._watch = watch
         self._listening: set[tuple[SimProcess, int]] = set()
         self._connections: dict[ConnectionKey, _Connection] = {}
 
@@ -66,9 +70,8 @@ class Web:
             del self._connections[key]
         if process is connection.server and connection.reader:
             connection.reader(kind, *fields)
-        self._carry(
-            connection, connection.server if process is connection.client else connection.client, key, kind, *fields
-        )
+        receiver = connection.server if process is connection.client else connection.client
+        self._carry(connection, receiver, key, kind, *fields)
 
     def hang_up(self, key: ConnectionKey) -> None:
         if key in self._connections:

@@ -22,6 +22,8 @@ _JITTER_NS = 50_000
 
 
 class Network:
+    """This class holds every ZeroMQ socket of a run, and carries the messages between them."""
+
     def __init__(self, world: World, addresses: Addresses, transport: Transport, faults: Faults) -> None:
         self._world, self._addresses, self._transport, self._faults = world, addresses, transport, faults
         self._sockets: dict[tuple[SimProcess, int], Socket] = {}
@@ -161,6 +163,8 @@ class Network:
     def _blocking(
         self, process: SimProcess, handle: int, action: Callable[[Socket], Any], timeout_ns: int | None
     ) -> Wait[Any]:
+        """Return a wait that tries the action on the socket, until it has a result or the time is up."""
+
         def attempt() -> Any:
             socket = self._sockets.get((process, handle))
             if socket is None or socket.terminated:
@@ -177,15 +181,25 @@ class Network:
         socket.endpoints.append(endpoint)
         if audited:
             endpoint.number = next(self._numbers)
-            fields = process.instance, process.name, socket.type, mode, endpoint.address.text, where
-            self._world.emit(EndpointOpened, endpoint.number, *fields)
+            self._world.emit(
+                EndpointOpened,
+                endpoint=endpoint.number,
+                instance=process.instance,
+                process=process.name,
+                type=socket.type,
+                mode=mode,
+                address=endpoint.address.text,
+                where=where,
+            )
 
     def _acceptor(self, pipe: Pipe) -> Endpoint | None:
+        """Return the endpoint that listens at the pipe's address, if its type of socket fits."""
         listener = self._addresses.find(pipe.endpoint.address)
         acceptor: Endpoint | None = listener.acceptor if listener else None
         return acceptor if acceptor and acceptor.socket.type in pipe.endpoint.socket.peers else None
 
     def _dial(self, pipe: Pipe, *, retry: bool) -> None:
+        """Start to connect the pipe, if somebody listens at its address."""
         endpoint = pipe.endpoint
         if not self._acceptor(pipe):
             return
@@ -199,6 +213,7 @@ class Network:
                 self._world.after(interval_ns if retry else _CONNECT_NS, lambda: self._link(pipe))
 
     def _link(self, pipe: Pipe) -> None:
+        """Finish a connection: give the listener its end of the pipe, and send the messages that have waited."""
         acceptor = self._acceptor(pipe)
         if pipe not in self._dialling or not acceptor:
             return
@@ -216,7 +231,9 @@ class Network:
         dialler.process.retry()
 
     def _end(self, endpoint: Endpoint, linger_ms: int) -> None:
-        socket, endpoint.open = endpoint.socket, False
+        """Close an endpoint. A pipe that still has unsent messages may go on dialling for `linger_ms`."""
+        socket = endpoint.socket
+        endpoint.open = False
         socket.endpoints.remove(endpoint)
         if endpoint.listener:
             self._addresses.release(endpoint.listener)
@@ -243,7 +260,8 @@ class Network:
     def _reset(self, pipe: Pipe) -> None:
         """Break a connection. The side that connected then connects again."""
         assert pipe.peer
-        pipe.resets, pipe.peer.resets = pipe.resets + 1, pipe.peer.resets + 1
+        pipe.resets += 1
+        pipe.peer.resets += 1
         accepted = pipe if pipe.endpoint.listener else pipe.peer
         self._hang_up(accepted)
         accepted.ended = True
@@ -253,6 +271,7 @@ class Network:
             self._carry(pipe.endpoint, pipe.peer, pipe.unsent.popleft())
 
     def _carry(self, source: Endpoint, pipe: Pipe, frames: Frames) -> None:
+        """Deliver a message to the receiver's pipe after its delay, unless it is lost on the way."""
         world, receiver = self._world, pipe.endpoint.socket.process
         delay_ns, resets = _LOCAL_NS, pipe.resets
         if source.number is not None and source.address.scheme != "inproc":
@@ -286,6 +305,7 @@ class Network:
         world.after(pipe.last_arrival_ns - world.now_ns, arrive)
 
     def _count(self, endpoint: Endpoint, sender: str | None = None, purpose: str = "") -> bool:
+        """Report a message, if its endpoint is in the event log. Return whether it was reported."""
         if endpoint.number is not None:
             self._world.emit(MessageCarried, endpoint=endpoint.number, sender=sender, purpose=purpose)
         return endpoint.number is not None

@@ -18,6 +18,8 @@ Frames = list[bytes]
 
 @dataclass(eq=False)
 class Endpoint:
+    """An endpoint is one bind or one connect of a socket to an address."""
+
     socket: "Socket"
     address: Address
     number: int | None  # None for an engine's own plumbing, which stays out of the event log
@@ -120,20 +122,28 @@ class Socket:
 
 
 class Dealer(Socket):
+    """A DEALER socket sends to its peers in turn, and receives from them in turn."""
+
     peers = ("ROUTER", "REP", "DEALER")
 
 
 class Push(Socket):
+    """A PUSH socket sends to its peers in turn, and cannot receive."""
+
     peers = ("PULL",)
     receives = False
 
 
 class Pull(Socket):
+    """A PULL socket receives from its peers in turn, and cannot send."""
+
     peers = ("PUSH",)
     sends = False
 
 
 class Pair(Socket):
+    """A PAIR socket talks to only one peer."""
+
     peers = ("PAIR",)
 
     def greet(self, pipe: Pipe, peer: Socket) -> bool:
@@ -141,6 +151,8 @@ class Pair(Socket):
 
 
 class Req(Socket):
+    """A REQ socket sends a request, and then waits for the reply of the peer that it asked."""
+
     peers = ("REP", "ROUTER")
     _asked: Pipe | None = None
 
@@ -177,6 +189,8 @@ class Req(Socket):
 
 
 class Rep(Socket):
+    """A REP socket receives a request, and must reply to its sender before it receives the next."""
+
     peers = ("REQ", "DEALER")
     _owed: tuple[Pipe, Frames] | None = None
 
@@ -207,6 +221,8 @@ class Rep(Socket):
 
 
 class Router(Socket):
+    """A ROUTER socket puts the sender's identity before each message, and sends to the peer that a message names."""
+
     peers = ("REQ", "DEALER", "ROUTER")
     _named = 0
 
@@ -252,6 +268,8 @@ class Router(Socket):
 
 
 class Pub(Socket):
+    """A PUB socket sends each message to the peers that have subscribed to it."""
+
     peers = ("SUB", "XSUB")
     receives: ClassVar[bool] = False
 
@@ -272,6 +290,8 @@ class Pub(Socket):
 
 
 class Sub(Socket):
+    """A SUB socket receives the messages that start with one of its subscriptions."""
+
     peers = ("PUB", "XPUB")
     sends = False
 
