@@ -38,10 +38,12 @@ _ON_A_CPU = "Times were measured on this machine's CPU, with reference kernels. 
 
 
 class _NoReferenceError(Exception):
-    pass
+    """The plain instance could not give the output with which a run's tokens are compared."""
 
 
 class RealBackend:
+    """This backend runs a scenario on real `vllm serve` processes, on a CPU or on NPUs."""
+
     start_patience_ns = 1800 * SECOND  # weights are loaded, and graphs compiled
 
     def __init__(self, setup: Setup, scratch: Path, interrupted: Callable[[], bool]) -> None:

@@ -12,6 +12,8 @@ from ascendsim.interfaces import DeviceProfile
 
 @dataclass(frozen=True)
 class Binding:
+    """A binding says which Python runs the target, with which environment, and on which devices."""
+
     python: str
     env: Mapping[str, str]
     devices: Sequence[str]  # that may be given out

@@ -19,6 +19,8 @@ _POLL_S = 0.5
 
 
 class Cluster:
+    """This class starts and ends the real servers of a run, and gives their events in the run's time."""
+
     def __init__(self, setup: Setup, supervisor: Supervisor, logs: Logs, interrupted: Callable[[], bool]) -> None:
         self._setup, self._supervisor, self._logs, self._interrupted = setup, supervisor, logs, interrupted
         self._origin_ns = time.monotonic_ns()

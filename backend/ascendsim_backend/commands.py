@@ -33,6 +33,8 @@ _ON_LOOPBACK = {"VLLM_HOST_IP": LOOPBACK, "HCCL_IF_IP": LOOPBACK} | {
 
 
 class Commands:
+    """This class builds the commands that start a run's servers and its Mooncake master, with the files they need."""
+
     def __init__(
         self, setup: Setup, binding: Binding, weights: Weights, supervisor: Supervisor, folder: Path, logs: Logs
     ) -> None:
@@ -45,11 +47,13 @@ class Commands:
         shutil.copy(Path(__file__).parent / "probe" / "sitecustomize.py", folder / "site")
 
     def master(self) -> Command:
-        port, metrics = self._supervisor.ask(Service.free_port, 0), self._supervisor.ask(Service.free_port, 0)
+        port = self._supervisor.ask(Service.free_port, 0)
+        metrics = self._supervisor.ask(Service.free_port, 0)
         self._master = f"{LOOPBACK}:{port}"
         flags = {"rpc_address": LOOPBACK, "rpc_port": port, "metrics_port": metrics}
         usage = subprocess.run([str(self._binding.master), "--help"], env=self._binding.env, capture_output=True)
-        flags |= {"metrics_host": LOOPBACK} if b"-metrics_host" in usage.stdout else {}  # Older ones refuse it.
+        if b"-metrics_host" in usage.stdout:  # Older masters refuse this flag.
+            flags["metrics_host"] = LOOPBACK
         flags |= self._setup.scenario.mooncake_master.model_dump(exclude_none=True)
         argv = [str(self._binding.master), *(f"--{flag}={value}" for flag, value in flags.items())]
         return Command(
@@ -63,14 +67,17 @@ class Commands:
         oracle, so it runs without the user's mocks: what spoils both sides alike would go unseen.
         """
         self._count += 1
-        env, port = self._environment(launch, own), self._port(launch, own)
+        env = self._environment(launch, own)
+        port = self._port(launch, own)
         args = contained(launch.args, self._setup.scenario) | {"host": LOOPBACK, "port": port}
         if not self._weights.has_tokenizer:
             args["skip-tokenizer-init"] = True
-        (spec := self._folder / f"probe-{self._count}").write_bytes(pickle.dumps(self._spec(launch, plain)))
+        spec = self._folder / f"probe-{self._count}"
+        spec.write_bytes(pickle.dumps(self._spec(launch, plain)))
         argv = [self._binding.python, "-P", "-m", "ascendsim_backend.probe.serve", json.dumps(args)]
-        log, http = str(self._logs.file(launch.name)), None if args.get("headless") is True else port
-        return Command(launch.name, argv, env | {SPEC_VARIABLE: str(spec)}, str(self._folder), log, http)
+        log = str(self._logs.file(launch.name))
+        http_port = None if args.get("headless") is True else port
+        return Command(launch.name, argv, env | {SPEC_VARIABLE: str(spec)}, str(self._folder), log, http_port)
 
     def _spec(self, launch: Launch, plain: bool) -> ProbeSpec:
         setup, target = self._setup, self._setup.target
@@ -83,6 +90,7 @@ class Commands:
         return ProbeSpec(process, server, self._supervisor.socket_path, str(self._logs.folder))
 
     def _port(self, launch: Launch, own: Instance) -> Any:
+        """Return the launch's port if it is free. Otherwise return any free one, unless the scenario names the port."""
         port = str(launch.args["port"])
         if not (port.isdecimal() and 0 < int(port) < 65536):
             raise self._error(launch, "args", f"the port cannot be {port}", "Name one from 1 to 65535.")
@@ -121,8 +129,10 @@ class Commands:
         """Return the servers' addresses. The user's own settings count only outside a namespace, where they exist."""
         given = {**self._binding.env, **own.env} if self._setup.host_network else {}
         chosen = {name: value for name in _ON_LOOPBACK if (value := given.get(name))}
+        if not chosen:
+            return _ON_LOOPBACK
         # Without an address of its own, vLLM would look for a route to a public one.
-        return {"VLLM_HOST_IP": chosen.get("HCCL_IF_IP", LOOPBACK)} | chosen if chosen else _ON_LOOPBACK
+        return {"VLLM_HOST_IP": chosen.get("HCCL_IF_IP", LOOPBACK)} | chosen
 
     def _pool_config(self, launch: Launch, files: Mapping[str, str]) -> str:
         """Write the pool's config: the scenario's own file if it exists, but with the run's own master."""

@@ -17,6 +17,8 @@ def _key(address: str) -> str:
 
 
 class EventDeriver:
+    """This class reads the events of all probes, and adds the events that follow from several of them together."""
+
     def __init__(self) -> None:
         self._bound: dict[str, events.EndpointOpened] = {}
         self._dialling: dict[int, events.EndpointOpened] = {}
@@ -30,11 +32,19 @@ class EventDeriver:
             yield event
         match event:
             case events.EndpointOpened(mode="bind") | BindRefused():
-                refused = isinstance(event, BindRefused)
-                if (owner := self._bound.get(_key(event.address))) and not event.address.startswith("inproc"):
-                    parties = event.instance, event.process, event.address, owner.instance, owner.process
-                    yield events.AddressClashed(now_ns, *parties, event.address.startswith("ipc"), event.where)
-                if not refused and isinstance(event, events.EndpointOpened):
+                owner = self._bound.get(_key(event.address))
+                if owner and not event.address.startswith("inproc"):
+                    yield events.AddressClashed(
+                        now_ns,
+                        instance=event.instance,
+                        process=event.process,
+                        address=event.address,
+                        owner_instance=owner.instance,
+                        owner_process=owner.process,
+                        taken_over=event.address.startswith("ipc"),
+                        where=event.where,
+                    )
+                if isinstance(event, events.EndpointOpened):
                     self._bound[_key(event.address)] = event
                     yield from self._link(now_ns)
             case events.EndpointOpened():
@@ -54,10 +64,13 @@ class EventDeriver:
                 self._moves[event.instance, event.kind] -= 1
             case events.InstanceDown(instance=instance):
                 self._bound = {key: each for key, each in self._bound.items() if each.instance != instance}
-                for key in [key for key in self._moves if key[0] == instance]:
-                    yield from [events.MoveEnded(now_ns, *key, False)] * self._moves.pop(key)
+                for kind in [kind for owner_name, kind in self._moves if owner_name == instance]:
+                    unfinished = self._moves.pop((instance, kind))
+                    for _ in range(unfinished):
+                        yield events.MoveEnded(now_ns, instance=instance, kind=kind, ok=False)
 
     def _link(self, now_ns: int) -> Iterator[events.Event]:
+        """Yield an event for each socket that has connected to an address at which another now listens."""
         for dial in list(self._dialling.values()):
             if (listener := self._bound.get(_key(dial.address))) and listener.type != "HTTP":
                 del self._dialling[dial.endpoint]

@@ -9,6 +9,8 @@ from ascendsim.scenario.schema import Instance, Scenario, source_of
 
 
 class Devices:
+    """This class shares out this machine's visible devices between the instances of a scenario."""
+
     def __init__(self, scenario: Scenario, visible: Sequence[str]) -> None:
         self._source, self._visible = source_of(scenario), visible
         named = {device for each in scenario.instances.values() for device in _listed(each.env.get(DEVICES))}
@@ -18,6 +20,7 @@ class Devices:
         self._free = [device for device in visible if device not in map(self._meant.get, named)]
 
     def placed(self, launch: Launch, own: Instance) -> Launch:
+        """Return the launch with its devices: those that the scenario names for it, or else the next free ones."""
         wanted, path = _listed(launch.env.get(DEVICES)), ("instances", launch.name)
         if DEVICES in own.env:
             if not self._meant.keys() >= set(wanted):

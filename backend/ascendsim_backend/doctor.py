@@ -29,6 +29,8 @@ _INSTALL = "Install vllm-ascend into this Python environment, as its installatio
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A diagnosis is the result of one of the doctor's checks: what it found, and what the user can do about it."""
+
     name: str
     status: Literal["ok", "warning", "error"]
     found: str

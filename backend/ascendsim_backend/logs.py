@@ -15,6 +15,8 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Logs:
+    """This class owns the folder that holds the log files of one run."""
+
     def __init__(self, parent: Path | None) -> None:
         """Make a new folder in `parent`, or else in the cache.
 
@@ -28,9 +30,10 @@ class Logs:
             raise AscendsimError(
                 f"cannot keep logs there: {error.strerror}", "Name a folder with --logs.", str(base)
             ) from None
-        for old in [] if parent else sorted(base.iterdir())[:-_RUNS_KEPT]:
-            if old.name < time.strftime("%Y%m%d-%H%M%S", time.localtime(time.time() - _KEPT_S)):
-                shutil.rmtree(old, ignore_errors=True)
+        if not parent:
+            for old in sorted(base.iterdir())[:-_RUNS_KEPT]:
+                if old.name < time.strftime("%Y%m%d-%H%M%S", time.localtime(time.time() - _KEPT_S)):
+                    shutil.rmtree(old, ignore_errors=True)
         self._files: dict[str, Path] = {}
         self._shown: dict[str, int] = {}
 
@@ -43,7 +46,9 @@ class Logs:
         return self._files[name]
 
     def last_words(self, name: str) -> str:
-        lines = _COLOUR.sub("", self.file(name).read_bytes()[-2000:].decode(errors="replace")).strip().splitlines()
+        """Return the last four lines of the instance's log, without colours."""
+        tail = self.file(name).read_bytes()[-2000:].decode(errors="replace")
+        lines = _COLOUR.sub("", tail).strip().splitlines()
         return "\n".join(lines[-4:])
 
     def follow(self, show: Callable[[str], None]) -> None:

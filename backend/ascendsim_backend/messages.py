@@ -14,6 +14,8 @@ SPEC_VARIABLE = "ASCENDSIM_PROBE"  # names the file with a ProbeSpec
 
 @dataclass(frozen=True)
 class ProbeSpec:
+    """This tells the probe in a server's process which run it belongs to, and how to reach the supervisor."""
+
     process: ProcessSpec
     target: TargetSpec
     supervisor: str  # the path of its socket
@@ -22,6 +24,8 @@ class ProbeSpec:
 
 @dataclass(frozen=True)
 class Command:
+    """A command tells the supervisor how to start one server, and how to see that it is up."""
+
     name: str
     argv: Sequence[str]
     env: Mapping[str, str]
@@ -43,19 +47,27 @@ class Completion:
 
 @dataclass(frozen=True)
 class Reply:
+    """A reply carries the answer to a question, which sets it apart from the events on the same connection."""
+
     value: Any
 
 
 class Listening(Event):
+    """The server of a command now answers on its port."""
+
     name: str
 
 
 class Exited(Event):
+    """The process of a command has ended with this exit code."""
+
     name: str
     code: int
 
 
 class EngineStarted(Event):
+    """An instance's engine has started, with a KV cache of this size."""
+
     instance: str
     block_size: int
     blocks: int
@@ -63,6 +75,8 @@ class EngineStarted(Event):
 
 
 class BindRefused(Event):
+    """A process has tried to bind an address, and was refused."""
+
     instance: str
     process: str
     address: str
@@ -70,6 +84,8 @@ class BindRefused(Event):
 
 
 class EndpointClosed(Event):
+    """A socket has closed this endpoint, so another may bind its address."""
+
     endpoint: int
 
 

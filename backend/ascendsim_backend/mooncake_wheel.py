@@ -25,6 +25,8 @@ REMEDY = (
 
 @dataclass(frozen=True)
 class Wheel:
+    """This says where Mooncake's wheel is unpacked, and where the system libraries are that it needs."""
+
     folder: Path
     libraries: Path
 

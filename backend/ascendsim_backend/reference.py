@@ -43,6 +43,7 @@ class Case:
     deviations: list[float] = field(default_factory=list)
 
     def rest(self) -> Leg:
+        """Return the leg that asks the plain instance for the tokens that have not been compared yet."""
         done = len(self.expected)
         return replace(self.leg, generated=self.tokens[:done], max_tokens=len(self.tokens) - done)
 
@@ -52,7 +53,8 @@ class Case:
         Return whether the plain instance must go on from our tokens, as it must after a near tie.
         """
         for right, top_logprobs in zip(tokens, logprobs, strict=True):
-            ours = self.tokens[index := len(self.expected)]
+            index = len(self.expected)
+            ours = self.tokens[index]
             theirs = top_logprobs.get(ours, -math.inf)
             self.expected.append(right)
             self.deviations.append(max(abs(self.logprobs[index][ours] - theirs), top_logprobs[right] - theirs))

@@ -12,6 +12,8 @@ from ascendsim.protocol.fault_plan import FaultPlan
 
 
 class SharedFaults:
+    """This class reads and changes a run's fault plan, in a file that the processes lock in turn."""
+
     def __init__(self, folder: Path) -> None:
         self._file = folder / "faults"
 

@@ -21,6 +21,8 @@ _CHAT_TEMPLATE = (
 
 @dataclass(frozen=True)
 class Weights:
+    """This names the model folder that the servers load, and says whether its weights are random."""
+
     folder: Path
     random: bool
 
@@ -34,7 +36,12 @@ def find_weights(setup: Setup, binding: Binding) -> Weights:
     if preset_named(name):
         return Weights(_draw(setup, binding), random=True)
     path = source.path("model", name)
-    folder = (path if path.is_dir() else path.parent) if path.exists() else _download(setup)
+    if not path.exists():
+        folder = _download(setup)
+    elif path.is_dir():
+        folder = path
+    else:
+        folder = path.parent
     if not any(folder.glob("*.safetensors")) and not any(folder.glob("*.bin")):
         remedy = "A real backend loads them. Name a whole model, or a preset, which gets random ones."
         raise source.error(("model",), f"'{name}' has no weights", remedy)

@@ -13,6 +13,8 @@ _RAW = "kernels.json"
 
 
 class Profile:
+    """This stands in for `torch_npu.profiler.profile`. It records how long the reference kernels take on the CPU."""
+
     def __init__(self, *, activities: Any = None, on_trace_ready: Callable[["Profile"], None] | None = None) -> None:
         self.kernels: list[tuple[str, int, int]] = []
         self._ready = on_trace_ready

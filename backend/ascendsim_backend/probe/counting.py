@@ -21,6 +21,8 @@ _READS = ("_local_scalar_dense", "nonzero", "equal", "masked_select")  # The hos
 
 
 class StepCounter(TorchDispatchMode):
+    """This dispatch mode counts the copies and syncs in each step of a real worker."""
+
     def __init__(self) -> None:
         super().__init__()
         self._sites: Counter[Site] = Counter()

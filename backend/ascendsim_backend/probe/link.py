@@ -15,6 +15,8 @@ from ascendsim_backend.messages import Reply
 
 
 class ProbedProcess(PlainProcess):
+    """This is the `ProcessContext` of a real process. It sends events to the supervisor, and answers its questions."""
+
     def __init__(self, spec: ProcessSpec, path: str, questions: Mapping[str, Callable[[], Any]]) -> None:
         self.spec, self._questions = spec, questions
         self._link, self._sending = Client(path, "AF_UNIX"), threading.RLock()

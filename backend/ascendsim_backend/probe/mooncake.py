@@ -60,19 +60,21 @@ def watch_store(module: Any) -> None:
 def _device_index() -> int:
     import torch_npu
 
-    return (
-        int(torch_npu.npu.current_device())
-        if "engine" in this_process().spec.name or "worker" in this_process().spec.name
-        else 0
-    )
+    name = this_process().spec.name
+    if "engine" in name or "worker" in name:
+        return int(torch_npu.npu.current_device())
+    return 0
 
 
 def _watched(real: type, moves: dict[str, tuple[MoveKind, int | None]], opening: Callable[..., Any]) -> type:
+    """Return a subclass of Mooncake's class that reports each of the `moves`, and that has the method `opening`."""
     methods = {name: _moving(getattr(real, name), name, *move) for name, move in moves.items() if hasattr(real, name)}
     return type(real.__name__, (real,), methods | {opening.__name__: opening, "__module__": real.__module__})
 
 
 def _moving(method: Callable[..., Any], name: str, kind: MoveKind, sizes_at: int | None) -> Callable[..., Any]:
+    """Wrap a method of Mooncake, so that it reports its start and its end, and suffers the faults that are due."""
+
     @functools.wraps(method)
     def move(owner: Any, *args: Any, **kwargs: Any) -> Any:
         size = _total(args[sizes_at]) if sizes_at is not None and len(args) > sizes_at else 0
@@ -105,21 +107,27 @@ def _failure(store: Any, kind: MoveKind, keys: list[str]) -> list[int] | None:
     if kind == "pool-write" and faults.lasting("store-full"):
         return [_NO_SPACE] * len(keys)
     until_s = time.monotonic() + _LONGEST_LEASE_S
-    for key in keys if "store-evict" in due else ():  # The lookup has leased them, so the read is held up for so long.
-        while store.remove(key) == _HAS_LEASE and time.monotonic() < until_s:
-            time.sleep(0.1)
+    if "store-evict" in due:
+        for key in keys:  # The lookup has leased the keys, so the read is held up until the leases end.
+            while store.remove(key) == _HAS_LEASE and time.monotonic() < until_s:
+                time.sleep(0.1)
     return [_TRANSFER_FAILED] * len(keys) if due.keys() & {"store-error", "store-write-error"} else None
 
 
 def _transfer(call: Callable[..., int], name: str, *args: Any) -> int:
-    due, is_batch = faults.draw("transfer"), name.startswith("batch")
+    """Carry out a transfer, with the faults that are due for it. Return Mooncake's code."""
+    due = faults.draw("transfer")
+    is_batch = name.startswith("batch")
     delay_s = due["transfer-delay"].seconds if "transfer-delay" in due else 0
     timeout_s = float(os.environ.get("MC_TRANSFER_TIMEOUT") or _USUAL_TIMEOUT_S)
     if delay_s > timeout_s:  # Mooncake gives up, and does not cancel what is under way.
         threading.Timer(delay_s, call, copy.deepcopy(args)).start()
     time.sleep(min(delay_s, timeout_s))
-    if (partial := due.get("transfer-partial")) and is_batch and (count := int(len(args[1]) * partial.share)):
-        call(args[0], *(each[:count] for each in args[1:4]))
+    partial = due.get("transfer-partial")
+    if partial and is_batch:
+        count = int(len(args[1]) * partial.share)
+        if count:
+            call(args[0], *(each[:count] for each in args[1:4]))
     if delay_s > timeout_s or partial or "transfer-error" in due:
         return -1
     if is_batch and "transfer" in run_spec().mocks:
@@ -133,6 +141,8 @@ def _total(sizes: Any) -> int:
 
 @dataclass(frozen=True)
 class _Segment:
+    """This is one contiguous piece of a transfer, as a user's mock sees it. `copy` really transfers it."""
+
     size_bytes: int
     copy: Callable[[], bool]
 

@@ -12,6 +12,8 @@ _SETTLING_STEPS, _FEWEST_STEPS, _MOST_STEPS = 2, 6, 32
 
 
 class Recorder:
+    """This class starts and stops torch_npu's profiler around some steady decode steps of a worker."""
+
     def __init__(self, logs: str) -> None:
         self._logs, self._folder = logs, ""
         self._profile: Any = None

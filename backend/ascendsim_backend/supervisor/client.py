@@ -17,6 +17,8 @@ _CAUSE_S = 0.5  # so that the crash behind an error is reported before it
 
 
 class Client:
+    """This is the supervisor's HTTP client. It waits until a server is up, and sends it completions."""
+
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)

@@ -22,6 +22,8 @@ NO_NAMESPACE_REMEDY = (
 
 
 class Supervisor:
+    """This is the backend's handle on the supervisor process, which owns the real servers."""
+
     def __init__(self, folder: Path, log: Path, *, isolated: bool) -> None:
         self.socket_path, self._log = str(folder / "supervisor"), log
         self._events: deque[Event] = deque()

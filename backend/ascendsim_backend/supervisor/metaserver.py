@@ -13,11 +13,15 @@ from ascendsim_backend.messages import LOOPBACK
 
 
 class Metaserver:
+    """This HTTP server takes the calls that connectors make to the proxy, and passes them to the driver."""
+
     def __init__(self, send: Callable[[object], None]) -> None:
         numbers = itertools.count()
         self._statuses = statuses = dict[int, queue.SimpleQueue[int]]()
 
         class Handler(BaseHTTPRequestHandler):
+            """This handler holds each POST open until the driver has answered it."""
+
             def do_POST(self) -> None:
                 call, body = next(numbers), self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 statuses[call] = status = queue.SimpleQueue[int]()

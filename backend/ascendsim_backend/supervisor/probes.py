@@ -13,6 +13,8 @@ _ANSWER_S = 10
 
 
 class Probes:
+    """This class holds the supervisor's connections to the probes, of which each server process has one."""
+
     def __init__(self, path: str, send: Callable[[object], None]) -> None:
         self._send = send
         self._links: dict[Connection, tuple[str, queue.SimpleQueue[Any]]] = {}
@@ -42,6 +44,9 @@ class Probes:
             self._links[link] = link.recv(), replies
             while True:
                 message = link.recv()
-                replies.put(message.value) if isinstance(message, Reply) else self._send(message)
+                if isinstance(message, Reply):
+                    replies.put(message.value)
+                else:
+                    self._send(message)
         self._links.pop(link, None)
         replies.put(None)

@@ -20,6 +20,8 @@ _SWEEP_S = 2
 
 
 class Processes:
+    """This class starts the supervisor's commands, and makes sure that none of their processes is left behind."""
+
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         self._sessions: dict[str, int] = {}

@@ -21,6 +21,8 @@ from ascendsim_backend.supervisor.processes import Processes
 
 
 class Service:
+    """This class carries out the backend's requests inside the supervisor process."""
+
     def __init__(self, backend: Connection, path: str) -> None:
         self._backend, self._sending = backend, threading.Lock()
         self._processes, self._probes = Processes(self.send), Probes(path, self.send)
