@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
+from ascendsim.guest.instrument.attribution import KernelInputError
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.npu import memory, rotary
@@ -84,6 +85,29 @@ for sample in (torch.arange(1, 6, dtype=torch.int32), torch.arange(1.0, 6.0), to
 sized = native.by_rule("a.plan", rules.like)(torch.empty(7, dtype=torch.int32, device="meta"))
 if (sized.is_meta, sized.shape) != (True, (7,)):
     differences.append(f"a native op on a meta tensor gives {sized.shape} on {sized.device}")
+
+
+def outcome(rule, *shapes, dtype=torch.bfloat16):
+    try:
+        return list(native.by_rule("an.op", rule)(*(memory.empty(shape, dtype) for shape in shapes)).shape)
+    except (Unmodelled, KernelInputError) as error:
+        return type(error)
+
+
+def knows_one_width(x, weight):
+    assert x.shape[1] == 128
+    return x @ weight
+
+
+outcomes = [
+    outcome(torch.mm, (3, 8), (8, 5)),
+    outcome(torch.mm, (3, 8), (7, 5)),
+    outcome(torch.mm, (3, 8), (4, 5), dtype=torch.int8),  # Two values may share a byte.
+    outcome(torch.mm, (3, 8), (2, 8, 5)),
+    outcome(knows_one_width, (3, 8), (8, 5)),
+]
+if outcomes != [[3, 5], KernelInputError, Unmodelled, Unmodelled, Unmodelled]:
+    differences.append(f"a rule's rejections give {outcomes}")
 for descending in (False, True):
     rows = torch.tensor([[3, 1, 2], [5, 6, 4]])
     ordered = language.ASCEND_NAMES["sort"](rows.numpy(), dim=1, descending=descending).tolist()

@@ -74,7 +74,7 @@ class VirtualWorld:
         self._world, self._parties, self._dead, self._caller = World(0), {}, set(), None
         faults = Faults(self._world)
         engines = TransferEngines(self._world, self, faults, mocks.Fabric())
-        self._services = {"engine": engines, "store": Stores(self._world, self, faults, dict, engines=engines.engines)}
+        self._services = {"Engines": engines, "Store": Stores(self._world, self, faults, dict, engines=engines.engines)}
         run = SimpleNamespace(
             mooncake=version, failing_calls=(), finds_races=False, device=SimpleNamespace(generation=generation)
         )
@@ -108,13 +108,13 @@ class VirtualWorld:
 
     def kill(self, node):
         self._dead.add(self._parties[node])
-        self._services["store"].forget(self._parties[node])
+        self._services["Store"].forget(self._parties[node])
 
     def wait(self, seconds):
         self._world.env.run(self._world.now_ns + int(seconds * 1e9))
 
     def _serve(self, operation, *arguments):
-        service, _, method = operation.partition(".")
+        service, _, method = operation.__qualname__.partition(".")
         result = getattr(self._services[service], method)(self._caller, *arguments)
         return self._world.env.run(self._world.env.process(result)) if isinstance(result, Generator) else result
 

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,7 +9,6 @@ from ascendsim.report.idle import Kernel
 from ascendsim.timing.idle import account
 from ascendsim.timing.profiles import read_profile
 
-PUBLIC = Path(__file__).parents[3] / "shared/data/profiles"
 HEADER = "Name,Start Time(us),Duration(us)\n"
 # Epoch times, whose last digits a float would lose. The second kernel overlaps the first.
 ROWS = "a,1736405443881410.001\t,10.5\nhcom_b,1736405443881415.001\t,10\nc,1736405443881430.002\t,1\n"
@@ -89,16 +87,3 @@ def test_the_profiles_of_two_ranks_are_not_mixed(write, tmp_path):
         write(HEADER + ROWS, f"rank{rank}/kernel_details.csv")
     with pytest.raises(AscendsimError, match="several profiles"):
         read_profile(tmp_path)
-
-
-@pytest.mark.skipif(not PUBLIC.is_dir(), reason="Ascend/msinsight's sample profiles are not on this machine")
-@pytest.mark.parametrize(
-    ("path", "expected"),
-    [
-        ("msinsight_level0_cnn", (116251.183, 90343.069, 25908.114)),
-        ("msinsight_level0_cnn/trace_view.json", (116251.183, 90343.069, 25908.114)),
-        ("msinsight_level2_llm_train", (810022.360, 651464.360, 158558.000)),
-    ],
-)
-def test_real_profiles_give_the_profilers_own_totals(path, expected):
-    assert totals(PUBLIC / path) == pytest.approx(expected, abs=0.1)

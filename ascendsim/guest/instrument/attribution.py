@@ -138,9 +138,19 @@ def report(error: BaseException, *, fatal: bool) -> None:
         message += f"\nRaised again as {_describe(outer)}"
     message, code = locations.strip_scratch_path(message)[:_MESSAGE_CHARACTERS], getattr(cause, "errno", None)
     process = this_process()
-    place = process.spec.instance, process.spec.name, process.thread_name() or ""
-    facts = code if isinstance(code, int) else None, _topic(cause)
-    process.emit(Crashed, *place, fatal, refusal, where, message, stack, *facts)
+    process.emit(
+        Crashed,
+        instance=process.spec.instance,
+        process=process.spec.name,
+        thread=process.thread_name() or "",
+        fatal=fatal,
+        deliberate=refusal,
+        where=where,
+        message=message,
+        stack=stack,
+        errno=code if isinstance(code, int) else None,
+        topic=_topic(cause),
+    )
 
 
 def described(error: BaseException) -> tuple[str, str | None]:

@@ -19,7 +19,7 @@ from ascendsim.guest.instrument.placeholders import Placeholder
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.npu.operands import signature, tensors_in
-from ascendsim.guest.ops import preconditions
+from ascendsim.guest.ops import preconditions, sizes
 from ascendsim.guest.ops.native import Effect, NativeOp, Rule
 from ascendsim.protocol import services
 from ascendsim.protocol.messages import META_NAMESPACE, Program
@@ -137,5 +137,6 @@ def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if any(getattr(packet, each)._schema.returns for each in packet.overloads()):
             unsupported(f"the op _C_ascend.{name}, which has no meta kernel")
     except Exception as error:
+        sizes.refuse_if_they_disagree(f"_C_ascend.{name}", packet, args, kwargs)
         unsupported(f"this call of _C_ascend.{name}: {' '.join(str(error).split())[:300]}")
     return None

@@ -21,7 +21,7 @@ from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
 from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.npu.unwatched import unwatched
-from ascendsim.guest.ops import lengths
+from ascendsim.guest.ops import lengths, sizes
 from ascendsim.guest.shims.distributed import issued
 
 Rule = Callable[..., Any]
@@ -147,13 +147,15 @@ def _parameters_of(rule: Rule) -> list[str]:
     return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
-def by_rule(path: str, rule: Rule, effect: Effect | None = None) -> NativeOp:
-    """Return an op that has a rule of ours. If that rule fails, the fault is ours."""
+def by_rule(path: str, rule: Rule, effect: Effect | None = None, *, is_guess: bool = False) -> NativeOp:
+    """Return an op that has a rule of ours. If that rule fails, the fault is ours, unless the operands disagree."""
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         try:
             return rule(*args, **kwargs)
         except Exception as error:
+            if not is_guess:
+                sizes.refuse_if_they_disagree(path, rule, args, kwargs)
             unsupported(f"this call of {path} ({type(error).__name__}: {error})")
 
     return NativeOp(path, lambda overload: checked, functools.partial(_parameters_of, rule), effect)
@@ -167,6 +169,6 @@ def by_guess(path: str, rule: Rule) -> NativeOp:
         attribution.mark_callers_got_guessed_shape(path)
         return rule(*args, **kwargs)
 
-    op = by_rule(path, guessing)
+    op = by_rule(path, guessing, is_guess=True)
     op.__doc__ = rule.__doc__
     return op

@@ -20,6 +20,7 @@ from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.placeholders import Placeholder
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.npu.operands import tensors_in
+from ascendsim.guest.ops import sizes
 from ascendsim.guest.ops.native import Effect, NativeOp, Rule, by_rule
 from ascendsim.protocol.messages import Image
 
@@ -138,6 +139,8 @@ class TorchNpu:
             return pass_on(op, *args, **kwargs)
         except _MetaKernelError as error:
             unsupported(f"this call of torch_npu.{name}: {error}")
+        except attribution.KernelInputError:
+            raise
         except (RuntimeError, TypeError) as error:
             message = str(error).replace(f"{_NAMESPACE}::", "npu::")
             reason = message.partition("Declaration")[0]
@@ -167,7 +170,7 @@ class TorchNpu:
             raise _MetaKernelError("it has no meta kernel")
         try:
             results = kernel(*args, **kwargs)
-        except Exception as error:  # A meta kernel is not what runs on a device, so it is no judge of the target.
+        except Exception as error:  # A meta kernel is not what runs on a device, and may reject a valid call.
             with contextlib.suppress(Exception):
                 return self._where_refused[schema.name](*args, **kwargs)
             for each in schema.arguments:  # torch passes None on as an undefined tensor, which has no shape to read.
@@ -175,6 +178,8 @@ class TorchNpu:
                     raise RuntimeError(
                         f"{schema.name.replace(_NAMESPACE, 'npu')}() got None for its tensor '{each.name}'"
                     ) from None
+            if self._image.torch_npu_is_pinned:
+                sizes.refuse_if_they_disagree(schema.name.replace(_NAMESPACE, "npu"), kernel, args, kwargs)
             raise _MetaKernelError(f"its meta kernel says: {' '.join(str(error).split())[:300]}") from None
         if correct := self._corrections.get(schema.name):
             return correct(results, **given)

@@ -211,10 +211,14 @@ def _patch_generator() -> None:
     real = torch.Generator
 
     class AnyGenerator(type):
+        """With this metaclass, torch's own generators count as instances of ours."""
+
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, real)
 
     class Generator(metaclass=AnyGenerator):
+        """A generator for the device is one for the CPU."""
+
         def __new__(cls, device: Any = "cpu") -> Any:
             return real("cpu")
 
