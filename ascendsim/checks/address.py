@@ -10,6 +10,8 @@ from ascendsim.findings import Details, Finding
 class AddressClash(
     Details, check="address", code="address-clash", cause=("process", "address", "owner", "owner_process")
 ):
+    """A process binds an address that another socket has already bound."""
+
     instance: str
     process: str
     address: str
@@ -26,6 +28,8 @@ class AddressClash(
 
 
 class NoListener(Details, check="address", code="no-listener", cause=("process", "address", "socket_type")):
+    """A socket connects to an address on which nothing ever listens."""
+
     process: str
     address: str
     socket_type: str
@@ -35,6 +39,8 @@ class NoListener(Details, check="address", code="no-listener", cause=("process",
 
 
 class AddressCheck:
+    """This check reports addresses that are bound twice, and connections that never find a listener."""
+
     def __init__(self) -> None:
         self._clashes: dict[tuple[str, str], Finding] = {}
         self._unanswered: dict[int, events.EndpointOpened] = {}
@@ -59,14 +65,22 @@ class AddressCheck:
 
     def findings(self) -> Iterator[Finding]:
         yield from self._clashes.values()
+        if self._starting:  # An instance that is still starting may not have bound its address yet.
+            return
         unanswered = FirstOfEach()
-        for dial in () if self._starting else self._unanswered.values():
+        for dial in self._unanswered.values():
             details = NoListener(dial.process, dial.address, dial.type)
             unanswered.add(Finding.at(dial.time_ns, dial.instance, details, dial.where))
         yield from unanswered
 
 
 def _clash(event: events.AddressClashed) -> Finding:
-    owner = event.owner_instance, event.owner_process
-    details = AddressClash(event.instance, event.process, event.address, *owner, event.taken_over)
+    details = AddressClash(
+        instance=event.instance,
+        process=event.process,
+        address=event.address,
+        owner=event.owner_instance,
+        owner_process=event.owner_process,
+        taken_over=event.taken_over,
+    )
     return Finding.at(event.time_ns, event.instance, details, event.where)

@@ -10,20 +10,24 @@ _LINES_SHOWN = 12
 
 
 class OverBudget(Details, check="budget", code="over-budget", cause=("kind",)):
+    """A steady decode step does one kind of work more often than the scenario's `budget` allows."""
+
     kind: str
     count: int
     limit: int
     sites: tuple[str, ...]  # The likeliest line comes first.
 
     def describe(self) -> str:
-        return "\n".join(
-            [f"a steady decode step has {self.count} {self.kind}, and the budget is {self.limit}", *self.sites]
-        )
+        headline = f"a steady decode step has {self.count} {self.kind}, and the budget is {self.limit}"
+        return "\n".join([headline, *self.sites])
 
 
 class BudgetCheck:
+    """This check compares each instance's most common steady decode step with the scenario's limits."""
+
     def __init__(self, limits: Mapping[str, int]) -> None:
-        self._limits, self.steady = limits, SteadySteps()
+        self._limits = limits
+        self.steady = SteadySteps()
 
     def on(self, event: events.Event) -> None:
         self.steady.on(event)
@@ -31,15 +35,27 @@ class BudgetCheck:
     def findings(self) -> Iterator[Finding]:
         for instance, usual in self.steady.usual().items():
             step = usual.first
+            counts = dict(step.counts)
             for kind, limit in self._limits.items():
-                if (count := dict(step.counts).get(kind, 0)) <= limit:
+                count = counts.get(kind, 0)
+                if count <= limit:
                     continue
-                # Which line is the one too many cannot be known. One that only hides its cost is the likeliest.
-                hinted = {hint.site for hint in step.hints}
-                sites = [(site, times) for site, times in reversed(step.sites) if site.kind == kind]
-                sites.sort(key=lambda entry: ("ynchronize" in entry[0].op, entry[0] not in hinted))
-                if kind == "python_lines":
-                    sites.sort(key=lambda entry: -entry[1])
+                sites = _likeliest_first(step, kind)
                 lines = [f"{times} x {site.op} at {site.where}: {site.source}" for site, times in sites[:_LINES_SHOWN]]
                 details = OverBudget(kind, count, limit, tuple(lines))
-                yield Finding.at(step.time_ns, instance, details, sites[0][0].where if sites else None)
+                where = sites[0][0].where if sites else None
+                yield Finding.at(step.time_ns, instance, details, where)
+
+
+def _likeliest_first(step: events.StepTimed, kind: str) -> list[tuple[events.Site, int]]:
+    """Return the step's lines that do this kind of work, each with its count.
+
+    We cannot know which line broke the budget. A line that hides its cost is likelier than an explicit synchronize,
+    and a line that has a hint is likelier than one without.
+    """
+    hinted = {hint.site for hint in step.hints}
+    sites = [(site, times) for site, times in reversed(step.sites) if site.kind == kind]
+    sites.sort(key=lambda entry: ("ynchronize" in entry[0].op, entry[0] not in hinted))
+    if kind == "python_lines":
+        sites.sort(key=lambda entry: -entry[1])
+    return sites

@@ -9,7 +9,10 @@ from ascendsim.findings import Finding
 
 
 class Check(Protocol):
-    def on(self, event: Event) -> None: ...
+    """A check reads the events of one run as they come, and reports its findings at the end."""
+
+    def on(self, event: Event) -> None:
+        """Read the next event. This is called for every event of a run, so it must be quick."""
 
     def findings(self) -> Iterable[Finding]:
         """Return the findings. This is called once, after the last event."""
@@ -22,8 +25,12 @@ class FirstOfEach:
         self._groups: dict[tuple[str | None, str | None], tuple[Finding, int]] = {}
 
     def add(self, finding: Finding) -> None:
-        first, others = self._groups.get((finding.instance, finding.where), (finding, -1))
-        self._groups[finding.instance, finding.where] = first, others + 1
+        key = finding.instance, finding.where
+        if key in self._groups:
+            first, others = self._groups[key]
+            self._groups[key] = first, others + 1
+        else:
+            self._groups[key] = finding, 0
 
     def __iter__(self) -> Iterator[Finding]:
         for first, others in self._groups.values():
@@ -31,4 +38,5 @@ class FirstOfEach:
 
 
 def name_of(request: int) -> str:
+    """Return how a message names a request. The driver's own settling requests have negative numbers."""
     return f"request {request}" if request >= 0 else "a settling request"

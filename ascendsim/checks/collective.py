@@ -13,6 +13,8 @@ _LONGEST_STEP_NS = 120 * events.SECOND
 
 
 class CollectivesDiffer(Details, check="collective", code="collectives-differ", cause=("call", "other_call")):
+    """Two ranks of one group issue different collectives, or one of them issues none."""
+
     rank: int
     call: str
     other_rank: int
@@ -30,6 +32,8 @@ Waiting = deque[tuple[events.CollectivesIssued, events.Collective]]
 
 
 class CollectiveCheck:
+    """This check queues the collectives of each rank, and compares them once every rank has issued one."""
+
     def __init__(self) -> None:
         self._waiting: dict[str, dict[int, Waiting]] = defaultdict(lambda: defaultdict(deque))
         self._findings: dict[str, Finding] = {}  # After a group's first difference, all its calls are out of step.
@@ -44,34 +48,47 @@ class CollectiveCheck:
                         self._waiting[call.group][event.rank].append((event, call))
                         self._match(call)
             case events.InstanceDown() | events.Crashed(fatal=True):  # Some ranks have stopped in the middle of a step.
-                self._due_ns = self._due_ns if self._interrupted else event.time_ns - _LONGEST_STEP_NS
+                if not self._interrupted:
+                    self._due_ns = event.time_ns - _LONGEST_STEP_NS
                 self._interrupted = True
             case events.RestReached() if not self._interrupted:
                 self._due_ns = event.time_ns
 
     def _match(self, last: events.Collective) -> None:
+        """Compare the oldest waiting call of each rank in the group, if every rank has one."""
         queues = self._waiting[last.group]
         if all(queues[rank] for rank in last.ranks):
-            (event, call), *others = (queues[rank].popleft() for rank in last.ranks)
-            for other_event, other in others:
+            oldest = [queues[rank].popleft() for rank in last.ranks]
+            event, call = oldest[0]
+            for other_event, other in oldest[1:]:
                 if (other.op, other.size) != (call.op, call.size):
                     self._add(event, call, other_event.rank, other)
 
     def _add(
         self, event: events.CollectivesIssued, call: events.Collective, rank: int, other: events.Collective | None
     ) -> None:
+        """Record that `rank` issued `other` in place of `call`. With None, it issued nothing."""
         details = CollectivesDiffer(
-            event.rank, _name(call), rank, other and _name(other), other and other.where, call.ranks
+            rank=event.rank,
+            call=_name(call),
+            other_rank=rank,
+            other_call=_name(other) if other else None,
+            other_where=other.where if other else None,
+            ranks=call.ranks,
         )
         self._findings.setdefault(call.group, Finding.at(event.time_ns, event.instance, details, call.where))
 
     def findings(self) -> Iterable[Finding]:
+        """Return the earliest finding of each instance. A call that some rank never matched is a finding too."""
         for queues in self._waiting.values():
-            for event, call in (queue[0] for queue in list(queues.values()) if queue):
+            unmatched = [queue[0] for queue in queues.values() if queue]
+            for event, call in unmatched:
                 if event.time_ns < self._due_ns:
-                    self._add(event, call, next(rank for rank in call.ranks if not queues[rank]), None)
-        first_of_each = {each.instance: each for each in sorted(self._findings.values(), key=lambda each: -each.time_s)}
-        return first_of_each.values()
+                    silent_rank = next(rank for rank in call.ranks if not queues[rank])
+                    self._add(event, call, silent_rank, None)
+        latest_first = sorted(self._findings.values(), key=lambda each: -each.time_s)
+        earliest = {each.instance: each for each in latest_first}
+        return earliest.values()
 
 
 def _name(call: events.Collective) -> str:

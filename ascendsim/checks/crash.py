@@ -1,6 +1,6 @@
 """The check `crash` holds when no process or thread dies of an exception.
 
-What keeps an instance from starting is `start`'s.
+If an instance never becomes ready, the check `start` reports its exception instead.
 """
 
 from collections.abc import Iterator
@@ -11,11 +11,15 @@ from ascendsim.findings import Finding, Raised
 
 
 class InstanceCrashed(Raised, check="crash", code="instance-crashed", cause=("error",)):
+    """An exception has ended an instance that was ready."""
+
     def describe(self) -> str:
         return self.error
 
 
 class ThreadDied(Raised, check="crash", code="thread-died", cause=("error",)):
+    """An exception has ended one thread, and its instance kept running."""
+
     thread: str = ""
 
     def describe(self) -> str:
@@ -23,6 +27,8 @@ class ThreadDied(Raised, check="crash", code="thread-died", cause=("error",)):
 
 
 class CrashCheck:
+    """This check reports the exceptions that ended a thread or a process of an instance that became ready."""
+
     def __init__(self) -> None:
         self._ready: set[str] = set()
         self._crashes = FirstOfEach()
@@ -34,8 +40,11 @@ class CrashCheck:
             case events.InstanceLaunched(instance=instance):
                 self._ready.discard(instance)
             case events.Crashed() if event.topic != "kernel-input":  # That has a check of its own.
-                raised = event.message, event.errno, event.topic
-                details = InstanceCrashed(*raised) if event.fatal else ThreadDied(*raised, event.thread)
+                details: Raised
+                if event.fatal:
+                    details = InstanceCrashed(error=event.message, errno=event.errno, topic=event.topic)
+                else:
+                    details = ThreadDied(error=event.message, errno=event.errno, topic=event.topic, thread=event.thread)
                 self._crashes.add(Finding.at(event.time_ns, event.instance, details, event.where, event.stack))
 
     def findings(self) -> Iterator[Finding]:

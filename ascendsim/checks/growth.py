@@ -7,6 +7,8 @@ from ascendsim.findings import Details, Finding
 
 
 class Growth(Details, check="growth", code="growth", cause=("kind", "name")):
+    """A process has gained sockets, threads or entries of a container as requests finished, and keeps them."""
+
     kind: str
     name: str
     count: int
@@ -19,6 +21,8 @@ class Growth(Details, check="growth", code="growth", cause=("kind", "name")):
 
 
 class GrowthCheck:
+    """This check gives one warning for each thing that a process reports as growing."""
+
     def __init__(self) -> None:
         self._found: dict[object, Finding] = {}
 

@@ -8,6 +8,8 @@ from ascendsim.findings import Details, Finding
 
 
 class RequestStuck(Details, check="hang", code="request-stuck", cause=("blocked_process",)):
+    """A request got neither its last token nor an error before the driver stopped waiting."""
+
     request: int
     blocked_process: str | None
 
@@ -17,6 +19,8 @@ class RequestStuck(Details, check="hang", code="request-stuck", cause=("blocked_
 
 
 class BusyLoop(Details, check="hang", code="busy-loop", cause=("process", "thread")):
+    """A thread uses the CPU in a loop, and never waits."""
+
     process: str
     thread: str
 
@@ -25,6 +29,8 @@ class BusyLoop(Details, check="hang", code="busy-loop", cause=("process", "threa
 
 
 class HangCheck:
+    """This check reports stuck requests, with the line at which their instance waits, and busy loops."""
+
     def __init__(self) -> None:
         self._blocked: dict[str, events.ThreadBlocked] = {}
         self._hangs = FirstOfEach()
@@ -35,7 +41,8 @@ class HangCheck:
                 self._blocked.setdefault(instance, event)
             case events.RequestEnded(outcome="stuck", instance=instance):
                 blocked = self._blocked.get(instance)
-                process, where = (blocked.process, blocked.where) if blocked else (None, None)
+                process = blocked.process if blocked else None
+                where = blocked.where if blocked else None
                 self._hangs.add(Finding.at(event.time_ns, instance, RequestStuck(event.request, process), where))
             case events.ThreadSpun():
                 details = BusyLoop(event.process, event.thread)

@@ -11,6 +11,8 @@ from ascendsim.findings import Details, Finding, Raised
 
 
 class NegativeLength(Details, check="kernel-input", code="negative-length", cause=("op", "argument")):
+    """The target gives a native op a negative length."""
+
     op: str
     argument: str
     value: int
@@ -21,11 +23,15 @@ class NegativeLength(Details, check="kernel-input", code="negative-length", caus
 
 
 class CallRefused(Raised, check="kernel-input", code="call-refused", cause=("error",)):
+    """A native op or a graph capture raised an exception, because the call breaks a precondition."""
+
     def describe(self) -> str:
         return self.error
 
 
 class KernelInputCheck:
+    """This check reports the native calls that break a precondition, once for each instance and line."""
+
     def __init__(self) -> None:
         self._found = FirstOfEach()
 

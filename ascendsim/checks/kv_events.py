@@ -14,6 +14,8 @@ _HASH_END = re.compile(r"[\da-f]{16}(?![\da-f])")
 
 
 class BlocksNotHeld(Details, check="kv-events", code="announced-not-held", cause=("medium",)):
+    """The KV events announce blocks that the prefix cache or the pool does not hold."""
+
     blocks: int
     medium: str  # This is "cache" or "pool".
     block_hash: str
@@ -25,6 +27,8 @@ class BlocksNotHeld(Details, check="kv-events", code="announced-not-held", cause
 
 
 class BlocksNotAnnounced(Details, check="kv-events", code="held-not-announced"):
+    """The prefix cache holds blocks that the KV events do not announce."""
+
     blocks: int
     block_hash: str
 
@@ -33,6 +37,8 @@ class BlocksNotAnnounced(Details, check="kv-events", code="held-not-announced"):
 
 
 class KVEventsCheck:
+    """This check compares the blocks that each engine has announced with those that are held at rest."""
+
     def __init__(self) -> None:
         self._replays: list[events.KVEventsReplayed] = []
         self._pools: dict[str, str] = {}
@@ -61,9 +67,12 @@ class KVEventsCheck:
                 yield Finding.at(replay.time_ns, replay.instance, BlocksNotAnnounced(len(names), names[0]))
 
     def _not_in_pool(self, replay: events.KVEventsReplayed) -> tuple[str, ...]:
-        keys = self._keys.get(self._pools.get(replay.instance, ""))
+        """Return the blocks that the events place in the pool, and whose hash is in none of the pool's keys."""
+        pool = self._pools.get(replay.instance, "")
+        keys = self._keys.get(pool)
         if keys is None or self._pools_spoiled:
             return ()
         held = {name for key in keys for name in _HASH_END.findall(key)}
-        names_its_blocks = not keys or not held.isdisjoint(replay.elsewhere)
-        return tuple(name for name in replay.elsewhere if name not in held) if names_its_blocks else ()
+        if keys and held.isdisjoint(replay.elsewhere):  # This pool's keys do not seem to contain block hashes.
+            return ()
+        return tuple(name for name in replay.elsewhere if name not in held)

@@ -13,6 +13,8 @@ _LONG_NS = 10 * events.SECOND
 
 
 class BlocksHeld(Details, check="leak", code="blocks-held"):
+    """An instance still holds KV blocks long after the last request has ended."""
+
     blocks: int
     seconds: int
 
@@ -21,6 +23,8 @@ class BlocksHeld(Details, check="leak", code="blocks-held"):
 
 
 class BlocksTimedOut(Details, check="leak", code="blocks-timed-out"):
+    """An instance freed its last KV blocks so late that only a time-out can have done it."""
+
     blocks: int
     seconds: int
 
@@ -29,11 +33,14 @@ class BlocksTimedOut(Details, check="leak", code="blocks-timed-out"):
 
 
 class LeakCheck:
+    """This check reads the block counts that the driver takes once the cluster is at rest."""
+
     def __init__(self) -> None:
         self._rest_ns = 0
         self._counts: dict[str, list[events.BlocksCounted]] = defaultdict(list)
         self._cut_off: set[str] = set()
-        self._crashed = self._cut_short = False
+        self._crashed = False
+        self._cut_short = False  # The run has ended early, so requests may still hold blocks.
 
     def on(self, event: events.Event) -> None:
         match event:
@@ -51,7 +58,9 @@ class LeakCheck:
                 self._cut_short = True
 
     def findings(self) -> Iterator[Finding]:
-        for instance, counts in () if self._cut_short else self._counts.items():
+        if self._cut_short:
+            return
+        for instance, counts in self._counts.items():
             late = [count for count in counts if count.blocks and count.time_ns - self._rest_ns >= _LONG_NS]
             if not late:
                 continue

@@ -9,6 +9,8 @@ _MAY_FOLLOW = ("wrong-kv", "hang", "leak", "no-reuse", "response")
 
 
 class LoggedErrors:
+    """This class keeps the first error that each instance has logged, to show it with later findings."""
+
     def __init__(self) -> None:
         self._first: dict[str, events.ErrorLogged] = {}  # of each instance
 

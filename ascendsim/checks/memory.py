@@ -11,6 +11,8 @@ _LEAST_DOUBT_BYTES = 128 << 20
 
 
 class DeviceFull(Details, check="address", code="device-full", cause=("host",)):
+    """The workers on one device need more memory than the device has."""
+
     instances: tuple[str, ...]
     host: str
     device: int
@@ -44,6 +46,8 @@ class DeviceFull(Details, check="address", code="device-full", cause=("host",)):
 
 
 class MemoryCheck:
+    """This check adds up what the workers hold on each device, and keeps the worst overflow of each."""
+
     def __init__(self) -> None:
         self._claims: dict[tuple[str, int], dict[tuple[str, str], events.DeviceClaimed]] = defaultdict(dict)
         self._machines: dict[str, str] = {}
@@ -54,15 +58,20 @@ class MemoryCheck:
             case events.InstanceLaunched():
                 self._machines[event.instance] = event.machine
             case events.DeviceClaimed():
-                event = replace(event, host=self._machines.get(event.instance) or event.host)
-                device = event.host, event.device
-                self._claims[device][event.instance, event.process] = event
-                if finding := _judge(list(self._claims[device].values()), event):
-                    self._worst[device] = max(self._worst.get(device, finding), finding, key=_badness)
+                self._on_claim(event)
             case events.InstanceDown(instance=instance):
                 for claims in self._claims.values():
                     for key in [key for key in claims if key[0] == instance]:
                         del claims[key]
+
+    def _on_claim(self, claim: events.DeviceClaimed) -> None:
+        # Containers on one machine share its devices.
+        claim = replace(claim, host=self._machines.get(claim.instance) or claim.host)
+        device = claim.host, claim.device
+        self._claims[device][claim.instance, claim.process] = claim
+        if finding := _judge(list(self._claims[device].values()), claim):
+            worst_so_far = self._worst.get(device, finding)
+            self._worst[device] = max(worst_so_far, finding, key=_badness)
 
     def findings(self) -> Iterator[Finding]:
         """Yield one finding for each group of instances, about the fullest of their devices."""
@@ -71,21 +80,25 @@ class MemoryCheck:
             assert isinstance(finding.details, DeviceFull)
             groups[finding.details.instances].append(finding)
         for findings in groups.values():
-            fullest, others = max(findings, key=_badness), len(findings) - 1
+            fullest = max(findings, key=_badness)
+            others = len(findings) - 1
             yield replace(fullest, message=f"{fullest.message} ({others} more like it)") if others else fullest
 
 
 def _badness(finding: Finding) -> tuple[bool, int]:
+    """Return a sort key: an error is worse than a warning, and then more memory is worse than less."""
     assert isinstance(finding.details, DeviceFull)
     return finding.severity == "error", finding.details.used_bytes
 
 
 def _judge(claims: Sequence[events.DeviceClaimed], last: events.DeviceClaimed) -> Finding | None:
-    """Return an error if the run has overflowed the device by more than our doubt, or a warning if it may do so.
+    """Return a finding if the claims on one device may not fit into it.
 
-    The memory of graphs is the least certain figure, so half of it is the doubt.
+    It is an error if what the run has used is over the limit by more than our estimate can be wrong. Otherwise it is a
+    warning. The memory of graphs is the least certain figure, so we assume that half of it may be wrong.
     """
-    use = events.MemoryUse(*map(sum, zip(*(claim.use for claim in claims), strict=True)))
+    uses = [claim.use for claim in claims]
+    use = events.MemoryUse(*(sum(part) for part in zip(*uses, strict=True)))
     at_rest = sum(use) - use.activation_bytes
     reached = max(claim.use.activation_bytes for claim in claims)  # Two workers may never peak at once.
     largest = sum(max(claim.use.activation_bytes, claim.largest_batch_bytes) for claim in claims)

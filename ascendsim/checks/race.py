@@ -20,6 +20,8 @@ _ONLY_DRAFTS = "The kernel is the drafter's, so only drafts can be wasted"
 
 
 class Race(Details, check="race", code="race", cause=("kind", "files")):
+    """Two operations use the same memory, at least one of them writes it, and nothing orders them."""
+
     kind: events.RaceKind
     first: events.Touch
     second: events.Touch
@@ -58,9 +60,18 @@ def _finding_of(race: events.RaceFound) -> Finding:
     missing = _MISSING[race.kind]
     severity: Severity = "error"
     if _wastes_only_drafts(race):
-        missing, severity = f"{missing}. {_ONLY_DRAFTS}", "warning"
-    memory, holds_kv = race.memory.name or unnamed, race.memory.holds != "other"
-    details = Race(race.kind, race.first, race.second, files, memory, missing, race.process, holds_kv)
+        missing = f"{missing}. {_ONLY_DRAFTS}"
+        severity = "warning"
+    details = Race(
+        kind=race.kind,
+        first=race.first,
+        second=race.second,
+        files=files,
+        memory=race.memory.name or unnamed,
+        missing=missing,
+        process=race.process,
+        holds_kv=race.memory.holds != "other",
+    )
     return Finding.at(race.time_ns, race.instance, details, race.second.where, severity=severity)
 
 

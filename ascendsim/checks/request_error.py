@@ -12,6 +12,8 @@ from ascendsim.findings import Details, Finding
 
 
 class RequestFailed(Details, check="request-error", code="request-failed", cause=("reason", "logged")):
+    """A request that no fault has touched ended with an error."""
+
     request: int
     reason: events.ErrorReason
     error: str | None
@@ -23,6 +25,8 @@ class RequestFailed(Details, check="request-error", code="request-failed", cause
 
 
 class AllRejected(Details, check="request-error", code="all-rejected"):
+    """The servers rejected every request on arrival, so nothing was tested."""
+
     error: str | None
 
     def describe(self) -> str:
@@ -30,12 +34,15 @@ class AllRejected(Details, check="request-error", code="all-rejected"):
 
 
 class RequestErrorCheck:
+    """This check reports the failed requests that neither a fault nor a crash explains."""
+
     def __init__(self) -> None:
         self._arrivals_ns: dict[int, int] = {}  # of the requests in flight that no fault has touched
         self._logged: dict[str, events.ErrorLogged] = {}
         self._errors = FirstOfEach()
         self._rejection: Finding | None = None
-        self._accepted = self._crashed = False
+        self._accepted = False  # The servers have accepted at least one request of the workload.
+        self._crashed = False
 
     def on(self, event: events.Event) -> None:
         match event:
@@ -54,20 +61,22 @@ class RequestErrorCheck:
                 self._judge(event, self._arrivals_ns.pop(event.request, None))
 
     def _judge(self, ended: events.RequestEnded, arrival_ns: int | None) -> None:
+        """Report the request if it has failed without an excuse. `arrival_ns` is None if a fault has touched it."""
         if ended.outcome == "rejected":
-            self._rejection = self._rejection or Finding.at(ended.time_ns, ended.instance, AllRejected(ended.error))
+            if self._rejection is None:
+                self._rejection = Finding.at(ended.time_ns, ended.instance, AllRejected(ended.error))
             return
         self._accepted |= ended.request >= 0
-        if (
-            ended.outcome == "error"
-            and arrival_ns is not None
-            and not self._crashed
-            and ended.reason not in response.REASONS
-        ):
-            logged = self._logged.get(ended.instance)
-            text, where = (logged.message, logged.where) if logged and logged.time_ns >= arrival_ns else (None, None)
-            details = RequestFailed(ended.request, ended.reason, ended.error, text)
-            self._errors.add(Finding.at(ended.time_ns, ended.instance, details, where))
+        if ended.outcome != "error" or arrival_ns is None or self._crashed:
+            return
+        if ended.reason in response.REASONS:  # The check `response` reports these.
+            return
+        logged = self._logged.get(ended.instance)
+        text = where = None
+        if logged and logged.time_ns >= arrival_ns:
+            text, where = logged.message, logged.where
+        details = RequestFailed(ended.request, ended.reason, ended.error, text)
+        self._errors.add(Finding.at(ended.time_ns, ended.instance, details, where))
 
     def findings(self) -> Iterator[Finding]:
         yield from self._errors

@@ -8,6 +8,8 @@ from ascendsim.findings import Details, Finding
 
 
 class ReservedPort(Details, check="reserved-port", code="reserved-port", cause=("process", "user")):
+    """A process binds a fixed port that a native library on the same host may pick at random."""
+
     process: str
     address: str
     host: str
@@ -23,6 +25,8 @@ class ReservedPort(Details, check="reserved-port", code="reserved-port", cause=(
 
 
 class ReservedPortCheck:
+    """This check compares each bound TCP port with the port ranges of the libraries on its host."""
+
     def __init__(self) -> None:
         self._hosts: dict[str, str] = {}
         self._bound: list[events.EndpointOpened] = []
@@ -40,9 +44,16 @@ class ReservedPortCheck:
     def findings(self) -> Iterable[Finding]:
         warnings = FirstOfEach()
         for bound in self._bound:
-            port, host = int(bound.address.rpartition(":")[2]), self._hosts[bound.instance]
-            near = (r for r in self._ranges if self._hosts[r.instance] == host and r.first <= port <= r.last)
-            if reserved := next(near, None):
+            port = int(bound.address.rpartition(":")[2])
+            host = self._hosts[bound.instance]
+            if reserved := self._range_with(port, host):
                 details = ReservedPort(bound.process, bound.address, host, reserved.user, reserved.first, reserved.last)
                 warnings.add(Finding.at(bound.time_ns, bound.instance, details, bound.where, severity="warning"))
         return warnings
+
+    def _range_with(self, port: int, host: str) -> events.PortsReserved | None:
+        """Return the first reserved range on this host that contains the port."""
+        for reserved in self._ranges:
+            if self._hosts[reserved.instance] == host and reserved.first <= port <= reserved.last:
+                return reserved
+        return None

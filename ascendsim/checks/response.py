@@ -10,6 +10,8 @@ REASONS = ("no-finish", "wrong-count")
 
 
 class NoFinishReason(Details, check="response", code="no-finish-reason"):
+    """An answer ended with neither a finish reason nor an error."""
+
     request: int
     error: str | None
 
@@ -18,6 +20,8 @@ class NoFinishReason(Details, check="response", code="no-finish-reason"):
 
 
 class WrongCount(Details, check="response", code="wrong-token-count"):
+    """An answer finished normally, but has more or fewer tokens than the request asked for."""
+
     request: int
     error: str | None
 
@@ -26,7 +30,10 @@ class WrongCount(Details, check="response", code="wrong-token-count"):
 
 
 class ResponseCheck:
-    """A fault or a crash may cut a stream short. Nothing excuses an answer that says it is whole, and is not."""
+    """This check reports answers that are cut short, or that have the wrong number of tokens.
+
+    A fault or a crash excuses a missing finish reason. Nothing excuses a wrong number of tokens.
+    """
 
     def __init__(self) -> None:
         self._touched: set[int] = set()
@@ -39,10 +46,18 @@ class ResponseCheck:
                 self._touched.add(request)
             case events.Crashed(fatal=True):
                 self._has_crashed = True
-            case events.RequestEnded(request=request, reason=reason) if reason in REASONS:
-                if reason == "wrong-count" or not (self._has_crashed or request in self._touched):
-                    details = (WrongCount if reason == "wrong-count" else NoFinishReason)(request, event.error)
-                    self._found.setdefault(reason, Finding.at(event.time_ns, event.instance, details))
+            case events.RequestEnded(reason=reason) if reason in REASONS:
+                self._judge(event)
+
+    def _judge(self, ended: events.RequestEnded) -> None:
+        details: Details
+        if ended.reason == "wrong-count":
+            details = WrongCount(ended.request, ended.error)
+        elif self._has_crashed or ended.request in self._touched:
+            return
+        else:
+            details = NoFinishReason(ended.request, ended.error)
+        self._found.setdefault(ended.reason, Finding.at(ended.time_ns, ended.instance, details))
 
     def findings(self) -> Iterable[Finding]:
         return self._found.values()

@@ -7,6 +7,8 @@ from ascendsim.findings import Details, Finding, Raised
 
 
 class StartFailed(Raised, check="start", code="start-failed", cause=("error",)):
+    """An exception has kept an instance from becoming ready."""
+
     last_error: str | None = None
 
     def describe(self) -> str:
@@ -20,11 +22,15 @@ class StartRefused(StartFailed, check="start", code="start-refused", cause=("err
 
 
 class NeverReady(Details, check="start", code="never-ready"):
+    """An instance never became ready, although it raised no exception."""
+
     def describe(self) -> str:
         return "the instance never became ready"
 
 
 class StartCheck:
+    """This check reports each instance that was launched and did not become ready, with its first exception."""
+
     def __init__(self) -> None:
         self._starting: dict[str, list[events.Crashed]] = {}
         self._blocked: dict[str, str] = {}
@@ -58,10 +64,16 @@ class StartCheck:
             if instance in self._hit & self._down:
                 continue
             if crashes:
-                cause, last = crashes[0], crashes[-1]
-                refusal = cause.fatal and cause.deliberate
-                kind = StartRefused if refusal else StartFailed
-                details = kind(cause.message, cause.errno, cause.topic, None if cause is last else last.message)
-                yield Finding.at(cause.time_ns, instance, details, cause.where, cause.stack, refusal=refusal)
+                yield _failed_start(instance, crashes)
             elif not self._cut_short and not (crashed and instance in self._down):
                 yield Finding.at(self._now_ns, instance, NeverReady(), self._blocked.get(instance))
+
+
+def _failed_start(instance: str, crashes: list[events.Crashed]) -> Finding:
+    """Return the finding for an instance that raised as it started. The first exception is the cause."""
+    cause, last = crashes[0], crashes[-1]
+    is_refusal = cause.fatal and cause.deliberate
+    kind = StartRefused if is_refusal else StartFailed
+    last_error = None if cause is last else last.message
+    details = kind(error=cause.message, errno=cause.errno, topic=cause.topic, last_error=last_error)
+    return Finding.at(cause.time_ns, instance, details, cause.where, cause.stack, refusal=is_refusal)

@@ -1,4 +1,4 @@
-"""This module sorts the steps of a run by kind, such as steady decode. `budget` and `bubble` go by them."""
+"""This module sorts the steps of a run by kind, such as steady decode. `budget` and `bubble` use these kinds."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,9 @@ class Steady:
 
 
 class SteadySteps:
-    """A step is steady if it and both its neighbours only decode, and no request joins or leaves in them.
+    """This class finds the steady decode steps of a run, and groups the steps that are alike.
+
+    A step is steady if it and both its neighbours only decode, and no request joins or leaves in them.
 
     With pipeline parallelism, batches take turns with each other and with empty steps. An empty step counts as a part
     of the step before it.
@@ -51,7 +53,7 @@ class SteadySteps:
             return
         recent[:] = [*recent[-2:], event]
         if any(each.prefills for each in recent[-2:]):
-            kind = {0: "first decode", event.requests: "prefill"}.get(event.prefills, "mixed")
+            kind = _kind_of(event)
             self._others.setdefault((kind, worker, _ops_of(event)), Steady(event)).add(event)
         if len(recent) == 3 and all(each.decoding for each in recent):
             step = recent[1]
@@ -60,20 +62,33 @@ class SteadySteps:
     def others(self, instance: str) -> dict[str, Steady]:
         """Return the instance's most common step of each kind other than steady decode."""
         found: dict[str, Steady] = {}
-        for (kind, *_), group in sorted(self._others.items(), key=lambda item: (-item[1].steps, item[1].first.process)):
+        for (kind, *_), group in sorted(self._others.items(), key=lambda item: _most_common_first(item[1])):
             if group.first.instance == instance:
                 found.setdefault(str(kind), group)
         return found
 
     def usual(self) -> dict[str, Steady]:
-        """Return the most common kind of step of each instance, the most common first.
+        """Return the most common kind of steady step of each instance, the most common first.
 
-        It is the usual step, because a step that takes a new KV block does more work.
+        Steady steps are not all alike. For example, a step that takes a new KV block does more work.
         """
         found: dict[str, Steady] = {}
-        for group in sorted(self._groups.values(), key=lambda group: (-group.steps, group.first.process)):
+        for group in sorted(self._groups.values(), key=_most_common_first):
             found.setdefault(group.first.instance, group)
         return found
+
+
+def _most_common_first(group: Steady) -> tuple[int, str]:
+    return -group.steps, group.first.process
+
+
+def _kind_of(step: events.StepTimed) -> str:
+    """Return the kind of a step that computes a prompt, or that directly follows such a step."""
+    if step.prefills == step.requests:
+        return "prefill"
+    if step.prefills == 0:
+        return "first decode"
+    return "mixed"
 
 
 def _ops_of(step: events.StepTimed) -> frozenset[tuple[str, int]]:
@@ -81,8 +96,19 @@ def _ops_of(step: events.StepTimed) -> frozenset[tuple[str, int]]:
 
 
 def _extended(step: events.StepTimed, empty: events.StepTimed) -> events.StepTimed:
-    def added(one: Any, other: Any) -> Any:
-        return tuple((Counter(dict(one)) + Counter(dict(other))).items())
+    """Return a decode step with the time and the work of the empty step after it. Other steps stay as they are."""
+    if not step.decoding:
+        return step
+    return replace(
+        step,
+        end_ns=empty.end_ns,
+        idle_ns=_added(step.idle_ns, empty.idle_ns),
+        counts=_added(step.counts, empty.counts),
+        sites=_added(step.sites, empty.sites),
+    )
 
-    sums = {name: added(getattr(step, name), getattr(empty, name)) for name in ("idle_ns", "counts", "sites")}
-    return replace(step, end_ns=empty.end_ns, **sums) if step.decoding else step
+
+def _added(one: Any, other: Any) -> Any:
+    """Add two tuples of (key, count) pairs, key by key."""
+    total = Counter(dict(one)) + Counter(dict(other))
+    return tuple(total.items())

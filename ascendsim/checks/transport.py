@@ -10,6 +10,8 @@ from ascendsim.findings import Details, Finding, Severity
 
 
 class TooMuchRegistered(Details, check="transport", code="too-much-registered"):
+    """A worker registers more device memory with Mooncake than HIXL's docs allow."""
+
     registered_bytes: int
     limit_bytes: int
 
@@ -21,6 +23,8 @@ class TooMuchRegistered(Details, check="transport", code="too-much-registered"):
 
 
 class PoolOverHCCS(Details, check="transport", code="pool-over-hccs"):
+    """A worker reaches the pool's host memory in another process, and only HCCS connects the two."""
+
     owner: str  # This instance lends the memory.
     refused: bool
 
@@ -32,6 +36,8 @@ class PoolOverHCCS(Details, check="transport", code="pool-over-hccs"):
 
 
 class NoFabricMemory(Details, check="transport", code="no-fabric-memory"):
+    """A store asks for fabric memory, which its device does not have."""
+
     value: str
 
     def describe(self) -> str:
@@ -42,6 +48,8 @@ class NoFabricMemory(Details, check="transport", code="no-fabric-memory"):
 
 
 class TransportCheck:
+    """This check reports each limit of the transport that an instance breaks, once for each instance."""
+
     def __init__(self) -> None:
         self._found: dict[tuple[str, str], Finding] = {}
 
@@ -50,11 +58,14 @@ class TransportCheck:
         severity: Severity
         match event:
             case RegisteredPastLimit():  # The last one has the whole sum.
-                details, severity = TooMuchRegistered(event.registered_bytes, event.limit_bytes), "warning"
+                details = TooMuchRegistered(event.registered_bytes, event.limit_bytes)
+                severity = "warning"
             case PoolReachedOverHCCS():
-                details, severity = PoolOverHCCS(event.owner, event.refused), "error" if event.refused else "warning"
+                details = PoolOverHCCS(event.owner, event.refused)
+                severity = "error" if event.refused else "warning"
             case FabricMemoryRefused():
-                details, severity = NoFabricMemory(event.value), "error"
+                details = NoFabricMemory(event.value)
+                severity = "error"
             case _:
                 return
         finding = Finding.at(event.time_ns, event.instance, details, severity=severity)

@@ -18,6 +18,8 @@ _MATERIAL: dict[str, type[events.Event]] = {
 
 
 class Unchecked:
+    """This class finds the instances that served no request, and the checks that had nothing to look at."""
+
     def __init__(self) -> None:
         self._seen: set[type[events.Event]] = set()
         self._launched: dict[str, bool] = {}  # This says whether each instance is headless.
@@ -35,6 +37,7 @@ class Unchecked:
             self._seen.add(type(event))
 
     def items(self, checks: Iterable[Check]) -> Iterator[str]:
+        """Yield the lines of the report's "Not checked" list."""
         if idle := [name for name in self._launched if name not in self._served]:
             yield f"the instances that served no request: {', '.join(idle)}"
         [reuse] = (check for check in checks if isinstance(check, NoReuseCheck))

@@ -9,6 +9,8 @@ from ascendsim.findings import Details, Finding
 
 
 class UnreadKey(Details, check="unread-key", code="unread-key", cause=("key", "scope")):
+    """The scenario sets a key in a connector's extra config, and the target never reads it."""
+
     key: str
     scope: str
     nearest: str | None
@@ -19,6 +21,8 @@ class UnreadKey(Details, check="unread-key", code="unread-key", cause=("key", "s
 
 
 class UnreadKeyCheck:
+    """This check compares the keys that each extra config sets with the keys that the target looked for."""
+
     def __init__(self) -> None:
         self._given: list[events.KeyGiven] = []
         self._read: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -41,12 +45,11 @@ class UnreadKeyCheck:
             outer, _, parent = given.scope.rpartition(".")
             if given.instance not in self._served or given.key in read:
                 continue
-            if outer and parent not in self._read[given.instance, outer]:  # said once, of the key that holds it
+            if outer and parent not in self._read[given.instance, outer]:  # The unread parent key gets the warning.
                 continue
             # One side's config is often pasted to the other, which has no use for some of it.
             if any(given.key in keys for (_, scope), keys in self._read.items() if scope == given.scope):
                 continue
-            nearest = next(iter(difflib.get_close_matches(given.key, sorted(read), n=1)), None)
-            yield Finding.at(
-                given.time_ns, given.instance, UnreadKey(given.key, given.scope, nearest), severity="warning"
-            )
+            similar = difflib.get_close_matches(given.key, sorted(read), n=1)
+            details = UnreadKey(given.key, given.scope, nearest=similar[0] if similar else None)
+            yield Finding.at(given.time_ns, given.instance, details, severity="warning")

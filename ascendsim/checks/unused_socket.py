@@ -8,6 +8,8 @@ from ascendsim.findings import Details, Finding
 
 
 class UnusedSocket(Details, check="unused-socket", code="unused-socket", cause=("process", "socket_type", "address")):
+    """A process binds or connects a socket, and no message ever passes through it."""
+
     process: str
     socket_type: str
     mode: str
@@ -19,10 +21,13 @@ class UnusedSocket(Details, check="unused-socket", code="unused-socket", cause=(
 
 
 class UnusedSocketCheck:
+    """This check warns of silent sockets, unless an instance went down or an address was bound twice."""
+
     def __init__(self) -> None:
         self._silent: dict[int, events.EndpointOpened] = {}
         self._served: set[str] = set()
-        self._at_rest = self._disturbed = False
+        self._at_rest = False
+        self._disturbed = False
 
     def on(self, event: events.Event) -> None:
         match event:
@@ -38,8 +43,10 @@ class UnusedSocketCheck:
                 self._disturbed = True
 
     def findings(self) -> Iterable[Finding]:
+        if not self._at_rest or self._disturbed:
+            return ()
         unused = FirstOfEach()
-        for opened in self._silent.values() if self._at_rest and not self._disturbed else ():
+        for opened in self._silent.values():
             if opened.instance in self._served:
                 details = UnusedSocket(opened.process, opened.type, opened.mode, opened.address)
                 unused.add(Finding.at(opened.time_ns, opened.instance, details, opened.where, severity="warning"))

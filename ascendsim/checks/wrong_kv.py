@@ -27,15 +27,20 @@ _FOUND = {
 
 
 def _describe(instance: str, misread: Misread) -> str:
-    worker, tokens = f"rank {misread.rank} of {instance}", f"positions {misread.first_position}-{misread.last_position}"
+    """Say in words where a worker read wrong KV, and what it found there."""
+    worker = f"rank {misread.rank} of {instance}"
+    tokens = f"positions {misread.first_position}-{misread.last_position}"
     if misread.found == "wrong-input":
-        return f"on {worker}, {misread.source} ({', '.join(filter(None, (misread.layer, tokens)))})"
+        place = f"{misread.layer}, {tokens}" if misread.layer else tokens
+        return f"on {worker}, {misread.source} ({place})"
     place = f"block {misread.block} of {misread.layer} (tensor {misread.tensor}, head {misread.head}, {tokens})"
     writer = f". Its last writer was {misread.last_writer}" if misread.last_writer else ""
     return f"on {worker}, {place} {_FOUND[misread.found].format(misread.source)}{writer}"
 
 
 class WrongToken(Details, check="wrong-kv", code="wrong-token"):
+    """An output token differs from the right one, so the model has read wrong KV or got a wrong input."""
+
     request: int
     index: int
     token: int
@@ -78,6 +83,8 @@ class WrongDraft(Details, check="wrong-kv", code="wrong-draft"):
 
 
 class WrongKVCheck:
+    """This check reports the first wrong token of a request, with the misread of KV that caused it."""
+
     def __init__(self) -> None:
         self._wrong = FirstOfEach()
         self._misreads: dict[int | None, list[events.KVMisread]] = defaultdict(list)
@@ -91,10 +98,9 @@ class WrongKVCheck:
                 kept = self._misreads[event.request]
                 kept[:] = (each for each in kept if (each.instance, each.process, each.misread.is_draft) != worker)
             case events.TokensCompared():
-                # A misread of spoilt KV only follows from an earlier one.
-                misreads = sorted(
-                    self._misreads.pop(event.request, ()), key=lambda each: each.misread.found == "spoilt"
-                )
+                misreads = self._misreads.pop(event.request, [])
+                # A misread of spoilt KV only follows from an earlier one, so it goes last.
+                misreads.sort(key=lambda each: each.misread.found == "spoilt")
                 if details := _wrong_token(event, misreads) or _wrong_draft(event, misreads):
                     self._wrong.add(Finding.at(event.time_ns, event.instance, details))
 
@@ -103,9 +109,11 @@ class WrongKVCheck:
 
 
 def _wrong_token(event: events.TokensCompared, misreads: list[events.KVMisread]) -> Details | None:
+    """Return the details of the first token that is wrong, or whose log-probability is wrong."""
     for index, (got, right) in enumerate(zip(event.tokens, event.expected, strict=True)):
-        # The test is written so that NaN fails it.
-        if event.deviations[index] <= event.tolerance if event.deviations else got == right:
+        # A deviation of NaN fails this test.
+        is_right = (event.deviations[index] <= event.tolerance) if event.deviations else (got == right)
+        if is_right:
             continue
         if got == right:
             deviation = event.deviations[index] if math.isfinite(event.deviations[index]) else None

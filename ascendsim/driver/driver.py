@@ -33,7 +33,7 @@ ONE_SIDE_NOTES = {
 
 @runtime_checkable
 class Shrinkable(Protocol):
-    """Such a backend can take KV blocks away from its engines."""
+    """A shrinkable backend can take KV blocks away from its engines, so that their caches fill quickly."""
 
     def shrink_caches(self, tokens: int, requests: float, in_flight: int) -> None:
         """Empty each engine's prefix cache, and leave it room for only so many requests of so many tokens.
@@ -43,16 +43,20 @@ class Shrinkable(Protocol):
 
 
 class _EndedEarly(Exception):
-    pass
+    """The run cannot go on, because of a gap, a hang, or an instance that did not start."""
 
 
-def _meets(scenario: Scenario, one: str, other: str) -> bool:
+def _are_partners(scenario: Scenario, one: str, other: str) -> bool:
+    """Return whether two instances belong to one data-parallel group."""
     flags = ("data-parallel-address", "data-parallel-rpc-port")
-    ours, theirs = ([scenario.instances[name].args.get(flag) for flag in flags] for name in (one, other))
+    ours = [scenario.instances[one].args.get(flag) for flag in flags]
+    theirs = [scenario.instances[other].args.get(flag) for flag in flags]
     return any(ours) and ours == theirs
 
 
 class Driver:
+    """The driver runs one scenario on a backend, and passes every event of the run to `sink`."""
+
     def __init__(
         self,
         scenario: Scenario,
@@ -61,27 +65,29 @@ class Driver:
         sink: Callable[[Event], None],
         progress: Callable[[str], None],
     ) -> None:
-        self._scenario, self._backend, self._sink, self._progress = scenario, backend, sink, progress
+        self._scenario = scenario
         self._traffic = traffic
-        self._roles = roles = roles_of(scenario)
-        self._stages = {name: role.stage for name, role in roles.items() if not role.headless}
-        wanting = [name for name, role in roles.items() if role.decode_first]
-        decode_first = {"auto": wanting, "prefill-first": [], "decode-first": list(roles)}[scenario.proxy]
-        kind = Client if scenario.has_real_frontend else Proxy
-        self._proxy = kind(
-            backend, self._stages, decode_first, traffic.sample, self._emit, streams=scenario.workload.stream
+        self._backend = backend
+        self._sink = sink
+        self._progress = progress
+        self._roles = roles_of(scenario)
+        self._stages = {name: role.stage for name, role in self._roles.items() if not role.headless}
+        proxy_class = Client if scenario.has_real_frontend else Proxy
+        self._proxy = proxy_class(
+            backend, self._stages, self._decode_first(), traffic.sample, self._emit, streams=scenario.workload.stream
         )
         self._faults = Faults(scenario, backend, self._proxy, self._emit, self._restart)
         self._starting: set[str] = set()
         self._failed: set[str] = set()  # the instances that failed to start
-        self._moves = 0
-        self._progressed_ns = 0
-        self._settling = itertools.count(-1, -1)
+        self._moves = 0  # So many transfers and pool calls are in flight.
+        self._progressed_ns = 0  # The time-out for a hang counts from here.
+        self._settling = itertools.count(-1, -1)  # Settling requests have negative numbers.
         self._planned = traffic.count
         self._next_number = 0
         self._max_model_lens: list[int] = []
 
     def run(self, launches: Sequence[Launch]) -> None:
+        """Run the scenario from the launch of its instances to their stop. The backend stops in any case."""
         try:
             with contextlib.suppress(_EndedEarly):
                 self._start(launches)
@@ -93,9 +99,19 @@ class Driver:
         finally:
             self._backend.stop()
 
+    def _decode_first(self) -> list[str]:
+        """Return the instances that get a request before its prefill does, when they are its decode side."""
+        if self._scenario.proxy == "prefill-first":
+            return []
+        if self._scenario.proxy == "decode-first":
+            return list(self._roles)
+        return [name for name, role in self._roles.items() if role.decode_first]
+
     def _start(self, launches: Sequence[Launch]) -> None:
+        """Launch the instances, and wait until all of them are ready."""
         for launch in launches:
-            name, role = launch.name, self._roles[launch.name]
+            name = launch.name
+            role = self._roles[name]
             self._announce(name)
             for scope, key in extra_keys(connectors_of(launch.args, self._scenario)):
                 self._emit(events.KeyGiven(0, name, scope, key))
@@ -110,27 +126,40 @@ class Driver:
         self._backend.begin()
 
     def _announce(self, name: str) -> None:
-        role, own = self._roles[name], self._scenario.instances[name]
+        """Mark an instance as starting, and tell the checks its role and its host."""
+        role = self._roles[name]
+        instance = self._scenario.instances[name]
         self._starting.add(name)
-        fields = name, role.loads, role.saves, own.host, role.headless, own.machine or ""
-        self._emit(events.InstanceLaunched(self._backend.now_ns, *fields))
+        launched = events.InstanceLaunched(
+            self._backend.now_ns,
+            instance=name,
+            loads=role.loads,
+            saves=role.saves,
+            host=instance.host,
+            is_headless=role.headless,
+            machine=instance.machine or "",
+        )
+        self._emit(launched)
 
     def _restart(self, killed: str) -> None:
         """Restart a killed instance. Its data-parallel partners went down with it, so they are restarted too."""
-        partners = [name for name in self._roles if name == killed or _meets(self._scenario, name, killed)]
-        for name in filter(self._proxy.down.__contains__, partners):
-            if name not in self._starting:
+        partners = [name for name in self._roles if name == killed or _are_partners(self._scenario, name, killed)]
+        for name in partners:
+            if name in self._proxy.down and name not in self._starting:
                 self._announce(name)
                 self._backend.restart(name)
 
     def _await_ready(self) -> None:
+        """Wait for the instances that are starting. End the run if one of them does not become ready."""
         if not self._until(lambda: self._starting <= self._failed, self._backend.start_patience_ns):
             self._show_blocked()
         if self._starting:
             raise _EndedEarly
 
     def _serve(self) -> None:
-        workload, active_requests = self._scenario.workload, self._proxy.active_requests
+        """Send the workload, and wait until every request has ended and every timed fault has fired."""
+        active_requests = self._proxy.active_requests
+        concurrency = self._scenario.workload.concurrency or self._traffic.count
         stages = set(self._stages.values()) - {"encode"}
         if not stages:
             self._note("No instance serves text, so no request was sent.")
@@ -144,12 +173,12 @@ class Driver:
         self._faults.arm()
         ready_ns = self._backend.now_ns
         for request in self._traffic.requests:
-            self._until(lambda: False, ready_ns + request.arrival_ns - self._backend.now_ns)
-            self._while_serving(lambda: len(active_requests) >= (workload.concurrency or self._traffic.count))
+            self._sleep(ready_ns + request.arrival_ns - self._backend.now_ns)
+            self._while_serving(lambda: len(active_requests) >= concurrency)
             self._proxy.admit(request, request.via)
-        self._while_serving(lambda: bool(active_requests))
+        self._drain()
         while self._faults.next_ns is not None:
-            self._until(lambda: False, self._faults.next_ns - self._backend.now_ns)
+            self._sleep(self._faults.next_ns - self._backend.now_ns)
         self._await_ready()
         for text in self._faults.missed():
             self._note(text)
@@ -167,28 +196,31 @@ class Driver:
         self._planned += conversations * len(turns)
         self._emit(events.FillingBegan(self._backend.now_ns))
         for turn in turns:
-            self._until(lambda: False, _REST_NS)
+            self._sleep(_REST_NS)
             if turn.is_evicted:
                 self._backend.shrink_caches(longest, filling.CACHED_REQUESTS, conversations)
             for conversation in range(conversations):
-                drawing = self._traffic.vocabulary, self._scenario.seed
-                self._proxy.admit(filling.request_of(turn, conversation, self._next_number, *drawing))
-            self._while_serving(lambda: bool(self._proxy.active_requests))
+                request = filling.request_of(
+                    turn, conversation, self._next_number, self._traffic.vocabulary, self._scenario.seed
+                )
+                self._proxy.admit(request)
+            self._drain()
 
     def _rest(self) -> None:
+        """Wait until no KV is in motion. Then count each instance's blocks, until all are free or time is up."""
         self._progress("Waiting for the cluster to come to rest")
-        self._until(lambda: False, _REST_NS)
+        self._sleep(_REST_NS)
         self._until(lambda: not self._moves and not self._proxy.calls, TIMEOUT_NS)
         holders = [name for name, role in self._roles.items() if role.stage != "encode"]
         rest_ns = self._backend.now_ns
         self._emit(events.RestReached(rest_ns))
         for seconds in _RECOUNTS_S:
-            self._until(lambda: False, rest_ns + seconds * SECOND - self._backend.now_ns)
+            self._sleep(rest_ns + seconds * SECOND - self._backend.now_ns)
             holders = [name for name in holders if name not in self._proxy.down]
             for name in filter(self._needs_settling, holders):
                 self._proxy.admit(Request(next(self._settling), 0, [1, 2, 3], 1, "", 0), (name,))
-            self._while_serving(lambda: bool(self._proxy.active_requests))
-            self._until(lambda: False, _REST_NS // 10)
+            self._drain()
+            self._sleep(_REST_NS // 10)
             counts = {name: self._backend.count_blocks(name) for name in holders if name not in self._proxy.down}
             for name, blocks in counts.items():
                 self._emit(events.BlocksCounted(self._backend.now_ns, name, blocks))
@@ -203,7 +235,12 @@ class Driver:
         """
         return name in self._stages and (self._stages[name] != "decode" or bool(self._backend.count_blocks(name)))
 
+    def _drain(self) -> None:
+        """Handle events until every active request has ended."""
+        self._while_serving(lambda: bool(self._proxy.active_requests))
+
     def _while_serving(self, busy: Callable[[], bool]) -> None:
+        """Handle events while `busy()`. If no instance answers for `TIMEOUT_NS`, end the requests as stuck."""
         self._progressed_ns = self._backend.now_ns
         while not self._until(lambda: not busy(), self._progressed_ns + TIMEOUT_NS - self._backend.now_ns):
             if self._backend.now_ns >= self._progressed_ns + TIMEOUT_NS:
@@ -211,6 +248,10 @@ class Driver:
                 for active in list(self._proxy.active_requests.values()):
                     self._proxy.end(active, "stuck")
                 raise _EndedEarly
+
+    def _sleep(self, duration_ns: int) -> None:
+        """Handle events for this long."""
+        self._until(lambda: False, duration_ns)
 
     def _until(self, done: Callable[[], bool], timeout_ns: int) -> bool:
         """Handle events until `done()`, or return False once that much time has passed."""
@@ -226,6 +267,7 @@ class Driver:
         return True
 
     def _emit(self, event: Event) -> None:
+        """Pass an event to the sink, and then let the driver, the proxy and the faults react to it."""
         self._sink(event)
         if isinstance(event, events.CapacityComputed):
             self._max_model_lens.append(event.max_model_len)
@@ -238,7 +280,8 @@ class Driver:
                 self._starting.discard(instance)
                 self._proxy.down.discard(instance)
             case events.InstanceDown(instance=instance):
-                self._failed |= self._starting & {instance}
+                if instance in self._starting:
+                    self._failed.add(instance)
                 self._proxy.on_down(instance)
             case events.RequestArrived(request=request):
                 self._next_number = max(self._next_number, request + 1)
@@ -262,6 +305,7 @@ class Driver:
         self._faults.on(event)
 
     def _show_blocked(self) -> None:
+        """Record where the instances' threads wait, so that a finding can name the line."""
         for event in self._backend.blocked_threads():
             self._emit(event)
 

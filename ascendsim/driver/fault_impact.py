@@ -14,10 +14,12 @@ class FaultImpact:
     """This class emits a `RequestTouched` or a `HandoffCut` for all that a fault may have harmed."""
 
     def __init__(self, instances: Collection[str], proxy: Proxy, emit: Callable[[events.Event], None]) -> None:
-        self._instances, self._proxy, self._emit = instances, proxy, emit
+        self._instances = instances
+        self._proxy = proxy
+        self._emit = emit
         self._killed: set[str] = set()
-        self._shaky_until_ns = 0
-        self._misread: list[ActiveRequest] = []  # their pool read failed, and new requests may share their blocks
+        self._shaky_until_ns = 0  # A request that arrives before this time counts as touched.
+        self._misread: list[ActiveRequest] = []  # Their pool read failed, and new requests may share their blocks.
 
     def on(self, event: events.Event) -> None:
         match event:
@@ -30,7 +32,9 @@ class FaultImpact:
                 self._on_arrival(event)
 
     def _on_fault(self, fault: events.FaultInjected) -> None:
-        kind, now_ns = KINDS[fault.kind], fault.time_ns
+        """Excuse the active requests that the fault can reach, and the held blocks if it can lose a message."""
+        kind = KINDS[fault.kind]
+        now_ns = fault.time_ns
         if fault.kind == "kill":
             self._killed.add(fault.instance)
         if fault.seconds or kind.removes_keys:
@@ -47,6 +51,7 @@ class FaultImpact:
                 self._emit(events.HandoffCut(now_ns, name))
 
     def _on_arrival(self, arrival: events.RequestArrived) -> None:
+        """Excuse a new request if an earlier fault can still affect it."""
         active_requests = self._proxy.active_requests
         self._misread = [each for each in self._misread if each.request.number in active_requests]
         if self._killed or arrival.time_ns < self._shaky_until_ns or self._misread:
@@ -57,6 +62,7 @@ class FaultImpact:
         self._shaky_until_ns = max(self._shaky_until_ns, fault_end_ns + _AFTERMATH_NS)
 
     def aborted(self, now_ns: int, active: ActiveRequest) -> None:
+        """Excuse a request whose client hangs up, and the blocks that prefill may then keep for it."""
         self._touch(now_ns, [active])
         if len(active.route) > 1 and not active.on_last_leg:
             # Prefill may finish before the abort reaches it, and then wait for a decode that never hears of it.

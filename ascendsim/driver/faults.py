@@ -19,6 +19,8 @@ def missed_note(kind: str, count: int) -> str:
 
 
 class Faults:
+    """This class fires each planned fault when its time comes, or when its request reaches the planned stage."""
+
     def __init__(
         self,
         scenario: Scenario,
@@ -27,8 +29,12 @@ class Faults:
         emit: Callable[[events.Event], None],
         restart: Callable[[str], None],
     ) -> None:
-        self._faults, self._backend, self._proxy, self._emit = scenario.faults, backend, proxy, emit
-        self._restart, self._impact = restart, FaultImpact(scenario.instances, proxy, emit)
+        self._faults = scenario.faults
+        self._backend = backend
+        self._proxy = proxy
+        self._emit = emit
+        self._restart = restart
+        self._impact = FaultImpact(scenario.instances, proxy, emit)
         self._aborts = [fault for fault in scenario.faults if isinstance(fault, Abort)]
         self._timers: list[tuple[int, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -51,13 +57,16 @@ class Faults:
 
     @property
     def next_ns(self) -> int | None:
+        """Return the time of the next timer, or None if no timer is left."""
         return self._timers[0][0] if self._timers else None
 
     def fire_due(self) -> None:
         while self._timers and self._timers[0][0] <= self._backend.now_ns:
-            heapq.heappop(self._timers)[2]()
+            _, _, action = heapq.heappop(self._timers)
+            action()
 
     def on(self, event: events.Event) -> None:
+        """Count the faults that have fired, and follow each request through its stages."""
         if not self._faults:
             return
         self._impact.on(event)
@@ -74,22 +83,30 @@ class Faults:
             case events.LegScheduled(request=request):
                 self._reached("prefill", request)
             case events.MoveStarted(kind="transfer" | "pool-read"):
-                loading = event.instance, event.peer  # a transfer may be pulled or pushed
-                for active in [f for f in active_requests.values() if f.instance in loading and not f.answered]:
-                    if active.on_last_leg or event.kind == "pool-read":
-                        self._reached("kv-load", active.request.number)
+                self._on_load(event)
             case events.LegAnswered(request=request) | events.ClientAnswered(request=request):
                 if request in active_requests and active_requests[request].tokens:
                     self._reached("decode", request)
 
+    def _on_load(self, move: events.MoveStarted) -> None:
+        """Move each request that may be waiting for this KV into the stage "kv-load"."""
+        ends = move.instance, move.peer  # A transfer may be pulled or pushed, so either end may be loading.
+        waiting = [each for each in self._proxy.active_requests.values() if each.instance in ends and not each.answered]
+        for active in waiting:
+            if active.on_last_leg or move.kind == "pool-read":
+                self._reached("kv-load", active.request.number)
+
     def missed(self) -> list[str]:
+        """Return a note for each kind of fault that fired less often than planned."""
         planned: Counter[str] = Counter(fault.kind for fault in self._faults)
         return [missed_note(kind, count) for kind, count in (planned - self._fired).items()]
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self._timers, (self._backend.now_ns + events.to_ns(seconds), next(self._order), action))
+        due_ns = self._backend.now_ns + events.to_ns(seconds)
+        heapq.heappush(self._timers, (due_ns, next(self._order), action))
 
     def _begin(self, fault: Fault) -> None:
+        """Record that a lasting fault begins now, and pass it to the backend."""
         self._emit(events.FaultInjected(self._backend.now_ns, fault.kind, fault.instance, fault.seconds))
         self._backend.inject(fault)
 
@@ -103,7 +120,9 @@ class Faults:
             self._after(fault.restart_after, partial(self._restart, fault.instance))
 
     def _reached(self, stage: str, request: int) -> None:
-        for fault in [fault for fault in self._aborts if (fault.during, fault.request) == (stage, request)]:
+        """Fire or schedule the aborts that wait for this request to reach this stage."""
+        due = [fault for fault in self._aborts if fault.during == stage and fault.request == request]
+        for fault in due:
             self._aborts.remove(fault)
             if fault.after:
                 self._after(fault.after, partial(self._abort, request))

@@ -53,18 +53,24 @@ class ActiveRequest:
 
     @property
     def on_last_leg(self) -> bool:
+        """Return whether the request is at the instance that generates its answer."""
         return self.instance == self.route[-1]
 
     @property
     def due_tokens(self) -> int:
         """Return how many tokens the answer should have.
 
-        A stop token ends it early, unlike the end of sequence. So does a context that the images have filled.
+        A stop token ends the answer early, but the end-of-sequence token does not. It also ends early if the prompt's
+        images have left too little room in the context.
         """
-        stops, most = set(self.request.sampling.get("stop_token_ids", ())), self.request.max_tokens
-        most = min(most, len(self.tokens)) if len(self.tokens) in self.room else most
-        stopped = (count for count, token in enumerate(self.tokens[:most] if stops else (), 1) if token in stops)
-        return next(stopped, most)
+        most = self.request.max_tokens
+        if len(self.tokens) in self.room:
+            most = min(most, len(self.tokens))
+        if stops := set(self.request.sampling.get("stop_token_ids", ())):
+            for count, token in enumerate(self.tokens[:most], 1):
+                if token in stops:
+                    return count
+        return most
 
 
 def plan_routes(stages: Mapping[str, Stage]) -> Iterator[tuple[str, ...]]:
@@ -72,19 +78,31 @@ def plan_routes(stages: Mapping[str, Stage]) -> Iterator[tuple[str, ...]]:
 
     An instance of stage `all` serves alone, unless one side of a prefill-decode pair is missing.
     """
-    prefill, decode, whole = (
-        [name for name in stages if stages[name] == kind] for kind in ("prefill", "decode", "all")
-    )
-    if bool(prefill) != bool(decode) and whole:
-        prefill, decode, whole = prefill or whole, decode or whole, []
-    alone = whole if prefill and decode else [*prefill, *decode, *whole]
-    width = max(len(prefill), len(decode)) if prefill and decode else 0
-    for lap in itertools.count() if alone or width else ():  # each lap pairs them anew, so that all pairs meet
-        yield from ((prefill[index % len(prefill)], decode[(index + lap) % len(decode)]) for index in range(width))
-        yield from ((name,) for name in alone)
+    prefill = [name for name in stages if stages[name] == "prefill"]
+    decode = [name for name in stages if stages[name] == "decode"]
+    whole = [name for name in stages if stages[name] == "all"]
+    if prefill and not decode:
+        decode, whole = whole, []
+    elif decode and not prefill:
+        prefill, whole = whole, []
+    if prefill and decode:
+        pairs = max(len(prefill), len(decode))
+        alone = whole
+    else:
+        pairs = 0
+        alone = [*prefill, *decode, *whole]
+    if not pairs and not alone:
+        return
+    for lap in itertools.count():
+        for index in range(pairs):  # Each lap shifts the decode side by one, so that all pairs meet.
+            yield prefill[index % len(prefill)], decode[(index + lap) % len(decode)]
+        for name in alone:
+            yield (name,)
 
 
 class Proxy:
+    """The proxy sends each request through its instances, one leg at a time, and collects the answer."""
+
     def __init__(
         self,
         backend: Backend,
@@ -95,28 +113,44 @@ class Proxy:
         *,
         streams: bool = True,
     ) -> None:
-        self._backend, self._decode_first, self._emit = backend, decode_first, emit
-        self._stages, self._sample, self._streams = stages, sample, streams
+        self._backend = backend
+        self._stages = stages
+        self._decode_first = decode_first
+        self._sample = sample
+        self._emit = emit
+        self._streams = streams
         self._routes = plan_routes(stages)
-        self._encoders = itertools.cycle([name for name, stage in stages.items() if stage == "encode"] or [""])
+        encoders = [name for name, stage in stages.items() if stage == "encode"]
+        self._encoders = itertools.cycle(encoders)
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
         self.active_requests: dict[int, ActiveRequest] = {}
         self.down: set[str] = set()
         self.ended = 0
 
     def admit(self, request: Request, route: tuple[str, ...] = ()) -> None:
-        encoder = next(self._encoders) or None if request.images else None
-        active = self.active_requests[request.number] = ActiveRequest(request, route or next(self._routes), encoder)
-        fields = request.number, len(request.prompt), request.prefix, request.prefix_tokens, request.continued_as
-        self._emit(events.RequestArrived(self._backend.now_ns, *fields))
+        """Accept a new request and send its first leg. Without a `route`, the instances take turns."""
+        encoder = next(self._encoders, None) if request.images else None
+        active = ActiveRequest(request, route or next(self._routes), encoder)
+        self.active_requests[request.number] = active
+        arrival = events.RequestArrived(
+            self._backend.now_ns,
+            request=request.number,
+            input_tokens=len(request.prompt),
+            prefix=request.prefix,
+            prefix_tokens=request.prefix_tokens,
+            continued_as=request.continued_as,
+        )
+        self._emit(arrival)
         self._enter(active)
 
     def on_expanded(self, event: events.PromptExpanded) -> None:
+        """Record a prompt with its images expanded, and the room that this leaves for output tokens."""
         if active := self.active_requests.get(event.request):
             active.expanded = active.expanded or event.tokens
             active.room.add(event.max_model_len - len(active.expanded))
 
     def on_call(self, call: events.ProxyCalled) -> None:
+        """Handle decode's call to the metaserver: send the prefill leg. The call is answered when that ends."""
         name = str(call.body.get("request_id")) if isinstance(call.body, dict) else ""
         number = request_number(name)
         active = None if number is None else self.active_requests.get(number)
@@ -131,6 +165,7 @@ class Proxy:
                 self._send(active, active.route[0], call.body)
 
     def on_answer(self, answer: events.LegAnswered) -> None:
+        """Take the new tokens of a leg. If the leg has finished, send the next one or end the request."""
         if answer.finish:
             self._answer_calls((answer.request, answer.instance), ok=answer.finish in ("length", "stop"))
         active = self.active_requests.get(answer.request)
@@ -147,8 +182,9 @@ class Proxy:
             active.attempt += 1
             self._begin(active)
         elif answer.finish == "error" and self._may_retry(active):
-            del active.tokens[active.sent[0] :]
-            self._submit(active, active.instance, active.sent[1], active.retries + 1)
+            tokens_before, kv_transfer_params = active.sent
+            del active.tokens[tokens_before:]
+            self._submit(active, active.instance, kv_transfer_params, active.retries + 1)
         elif answer.finish not in ("length", "stop"):
             self.end(active, "error", answer.error or f"finish reason '{answer.finish}'")
         elif answer.instance == active.encoder:
@@ -159,6 +195,7 @@ class Proxy:
             self._complete(active)
 
     def on_down(self, instance: str) -> None:
+        """Fail the requests and the metaserver calls that wait for an instance that has gone down."""
         self.down.add(instance)
         for leg in [leg for leg in self.calls if leg[1] == instance]:
             self._answer_calls(leg, ok=False)
@@ -176,11 +213,23 @@ class Proxy:
         error: str | None = None,
         reason: events.ErrorReason = "engine",
     ) -> None:
-        request, tokens = active.request, tuple(active.tokens)
+        """End a request, and have its tokens verified. A completed turn of a conversation starts the next turn."""
+        request = active.request
+        tokens = tuple(active.tokens)
         del self.active_requests[request.number]
         self.ended += 1
-        fields = request.number, active.instance, outcome, tokens, active.first_token_ns, error, tuple(active.gaps_ns)
-        self._emit(events.RequestEnded(self._backend.now_ns, *fields, reason))
+        ended = events.RequestEnded(
+            self._backend.now_ns,
+            request=request.number,
+            instance=active.instance,
+            outcome=outcome,
+            tokens=tokens,
+            first_token_ns=active.first_token_ns,
+            error=error,
+            gaps_ns=tuple(active.gaps_ns),
+            reason=reason,
+        )
+        self._emit(ended)
         if tokens and request.number in self._sample and reason != "wrong-count":
             whole = Leg(request.number, active.expanded or request.prompt, len(tokens), images=request.images)
             for event in self._backend.verify(active.route[-1], whole, tokens):
@@ -189,26 +238,32 @@ class Proxy:
             self.admit(request.next_turn(tokens))
 
     def _complete(self, active: ActiveRequest) -> None:
-        """End a request whose answer says that it is whole."""
+        """End a request whose answer has finished normally. A wrong number of tokens makes it an error."""
         if len(active.tokens) == active.due_tokens:
             self.end(active, "completed")
         else:
             self.end(active, "error", f"{len(active.tokens)} tokens instead of {active.due_tokens}", "wrong-count")
 
     def _take(self, active: ActiveRequest, tokens: Sequence[int], time_ns: int, gaps_ns: Sequence[int] = ()) -> None:
-        if tokens:
-            active.tokens += tokens
-            if active.first_token_ns:
-                active.gaps_ns += gaps_ns or [time_ns - active.last_token_ns]
-            active.first_token_ns, active.last_token_ns = active.first_token_ns or time_ns, time_ns
+        """Add tokens to the request's answer, and record when they came."""
+        if not tokens:
+            return
+        active.tokens += tokens
+        if active.first_token_ns:
+            active.gaps_ns += gaps_ns or [time_ns - active.last_token_ns]
+        else:
+            active.first_token_ns = time_ns
+        active.last_token_ns = time_ns
 
     def _enter(self, active: ActiveRequest) -> None:
+        """Send the first leg of a new request, which goes to its encoder if it has one."""
         if active.encoder:
             self._submit(active, active.encoder, None)
         else:
             self._begin(active)
 
     def _begin(self, active: ActiveRequest) -> None:
+        """Send the first leg on the request's route. For a pair, that may go to prefill or to decode."""
         if len(active.route) == 1:
             self._submit(active, active.route[0], None)
         elif active.route[-1] in self._decode_first:
@@ -217,11 +272,15 @@ class Proxy:
             self._submit(active, active.route[0], _TO_PREFILL)
 
     def _may_retry(self, active: ActiveRequest) -> bool:
+        """Return whether upstream's proxy would send the failed leg again."""
         is_proxied = len(active.route) > 1 or bool(active.encoder)
         return is_proxied and active.retries < _RETRIES and not (self._streams and active.on_last_leg)
 
     def _submit(self, active: ActiveRequest, instance: str, kv_transfer_params: Any, retries: int = 0) -> None:
-        active.instance, active.answered, active.retries = instance, False, retries
+        """Make the request wait for this instance, and send it there. If the instance is down, the request fails."""
+        active.instance = instance
+        active.answered = False
+        active.retries = retries
         active.sent = len(active.tokens), kv_transfer_params
         if instance in self.down:
             self.end(active, "error", "the instance is down", "instance-down")
@@ -229,22 +288,37 @@ class Proxy:
             self._send(active, instance, kv_transfer_params)
 
     def _send(self, active: ActiveRequest, instance: str, kv_transfer_params: Any) -> None:
-        request, last = active.request, instance == active.route[-1]
-        max_tokens = request.max_tokens - len(active.tokens) if last else 1
-        fields = kv_transfer_params, request.images, tuple(active.tokens), active.attempt, last
-        # Upstream's proxy asks prefill for at least one token, so that no stop token ends the request there.
-        sampling = {name: value for name, value in request.sampling.items() if last or name != "stop_token_ids"}
-        self._backend.submit(
-            instance, Leg(request.number, request.prompt, max_tokens, *fields, sampling, request.priority)
+        """Give the backend one leg. Only the last leg asks for more than one token."""
+        request = active.request
+        is_last = instance == active.route[-1]
+        sampling = dict(request.sampling)
+        if is_last:
+            max_tokens = request.max_tokens - len(active.tokens)
+        else:
+            max_tokens = 1
+            # Upstream's proxy asks prefill for at least one token, so that no stop token ends the request there.
+            sampling.pop("stop_token_ids", None)
+        leg = Leg(
+            request.number,
+            request.prompt,
+            max_tokens,
+            kv_transfer_params=kv_transfer_params,
+            images=request.images,
+            generated=tuple(active.tokens),
+            attempt=active.attempt,
+            last=is_last,
+            sampling=sampling,
+            priority=request.priority,
         )
-        prefill = active.route[0] if last and len(active.route) > 1 else None
+        self._backend.submit(instance, leg)
+        prefill = active.route[0] if is_last and len(active.route) > 1 else None
         encoder = active.encoder if instance == active.route[0] else None
-        self._emit(
-            events.LegSubmitted(
-                self._backend.now_ns, request=request.number, instance=instance, prefill=prefill, encoder=encoder
-            )
+        submitted = events.LegSubmitted(
+            self._backend.now_ns, request=request.number, instance=instance, prefill=prefill, encoder=encoder
         )
+        self._emit(submitted)
 
     def _answer_calls(self, leg: tuple[int, str], *, ok: bool) -> None:
+        """Answer the metaserver calls that have waited for this prefill leg."""
         for call in self.calls.pop(leg, ()):
             self._backend.answer_call(call, HTTPStatus.OK if ok else HTTPStatus.BAD_GATEWAY)
