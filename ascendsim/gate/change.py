@@ -21,8 +21,12 @@ from ascendsim.targets.target import Target
 Reach = Mapping[str, bytes]  # `guest/instrument/coverage.py` has the format of each file's record.
 _NOT_RUN, _RAN = 1, 2
 _PLACE = re.compile(r", at csrc/\S+?:\d+")  # A check that has only moved has not changed.
-# A run touches a change in one of these ways.
-UNTOUCHED, IMPORTED, FUNCTION, LINE = 0.0, 0.1, 1.0, 2.0
+# These scores say how closely a run has touched a change.
+UNTOUCHED = 0.0
+IMPORTED = 0.1  # The run has only imported a changed file.
+FUNCTION = 1.0  # It has entered a changed function.
+LINE = 2.0  # It has run a changed statement.
+_SOURCE_SUFFIXES = (".py", ".json", ".yaml", ".cpp", ".h")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -39,6 +43,8 @@ _NOTHING = Side(frozenset(), ())
 
 @dataclass(frozen=True)
 class FileChange:
+    """A file change says how one Python file differs between the base and the target."""
+
     base: Side
     target: Side
     is_outside_functions: bool  # Then it may matter to whoever imports the file.
@@ -48,6 +54,8 @@ class FileChange:
 
 @dataclass(frozen=True)
 class Change:
+    """A change is everything that differs between the base and the target, and that can affect a run."""
+
     files: dict[str, FileChange]
     others: tuple[str, ...]  # These changes may matter to any run.
     titles: tuple[str, ...] = ()  # These are the titles of the change's commits.
@@ -58,14 +66,18 @@ class Change:
         return not (self.files or self.others)
 
     def touched(self, reach: Reach, side: str) -> float:
-        ways = [IMPORTED] if self.others or not reach else []
+        """Return the score of a run's closest contact with the change. `side` is "base" or "target"."""
+        scores = [UNTOUCHED]
+        if self.others or not reach:
+            scores.append(IMPORTED)
         for name in self.files.keys() & reach.keys():
             change, record = self.files[name], reach[name]
             own: Side = getattr(change, side)
-            ways += [LINE for line in own.lines if record[line] == _RAN]
-            ways += [FUNCTION for span in own.functions if _RAN in record[span.start : span.stop]]
-            ways += [FUNCTION / 2 if _RAN in record else IMPORTED] if change.is_outside_functions else []
-        return max(ways, default=UNTOUCHED)
+            scores += [LINE for line in own.lines if record[line] == _RAN]
+            scores += [FUNCTION for span in own.functions if _RAN in record[span.start : span.stop]]
+            if change.is_outside_functions:
+                scores.append(FUNCTION / 2 if _RAN in record else IMPORTED)
+        return max(scores)
 
     def unreached(self, reaches: Iterable[Reach]) -> dict[str, list[int]]:
         """Return the target's changed statements that none of the runs has reached."""
@@ -77,25 +89,26 @@ class Change:
 
 
 def files_of(target: Target) -> dict[str, bytes]:
-    """Return the files that decide a run. What a build has left in a checkout does not."""
+    """Return the contents of the files that can affect a run. Files that a build has generated are left out."""
+    places = (
+        (target.ascend.root, "vllm_ascend/**/*"),
+        (target.sources, "csrc/torch_binding*.cpp"),
+        (target.sources, "csrc/**/*.h"),
+    )
     found = {}
-    native = (target.sources, "csrc/torch_binding*.cpp"), (target.sources, "csrc/**/*.h")
-    for root, pattern in ((target.ascend.root, "vllm_ascend/**/*"), *native):
-        for file in sorted(root.glob(pattern)) if root else ():
+    for root, pattern in places:
+        if root is None:
+            continue
+        for file in sorted(root.glob(pattern)):
             name = os.path.relpath(file, root)
             is_built = file.name in ("_version.py", "_build_info.py") or "_cann_ops_custom" in name
-            if (
-                file.suffix in (".py", ".json", ".yaml", ".cpp", ".h")
-                and file.is_file()
-                and USED.fullmatch(name)
-                and not is_built
-            ):
+            if file.suffix in _SOURCE_SUFFIXES and file.is_file() and USED.fullmatch(name) and not is_built:
                 found[name] = file.read_bytes()
     return found
 
 
 def surroundings_of(target: Target) -> dict[str, object]:
-    """Return what a target runs with."""
+    """Return what a run depends on besides the target's own files, such as its vLLM."""
     engine = target.vllm
     is_release = engine.root.is_relative_to(Cache().root)  # The cache checks its own files.
     return {
@@ -107,14 +120,17 @@ def surroundings_of(target: Target) -> dict[str, object]:
 
 
 def digest_of(folder: Path) -> str:
+    """Return a hash of the names and the contents of the source and data files in a folder."""
     files = sorted(each for each in folder.rglob("*") if each.suffix in (".py", ".json", ".yaml", ".toml"))
     contents = (os.fsencode(each.relative_to(folder)) + b"\0" + each.read_bytes() for each in files if each.is_file())
     return hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
 def change_between(base: Target, target: Target) -> Change:
-    old, new, before = files_of(base), files_of(target), surroundings_of(base)
-    others = [name for name, value in surroundings_of(target).items() if value != before[name]]
+    """Compare the files of two targets, and what they run with."""
+    old, new = files_of(base), files_of(target)
+    old_surroundings = surroundings_of(base)
+    others = [name for name, value in surroundings_of(target).items() if value != old_surroundings[name]]
     files = {}
     differing = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
     for name in differing:
@@ -141,14 +157,21 @@ def _changed_ops(base: Target, target: Target) -> set[str]:
 
 def _add_calls(files: dict[str, FileChange], ops: set[str], old: Mapping[str, bytes], new: Mapping[str, bytes]) -> None:
     """Count each statement that calls one of the ops as changed."""
+    if not ops:
+        return
     call = re.compile(rf"_C_ascend\.({'|'.join(sorted(ops))})\b".encode())
-    for name in (name for name, text in new.items() if ops and name.endswith(".py") and call.search(text)):
-        own = files.get(name) or FileChange(_NOTHING, _NOTHING, False, " ".join(sorted(ops)))
-        base, target = _with_calls(own.base, old.get(name, b""), call), _with_calls(own.target, new[name], call)
-        files[name] = replace(own, base=base, target=target)
+    for name, source in new.items():
+        if name.endswith(".py") and call.search(source):
+            own = files.get(name) or FileChange(
+                _NOTHING, _NOTHING, is_outside_functions=False, text=" ".join(sorted(ops))
+            )
+            base = _with_calls(own.base, old.get(name, b""), call)
+            target = _with_calls(own.target, source, call)
+            files[name] = replace(own, base=base, target=target)
 
 
 def _with_calls(side: Side, source: bytes, call: re.Pattern[bytes]) -> Side:
+    """Return the side, with each statement that matches `call` added to its changed lines."""
     try:
         functions = [function for _, function in _functions(ast.parse(source))]
     except (SyntaxError, ValueError):
@@ -158,39 +181,77 @@ def _with_calls(side: Side, source: bytes, call: re.Pattern[bytes]) -> Side:
 
 
 def _titles(base: Target, target: Target) -> tuple[str, ...]:
+    """Return the titles of the commits between the two, if both are commits of one repository."""
     if base.commit and target.commit and base.commit[0] == target.commit[0]:
         with contextlib.suppress(TargetError):  # They only order the cells, and a checkout may have no commit yet.
             return tuple(titles_between(*base.commit, target.commit[1]))
     return ()
 
 
+class _Module:
+    """A module is one version of a Python file, as lines and as a tree without docstrings."""
+
+    def __init__(self, source: bytes) -> None:
+        self.tree = _without_docstrings(ast.parse(source))
+        self.lines = [line.decode(errors="replace") for line in source.splitlines()]
+        self.functions: dict[str, list[_Function]] = defaultdict(list)  # A property and its setter share a name.
+        for name, function in _functions(self.tree):
+            self.functions[name].append(function)
+
+    def named(self, names: Iterable[str]) -> list[_Function]:
+        """Return the functions that have these names."""
+        return [function for name in names for function in self.functions[name]]
+
+    def strip_bodies(self) -> None:
+        """Empty every function, so that the tree holds only signatures and what lies outside functions."""
+        for function in self.named(self.functions):
+            function.body = []
+
+
 def file_change(old: bytes, new: bytes) -> FileChange | None:
     """Return what has changed in a module. Comments, docstrings and layout do not count."""
     try:
-        trees = [_without_docstrings(ast.parse(each)) for each in (old, new)]
+        before, after = _Module(old), _Module(new)
     except (SyntaxError, ValueError):
-        return FileChange(_NOTHING, _NOTHING, True, "")
-    functions = [defaultdict[str, list[_Function]](list) for _ in trees]
-    for tree, found in zip(trees, functions, strict=True):
-        for name, function in _functions(tree):
-            found[name].append(function)
-    names = [name for name in {**functions[0], **functions[1]} if len({_dumped(each[name]) for each in functions}) > 1]
-    texts = [[line.decode(errors="replace") for line in each.splitlines()] for each in (old, new)]
-    edited = [set(range(1, len(text) + 1)) for text in texts]
-    for *starts, size in difflib.SequenceMatcher(None, texts[0], texts[1], autojunk=False).get_matching_blocks():
-        edited = [own - set(range(start + 1, start + 1 + size)) for own, start in zip(edited, starts, strict=True)]
-    sides = [
-        _side([f for name in names for f in own[name]], lines) for own, lines in zip(functions, edited, strict=True)
-    ]
-    context = "\n".join(ast.unparse(each) for name in names for each in functions[1][name] or functions[0][name])
-    # A method that comes or goes changes which one its callers get, and a kernel's lines are not recorded.
-    is_outside = any(not own[name] or any(map(_is_kernel, own[name])) for name in names for own in functions)
-    for function in (function for own in functions for each in own.values() for function in each):
-        function.body = []
-    is_outside |= ast.dump(trees[0]) != ast.dump(trees[1])
-    lines = (text[line - 1] for text, own in zip(texts, edited, strict=True) for line in sorted(own))
-    text = "\n".join([*names, *lines])
-    return FileChange(sides[0], sides[1], is_outside, text, context) if names or is_outside else None
+        return FileChange(_NOTHING, _NOTHING, is_outside_functions=True, text="")
+    every_name = before.functions | after.functions
+    names = [name for name in every_name if _dumped(before.functions[name]) != _dumped(after.functions[name])]
+    removed, added = _edited_lines(before.lines, after.lines)
+    base = _side(before.named(names), removed)
+    target = _side(after.named(names), added)
+    context = []
+    for name in names:
+        context += [ast.unparse(function) for function in after.functions[name] or before.functions[name]]
+    is_outside = _matters_outside(before, after, names)  # This empties the functions, so it comes last.
+    if not names and not is_outside:
+        return None
+    removed_text = [before.lines[number - 1] for number in sorted(removed)]
+    added_text = [after.lines[number - 1] for number in sorted(added)]
+    return FileChange(
+        base, target, is_outside, text="\n".join([*names, *removed_text, *added_text]), context="\n".join(context)
+    )
+
+
+def _edited_lines(old: list[str], new: list[str]) -> tuple[set[int], set[int]]:
+    """Return the numbers of the lines that only the old text has, and of those that only the new text has."""
+    removed = set(range(1, len(old) + 1))
+    added = set(range(1, len(new) + 1))
+    for old_start, new_start, size in difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
+        removed -= set(range(old_start + 1, old_start + 1 + size))
+        added -= set(range(new_start + 1, new_start + 1 + size))
+    return removed, added
+
+
+def _matters_outside(before: _Module, after: _Module, names: list[str]) -> bool:
+    """Return whether the change may matter to a run in which no line of the changed functions is seen to run."""
+    for name in names:
+        if not before.functions[name] or not after.functions[name]:
+            return True  # A method that comes or goes changes which one its callers get.
+    if any(_is_kernel(function) for function in before.named(names) + after.named(names)):
+        return True  # The lines of a Triton kernel are not recorded.
+    before.strip_bodies()
+    after.strip_bodies()
+    return ast.dump(before.tree) != ast.dump(after.tree)
 
 
 def _without_docstrings(tree: ast.Module) -> ast.Module:
@@ -202,11 +263,14 @@ def _without_docstrings(tree: ast.Module) -> ast.Module:
 
 
 def _functions(node: ast.AST, scope: str = "") -> Iterator[tuple[str, _Function]]:
+    """Yield each function and method, with its dotted name. A nested function is a part of the one around it."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, _Function):
             yield scope + child.name, child
+        elif isinstance(child, ast.ClassDef):
+            yield from _functions(child, f"{scope}{child.name}.")
         else:
-            yield from _functions(child, f"{scope}{child.name}." if isinstance(child, ast.ClassDef) else scope)
+            yield from _functions(child, scope)
 
 
 def _dumped(functions: list[_Function]) -> str:
@@ -218,11 +282,20 @@ def _is_kernel(function: _Function) -> bool:
 
 
 def _side(functions: list[_Function], edited: set[int]) -> Side:
+    """Return the spans of these functions, and those of their statements that have an edited line."""
     lines = set()
-    for function in (each for each in functions if not _is_kernel(each)):
+    for function in functions:
+        if _is_kernel(function):
+            continue
         for node in ast.walk(function):
-            if isinstance(node, ast.stmt) and node is not function:
-                inner = getattr(node, "body", None)  # Of an `if` or a loop, only the head counts.
-                end = max(inner[0].lineno, node.lineno + 1) if inner else (node.end_lineno or 0) + 1
-                lines |= {node.lineno} if edited.intersection(range(node.lineno, end)) else set()
-    return Side(frozenset(lines), tuple(range(each.lineno, (each.end_lineno or 0) + 1) for each in functions))
+            if isinstance(node, ast.stmt) and node is not function and edited.intersection(_own_lines(node)):
+                lines.add(node.lineno)
+    spans = tuple(range(each.lineno, (each.end_lineno or 0) + 1) for each in functions)
+    return Side(frozenset(lines), spans)
+
+
+def _own_lines(statement: ast.stmt) -> range:
+    """Return the lines of a statement. Of an `if` or a loop, only the head counts."""
+    if body := getattr(statement, "body", None):
+        return range(statement.lineno, max(body[0].lineno, statement.lineno + 1))
+    return range(statement.lineno, (statement.end_lineno or 0) + 1)

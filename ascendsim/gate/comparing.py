@@ -48,15 +48,19 @@ class Comparison:
             _, base = outcomes.run(cell, self.base, job_context)
 
         def base_with_other_timings() -> Iterator[Outcome]:
-            for seed in range(_OTHER_TIMINGS if cell.scenario.faults else 0):
-                yield outcomes.run(_retimed(cell, seed), self.base, job_context)[1]
+            if not cell.scenario.faults:
+                return
+            for seed in range(_OTHER_TIMINGS):
+                _, outcome = outcomes.run(_retimed(cell, seed), self.base, job_context)
+                yield outcome
 
         return compare(Compared(report, own, base, touched), base_with_other_timings())
 
     def _needs_the_base(self, report: CellReport, own: Outcome, touched: float) -> bool:
+        """Return whether this cell may have got worse, so that a run on the base is worth its time."""
         if self.change.is_empty:
             return False
-        # A change may also stop a cell before any changed line, by what it has taken out.
+        # This holds even if no changed line ran, because a line that the change has deleted may be the cause.
         if report.verdict != "pass" or report.findings:
             return True
         # A change may cause a wait in any file, so only the base tells whether one is new.
@@ -65,7 +69,11 @@ class Comparison:
 
 
 def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
-    """Fill in what has got worse. What a fault hits depends on timing, so the base may only have been lucky."""
+    """Return `runs` with what has got worse filled in.
+
+    What a fault hits depends on timing, so the base may have passed only by luck. If one of `retimed_bases` fails
+    as the target does, the findings are no regression. Those runs are made only when they are needed.
+    """
     report, base = runs.report, runs.base
     if base is None or _has_no_verdict(base):
         return runs
@@ -79,6 +87,7 @@ def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
 
 
 def _fails_alike(base: Outcome, report: CellReport) -> bool:
+    """Return whether this run of the base fails too, and has every error of the target's report."""
     return base.cell.verdict == "fail" and not any(worse_in(base.cell, report))
 
 

@@ -4,7 +4,7 @@ import copy
 import random
 from typing import Any
 
-from ascendsim.gate.values import Choice, Kinds, name_of
+from ascendsim.gate.values import Choice, Kinds, Value, all_names, name_of
 from ascendsim.matrix.caches import CACHES
 from ascendsim.matrix.cells import Cell
 from ascendsim.matrix.roles import SMALL_ENGINE
@@ -12,58 +12,97 @@ from ascendsim.protocol.fault_kinds import KINDS
 from ascendsim.scenario.presets import merged
 from ascendsim.scenario.schema import Scenario
 
-# One request decodes alone, with an idle rank or a padded graph. Then come unequal ones, of which one has two chunks.
+# The first request decodes alone, which leaves a rank idle or pads a graph. Then come four requests of unequal
+# lengths. One of them is so long that its prefill takes two chunks.
 _ARRIVALS = [
     {"at": at, "input_tokens": length, "output_tokens": output, "shared_prefix_tokens": 128}
     for at, length, output in ((0, 300, 24), (5, 250, 12), (5, 700, 5), (5, 1300, 8), (5, 384, 12))
 ]
+_ONE_SERVER = {"instances": {"server": {"stage": "all", "args": SMALL_ENGINE}}, "workload": {"arrivals": _ARRIVALS}}
 _ODD_BATCH = 3
 _SIZES = {"tp_size": "tensor-parallel-size", "dp_size": "data-parallel-size", "pp_size": "pipeline-parallel-size"}
 
 
 def cell_of(kinds: Kinds, choice: Choice) -> Cell:
-    names = {kind: choice.get(kind, next(iter(values))) for kind, values in kinds.items()}
+    """Return the cell for a choice. It starts from the connector's scenario, and each value adds its settings."""
+    names = all_names(kinds, choice)
     connector = kinds["connector"][names["connector"]]
-    alone = {"instances": {"server": {"stage": "all", "args": SMALL_ENGINE}}, "workload": {"arrivals": _ARRIVALS}}
-    data: dict[str, Any] = copy.deepcopy(connector.scenario or alone)
-    cache = next((each for kind, each in CACHES.items() if kind == names["cache"]), None)
-    args, workload = cache.for_medium(connector.medium) if cache else ({}, {})
-    data["workload"] |= workload
-    for instance in data["instances"].values():
-        instance["args"] |= args
-    for value in (kinds[kind][name] for kind, name in names.items()):
-        data |= {key: given for key, given in (("model", value.model), ("device", value.device)) if given}
-        data["workload"] = merged(data["workload"], value.workload)
-        for instance in data["instances"].values():
-            if instance["stage"] == "all" or instance["stage"] in (value.sides or ("prefill", "decode")):
-                instance.update(merged(instance, {"args": value.args, "env": value.env}))
-    for index, instance in enumerate(data["instances"].values()):
-        instance |= {} if connector.medium == "encoder" else {"host": f"node{index}"}
-        _pad_graphs(instance["args"])
-        _tell_sizes(instance["args"], {each["stage"]: each["args"] for each in data["instances"].values()})
+    data: dict[str, Any] = copy.deepcopy(connector.scenario or _ONE_SERVER)
+    _apply_cache(data, names["cache"], connector.medium)
+    for kind, name in names.items():
+        _apply_value(data, kinds[kind][name])
+    _finish_instances(list(data["instances"].values()), connector.medium)
     if "faults" in choice:
-        data["faults"] = _faults(random.Random(name_of(choice)), connector.medium, list(data["instances"])[-1])
-        data["workload"].pop("concurrency", None)
-        data["workload"] |= {"rate": 200} if connector.scenario else {}
+        _add_faults(data, connector, random.Random(name_of(choice)))
     return Cell(name_of(choice), dict(choice), Scenario.model_validate(data))
 
 
+def _apply_cache(data: dict[str, Any], name: str, medium: str) -> None:
+    """Add the arguments and the prompt lengths that this kind of cache needs, if it needs any."""
+    if name not in CACHES:
+        return
+    args, workload = CACHES[name].for_medium(medium)
+    data["workload"] |= workload
+    for instance in data["instances"].values():
+        instance["args"] |= args
+
+
+def _apply_value(data: dict[str, Any], value: Value) -> None:
+    """Add one value's settings to the scenario, and to the instances on the sides that it names."""
+    if value.model:
+        data["model"] = value.model
+    if value.device:
+        data["device"] = value.device
+    data["workload"] = merged(data["workload"], value.workload)
+    sides = value.sides or ("prefill", "decode")
+    for instance in data["instances"].values():
+        if instance["stage"] == "all" or instance["stage"] in sides:
+            instance.update(merged(instance, {"args": value.args, "env": value.env}))
+
+
+def _finish_instances(instances: list[dict[str, Any]], medium: str) -> None:
+    """Give each instance its host, and the settings that depend on several values."""
+    args_by_stage = {each["stage"]: each["args"] for each in instances}
+    for index, instance in enumerate(instances):
+        if medium != "encoder":
+            instance["host"] = f"node{index}"
+        _pad_graphs(instance["args"])
+        _tell_sizes(instance["args"], args_by_stage)
+
+
+def _add_faults(data: dict[str, Any], connector: Value, rng: random.Random) -> None:
+    """Add faults to the scenario, and let its requests overlap."""
+    decoding = list(data["instances"])[-1]
+    data["faults"] = _faults(rng, connector.medium, decoding)
+    data["workload"].pop("concurrency", None)
+    if connector.scenario:
+        data["workload"]["rate"] = 200
+
+
 def _pad_graphs(args: dict[str, Any]) -> None:
-    """With drafts, each batch would fill a graph of its own. So capture only one, which ranks cannot share evenly."""
-    if (drafts := args.get("speculative-config")) and not args.get("enforce-eager"):
+    """With speculative decoding, capture only one graph, so that smaller batches are padded.
+
+    Otherwise each batch would exactly fill a graph of its own. The batch size is odd, so ranks cannot share it evenly.
+    """
+    drafts = args.get("speculative-config")
+    if drafts and not args.get("enforce-eager"):
         sizes = {"cudagraph_capture_sizes": [_ODD_BATCH * (1 + drafts["num_speculative_tokens"])]}
-        args |= {"max-num-seqs": _ODD_BATCH, "compilation-config": args.get("compilation-config", {}) | sizes}
+        args["max-num-seqs"] = _ODD_BATCH
+        args["compilation-config"] = args.get("compilation-config", {}) | sizes
 
 
 def _tell_sizes(config: object, sides: dict[str, dict[str, Any]]) -> None:
     """Write each side's parallel sizes into the connectors that ask for them."""
-    for key, inner in (
-        config.items() if isinstance(config, dict) else enumerate(config) if isinstance(config, list) else ()
-    ):
-        if key in sides and isinstance(inner, dict) and "tp_size" in inner:
-            inner |= {size: sides[str(key)][flag] for size, flag in _SIZES.items() if flag in sides[str(key)]}
-        else:
+    if isinstance(config, list):
+        for inner in config:
             _tell_sizes(inner, sides)
+    elif isinstance(config, dict):
+        for key, inner in config.items():
+            if key in sides and isinstance(inner, dict) and "tp_size" in inner:
+                args = sides[key]
+                inner |= {size: args[flag] for size, flag in _SIZES.items() if flag in args}
+            else:
+                _tell_sizes(inner, sides)
 
 
 def _faults(rng: random.Random, medium: str, decoding: str) -> list[dict[str, Any]]:

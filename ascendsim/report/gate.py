@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ascendsim.findings import Gap, Verdict
 from ascendsim.report.matrix import CellReport, MatrixReport, Regression, by_cause
@@ -11,6 +10,8 @@ from ascendsim.report.matrix import CellReport, MatrixReport, Regression, by_cau
 
 @dataclass(frozen=True, kw_only=True)
 class GateReport(MatrixReport):
+    """A gate report says what a change has made worse, and how much of the changed code the cells ran."""
+
     base: str
     costlier: list[Regression]  # A steady step does more work, but waits no more often.
     lost: list[str]  # These cells got a verdict on the base, and are unsupported now.
@@ -21,26 +22,63 @@ class GateReport(MatrixReport):
     not_run: int  # The time was up before these.
 
 
-def gate_report(cells: list[CellReport], not_imported: Sequence[Gap], **facts: Any) -> GateReport:
+def gate_report(
+    cells: list[CellReport],
+    not_imported: Sequence[Gap],
+    *,
+    target: str,
+    vllm: str,
+    base: str,
+    notes: list[str],
+    regressions: list[Regression],
+    costlier: list[Regression],
+    lost: list[str],
+    changed_lines: int,
+    unreached: dict[str, list[int]],
+    touching: int,
+    untouched: int,
+    not_run: int,
+) -> GateReport:
     """Return the report. It passes only if nothing got worse, and something of the change was judged."""
-    worse = {each.cell for each in facts["regressions"]}
-    blind = [each for each in cells if each.name in facts["lost"]]
+    worse = {each.cell for each in regressions}
     if all(each.verdict == "unsupported" for each in cells):
-        blind = cells
-    gaps = [*(gap for cell in blind for gap in cell.unsupported), *not_imported]
-    if 0 < facts["changed_lines"] == sum(map(len, facts["unreached"].values())):
+        unjudged = cells
+    else:
+        unjudged = [each for each in cells if each.name in lost]
+    gaps = [gap for cell in unjudged for gap in cell.unsupported]
+    gaps += not_imported
+    unreached_lines = sum(len(lines) for lines in unreached.values())
+    if changed_lines and unreached_lines == changed_lines:
         remedy = "Give the gate more --time, or name a --cell that reaches them."
         gaps.append(Gap("this change, because none of its changed statements ran", remedy=remedy))
-    verdict: Verdict = "fail" if worse else "unsupported" if gaps else "pass"
+    verdict: Verdict
+    if worse:
+        verdict = "fail"
+    elif gaps:
+        verdict = "unsupported"
+    else:
+        verdict = "pass"
+    digests = sorted((cell.name, cell.digest) for cell in cells)
     return GateReport(
         verdict=verdict,
         scenario="the gate",
+        target=target,
+        vllm=vllm,
         backend="sim",
         runner="real",
         seed=0,
-        digest=hashlib.sha256(repr(sorted((cell.name, cell.digest) for cell in cells)).encode()).hexdigest()[:16],
+        digest=hashlib.sha256(repr(digests).encode()).hexdigest()[:16],
         findings=by_cause([cell for cell in cells if cell.name in worse]),
         unsupported=list(dict.fromkeys(gaps)),
+        notes=notes,
         cells=cells,
-        **facts,
+        regressions=regressions,
+        base=base,
+        costlier=costlier,
+        lost=lost,
+        changed_lines=changed_lines,
+        unreached=unreached,
+        touching=touching,
+        untouched=untouched,
+        not_run=not_run,
     )
