@@ -13,6 +13,8 @@ from ascendsim.targets.tree import parse_version
 
 
 class History(Protocol):
+    """A history is an ordered line of targets, which are either releases or commits."""
+
     def target(self, name: str) -> str:
         """Return the target that the user means by a name."""
 
@@ -29,9 +31,9 @@ class History(Protocol):
 
 def history_of(names: list[str], repository: Path | None) -> History:
     """Return the history that has these names. With a repository, a name such as v0.13.0 is a tag."""
-    repositories = {place[0] for place in map(commits.split, names) if place} | (
-        {repository.resolve()} if repository else set()
-    )
+    repositories = {place[0] for place in map(commits.split, names) if place}
+    if repository:
+        repositories.add(repository.resolve())
     if len(repositories) > 1:
         raise AscendsimError("the commits are of different repositories", "Name commits of one clone.")
     if not repositories and all("." in name and parse_version(name) for name in names):
@@ -40,6 +42,8 @@ def history_of(names: list[str], repository: Path | None) -> History:
 
 
 class Releases:
+    """This history has the published releases of vllm-ascend."""
+
     def __init__(self) -> None:
         self._versions = sorted(each for each in index.versions("vllm-ascend") if not each.is_devrelease)
 
@@ -62,14 +66,18 @@ class Releases:
 
 
 class Commits:
+    """This history has the commits of one git repository."""
+
     def __init__(self, repository: Path) -> None:
         self._repository = repository
 
     def target(self, name: str) -> str:
-        place = commits.split(name)
-        revision = (
-            place[1] if place else "HEAD" if os.path.isdir(name) and Path(name).resolve() == self._repository else name
-        )
+        if place := commits.split(name):
+            revision = place[1]
+        elif os.path.isdir(name) and Path(name).resolve() == self._repository:
+            revision = "HEAD"
+        else:
+            revision = name
         return commits.label(self._repository, commits.commit_of(self._repository, revision))
 
     def is_before(self, one: str, other: str) -> bool:
@@ -83,10 +91,11 @@ class Commits:
         span = f"{_commit(earlier)}..{_commit(later)}"
         log = self._git("log", "--first-parent", "--reverse", "--no-renames", "--name-only", "--format=/%H", span)
         entries = [entry.split() for entry in "\n".join(["", *log]).split("\n/")[1:]]
-        used = [
-            commits.label(self._repository, name) for name, *files in entries if any(map(commits.USED.fullmatch, files))
-        ]
-        # The last one runs as `later` does.
+        used = []
+        for commit, *files in entries:
+            if any(commits.USED.fullmatch(file) for file in files):
+                used.append(commits.label(self._repository, commit))
+        # The last used commit has the same code as `later`, so it can take its place.
         return [earlier, *used] if used else [earlier, later]
 
     def ends(self) -> tuple[str | None, str]:

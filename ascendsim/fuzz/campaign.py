@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-from ascendsim.findings import Gap
+from ascendsim.findings import Gap, Verdict
 from ascendsim.fuzz.cases import Case, Size
 from ascendsim.fuzz.causes import Cause, distinct, examine
 from ascendsim.fuzz.execute import FuzzTarget, Outcome, Symptom
@@ -22,6 +22,7 @@ from ascendsim.report.fuzz import FileCoverage, FuzzReport
 from ascendsim.report.readers.recording import Recording
 from ascendsim.report.report import Report, SocketRow
 
+_NOT_RUN, _RAN = 1, 2  # A file's coverage has one of these marks for each line with a statement.
 _EXPLORING_SHARE = 0.7  # of the time, once there is something to shrink
 _SMALLER: tuple[Size, ...] = ("few-blocks", "one-at-a-time")
 
@@ -30,7 +31,9 @@ class Campaign:
     """A campaign can give its report at any moment, so that an interruption loses nothing."""
 
     def __init__(self, fuzz_target: FuzzTarget, blank: Report, progress: Callable[[str], None]) -> None:
-        self.fuzz_target, self._base, self._progress = fuzz_target, blank, progress
+        self.fuzz_target = fuzz_target
+        self._base = blank
+        self._progress = progress
         self._digests: dict[int, str] = {}
         self._failures: dict[Symptom, dict[int, Outcome]] = defaultdict(dict)  # that no cause explains yet
         self._causes: list[Cause] = []
@@ -41,7 +44,8 @@ class Campaign:
 
     def run(self, executor: Executor, seeds: int | None, seconds: float | None) -> None:
         cluster = self._survey(executor)
-        began_s, seconds = time.time(), seconds or math.inf
+        began_s = time.time()
+        seconds = seconds or math.inf
         if cluster:
             self._explore(executor, cluster, seeds, began_s, seconds)
         while self._failures:
@@ -53,15 +57,15 @@ class Campaign:
     def _explore(
         self, executor: Executor, cluster: ClusterProfile, seeds: int | None, began_s: float, seconds: float
     ) -> None:
+        """Run seeds until they or the time are used up. After a failure, leave some time for shrinking."""
         scenario, first = self.fuzz_target.scenario, self.fuzz_target.scenario.seed
 
         def in_time(_: object) -> bool:
             return time.time() - began_s < seconds * (_EXPLORING_SHARE if self._failures else 1)
 
         numbers = itertools.takewhile(in_time, range(first, first + seeds) if seeds else itertools.count(first))
-        for outcome in executor.map(
-            self.fuzz_target.run_case, (draw(scenario, scenario.runner, cluster, n) for n in numbers)
-        ):
+        cases = (draw(scenario, scenario.runner, cluster, seed) for seed in numbers)
+        for outcome in executor.map(self.fuzz_target.run_case, cases):
             self._note(outcome)
             failed = sum(map(len, self._failures.values()))
             done = f"{len(self._digests)} of {seeds}" if seeds else len(self._digests)
@@ -69,6 +73,7 @@ class Campaign:
         self._coverage = _merged(executor.everywhere(partial(_lines, self.fuzz_target)))
 
     def causes(self) -> list[Cause]:
+        """Return the causes so far. A symptom that nobody has examined yet counts as one cause."""
         rest = (Cause(group[min(group)], tuple(sorted(group))) for group in self._failures.values())
         return sorted([*distinct(self._causes), *rest], key=lambda cause: cause.seeds[0])
 
@@ -92,10 +97,16 @@ class Campaign:
                 gap = Gap("a campaign in which no seed has run. Give it more --time, or a cluster that serves requests")
                 return replace(report, verdict="unsupported", unsupported=[gap])
             return replace(report, findings=findings or report.findings)
-        is_void = unjudged == len(self._digests) or any(gap.traceback for gap in gaps)
+        verdict: Verdict
+        if findings:
+            verdict = "fail"
+        elif unjudged == len(self._digests) or any(gap.traceback for gap in gaps):
+            verdict = "unsupported"
+        else:
+            verdict = "pass"
         return replace(
             report,
-            verdict="fail" if findings else "unsupported" if is_void else "pass",
+            verdict=verdict,
             digest=hashlib.sha256(repr(sorted(self._digests.items())).encode()).hexdigest()[:16],
             findings=findings,
             metrics={},
@@ -106,6 +117,7 @@ class Campaign:
         )
 
     def _survey(self, executor: Executor) -> ClusterProfile | None:
+        """Run a few requests without faults, to learn the cluster's pace. Return None if it cannot serve."""
         scenario, runner = self.fuzz_target.scenario, self.fuzz_target.scenario.runner
         self._progress("Surveying the cluster")
         [plain] = executor.map(self.fuzz_target.run_case, [survey(scenario, runner, "as-given")])
@@ -117,11 +129,11 @@ class Campaign:
         self.fuzz_target = replace(self.fuzz_target, block_size=plain.seen.block_size)
         others = executor.map(self.fuzz_target.run_case, [survey(scenario, runner, size) for size in _SMALLER])
         starting = {each.case.size for each in others if each.report.kv_blocks.keys() == plain.report.kv_blocks.keys()}
-        for size in (size for size in _SMALLER if size not in starting):
-            self._notes.append(f"The cluster does not start with '{size}', so no seed has that size.")
-        counts = plain.seen.moves + Counter(
-            message=sum(row.messages for row in plain.report.sockets if row.mode == "bind" and _is_zmq_tcp(row))
-        )
+        for size in _SMALLER:
+            if size not in starting:
+                self._notes.append(f"The cluster does not start with '{size}', so no seed has that size.")
+        messages = sum(row.messages for row in plain.report.sockets if row.mode == "bind" and _is_zmq_tcp(row))
+        counts = plain.seen.moves + Counter(message=messages)
         return ClusterProfile(
             pace_s=max(plain.report.metrics["mean_e2el_ms"], 1) / 1000,
             per_request={kind: count / len(plain.case.arrivals) for kind, count in counts.items()},
@@ -137,6 +149,7 @@ class Campaign:
             self._gaps[outcome.report.unsupported[0]].append(outcome.case.seed)
 
     def _explain(self, cause: Cause) -> None:
+        """Keep a cause, and drop the failures that it explains."""
         symptom = cause.outcome.symptom
         assert symptom
         self._causes.append(cause)
@@ -161,15 +174,15 @@ def _lines(fuzz_target: FuzzTarget, job_context: JobContext) -> list[tuple[str, 
     return [(unquote(file.name), file.read_bytes()) for file in files]
 
 
+def _coverage_of(name: str, lines: bytes) -> FileCoverage:
+    missed = [number for number, mark in enumerate(lines) if mark == _NOT_RUN]
+    covered = lines.count(_RAN)
+    return FileCoverage(name, covered=covered, statements=covered + len(missed), missed=missed)
+
+
 def _merged(records: list[list[tuple[str, bytes]]]) -> list[FileCoverage]:
     """Merge the coverage of all servers. A file in which no line ran belongs to another connector, and is left out."""
     files: dict[str, bytes] = {}
     for name, lines in itertools.chain(*records):
         files[name] = bytes(map(max, lines, files.get(name, lines)))
-    return [
-        FileCoverage(
-            name, lines.count(2), lines.count(1) + lines.count(2), [n for n, mark in enumerate(lines) if mark == 1]
-        )
-        for name, lines in sorted(files.items())
-        if 2 in lines
-    ]
+    return [_coverage_of(name, lines) for name, lines in sorted(files.items()) if _RAN in lines]

@@ -15,6 +15,8 @@ GREEDY = Sampling()
 
 @dataclass(frozen=True)
 class Case:
+    """A case is one run of the fuzzer: the requests and the faults of one seed, and the size of its cluster."""
+
     seed: int
     runner: RunnerName
     size: Size
@@ -26,6 +28,7 @@ class Case:
     stream: bool = True
 
     def scenario(self, base: Scenario, block_size: int) -> Scenario:
+        """Return the user's scenario, with this case's workload, faults and size in place of its own."""
         given = {"images": base.workload.images, "sampling": self.sampling, "turns": self.turns}
         given |= {"prompt": self.prompt, "stream": self.stream}
         unusual = {key: value for key, value in given.items() if value != Workload.model_fields[key].default}

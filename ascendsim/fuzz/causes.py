@@ -14,7 +14,8 @@ from ascendsim.fuzz.shrinking import RunCase, confirm, shrink
 from ascendsim.parallel.executor import JobContext
 from ascendsim.protocol.fault_kinds import KINDS
 
-_SMALL_ENOUGH, _SEEDS_TRIED = 3, 3
+_SMALL_ENOUGH = 3  # A confirmed failure with so few requests is good enough to report.
+_SEEDS_TRIED = 3  # Until then, so many seeds of one cause are shrunk.
 
 
 def _mishaps(outcome: Outcome) -> set[str]:
@@ -25,12 +26,15 @@ def _mishaps(outcome: Outcome) -> set[str]:
 
 @dataclass(frozen=True)
 class Cause:
+    """A cause is one bug that the fuzzer has found, with all the seeds that show it."""
+
     outcome: Outcome  # the smallest
     seeds: tuple[int, ...]
     shrunk: bool = False
     confirmed: bool | None = None  # None: the real runner did not, or cannot, run it
 
     def explains(self, other: Outcome) -> bool:
+        """Return whether the other failure has this cause too. The module's docstring has the rule."""
         return other.symptom == self.outcome.symptom and (other.has_line or _mishaps(self.outcome) <= _mishaps(other))
 
 
@@ -44,8 +48,12 @@ def examine(fuzz_target: FuzzTarget, deadline_s: float, job_context: JobContext,
     explained = [failures[0], *filter(cause.explains, failures[1:])]
     best = cause = _confirmed(cause, run_case)
     for other in explained[1:_SEEDS_TRIED]:
-        if _rank(best) > (False, _SMALL_ENOUGH) and cause.explains(smaller := shrink(other, run_case)):
-            best = min(best, _confirmed(replace(cause, outcome=smaller), run_case), key=_rank)
+        if _rank(best) <= (False, _SMALL_ENOUGH):
+            break
+        smaller = shrink(other, run_case)
+        if cause.explains(smaller):
+            candidate = _confirmed(replace(cause, outcome=smaller), run_case)
+            best = min(best, candidate, key=_rank)
     return replace(best, seeds=tuple(each.case.seed for each in explained))
 
 
@@ -62,6 +70,7 @@ def distinct(causes: Sequence[Cause]) -> list[Cause]:
 
 
 def _confirmed(cause: Cause, run_case: RunCase) -> Cause:
+    """Return the cause, with whether the real runner shows it too."""
     real = cause.outcome if cause.outcome.case.runner == "real" else confirm(cause.outcome, run_case)
     if real and real.symptom == cause.outcome.symptom:
         return replace(cause, outcome=real, confirmed=True)
@@ -69,4 +78,5 @@ def _confirmed(cause: Cause, run_case: RunCase) -> Cause:
 
 
 def _rank(cause: Cause) -> tuple[bool, int]:
+    """Return a sort key. A cause that the real runner did not show is worst, and fewer requests are better."""
     return cause.confirmed is False, len(cause.outcome.case.arrivals)

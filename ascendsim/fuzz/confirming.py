@@ -19,6 +19,7 @@ _MUCH_SLOWER = 2
 
 
 def confirmed(report: FuzzReport, options: Options, servers: ServerPool) -> FuzzReport:
+    """Return the report, with the result of each failure's replay on the backend that `options` names."""
     options = replace(options, runner="real", seed=None)
     failures = [
         replace(failure, replayed=_replayed(failure, finding, options, servers))
@@ -28,27 +29,33 @@ def confirmed(report: FuzzReport, options: Options, servers: ServerPool) -> Fuzz
 
 
 def _replayed(failure: Failure, finding: Finding, options: Options, servers: ServerPool) -> Replayed:
+    """Replay one failure. If it does not show on a much slower backend, try again with longer pauses."""
+
     def shows(report: Report) -> bool:
         errors = {each.identity("check") for each in report.findings if each.severity == "error"}
         return finding.identity("check") in errors
 
     options.progress(f"Replaying {failure.scenario} on {options.backend}")
-    scenario, how = load(failure.scenario), ""
+    scenario = load(failure.scenario)
+    how = ""
     try:
         real = replay(scenario, options, servers)
         if not shows(real) and (real_ms := real.metrics.get("mean_e2el_ms")):
             sim = replay(scenario, replace(options, backend="sim", target=real.target), servers)
-            if (factor := real_ms / (sim.metrics.get("mean_e2el_ms") or real_ms)) > _MUCH_SLOWER:
+            factor = real_ms / (sim.metrics.get("mean_e2el_ms") or real_ms)
+            if factor > _MUCH_SLOWER:
                 real = replay(stretched(scenario, factor, 2 * real_ms / 1000), options, servers)
                 how = f" (the pauses were up to {factor:.0f} times as long)"
     except AscendsimError as error:  # The campaign's own results still count.
         return Replayed(options.backend, None, error.problem)
-    return Replayed(options.backend, shows(real) or (None if real.unsupported else False), summary(real) + how)
+    is_unjudged = not shows(real) and real.unsupported
+    return Replayed(options.backend, None if is_unjudged else shows(real), summary(real) + how)
 
 
 def stretched(scenario: Scenario, factor: float, enough_s: float) -> Scenario:
     """Return the scenario for a slower machine, where its requests would overlap. No pause grows past enough_s."""
-    arrivals, timed = scenario.workload.arrivals or (), [each for each in scenario.faults if isinstance(each, Timed)]
+    arrivals = scenario.workload.arrivals or ()
+    timed = [each for each in scenario.faults if isinstance(each, Timed)]
     times = sorted({0.0, *(each.at for each in arrivals), *(each.at for each in timed)})
     pauses = (max(end - start, min((end - start) * factor, enough_s)) for start, end in itertools.pairwise(times))
     later = dict(zip(times, itertools.accumulate(pauses, initial=0.0), strict=True))

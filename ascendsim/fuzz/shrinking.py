@@ -16,6 +16,11 @@ _REAL_RUNS = 12
 
 
 def shrink(failed: Outcome, run_case: RunCase) -> Outcome:
+    """Return the smallest failure found that has the same symptom.
+
+    Each pass offers smaller cases, and starts again from each one that still fails. Shrinking ends when no pass helps,
+    after `_MOST_RUNS` runs, or when the time is up.
+    """
     tried = {failed.case}
     while True:
         before = failed
@@ -23,10 +28,12 @@ def shrink(failed: Outcome, run_case: RunCase) -> Outcome:
             candidates = smaller(failed.case)
             while case := next((each for each in candidates if each not in tried), None):
                 tried.add(case)
-                if len(tried) > _MOST_RUNS or (outcome := run_case(case)) is None:
+                outcome = run_case(case) if len(tried) <= _MOST_RUNS else None
+                if outcome is None:
                     return failed
                 if outcome.symptom == failed.symptom:
-                    failed, candidates = outcome, smaller(case)
+                    failed = outcome
+                    candidates = smaller(case)
         if failed is before:
             return failed
 
@@ -45,6 +52,7 @@ def confirm(failed: Outcome, run_case: RunCase) -> Outcome | None:
 
 
 def _fewer_kinds(case: Case) -> Iterator[Case]:
+    """Yield the case without each special form of request, and then without each kind of fault."""
     yield replace(case, sampling=GREEDY)
     yield replace(case, turns=1)
     yield replace(case, prompt="text")
@@ -59,28 +67,38 @@ def _fewer_faults(case: Case) -> Iterator[Case]:
 
 
 def _fewer_requests(case: Case) -> Iterator[Case]:
+    """Yield the case without some of its requests. A request that has an abort is only removed by itself."""
     aborted = {fault.request for fault in case.faults if isinstance(fault, Abort)}
-    counted = any(isinstance(fault, Failure | Delay | PartialTransfer) for fault in case.faults)
+    has_counted_fault = any(isinstance(fault, Failure | Delay | PartialTransfer) for fault in case.faults)
     for cut in _cuts(len(case.arrivals)):
-        gone = {*cut} - aborted if len(cut) > 1 else {*cut}
-        if gone and len(gone) < len(case.arrivals):
+        gone = set(cut)
+        if len(cut) > 1:
+            gone -= aborted
+        if not gone or len(gone) == len(case.arrivals):
+            continue
+        yield _without(case, gone, shift=0)
+        if has_counted_fault:
             # Each request that is gone may have made some of the moves that a fault counts.
-            for shift in (0, len(gone), 2 * len(gone), 1000) if counted else (0,):
+            for shift in (len(gone), 2 * len(gone), 1000):
                 yield _without(case, gone, shift)
 
 
 def _cuts(count: int) -> Iterator[range]:
     """Yield the ranges to remove: halves, then quarters and so on, each starting from the end."""
-    for size in dict.fromkeys(max(1, count >> halvings) for halvings in range(1, 5)):
-        yield from (range(max(0, end - size), end) for end in range(count, 0, -size))
+    sizes = [max(1, count // parts) for parts in (2, 4, 8, 16)]
+    for size in dict.fromkeys(sizes):
+        for end in range(count, 0, -size):
+            yield range(max(0, end - size), end)
 
 
 def _without(case: Case, gone: Collection[int], shift: int) -> Case:
+    """Return the case without these requests. Aborts follow their requests, and each `nth` falls by `shift`."""
     kept = [index for index in range(len(case.arrivals)) if index not in gone]
     faults: list[AnyFault] = []
     for fault in case.faults:
         if isinstance(fault, Abort):
-            faults += [fault.model_copy(update={"request": kept.index(fault.request)})] if fault.request in kept else []
+            if fault.request in kept:
+                faults.append(fault.model_copy(update={"request": kept.index(fault.request)}))
         elif isinstance(fault, Failure | Delay | PartialTransfer):
             faults.append(fault.model_copy(update={"nth": max(1, fault.nth - shift)}))
         else:
@@ -89,6 +107,7 @@ def _without(case: Case, gone: Collection[int], shift: int) -> Case:
 
 
 def _plainer(case: Case) -> Iterator[Case]:
+    """Yield the case with the usual size, without a fault's delay, starting at time 0, or with three requests."""
     yield replace(case, size="as-given")
     for index, fault in enumerate(case.faults):
         if isinstance(fault, Abort | Kill):
@@ -96,13 +115,17 @@ def _plainer(case: Case) -> Iterator[Case]:
             yield replace(case, faults=(*case.faults[:index], plain, *case.faults[index + 1 :]))
     yield _stretched(case, 1, -case.arrivals[0].at)
     # Some requests can only go together.
-    if len(case.arrivals) > 3:
-        for kept in itertools.combinations(range(len(case.arrivals)), 3):
-            if all(fault.request in kept for fault in case.faults if isinstance(fault, Abort)):
-                yield _without(case, {*range(len(case.arrivals))} - {*kept}, 0)
+    requests = range(len(case.arrivals))
+    aborted = {fault.request for fault in case.faults if isinstance(fault, Abort)}
+    if len(requests) > 3:
+        for kept in itertools.combinations(requests, 3):
+            if aborted.issubset(kept):
+                yield _without(case, set(requests) - set(kept), shift=0)
 
 
 def _stretched(case: Case, factor: float, shift_s: float = 0, delays: float = 1) -> Case:
+    """Return the case with its times scaled by `factor` and then shifted. `delays` scales the delays of aborts."""
+
     def moved(at: float) -> float:
         return max(0, round(at * factor + shift_s, 5))
 
@@ -116,6 +139,7 @@ def _stretched(case: Case, factor: float, shift_s: float = 0, delays: float = 1)
 
 
 def _nearby(case: Case) -> Iterator[Case]:
+    """Yield the case, and then endless copies of it with slightly different timings."""
     rng = random.Random(case.seed)
     yield case
     while True:

@@ -8,6 +8,8 @@ from ascendsim.scenario.recipes import CacheKind
 
 @dataclass(frozen=True)
 class CacheSetting:
+    """A cache setting has the model and the arguments that give a cell one kind of KV cache."""
+
     model: str
     args: dict[str, Any] = field(default_factory=dict)
     stored_tokens: int = 0  # A pool keeps no shorter prefix of such a cache.

@@ -18,6 +18,8 @@ MAX_CELLS = 1000
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell is one scenario of a matrix, with its name and the values that set it apart from the others."""
+
     name: str
     values: dict[str, Any]
     scenario: Scenario
@@ -29,6 +31,7 @@ class Cell:
 
 
 def spelt(value: Any) -> str:
+    """Return a value as a cell's name shows it."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
@@ -42,7 +45,8 @@ def own_cells(scenario: Scenario) -> list[Cell]:
             raise source.error(("matrix", key), "a value is listed twice", "Keep one of them.")
         if key.partition(".")[0] == "matrix":
             raise source.error(("matrix", key), "a matrix cannot vary itself", "Remove this key.")
-    labels, cells = short_labels(list(matrix)), dict[str, Cell]()
+    labels = short_labels(list(matrix))
+    cells: dict[str, Cell] = {}
     for combination in itertools.product(*matrix.values()):
         chosen = dict(zip(matrix, combination, strict=True))
         settings = {f"{key}={json.dumps(value, ensure_ascii=False)}": key for key, value in chosen.items()}
@@ -69,6 +73,7 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """Return the names that the patterns select. A pattern that selects none is an error."""
     for pattern in patterns:
         if not any(matches(name, [pattern]) for name in names):
             known = {name if "/" in pattern else name.partition("/")[0] for name in names}
@@ -79,7 +84,9 @@ def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:
 def short_labels(keys: list[str]) -> dict[str, str]:
     """Label each dotted key with its last part. Add the instance's name if the labels would not be unique."""
     paths = [key.split(".") for key in keys]
-    for labels in ([path[-1] for path in paths], [".".join([*path[1:-1][:1], path[-1]]) for path in paths]):
+    last_parts = [path[-1] for path in paths]
+    with_instances = [f"{path[1]}.{path[-1]}" if len(path) > 2 else path[-1] for path in paths]
+    for labels in (last_parts, with_instances):
         if len(set(labels)) == len(keys):
             return dict(zip(keys, labels, strict=True))
     return {key: key for key in keys}

@@ -11,12 +11,16 @@ from ascendsim.targets.target import Target
 
 @dataclass(frozen=True)
 class Registered:
+    """This is one connector that a target has registered with vLLM."""
+
     kind: str  # "kv" or "ec"
     name: str
     module: str | None
 
 
 class Sources:
+    """This class searches a target's source, to tell which options its connectors know."""
+
     def __init__(self, target: Target, registered: Sequence[Registered]) -> None:
         self._names = {each.name for each in registered}
         self._roots = {tree.package: tree.root for tree in (target.vllm, target.ascend)}
@@ -31,8 +35,10 @@ class Sources:
 
     def _file(self, module: str) -> Path | None:
         root = self._roots.get(module.partition(".")[0])
-        base = root and root.joinpath(*module.split("."))
-        return base and next((file for file in (base.with_suffix(".py"), base / "__init__.py") if file.is_file()), None)
+        if root is None:
+            return None
+        base = root.joinpath(*module.split("."))
+        return next((file for file in (base.with_suffix(".py"), base / "__init__.py") if file.is_file()), None)
 
 
 @functools.cache

@@ -33,6 +33,8 @@ _ONE_REQUEST_OF_BLOCKS = {"max-model-len": 768, "num-gpu-blocks-override": 8}
 
 @dataclass(frozen=True)
 class InstanceRole:
+    """An instance role says what one instance of a cell does: its stage, and its role in each connector."""
+
     name: str
     stage: str
     role: str | None  # its role in the cell's connector
@@ -54,9 +56,9 @@ def role_cells(
             scenario = _Cell(connector, role, recipe, options, recipes, has, cache and CACHES[cache]).scenario()
             if recipe.medium == "offload" or connector.name in own:  # a cell's workload fits any tier
                 kept = recipe.model_dump(exclude_defaults=True, include=_MEANING)
-                scenario["recipes"] = {
-                    connector.name: kept | {"lossless": True} if recipe.medium == "offload" else kept
-                }
+                if recipe.medium == "offload":
+                    kept["lossless"] = True
+                scenario["recipes"] = {connector.name: kept}
             values = {"connector": connector.name, "role": role} | switches
             yield "/".join(filter(None, (connector.name, role, suffix))), values, scenario
 
@@ -85,24 +87,22 @@ _MEANING = set(Recipe.model_fields) - set(Layer.model_fields) - {"switches", "ca
 def _subjects(
     registered: Sequence[Registered], own: Mapping[str, Recipe], recipes: Mapping[str, Recipe]
 ) -> list[Registered]:
+    """Return the connectors that get cells, the KV connectors first. An alias of another one gets none."""
     found = {each.name: each for each in registered}
     for name, recipe in own.items():
         for kind in ("kv", "ec"):
             if f"{kind}_connector_module_path" in recipe.config:
                 found[name] = Registered(kind, name, None)
-    aliases = {
-        alias
-        for name in found
-        if name in recipes
-        for alias in recipes[name].aliases
-        if name not in recipes[name].aliases
-    }
-    return sorted(
-        (each for name, each in found.items() if name not in aliases), key=lambda each: (each.kind != "kv", each.name)
-    )
+    aliases: set[str] = set()
+    for name in found:
+        if name in recipes and name not in recipes[name].aliases:
+            aliases.update(recipes[name].aliases)
+    subjects = [each for name, each in found.items() if name not in aliases]
+    return sorted(subjects, key=lambda each: (each.kind != "kv", each.name))
 
 
 def _offered(option: Option, role: str, has: Callable[[str], bool]) -> bool:
+    """Return whether the option suits this role, and the target's source knows all that it needs."""
     renamed = (key.split("|") for key in option.extra if "|" in key)
     known = all(map(has, option.requires)) and all(any(map(has, names)) for names in renamed)
     return known and (not option.roles or role in option.roles)
@@ -110,6 +110,8 @@ def _offered(option: Option, role: str, has: Callable[[str], bool]) -> bool:
 
 @dataclass(frozen=True)
 class _Cell:
+    """This class builds the scenario for one connector in one role, with one choice of its options."""
+
     connector: Registered
     role: str
     recipe: Recipe
@@ -132,6 +134,13 @@ class _Cell:
     def beside(self) -> str | None:
         return next((layer.beside for layer in (*self.options, self.recipe) if layer.beside), None)
 
+    def _model(self) -> str:
+        if self.cache:
+            return self.cache.model
+        if self.medium == "encoder":
+            return "qwen3-vl-tiny"
+        return "qwen3-tiny"
+
     def scenario(self) -> dict[str, Any]:
         members = self._members()
         instances = {member.name: self._instance(member) for member in members}
@@ -147,40 +156,35 @@ class _Cell:
             )
         return {
             "version": 1,
-            "model": self.cache.model if self.cache else "qwen3-vl-tiny" if self.medium == "encoder" else "qwen3-tiny",
+            "model": self._model(),
             "instances": instances,
             "workload": _WORKLOAD | _WORKLOADS.get(self.medium, {}) | self.recipe.workload | self.for_cache[1],
         }
 
     def _members(self) -> list[InstanceRole]:
-        role, both = self.role, self.role.endswith("both")
+        """Return the cell's instances: the subject, and the peers that make its role do real work."""
+        role = self.role
         if self.medium == "offload":
             return [InstanceRole("server", "all", role)]
         if self.medium == "pool" or role == "ec_both":
             return [InstanceRole("peer", "all", f"{self.connector.kind}_both"), InstanceRole("subject", "all", role)]
-        prefill, decode = (
-            InstanceRole("prefill", "prefill", None, "kv_producer"),
-            InstanceRole("decode", "decode", None, "kv_consumer"),
-        )
+        prefill = InstanceRole("prefill", "prefill", role=None, beside="kv_producer")
+        decode = InstanceRole("decode", "decode", role=None, beside="kv_consumer")
         if self.medium == "encoder":
-            rest = (
-                [replace(prefill, role="ec_consumer"), decode]
-                if self.beside
-                else [InstanceRole("server", "all", "ec_consumer")]
-            )
-            return [InstanceRole("encode", "encode", "ec_producer"), *rest]
+            encoder = InstanceRole("encode", "encode", "ec_producer")
+            if self.beside:
+                return [encoder, replace(prefill, role="ec_consumer"), decode]
+            return [encoder, InstanceRole("server", "all", "ec_consumer")]
         if self.beside:
-            return (
-                [replace(prefill, role=role), decode]
-                if role == "kv_producer"
-                else [prefill, replace(decode, role=role)]
-            )
-        members = [
-            InstanceRole("prefill", "prefill", role if both else "kv_producer"),
-            InstanceRole("decode", "decode", role if both else "kv_consumer"),
-        ]
-        # A producer serves two consumers, or its cell would be the consumer's over again.
-        return [*members, replace(members[1], name="decode2")] if role == "kv_producer" else members
+            if role == "kv_producer":
+                return [replace(prefill, role=role), decode]
+            return [prefill, replace(decode, role=role)]
+        is_both = role.endswith("both")
+        producer = InstanceRole("prefill", "prefill", role if is_both else "kv_producer")
+        consumer = InstanceRole("decode", "decode", role if is_both else "kv_consumer")
+        if role == "kv_producer":  # It serves two consumers. With only one, this cell would repeat the consumer's.
+            return [producer, consumer, replace(consumer, name="decode2")]
+        return [producer, consumer]
 
     def _instance(self, member: InstanceRole) -> dict[str, Any]:
         args: dict[str, Any] = (
@@ -212,6 +216,7 @@ class _Cell:
         return {"stage": member.stage, "args": args} | ({"env": env} if env else {})
 
     def _spelling(self, key: str) -> str:
+        """Return the name of a key that the target knows. A renamed key has its names as "one|other"."""
         names = key.split("|")
         return next(filter(self.has, names[:-1]), names[-1])
 
@@ -224,6 +229,7 @@ def _settings(layers: Sequence[Layer], stage: str) -> Iterator[Setting]:
 
 
 def _filled(value: Any, values: Mapping[str, Any]) -> Any:
+    """Return a copy of nested data, with each placeholder such as "$port" replaced by its value."""
     if isinstance(value, dict):
         return {key: _filled(item, values) for key, item in value.items()}
     if isinstance(value, list):

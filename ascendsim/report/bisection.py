@@ -8,6 +8,8 @@ from ascendsim.report.report import Report
 
 @dataclass(frozen=True)
 class Step:
+    """A step is one target that the bisection has tried, with its result."""
+
     target: str
     title: str
     state: Literal["good", "bad", "skipped"]
@@ -16,6 +18,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Edge:
+    """An edge is the place in a history where a finding appears or disappears."""
+
     after: str  # This is the last target that is known to be as before.
     targets: list[str]  # One of these has made the change. All but the last had to be skipped.
     titles: list[str]
@@ -23,7 +27,7 @@ class Edge:
 
 @dataclass(frozen=True, kw_only=True)
 class BisectReport(Report):
-    """The fields of a run are those of the bad target."""
+    """A bisection's report says where a finding came and went. The inherited fields are of the bad target."""
 
     came: Edge | None
     went: Edge | None

@@ -8,6 +8,8 @@ from ascendsim.report.report import Report
 
 @dataclass(frozen=True)
 class SiteRow:
+    """A site row says how often one line of the target does one kind of work in a step."""
+
     kind: str
     op: str
     count: int  # in `changes`, the difference
@@ -18,6 +20,8 @@ class SiteRow:
 
 @dataclass(frozen=True)
 class Advice:
+    """Advice names a line of the target whose work could be avoided or made cheaper."""
+
     kind: str
     message: str
     where: str
@@ -36,6 +40,8 @@ class OtherSteps:
 
 @dataclass(frozen=True, kw_only=True)
 class BubbleReport(Report):
+    """A bubble report says how long the device waits for the host in a decode step, and at which lines."""
+
     instance: str | None = None
     per_step: dict[str, float] = field(default_factory=dict)
     phases_ms: dict[str, float] = field(default_factory=dict)

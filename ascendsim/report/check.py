@@ -19,6 +19,8 @@ class ScriptFinding(Finding):
 
 @dataclass(frozen=True)
 class Opening:
+    """An opening is a set of ports that a firewall must let through from some hosts to another."""
+
     from_hosts: tuple[str, ...]
     to_host: str
     ports: str
@@ -27,6 +29,8 @@ class Opening:
 
 @dataclass(frozen=True)
 class Dropped:
+    """This is a setting in the user's script that a release no longer reads."""
+
     kind: str  # "flag", "key" or "variable"
     name: str
     script: str
@@ -35,6 +39,8 @@ class Dropped:
 
 @dataclass(frozen=True)
 class Against:
+    """This is the result of the same scripts on a second target, for comparison."""
+
     target: str
     verdict: Verdict
     findings: list[Finding]
@@ -45,6 +51,8 @@ class Against:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckReport(Report):
+    """A check report is the report of a run that was made from the user's launch scripts."""
+
     scripts: dict[str, str]  # the file and line that start each instance
     firewall: list[Opening] = field(default_factory=list)
     against: Against | None = None

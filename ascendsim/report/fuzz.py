@@ -14,6 +14,8 @@ _CONFIRMATIONS = {
 
 @dataclass(frozen=True)
 class Replayed:
+    """This is the result of replaying a saved failure on a real backend."""
+
     backend: str
     shows: bool | None  # It is None if that backend cannot run the failure.
     outcome: str
@@ -22,13 +24,14 @@ class Replayed:
     def summary(self) -> str:
         if self.shows:
             return f" The {self.backend} backend confirms it."
-        return (
-            f" The {self.backend} backend {'cannot run' if self.shows is None else 'did not show'} it ({self.outcome})."
-        )
+        result = "cannot run" if self.shows is None else "did not show"
+        return f" The {self.backend} backend {result} it ({self.outcome})."
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A failure is one cause that the fuzzer has found, with the smallest scenario that shows it."""
+
     seed: int
     check: str
     scenario: str  # the saved file
@@ -50,6 +53,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class FileCoverage:
+    """File coverage says which statements of one connector file ran in any seed."""
+
     file: str
     covered: int
     statements: int
@@ -58,6 +63,8 @@ class FileCoverage:
 
 @dataclass(frozen=True, kw_only=True)
 class FuzzReport(Report):
+    """A fuzz report has one finding and one failure for each cause that the seeds have shown."""
+
     seeds: int
     unjudged: int = 0  # So many of the seeds are unsupported.
     failures: list[Failure] = field(default_factory=list)  # in the order of `findings`

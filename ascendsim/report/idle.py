@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 
 class Kernel(NamedTuple):
+    """A kernel is one op that ran on the device, as a profile has recorded it."""
+
     start_ns: int
     end_ns: int
     name: str
@@ -12,6 +14,8 @@ class Kernel(NamedTuple):
 
 @dataclass(frozen=True)
 class IdleInterval:
+    """An idle interval is a time between two kernels in which the device ran nothing."""
+
     at_us: float  # since the first kernel
     idle_us: float
     after: str
@@ -20,6 +24,8 @@ class IdleInterval:
 
 @dataclass(frozen=True, kw_only=True)
 class IdleReport:
+    """An idle report says how long the device was idle in a real profile, and before which kernels."""
+
     version: int = 1
     profile: str
     timing: str = "measured"

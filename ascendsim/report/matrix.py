@@ -12,6 +12,8 @@ from ascendsim.report.report import Report
 
 @dataclass(frozen=True, kw_only=True)
 class CellReport(Report):
+    """A cell report is the report of one run of a matrix, with the values that define its cell."""
+
     name: str
     values: dict[str, Any]
     devices: int = 0
@@ -19,6 +21,8 @@ class CellReport(Report):
 
 @dataclass(frozen=True)
 class SharedFinding(Finding):
+    """A shared finding stands for one cause, and names all the cells that have it."""
+
     cells: tuple[str, ...] = ()
 
 
@@ -33,6 +37,8 @@ class Regression:
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixReport(Report):
+    """A matrix report has the report of each cell, and one finding for each cause."""
+
     cells: list[CellReport]
     regressions: list[Regression] | None = field(default=None)  # None without a baseline
     ranking: list[str] | None = None  # These cells meet their SLO, the best first. It is None without an SLO.
@@ -56,6 +62,7 @@ def _only_misses_its_slo(cell: CellReport) -> bool:
 
 
 def _ranking(cells: Sequence[CellReport]) -> list[str] | None:
+    """Return the names of the passing cells, the best goodput per device first. Without an SLO, return None."""
     judged = [cell for cell in cells if "request_goodput" in cell.metrics]
     passed = sorted((cell for cell in judged if cell.verdict == "pass"), key=lambda cell: -goodput_per_device(cell))
     return [cell.name for cell in passed] if judged else None
@@ -68,13 +75,23 @@ def goodput_per_device(cell: CellReport) -> float:
 def combine(
     scenario: str, cells: list[CellReport], regressions: list[Regression] | None, *, strict: bool
 ) -> MatrixReport:
+    """Return the report of a matrix. With a baseline, only `regressions` make it fail.
+
+    With `strict`, one unsupported cell makes the matrix unsupported. Otherwise that takes all the cells.
+    """
     verdicts = Counter(cell.verdict for cell in cells)
     ranking = _ranking(cells)
     # A search for a size tries some that are too small. That is no failure, as long as one of them is large enough.
     failing = [cell for cell in cells if cell.verdict == "fail" and not (ranking and _only_misses_its_slo(cell))]
     failed = failing if regressions is None else regressions
-    unjudged = verdicts["unsupported"] >= (1 if strict else len(cells)) or any(cell.has_crashed for cell in cells)
-    verdict: Verdict = "fail" if failed else "unsupported" if unjudged else "pass"
+    enough_unsupported = 1 if strict else len(cells)
+    verdict: Verdict
+    if failed:
+        verdict = "fail"
+    elif verdicts["unsupported"] >= enough_unsupported or any(cell.has_crashed for cell in cells):
+        verdict = "unsupported"
+    else:
+        verdict = "pass"
     return MatrixReport(
         verdict=verdict,
         scenario=scenario,

@@ -10,6 +10,8 @@ Timing = Literal["estimated", "calibrated", "measured"]
 
 @dataclass(frozen=True)
 class SocketRow:
+    """A socket row describes one bind or connect of a socket, and counts its messages."""
+
     instance: str
     process: str
     type: str
@@ -20,7 +22,10 @@ class SocketRow:
 
 @dataclass(frozen=True)
 class Capacity:
-    """The bytes are those of an instance's fullest device. The tokens are those of one data-parallel rank."""
+    """Capacity says how much an instance's KV cache holds.
+
+    The bytes are those of the instance's fullest device. The tokens are those of one data-parallel rank.
+    """
 
     weights_bytes: int
     kv_bytes: int
@@ -31,6 +36,8 @@ class Capacity:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """A report is the result of one run: its verdict, its findings, its metrics and how to replay it."""
+
     version: int = 1
     verdict: Verdict
     scenario: str

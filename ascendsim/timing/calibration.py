@@ -38,6 +38,8 @@ _CLOSE = 0.002
 
 @dataclass(frozen=True)
 class Fit:
+    """A fit is a calibrated device profile, with the metrics before it, after it, and as they were measured."""
+
     profile: DeviceProfile
     before: dict[str, float]
     after: dict[str, float]
@@ -45,6 +47,7 @@ class Fit:
 
 
 def read_benchmark(path: Path) -> dict[str, Any]:
+    """Read a result of `vllm bench serve`, and check that it has the figures that a fit needs."""
     text = "".join(text_lines(path)).strip()
     try:
         result, end = json.JSONDecoder().raw_decode(text)
@@ -145,12 +148,12 @@ def fit_benchmark(
         point, residual = moved, errors(moved)
     _, profile, after = min(runs, key=lambda run: run[0])
     fitted = tuple(dict.fromkeys((*start.fitted_to, "benchmark")))
-    reported = {
-        key: float(result[key]) for key in after if _is_figure(result.get(key)) and key.endswith(("_ms", "put"))
-    }
-    return Fit(
-        replace(profile, fitted_to=fitted), runs[0][2], after, {k: v for k, v in reported.items() if "std" not in k}
-    )
+    reported = {}
+    for key in after:
+        is_latency_or_throughput = key.endswith(("_ms", "put")) and "std" not in key
+        if is_latency_or_throughput and _is_figure(result.get(key)):
+            reported[key] = float(result[key])
+    return Fit(replace(profile, fitted_to=fitted), before=runs[0][2], after=after, measured=reported)
 
 
 def fit_host(scenario: Scenario, bubble_ms: float, start: DeviceProfile, options: Options, servers: ServerPool) -> Fit:
@@ -169,12 +172,24 @@ def fit_host(scenario: Scenario, bubble_ms: float, start: DeviceProfile, options
         runs.append((scale, per_step(usual)))
         return runs[-1][1]["bubble_ms"]
 
-    low, high, scale = (0.0, 0.0), None, start.host_scale or 1.0
+    # Each bound is a scale with its bubble. The scale triples until there is an upper bound.
+    low = (0.0, 0.0)
+    high: tuple[float, float] | None = None
+    scale = start.host_scale or 1.0
     for _ in range(8):
-        if math.isclose(found := run(scale), bubble_ms, rel_tol=0.005):
+        found_ms = run(scale)
+        if math.isclose(found_ms, bubble_ms, rel_tol=0.005):
             break
-        low, high = ((scale, found), high) if found < bubble_ms else (low, (scale, found))
-        scale = 3 * scale if high is None else low[0] + (high[0] - low[0]) * (bubble_ms - low[1]) / (high[1] - low[1])
+        if found_ms < bubble_ms:
+            low = (scale, found_ms)
+        else:
+            high = (scale, found_ms)
+        if high is None:
+            scale *= 3
+        else:
+            low_scale, low_ms = low
+            high_scale, high_ms = high
+            scale = low_scale + (high_scale - low_scale) * (bubble_ms - low_ms) / (high_ms - low_ms)
     scale, after = min(runs, key=lambda each: abs(each[1]["bubble_ms"] - bubble_ms))
     profile = replace(start, host_scale=scale, fitted_to=tuple(dict.fromkeys((*start.fitted_to, "profile"))))
     return Fit(profile, runs[0][1], after, {"bubble_ms": bubble_ms})

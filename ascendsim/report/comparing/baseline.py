@@ -17,6 +17,8 @@ _REMEDY = "Name a file that `ascendsim matrix --json` wrote."
 
 
 class _OldFinding(BaseModel):
+    """An old finding is one that a stored report has. Reading it migrates its code to today's."""
+
     check: str
     instance: str | None = None
     message: str
@@ -34,23 +36,29 @@ class _OldFinding(BaseModel):
         return self
 
     def is_same(self, new: Finding) -> bool:
+        """Return whether the new finding has the same cause, in the same instance and the same file."""
         kind = Details.by_code.get(self.code)
-        return kind is not None and kind.identity("file", self.details, self.instance, self.where) == new.identity(
-            "file"
-        )
+        if kind is None:
+            return False
+        return kind.identity("file", self.details, self.instance, self.where) == new.identity("file")
 
 
 class OldCell(BaseModel):
+    """An old cell is the part of an earlier cell's report that a comparison needs."""
+
     name: str
     verdict: Verdict
     findings: list[_OldFinding]
 
 
 class Baseline(BaseModel):
+    """A baseline is an earlier report of a matrix, as `ascendsim matrix --json` wrote it."""
+
     version: int
     cells: list[OldCell]
 
     def regressions(self, cells: Sequence[CellReport], wanted: Callable[[str], bool]) -> list[Regression]:
+        """Return what has got worse. An old cell that is `wanted` and no longer exists counts too."""
         old = {cell.name: cell for cell in self.cells if wanted(cell.name)}
         worse = [each for cell in cells for each in worse_in(old.pop(cell.name, None), cell)]
         return worse + [Regression(name, "the cell has vanished") for name in old]

@@ -80,6 +80,7 @@ def grids(
 
 
 def _across(cells: list[CellReport]) -> str:
+    """Return the key whose values are the columns: a role, or else the last key."""
     keys = list(cells[0].values)
     return next((key for key in keys if key.endswith("role")), keys[-1] if keys else "")
 
@@ -91,14 +92,18 @@ def _grid(cells: list[CellReport], labels: Mapping[str, str], out: Printer) -> N
         widths = [max(map(cell_len, column)) + 2 for column in zip(*table, strict=True)]
         out.line()
         for number, texts_of_row in enumerate(table):
-            padded = [
-                *(set_cell_size(text, width) for text, width in zip(texts_of_row[:-1], widths, strict=False)),
-                texts_of_row[-1],
-            ]
-            out.line(*((text, STYLES.get(text.split(" ")[0].rstrip(":"), "") if number else "bold") for text in padded))
+            parts = []
+            for column, text in enumerate(texts_of_row):
+                is_last = column == len(texts_of_row) - 1
+                padded = text if is_last else set_cell_size(text, widths[column])
+                verdict = padded.split(" ")[0].rstrip(":")
+                style = "bold" if number == 0 else STYLES.get(verdict, "")
+                parts.append((padded, style))
+            out.line(*parts)
 
 
 def outcome(cell: CellReport | None) -> str:
+    """Return a cell's text in the grid: its verdict, and for a failure the checks that have failed."""
     if cell is None:
         return "-"
     checks = dict.fromkeys(finding.check for finding in cell.findings if finding.severity == "error")

@@ -23,8 +23,7 @@ def junit_xml(report: Report, *, strict: bool = False) -> str:
         none_judged = all(each.verdict == "unsupported" for each in report.cells)
         for cell in report.cells:
             failed = cell.name in worse or (cell.verdict == "fail" and report.regressions is None)
-            lacking = cell.has_crashed or ((strict or none_judged) and cell.verdict == "unsupported")
-            outcome = "failure" if failed else "error" if lacking else None if cell.verdict == "pass" else "skipped"
+            outcome = _outcome_of(cell, failed=failed, needs_a_verdict=strict or none_judged)
             case(cell.name, outcome, worse.pop(cell.name, summary(cell)), as_text(cell))
         for name, what in worse.items():
             case(name, "failure", what, "")
@@ -40,7 +39,19 @@ def junit_xml(report: Report, *, strict: bool = False) -> str:
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
+def _outcome_of(cell: Report, *, failed: bool, needs_a_verdict: bool) -> str | None:
+    """Return the name of the JUnit element for a cell's result. A cell that passes has none."""
+    if failed:
+        return "failure"
+    if cell.has_crashed or (needs_a_verdict and cell.verdict == "unsupported"):
+        return "error"
+    if cell.verdict == "pass":
+        return None
+    return "skipped"
+
+
 def summary(report: Report) -> str:
+    """Return the verdict and its first reason, in one line."""
     reasons = [f"{each.check}: {each.message}" for each in report.findings if each.severity == "error"]
     reasons += [gap.statement for gap in report.unsupported]
     return f"{report.verdict}: {reasons[0].splitlines()[0]}" if reasons else report.verdict

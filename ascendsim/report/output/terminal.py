@@ -36,6 +36,8 @@ def plain(text: str) -> str:
 
 
 class Printer:
+    """A printer writes the parts of a report to a terminal. It never treats the target's text as markup."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
 

@@ -5,6 +5,8 @@ from ascendsim.report.report import Capacity
 
 
 class Capacities:
+    """This class reads from the events how much each instance's KV cache holds."""
+
     def __init__(self) -> None:
         self._memory: dict[str, events.MemoryDivided] = {}
         self._engines: dict[str, events.CapacityComputed] = {}

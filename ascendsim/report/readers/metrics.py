@@ -45,6 +45,8 @@ class _Latencies:
 
 
 class Metrics:
+    """This class computes a run's throughput and latencies from its events, as `vllm bench serve` does."""
+
     def __init__(self) -> None:
         self._arrivals: dict[int, events.RequestArrived] = {}
         self._first_arrival_ns: int | None = None

@@ -12,6 +12,8 @@ _FIRST_KEPT, _TROUBLED_KEPT, _LAST_KEPT, _ARROWS_KEPT, _POINTS_KEPT, _STEPS_KEPT
 
 
 class Arrow(NamedTuple):
+    """An arrow is one message in a request's sequence diagram."""
+
     time_ns: int
     source: str
     target: str  # the source again, for what happens within it
@@ -42,6 +44,8 @@ class Story:
 
 
 class Latency(NamedTuple):
+    """This holds one request's time of arrival and its latencies, for the plots."""
+
     arrived_s: float
     ttft_ms: float
     tpot_ms: float
@@ -53,6 +57,8 @@ def _purpose(message: events.MessageCarried, socket_type: str) -> str:
 
 
 class Recording:
+    """A recording keeps what the HTML page draws of a run: some requests' messages, latencies and steps."""
+
     def __init__(self) -> None:
         self.hosts: dict[str, str] = {}
         self.latencies: list[Latency] = []

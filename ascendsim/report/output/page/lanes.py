@@ -9,24 +9,32 @@ from ascendsim.report.output.page.plots import ticks
 
 Span = tuple[str, int, int]  # name, start and end
 
-_LEFT, _WIDTH, _LANE = 64, 880, 34
+# These sizes are in pixels.
+_LEFT = 64
+_WIDTH = 880
+_LANE = 34
 
 
 def step_lanes(steps: Sequence[StepTimed]) -> Element:
+    """Draw some consecutive steps of one worker, from the start of the second."""
     spans = [span for step in steps for span in step.spans]
-    host, device = (
-        [(name.removeprefix(lane), start, end) for name, start, end in spans if name.startswith(lane)]
-        for lane in ("host:", "device:")
-    )
-    return lanes(host, device, steps[1].time_ns, steps[-1].end_ns)
+
+    def of_lane(prefix: str) -> list[Span]:
+        return [(name.removeprefix(prefix), start, end) for name, start, end in spans if name.startswith(prefix)]
+
+    return lanes(of_lane("host:"), of_lane("device:"), steps[1].time_ns, steps[-1].end_ns)
 
 
 def lanes(host: Sequence[Span], device: Sequence[Span], start_ns: int, end_ns: int) -> Element:
     scale = _WIDTH / max(1, end_ns - start_ns)
 
+    def x_of(time_ns: int) -> float:
+        clamped_ns = min(max(time_ns, start_ns), end_ns)
+        return _LEFT + (clamped_ns - start_ns) * scale
+
     def bars(spans: Sequence[Span], y: float, style: str) -> Iterator[Element]:
         for name, start, end in spans:
-            left, right = (_LEFT + (min(max(edge, start_ns), end_ns) - start_ns) * scale for edge in (start, end))
+            left, right = x_of(start), x_of(end)
             if right > left:
                 kind = f"{style}.{name}" if style == "phase" else style
                 yield box(left, y, right - left, _LANE, kind, f"{name}: {(end - start) / 1e6:.3f} ms")
@@ -48,6 +56,7 @@ def lanes(host: Sequence[Span], device: Sequence[Span], start_ns: int, end_ns: i
 
 
 def _gaps(busy: Sequence[Span], start_ns: int, end_ns: int) -> Iterator[Span]:
+    """Yield the spans between the two times in which the device is not busy."""
     for _, start, end in [*sorted(busy, key=lambda span: span[1]), ("", end_ns, end_ns)]:
         if start > start_ns:
             yield "bubble", start_ns, start

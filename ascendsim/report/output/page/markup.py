@@ -17,11 +17,10 @@ def tag(name: str, *children: Child, **attributes: object) -> Element:
     `name` may carry classes, as in "div.card.wide". An underscore in an attribute's name is a dash.
     """
     name, *classes = name.split(".")
-    values = {
-        key.replace("_", "-"): f"{value:.1f}" if isinstance(value, float) else value
-        for key, value in attributes.items()
-    }
-    element = Element(name, {key: plain(str(value)) for key, value in values.items()})
+    element = Element(name)
+    for key, value in attributes.items():
+        written = f"{value:.1f}" if isinstance(value, float) else str(value)
+        element.set(key.replace("_", "-"), plain(written))
     if classes:
         element.set("class", " ".join(classes))
     for child in children:
@@ -35,11 +34,14 @@ def tag(name: str, *children: Child, **attributes: object) -> Element:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Child]]) -> Element:
-    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
-    return tag("div.scroll", tag("table", tag("tr", *(tag("th", title) for title in header)), *body))
+    element = tag("table", tag("tr", *(tag("th", title) for title in header)))
+    for row in rows:
+        element.append(tag("tr", *(tag("td", cell) for cell in row)))
+    return tag("div.scroll", element)
 
 
 def picture(label: str, width: float, height: float, *shapes: Child) -> Element:
+    """Make an SVG picture that scrolls if it is too wide. `label` is for screen readers."""
     size = {"width": round(width), "height": round(height), "viewBox": f"0 0 {round(width)} {round(height)}"}
     return tag("div.scroll", tag("svg", *shapes, role="img", aria_label=label, **size))
 
@@ -47,8 +49,11 @@ def picture(label: str, width: float, height: float, *shapes: Child) -> Element:
 def text(x: float, y: float, words: str, style: str = "", room: float = 1e6) -> Element:
     """Make a text that is cut to fit its room. A text that was cut has the whole as its tooltip."""
     most = max(2, int(room / LETTER))
-    shown = (set_cell_size(words, most - 1) + "…", tag("title", words)) if cell_len(words) > most else (words,)
-    return tag(f"text.{style}".rstrip("."), *shown, x=float(x), y=float(y))
+    name = f"text.{style}".rstrip(".")
+    if cell_len(words) <= most:
+        return tag(name, words, x=float(x), y=float(y))
+    cut = set_cell_size(words, most - 1) + "…"
+    return tag(name, cut, tag("title", words), x=float(x), y=float(y))
 
 
 def box(x: float, y: float, width: float, height: float, style: str, tooltip: str = "") -> Element:

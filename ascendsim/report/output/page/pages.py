@@ -23,6 +23,7 @@ from ascendsim.report.readers.recording import Recording
 from ascendsim.report.report import Report
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_SITE_HEADER = "Count", "Op", "Where", "Source"
 
 
 def document(title: str, *body: Child) -> str:
@@ -76,49 +77,67 @@ def _run(report: Report, recording: Recording | None) -> Iterator[Element | None
 
 
 def _bubble(report: BubbleReport, recording: Recording | None) -> Iterator[Element | None]:
-    step, theirs = report.per_step, report.against
+    yield _idle_time(report, recording)
+    yield _against(report)
+    yield section("What a step issues", _issued(report))
+
+
+def _idle_time(report: BubbleReport, recording: Recording | None) -> Element | None:
+    """Return the section that says how long the device idles, in which phases of the host, and what may help."""
+    step = report.per_step
     idle = f"The device of {report.instance} idles {step['bubble_ms']:.2f} ms of each {step['step_ms']:.2f} ms step."
-    phases = table(("While the host is in", "ms"), ((name, f"{ms:.2f}") for name, ms in report.phases_ms.items()))
-    hints = (tag("article.warning", tag("h3", h.kind), tag("pre", f"{h.message}\nat {h.where}")) for h in report.hints)
-    lanes = step_lanes(recording.steps) if recording and recording.steps else None
-    yield section(
-        f"The bubble ({report.timing})", [tag("p", idle), lanes, phases if report.phases_ms else None, *hints]
-    )
-    header = "Count", "Op", "Where", "Source"
-    if theirs:
-        counts = [(title, str(theirs[kind]), str(step[kind])) for kind, title in TITLES.items()]
-        counts.append(("Bubble (ms)", f"{theirs['bubble_ms']:.2f}", f"{step['bubble_ms']:.2f}"))
-        changes = ((f"{each.count:+}", each.op, each.where, each.source) for each in report.changes)
-        tables = table(("Per step", theirs["target"], report.target), counts), table(header, changes)
-        yield section(f"Against {theirs['target']}", tables)
-    kinds = {title: [each for each in report.sites if each.kind == kind] for kind, title in TITLES.items()}
-    yield section(
-        "What a step issues",
-        (
-            tag(
-                "details",
-                tag("summary", f"{title}: {sum(each.count for each in sites)}"),
-                table(header, ((str(each.count), each.op, each.where, each.source) for each in sites)),
-            )
-            for title, sites in kinds.items()
-            if sites
-        ),
-    )
+    parts = [tag("p", idle)]
+    if recording and recording.steps:
+        parts.append(step_lanes(recording.steps))
+    if report.phases_ms:
+        phases = [(name, f"{ms:.2f}") for name, ms in report.phases_ms.items()]
+        parts.append(table(("While the host is in", "ms"), phases))
+    for hint in report.hints:
+        parts.append(tag("article.warning", tag("h3", hint.kind), tag("pre", f"{hint.message}\nat {hint.where}")))
+    return section(f"The bubble ({report.timing})", parts)
+
+
+def _against(report: BubbleReport) -> Element | None:
+    """Return the section that compares a step with that of another target, if there is one."""
+    ours, theirs = report.per_step, report.against
+    if not theirs:
+        return None
+    counts = [(title, str(theirs[kind]), str(ours[kind])) for kind, title in TITLES.items()]
+    counts.append(("Bubble (ms)", f"{theirs['bubble_ms']:.2f}", f"{ours['bubble_ms']:.2f}"))
+    changes = [(f"{each.count:+}", each.op, each.where, each.source) for each in report.changes]
+    tables = table(("Per step", theirs["target"], report.target), counts), table(_SITE_HEADER, changes)
+    return section(f"Against {theirs['target']}", tables)
+
+
+def _issued(report: BubbleReport) -> Iterator[Element]:
+    """Yield a folded table for each kind of work, with the lines that issue it."""
+    for kind, title in TITLES.items():
+        if sites := [each for each in report.sites if each.kind == kind]:
+            total = sum(each.count for each in sites)
+            rows = [(str(each.count), each.op, each.where, each.source) for each in sites]
+            yield tag("details", tag("summary", f"{title}: {total}"), table(_SITE_HEADER, rows))
 
 
 def _matrix(report: MatrixReport) -> Iterator[Element | None]:
     anchors = {cell.name: f"cell{index}" for index, cell in enumerate(report.cells)}
-    yield tag("p", ", ".join(f"{n} {verdict}" for verdict, n in Counter(cell.verdict for cell in report.cells).items()))
+    verdicts = Counter(cell.verdict for cell in report.cells)
+    yield tag("p", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
     yield section("Worse than the baseline", listed(f"{each.cell}: {each.what}" for each in report.regressions or ()))
     cards = []
-    for finding in (each for each in report.findings if isinstance(each, SharedFinding)):
-        links = [part for name in finding.cells for part in (tag("a", name, href=f"#{anchors[name]}"), " ")]
-        cards.append(finding_card(finding, tag("p.dim", "In ", *links)))
+    for finding in report.findings:
+        if isinstance(finding, SharedFinding):
+            links: list[Child] = []
+            for name in finding.cells:
+                links += [tag("a", name, href=f"#{anchors[name]}"), " "]
+            cards.append(finding_card(finding, tag("p.dim", "In ", *links)))
     yield section("Findings", cards or [tag("p", "None.")])
-    tables = (
-        table(("", *heads), ([name, *(_badge(row.get(head), anchors) for head in heads)] for name, row in rows.items()))
-        for heads, rows in grids(report.cells)
-    )
+    tables = []
+    for heads, rows in grids(report.cells):
+        body = []
+        for name, row in rows.items():
+            badges = [_badge(row.get(head), anchors) for head in heads]
+            body.append([name, *badges])
+        tables.append(table(("", *heads), body))
     yield section("The matrix", tables)
     if report.ranking is not None:
         yield section("Sizes", [tag("p", sizing.title(report)), table(sizing.HEADER, sizing.rows(report))])

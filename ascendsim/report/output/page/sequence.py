@@ -10,7 +10,12 @@ from ascendsim.findings import Finding
 from ascendsim.report.output.page.markup import LETTER, box, line, picture, tag, text
 from ascendsim.report.readers.recording import CLIENT, Arrow, Story
 
-_LEFT, _LANE, _ROW, _TOP, _MARGIN = 170, 230, 27, 58, 28
+# These sizes are in pixels.
+_LEFT = 170
+_LANE = 230  # This is the least distance between two parties.
+_ROW = 27
+_TOP = 58
+_MARGIN = 28
 
 
 def sequence_diagram(story: Story, finding: Finding | None) -> Element:
@@ -19,10 +24,12 @@ def sequence_diagram(story: Story, finding: Finding | None) -> Element:
         end_ns = to_ns(finding.time_s)
         arrows = [arrow for arrow in arrows if arrow.time_ns <= end_ns]
         arrows.append(Arrow(end_ns, finding.instance, finding.instance, finding.check, "end"))
-    parties = list(dict.fromkeys([CLIENT, *(party for arrow in arrows for party in (arrow.source, arrow.target))]))
+    ends = [party for arrow in arrows for party in (arrow.source, arrow.target)]
+    parties = list(dict.fromkeys([CLIENT, *ends]))
     labels = [*parties, *(arrow.label for arrow in arrows)]
     lane = max(_LANE, _MARGIN + round(LETTER * max(map(cell_len, labels))))  # So no label is cut off.
-    lanes, height = {party: _LEFT + lane * index for index, party in enumerate(parties)}, _TOP + _ROW * len(arrows)
+    lanes = {party: _LEFT + lane * index for index, party in enumerate(parties)}
+    height = _TOP + _ROW * len(arrows)
     shapes = []
     for party, x in lanes.items():
         width = max(160, LETTER * cell_len(party) + 20)
@@ -38,6 +45,7 @@ def sequence_diagram(story: Story, finding: Finding | None) -> Element:
 
 
 def _drawn(arrow: Arrow, lanes: dict[str, int], y: float) -> Iterator[Element]:
+    """Yield the shapes of one row: a box for the finding, a dot for an event within one party, or an arrow."""
     start, end = lanes[arrow.source], lanes[arrow.target]
     style = "bad" if arrow.style in ("fault", "end") else ""
     if arrow.style == "end":
