@@ -37,15 +37,7 @@ def follow(tmp_path, states, bad, goods):
         index = next(index for index, name in enumerate(names) if name.startswith(target.rpartition("@")[2]))
         ran.append(state := states[: index + 1].rstrip("d")[-1])
         text = {"b": f"KeyError: {index}", "e": "ImportError: other", "r": "ValueError: no"}.get(state)
-        details = text and StartFailed(
-            **dict.fromkeys(StartFailed.__dataclass_fields__.keys() - {"check", "code", "cause_fields"})
-            | {"error": text}
-        )
-        findings = (
-            [Finding(details.check, "error", "any", 0, text, f"moved{index}.py:1", (), False, details.code, details)]
-            if text
-            else []
-        )
+        findings = [Finding.at(0, "any", StartFailed(text), f"moved{index}.py:1")] if text else []
         gaps = [Gap("an op")] if state == "u" else []
         verdict = "refused" if state == "r" else verdict_of(findings, gaps)
         return replace(BLANK, target=target, verdict=verdict, findings=findings, unsupported=gaps)

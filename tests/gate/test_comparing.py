@@ -1,0 +1,123 @@
+"""These tests give `compare` made-up runs of one cell, so they need no target."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ascendsim.checks.crash import InstanceCrashed
+from ascendsim.checks.leak import BlocksHeld
+from ascendsim.checks.start import StartFailed, StartRefused
+from ascendsim.findings import Finding, Gap, verdict_of
+from ascendsim.gate.comparing import Compared, compare
+from ascendsim.gate.outcomes import Outcome
+from ascendsim.report.comparing.baseline import OldCell
+from ascendsim.report.matrix import CellReport
+
+LEAK = Finding.at(0, "server", BlocksHeld(blocks=3, seconds=600))
+CRASH = Finding.at(0, "server", InstanceCrashed("KeyError: 7"), "worker.py:10")
+MOVED_CRASH = Finding.at(5, "server", InstanceCrashed("KeyError: 8"), "worker.py:25")
+FAILED_START = Finding.at(0, "server", StartFailed("ImportError: x"))
+REFUSAL = Finding.at(0, "server", StartRefused("ValueError: no"), refusal=True)
+GAP = Gap("an op")
+
+
+def run(*findings, gaps=(), **counts):
+    """Return the report and the outcome of a run. `counts` are those of its steady decode step."""
+    report = CellReport(
+        name="usual",
+        values={},
+        verdict=verdict_of(list(findings), list(gaps)),
+        findings=list(findings),
+        unsupported=list(gaps),
+        scenario="",
+        target="",
+        vllm=None,
+        backend="sim",
+        runner="real",
+        seed=0,
+        digest="",
+    )
+    cell = OldCell.model_validate(report.to_dict())
+    waits = {"server": ["runner.py:5", "runner.py:5", "sampler.py:9"]}
+    return report, Outcome(cell=cell, has_served=True, counts={"server": counts}, waits=waits, packed={})
+
+
+def compared(base, target, retimed=()):
+    report, own = target
+    return compare(Compared(report, own, base and base[1], touched=1.0), (outcome for _, outcome in retimed))
+
+
+def texts(regressions):
+    return [each.what for each in regressions]
+
+
+def test_a_new_finding_is_a_regression_with_its_line():
+    first, second = compared(run(), run(CRASH)).worse
+    assert (first.cell, first.what, first.where) == ("usual", "a new crash error: KeyError: 7", "worker.py:10")
+    assert second.what == "it passed, and is now fail"
+
+
+@pytest.mark.parametrize("findings", [(), (CRASH,), (MOVED_CRASH,)])
+def test_a_finding_that_the_base_has_too_is_no_regression(findings):
+    assert compared(run(CRASH), run(*findings)).worse == ()
+
+
+def test_a_known_finding_does_not_hide_a_new_one():
+    assert texts(compared(run(LEAK), run(LEAK, CRASH)).worse) == ["a new crash error: KeyError: 7"]
+
+
+def test_a_cell_loses_its_verdict_only_if_the_base_had_one():
+    lost = compared(run(), run(gaps=[GAP]))
+    assert (lost.is_lost, lost.worse) == (True, ())
+    assert not compared(run(gaps=[GAP]), run(gaps=[GAP])).is_lost
+    assert not compared(run(), run()).is_lost
+
+
+@pytest.mark.parametrize("base", [None, run(gaps=[GAP]), run(FAILED_START)], ids=["none", "gap", "failed-start"])
+def test_nothing_is_worse_than_a_base_that_could_not_be_judged(base):
+    assert compared(base, run(CRASH, syncs=1)).worse == ()
+
+
+def test_a_crash_that_replaces_a_refusal_is_a_regression():
+    assert compared(run(REFUSAL), run(CRASH)).worse
+
+
+def test_a_base_that_fails_alike_with_another_timing_was_only_lucky():
+    assert compared(run(), run(CRASH), retimed=[run(), run(MOVED_CRASH)]).worse == ()
+
+
+@pytest.mark.parametrize("retimed", [run(), run(LEAK), run(gaps=[GAP])], ids=["pass", "other-finding", "gap"])
+def test_a_base_that_never_fails_alike_excuses_nothing(retimed):
+    assert compared(run(), run(CRASH), retimed=[retimed]).worse
+
+
+def test_the_base_runs_again_only_as_often_as_needed():
+    retimed = iter([run(CRASH), run()])
+    compared(run(), run(), retimed)
+    compared(run(), run(CRASH), retimed)
+    assert len(list(retimed)) == 1
+
+
+def test_more_syncs_are_a_regression_with_their_lines_even_after_a_lucky_base():
+    result = compared(run(syncs=1), run(CRASH, syncs=3), retimed=[run(CRASH)])
+    assert texts(result.worse) == [
+        "a steady decode step of server has 3 syncs instead of 1, at runner.py:5, sampler.py:9"
+    ]
+
+
+STALLS = {"syncs", "d2h_copies"}
+OTHER_WORK = {"h2d_copies", "device_ops", "host_ops"}
+COUNTS = st.dictionaries(st.sampled_from(sorted({*STALLS, *OTHER_WORK, "python_lines"})), st.integers(0, 3))
+
+
+@settings(max_examples=50)
+@given(before=COUNTS, after=COUNTS)
+def test_more_stalls_fail_the_gate_and_more_other_work_is_only_reported(before, after):
+    def kinds_in(regressions):
+        return {kind for kind in after for text in texts(regressions) if f" {kind} " in text}
+
+    grown = {kind for kind, count in after.items() if count > before.get(kind, 0)}
+    result = compared(run(**before), run(**after))
+    assert kinds_in(result.worse) == grown & STALLS
+    assert kinds_in(result.costlier) == grown & OTHER_WORK
+    assert len(result.worse + result.costlier) == len(grown - {"python_lines"})
