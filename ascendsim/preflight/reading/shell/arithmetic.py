@@ -1,5 +1,6 @@
 """This module implements bash's arithmetic, on 64-bit integers."""
 
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -15,6 +16,7 @@ _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in si
 
 
 def _quotient(a: int, b: int) -> int:
+    """Divide and round towards zero, as C does."""
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
@@ -26,6 +28,7 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
     "**": lambda a, b: pow(a, b, 1 << 64),
 }  # fmt: skip
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": int, "!": operator.not_, "~": operator.invert}
+_STEPS = {"++": 1, "--": -1}
 
 
 def calculate(text: str, shell: Shell) -> int:
@@ -46,17 +49,22 @@ def calculate(text: str, shell: Shell) -> int:
 
 
 class _Parser:
+    """This parser calculates an arithmetic expression while it reads the tokens, by recursive descent."""
+
     def __init__(self, pending: list[str], shell: Shell) -> None:
-        self.pending, self._shell = pending, shell  # the next token is the last
-        self._live = True  # not in a branch that is skipped
+        self.pending = pending  # The next token is the last item.
+        self._shell = shell
+        self._live = True  # This is false in a branch that is parsed but not evaluated.
 
     def sequence(self) -> int:
+        """Calculate expressions that are separated by commas, and return the last value."""
         value = self._assignment()
         while self._take(","):
             value = self._assignment()
         return value
 
     def _take(self, *signs: str) -> str | None:
+        """Consume and return the next token, if it is one of the signs."""
         return self.pending.pop() if self.pending and self.pending[-1] in signs else None
 
     def _expect(self, sign: str) -> None:
@@ -64,11 +72,15 @@ class _Parser:
             raise ValueError(sign)
 
     def _assignment(self) -> int:
+        """Calculate an assignment, a `?:` expression, or anything that binds more tightly."""
         name, sign = [*self.pending[:-3:-1], "", ""][:2]
         if _NAME.fullmatch(name) and sign.endswith("=") and sign not in _PRECEDENCE:
             del self.pending[-2:]
-            old, value = self._load(name) if sign != "=" else 0, self._assignment()
-            return self._store(name, self._apply(sign[:-1], old, value) if sign != "=" else value)
+            if sign == "=":
+                return self._store(name, self._assignment())
+            old = self._load(name)
+            value = self._assignment()
+            return self._store(name, self._apply(sign.removesuffix("="), old, value))
         condition = self._binary(0)
         if not self._take("?"):
             return condition
@@ -78,20 +90,26 @@ class _Parser:
         return chosen if condition else other
 
     def _only_if(self, live: bool, parse: Callable[[], int]) -> int:
-        before, self._live = self._live, self._live and live
-        value, self._live = parse(), before
+        """Parse an operand. Unless it is `live`, it reads and sets no variables."""
+        before = self._live
+        self._live = before and live
+        value = parse()
+        self._live = before
         return value
 
     def _binary(self, lowest: int) -> int:
+        """Calculate a chain of binary operators whose precedence is at least `lowest`."""
         left = self._unary()
         while self.pending:
-            if self.pending[-1] in ("++", "--"):  # 1--2
-                self.pending[-1:] = self.pending[-1]
+            if self.pending[-1] in ("++", "--"):  # In 1--2, these are two signs.
+                self.pending[-1:] = list(self.pending[-1])
             if (level := _PRECEDENCE.get(self.pending[-1], -1)) < lowest:
                 break
             sign = self.pending.pop()
             live = {"&&": bool(left), "||": not left}.get(sign, True)
-            left = self._apply(sign, left, self._only_if(live, lambda: self._binary(level + (sign != "**"))))  # noqa: B023
+            lowest_on_right = level if sign == "**" else level + 1  # Only ** groups from the right.
+            right = self._only_if(live, functools.partial(self._binary, lowest_on_right))
+            left = self._apply(sign, left, right)
         return left
 
     def _apply(self, sign: str, left: int, right: int) -> int:
@@ -103,27 +121,31 @@ class _Parser:
         token = self.pending.pop()
         if token in ("++", "--") and _NAME.fullmatch(self.pending[-1]):
             name = self.pending.pop()
-            return self._store(name, self._load(name) + int(token[0] + "1"))
-        if token[0] in _UNARY and token in (token[0], "++", "--"):
-            return _wrapped(_UNARY[token](self._unary())) if token in _UNARY else self._unary()
+            return self._store(name, self._load(name) + _STEPS[token])
+        if token in _STEPS:  # Before a number, the two signs cancel each other.
+            return self._unary()
+        if token in _UNARY:
+            return _wrapped(_UNARY[token](self._unary()))
         if token == "(":
             value = self.sequence()
             self._expect(")")
             return value
         if not _NAME.fullmatch(token):
-            base, _, digits = token.rpartition("#")
-            return _wrapped(int(digits, int(base or (8 if re.match(r"0\d", digits) else 0))))
+            return _literal(token)
         if self._take("["):
             index = self.sequence()
             self._expect("]")
             return self._load(token, index)
         value = self._load(token)
         if step := self._take("++", "--"):
-            self._store(token, value + int(step[0] + "1"))
+            self._store(token, value + _STEPS[step])
         return value
 
     def _load(self, name: str, index: int = 0) -> int:
-        return calculate(self._shell.variables.get(name, {}).get(index, ""), self._shell) if self._live else 0
+        if not self._live:
+            return 0
+        text = self._shell.variables.get(name, {}).get(index, "")
+        return calculate(text, self._shell)
 
     def _store(self, name: str, value: int) -> int:
         if self._live:
@@ -131,5 +153,18 @@ class _Parser:
         return value
 
 
+def _literal(token: str) -> int:
+    """Read a number such as 10, 0x1f, the octal 010 or the binary 2#101."""
+    base, _, digits = token.rpartition("#")
+    if base:
+        radix = int(base)
+    elif re.match(r"0\d", digits):
+        radix = 8
+    else:
+        radix = 0  # Python reads the prefix.
+    return _wrapped(int(digits, radix))
+
+
 def _wrapped(value: int) -> int:
+    """Wrap a number around into the range of a signed 64-bit integer."""
     return (value + (1 << 63)) % (1 << 64) - (1 << 63)

@@ -21,7 +21,8 @@ _ELEMENT = re.compile(r"\[(.*?)\]=(.*)", re.S)
 
 def assign(raw: str, expander: Expander, *, local: bool = False) -> str:
     """Carry out an assignment, and return the variable's name."""
-    parsed, shell = ASSIGNMENT.fullmatch(raw), expander.shell
+    shell = expander.shell
+    parsed = ASSIGNMENT.fullmatch(raw)
     assert parsed
     name, subscript, appends, value = parsed.groups()
     old = shell.variables.get(name, {}) if appends else {}
@@ -32,15 +33,16 @@ def assign(raw: str, expander: Expander, *, local: bool = False) -> str:
         )
     try:
         if value.startswith("(") and value.endswith(")"):
-            elements = _elements(
-                name, value[1:-1], expander, 1 + max((k for k in old if isinstance(k, int)), default=-1)
-            )
+            last_index = max((key for key in old if isinstance(key, int)), default=-1)
+            elements = _elements(name, value[1:-1], expander, last_index + 1)
             whole = True
         else:
             index = expander.index(name, subscript) if subscript else 0
-            elements, whole = {index: old.get(index, "") + expander.string(value)}, False
+            elements = {index: old.get(index, "") + expander.string(value)}
+            whole = False
     except UnknownError as error:
-        elements, whole = {0: str(error)}, True
+        elements = {0: str(error)}
+        whole = True
     if name in shell.readonly:
         _refuse_change(name, elements, shell)
         return name
@@ -54,21 +56,27 @@ def assign(raw: str, expander: Expander, *, local: bool = False) -> str:
 
 
 def _refuse_change(name: str, elements: dict[int | str, str], shell: Shell) -> None:
+    """Record the slip of an assignment to a read-only variable."""
     harm: Harm = "none" if elements == shell.variables.get(name) else "to later servers"
     details = VariableLost(f"{name} is read-only", "this assignment fails, and it keeps its value")
     shell.slip(Slip(details, shell.where, "Set it only once, or leave `readonly` out.", harm), fails=True)
 
 
 def _elements(name: str, text: str, expander: Expander, index: int) -> dict[int | str, str]:
+    """Return the elements of `name=(text)`. Those without a key count from `index`."""
     elements: dict[int | str, str] = {}
     for raw in (token.text for token in tokens(text) if token.text != "\n"):
         if keyed := _ELEMENT.fullmatch(raw):
-            elements[key := expander.index(name, keyed[1])] = expander.string(keyed[2])
-            index = key + 1 if isinstance(key, int) else index
+            element = expander.string(keyed[2])
+            key = expander.index(name, keyed[1])
+            elements[key] = element
+            if isinstance(key, int):
+                index = key + 1
             continue
-        for word in expander.words(raw):  # an unset variable counts for nothing, and is lost here
-            if as_bash_has_them([word]):
-                elements[index], index = word, index + 1
+        for word in expander.words(raw):
+            if as_bash_has_them([word]):  # An unset variable gives no element.
+                elements[index] = word
+                index += 1
     return elements
 
 
@@ -76,7 +84,8 @@ def declare(builtin: str, raws: list[str], expander: Expander) -> int:
     """Run `export`, `local` or their like, and return its status."""
     shell = expander.shell
     options = list(itertools.takewhile(lambda raw: raw.startswith(("-", "+")), raws))
-    flags, operands = "".join(each for each in options if each[0] == "-"), raws[len(options) :]
+    flags = "".join(each for each in options if each[0] == "-")
+    operands = raws[len(options) :]
     if {"f", "F", "p"} & {*flags}:  # These concern functions, or only print.
         return 0
     if builtin == "local" and not shell.scopes:
@@ -86,7 +95,8 @@ def declare(builtin: str, raws: list[str], expander: Expander) -> int:
     if builtin != "export" and (unmodelled := sorted({*"inlu"} & {*flags})):
         shell.reading.notes[f"{shell.where}: {builtin} -{unmodelled[0]} is read as a plain assignment."] = None
     local = bool(shell.scopes) and builtin not in ("export", "readonly") and "g" not in flags
-    exports, above = builtin == "export" or "x" in flags, ""
+    exports = builtin == "export" or "x" in flags
+    above = ""
     status = 0
     for raw in operands:
         words = [raw] if ASSIGNMENT.fullmatch(raw) else as_bash_has_them(expander.words(raw))
@@ -95,8 +105,10 @@ def declare(builtin: str, raws: list[str], expander: Expander) -> int:
             above = word
             if name is None and not is_unknown(word):
                 status = 1
-            if name and exports:
-                (shell.exported.discard if "n" in flags else shell.exported.add)(name)
+            if name and exports and "n" in flags:
+                shell.exported.discard(name)
+            elif name and exports:
+                shell.exported.add(name)
             is_local = any(name in scope for scope in shell.scopes)
             if name and (builtin == "readonly" or "r" in flags) and not is_local:
                 shell.readonly.add(name)
@@ -116,9 +128,8 @@ def _declared(word: str, raw: str, above: str, expander: Expander, *, local: boo
         return assign(raw, expander, local=local)
     if is_unknown(name):
         shell.lacks_variables = True
-        shell.reading.notes[f"{shell.where}: the variables that this line sets cannot be known, and were left out."] = (
-            None
-        )
+        note = f"{shell.where}: the variables that this line sets cannot be known, and were left out."
+        shell.reading.notes[note] = None
         return None
     if not _NAME.fullmatch(name):
         shell.slip(_no_name(plain(word), above, shell), fails=True)
@@ -150,6 +161,7 @@ def _no_name(word: str, above: str, shell: Shell) -> Slip:
 
 
 def _hide(name: str, expander: Expander) -> None:
+    """Make a variable local. Its outer value is saved until the function returns."""
     shell = expander.shell
     if name not in shell.scopes[-1]:
         shell.scopes[-1][name] = shell.variables.pop(name, None), name in shell.exported

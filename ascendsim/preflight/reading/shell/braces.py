@@ -13,12 +13,7 @@ def expand_braces(word: str, reading: Reading) -> Iterator[str]:
     for start, end in _groups(word):
         inner = word[start + 1 : end]
         if sequence := _SEQUENCE.fullmatch(inner):
-            first, last, step = int(sequence[1]), int(sequence[2]), int(sequence[3] or 1) or 1
-            padded = any(re.match(r"-?0\d", edge) for edge in sequence.groups()[:2])
-            width = max(len(sequence[1]), len(sequence[2])) if padded else 0
-            numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
-            reading.spend(len(numbers))
-            choices = [f"{number:0{width}}" for number in numbers]
+            choices = _numbers(sequence, reading)
         elif len(choices := split_outside(inner, ",")) < 2:
             continue
         for choice in choices:
@@ -28,7 +23,20 @@ def expand_braces(word: str, reading: Reading) -> Iterator[str]:
     yield word
 
 
+def _numbers(sequence: re.Match[str], reading: Reading) -> list[str]:
+    """Return the numbers of {first..last..step}. If an end has a leading zero, they all get the same width."""
+    first_text, last_text, step_text = sequence.groups()
+    first, last = int(first_text), int(last_text)
+    step = int(step_text or 1) or 1
+    is_padded = any(re.match(r"-?0\d", text) for text in (first_text, last_text))
+    width = max(len(first_text), len(last_text)) if is_padded else 0
+    numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
+    reading.spend(len(numbers))
+    return [f"{number:0{width}}" for number in numbers]
+
+
 def _groups(word: str) -> list[tuple[int, int]]:
+    """Return the positions of each pair of braces outside quotes, from left to right."""
     opened, groups, position = [], [], 0
     while "{" in word and position < len(word):
         if word[position] == "{":

@@ -42,6 +42,7 @@ def stray_slip(character: str, subject: str, effect: str, where: str, harm: Harm
 
 
 def saving_key(where: str) -> str:
+    """Return the key that groups all the slips that come from how one file is saved."""
     return f"how {re.sub(r'(:[0-9]+)+$', '', where)} is saved"
 
 
@@ -72,14 +73,21 @@ def strays_in_words(command: Command, reading: Reading, harm: Harm, *, skip_scri
             subject = mended(name).strip()
         if skip_scripts and re.search(r"\S[ \n]+\S", word):
             continue
-        character = word[0] if _is_stray_blank(word, command) else _harmful_in(name if is_flag else word)
-        character = character or (is_flag and equals and _harmful_in(value)) or ""
+        if _is_stray_blank(word, command):
+            character = word[0]
+        elif is_flag:
+            character = _harmful_in(name)
+        else:
+            character = _harmful_in(word)
+        if not character and is_flag and equals:
+            character = _harmful_in(value)
         if character:
             where = reading.origin_of(word) or command.script.where(offset)
             yield stray_slip(character, subject, "the program gets another word than the one you see", where, harm)
 
 
 def strays_in_variables(command: Command, reading: Reading) -> Iterator[Slip]:
+    """List the stray characters in the environment variables that a server reads."""
     for name, value in command.env.items():
         character = _harmful_in(value)
         if name == "PYTHONHASHSEED" and "\r" in value:  # Python does not start with it.

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,20 +43,24 @@ _FIRST_WORDS = 10  # So many characters are looked for.
 
 
 class Exit(Exception):
-    pass
+    """The interpreter raises this to end the current shell, as `exit` does."""
 
 
 class Return(Exception):
-    pass
+    """The interpreter raises this to leave a function or a sourced file, as `return` does."""
 
 
 class Jump(Exception):
+    """The interpreter raises this for `break` or `continue`. `levels` counts the loops that it leaves."""
+
     def __init__(self, word: str, levels: int) -> None:
         self.word, self.levels = word, levels
 
 
 @dataclass
 class Streams:
+    """These are the input and the output of the current command, and whether it runs in the background."""
+
     stdin: str | None = None  # None if it cannot be known
     output: list[str] | None = None  # "\0" stands for what cannot be known
     background: bool = False
@@ -81,10 +85,15 @@ class StatementRunner(Protocol):
 
 
 class SimpleCommands:
+    """This class runs the simple commands of one interpreter. The method `_do_NAME` is the builtin NAME."""
+
     def __init__(self, interpreter: StatementRunner) -> None:
-        self._interpreter, self._shell, self._expander = interpreter, interpreter.shell, interpreter.expander
-        self._streams, self._end = interpreter.streams, 0  # of the command that is being run
-        self._rest = Script("", "")  # This is the script from that command's line on.
+        self._interpreter = interpreter
+        self._shell = interpreter.shell
+        self._expander = interpreter.expander
+        self._streams = interpreter.streams
+        self._end = 0  # This is the offset at which the current command ends.
+        self._rest = Script("", "")  # This is the script from the current command's line on.
 
     def call(self, command: Command) -> int | None:
         """Run a command whose words are already expanded."""
@@ -99,13 +108,16 @@ class SimpleCommands:
             return self.run(tokens[end + 1 :], script) if tokens[end + 1 :] else status
         if not tokens:
             return self._shell.status
-        self._shell.where, self._end = script.where(tokens[0].offset), tokens[-1].offset + len(tokens[-1].text)
         shell, reading = self._shell, self._shell.reading
-        above, started = reading.ended, len(reading.started)
+        shell.where = script.where(tokens[0].offset)
+        self._end = tokens[-1].offset + len(tokens[-1].text)
+        above = reading.ended
+        started = len(reading.started)
         tokens, cut = mistakes.broken_end(tokens, script)
         with self.redirected(tokens) as rest:
             count = next((index for index, each in enumerate(rest) if not ASSIGNMENT.fullmatch(each.text)), len(rest))
-            settings, rest = [token.text for token in rest[:count]], rest[count:]
+            settings = [token.text for token in rest[:count]]
+            rest = rest[count:]
             if rest and rest[0].text in _CLOSERS:  # The parser takes a keyword with no partner for a command.
                 check_typography(script)
                 raise ShellError(f"this is not valid bash: `{rest[0].text}` has no partner", "`bash -n` says more.")
@@ -132,12 +144,14 @@ class SimpleCommands:
                     self._streams.waits_for[:] = []  # Its & may be on a line that it has lost.
 
     def _expanded(self, tokens: list[Token]) -> list[Token]:
+        """Expand a command's words. Drop the leading ones that are only unset variables."""
         words = [Token(word, token.offset) for token in tokens for word in self._expander.words(token.text)]
         while words and not as_bash_has_them([words[0].text]):
             del words[0]
         return words
 
     def _assign(self, settings: list[str]) -> int | None:
+        """Run a command that has only assignments. Its status is that of its last `$(...)`, or else 0."""
         before = self._expander.substitutions
         for raw in settings:
             assign(raw, self._expander)
@@ -161,9 +175,12 @@ class SimpleCommands:
 
         Output goes to files that exist only in this evaluation.
         """
-        streams, shell, rest, pending = self._streams, self._shell, [], iter(tokens)
+        streams, shell = self._streams, self._shell
         stdin, output = streams.stdin, streams.output
-        file, written = None, list[str]()
+        rest: list[Token] = []
+        file = None
+        written: list[str] = []
+        pending = iter(tokens)
         for token in pending:
             if not REDIRECT.fullmatch(token.text):
                 rest.append(token)
@@ -174,19 +191,26 @@ class SimpleCommands:
             elif token.text == "<":
                 streams.stdin = UTILITIES["cat"]([target], None, shell)
             elif token.text.lstrip("1&") in (">", ">>", ">|", ">&"):
-                file, streams.output = shell.place.locate(shell.folder, plain(target)), written
-                written[:] = [shell.reading.files.get(file, "")] if token.text.endswith(">>") else []
+                file = shell.place.locate(shell.folder, plain(target))
+                streams.output = written
+                written.clear()
+                if token.text.endswith(">>"):
+                    written.append(shell.reading.files.get(file, ""))
         reads = streams.stdin is not stdin
         try:
             yield rest
         finally:
-            streams.stdin, streams.output = stdin if reads else streams.stdin, output
+            if reads:
+                streams.stdin = stdin
+            streams.output = output
         if file and "\0" not in written and sum(map(len, written)) < MAX_BYTES:
             shell.reading.files[file] = "".join(written)
 
     @contextlib.contextmanager
     def _temporarily(self, settings: list[str]) -> Iterator[None]:
-        shell, names = self._shell, [raw.partition("=")[0].rstrip("+") for raw in settings]
+        """Export the assignments that stand before a command, for that command only."""
+        shell = self._shell
+        names = [raw.partition("=")[0].rstrip("+") for raw in settings]
         before = {name: (shell.variables.get(name, {}).copy() or None, name in shell.exported) for name in names}
         shell.exported.update(assign(raw, self._expander) for raw in settings)
         try:
@@ -195,7 +219,9 @@ class SimpleCommands:
             _restore(shell, before)
 
     def _dispatch(self, tokens: list[Token], script: Script) -> int | None:
-        shell, (name, *words) = self._shell, as_bash_has_them([token.text for token in tokens])
+        """Run expanded words as a function, a wrapper, a builtin, a script, a utility or else a program."""
+        shell = self._shell
+        name, *words = as_bash_has_them([token.text for token in tokens])
         name = plain(name)
         if name in shell.functions:
             return self._call(name, words)
@@ -215,32 +241,25 @@ class SimpleCommands:
             shell.reading.spend(len(output or "") // 1000)
         if output is not None:
             return 0
-        texts, offsets = [token.text for token in tokens], [token.offset for token in tokens]
+        texts = [token.text for token in tokens]
+        offsets = [token.offset for token in tokens]
         position = script, shell.folder, self._streams.background, offsets[0], self._end
         command = Command(texts, offsets, shell.environment(), *position, shell.place, self._streams.stdin)
         return starting.start(command, shell, self._streams.waits_for, self._interpreter.program)
 
     def _wrapped(self, wrapper: str, tokens: list[Token], script: Script) -> int | None:
+        """Run the command that follows a wrapper such as `sudo`, `env` or `nohup`."""
         valued, own = _WRAPPERS[wrapper]
         child = self._interpreter.child()
         flags = {token.text for token in itertools.takewhile(lambda token: token.text.startswith("-"), tokens)}
         if wrapper == "timeout" or (wrapper, flags) in (("setsid", {"-f"}), ("sudo", {"-b"})):  # The script goes on.
             child = self._interpreter.child(background=True, waits_for=[*self._streams.waits_for])
         clears = wrapper == "sudo" and not re.search(r"-\w*E|--preserve", " ".join(flags))
-        dropped = (
-            {*child.shell.exported} if clears and not programs.is_carrier([each.text for each in tokens]) else set()
-        )
-        _restore(child.shell, dict.fromkeys(dropped, (None, False)))
-        while tokens and (tokens[0].text.startswith("-") or ASSIGNMENT.fullmatch(tokens[0].text)):
-            word, tokens = tokens[0].text, tokens[1:]
-            name, equals, value = word.partition("=")
-            if equals and not word.startswith("-"):
-                child.shell.set(name, value)
-                child.shell.exported.add(name)
-            elif wrapper == "env" and word in ("-i", "-u"):
-                names = [*child.shell.variables] if word == "-i" else [each.text for each in tokens[:1]]
-                _restore(child.shell, dict.fromkeys(names, (None, False)))
-            tokens = tokens[word in valued.split() :]
+        dropped: set[str] = set()
+        if clears and not programs.is_carrier([each.text for each in tokens]):
+            dropped = set(child.shell.exported)
+        _unset(child.shell, dropped)
+        tokens = _after_options(wrapper, valued.split(), tokens, child.shell)
         if not as_bash_has_them([token.text for token in tokens[own:]]):
             return 0
         commands = SimpleCommands(child)
@@ -259,7 +278,9 @@ class SimpleCommands:
         return status
 
     def _call(self, name: str, words: list[str]) -> int | None:
-        shell, arguments = self._shell, self._shell.arguments
+        """Call a shell function with these arguments."""
+        shell = self._shell
+        arguments = shell.arguments
         shell.arguments = words
         shell.scopes.append({})
         try:
@@ -271,6 +292,7 @@ class SimpleCommands:
         return shell.status
 
     def _find(self, name: str) -> Script | None:
+        """Read a script that this one names. If it is not here, add a note and return None."""
         shell = self._shell
         if "\r" in name:
             shell.slip(stray_slip("\r", "the file's name", "bash does not find it", shell.where, "to later servers"))
@@ -279,9 +301,8 @@ class SimpleCommands:
         is_foreign = re.search(r"/\.\w*(rc|profile)$|^/etc/|^/proc/", name) and not shell.place.mounted(name)
         found = None if is_foreign else shell.reading.read(name, shell.folder, shell.place)
         if found is None:
-            shell.reading.notes[
-                f"{shell.where}: {shell.reading.unknowns.spelt(name)} is not here, and was left out."
-            ] = None
+            note = f"{shell.where}: {shell.reading.unknowns.spelt(name)} is not here, and was left out."
+            shell.reading.notes[note] = None
         return found
 
     def _do_source(self, name: str, words: list[str]) -> int | None:
@@ -289,19 +310,26 @@ class SimpleCommands:
         if not words or (script := self._find(plain(words[0]))) is None:
             shell.lacks_variables |= not "".join(words[:1]).endswith("set_env.sh")  # We know the names in CANN's.
             return 0
-        arguments, source = shell.arguments, shell.variables.get("BASH_SOURCE", {})
+        arguments = shell.arguments
+        source = shell.variables.get("BASH_SOURCE", {})
         shell.arguments = words[1:] or arguments
         with contextlib.suppress(Return):
             self._interpreter.include(script)
-        shell.arguments, shell.variables["BASH_SOURCE"] = arguments if words[1:] else shell.arguments, source
+        if words[1:]:
+            shell.arguments = arguments
+        shell.variables["BASH_SOURCE"] = source
         return shell.status
 
     def _do_bash(self, name: str, words: list[str]) -> int | None:
-        inline, stdin = False, self._streams.stdin
+        inline = False
+        stdin = self._streams.stdin
         reads_stdin = "-s" in words[:2] or all(word.startswith("-") for word in words)
         all_words = words
         while words and words[0].startswith(("-", "+")):
-            inline, words = inline or bool(re.fullmatch(r"-\w*c\w*", words[0])), words[1 + words[0].endswith("o") :]
+            if re.fullmatch(r"-\w*c\w*", words[0]):
+                inline = True
+            takes_a_value = words[0].endswith("o")  # as in -o pipefail
+            words = words[2:] if takes_a_value else words[1:]
         if inline and words:
             script, words = self._inline(words[0]), words[2:]
         elif reads_stdin and stdin:
@@ -331,10 +359,15 @@ class SimpleCommands:
         return self._interpreter.include(self._inline(" ".join(words)), own_file=False)
 
     def _do_test(self, name: str, words: list[str]) -> int:
-        return Condition(list(map(plain, words[:-1] if name == "[" else words)), self._expander, double=False).status()
+        if name == "[":
+            words = words[:-1]
+        return Condition(list(map(plain, words)), self._expander, double=False).status()
 
     def _do_let(self, name: str, words: list[str]) -> int:
-        return int(not [0, *map(self._expander.number, words)][-1])
+        last = 0
+        for word in words:
+            last = self._expander.number(word)
+        return 0 if last else 1
 
     def _do_cd(self, name: str, words: list[str]) -> int:
         if words and not is_unknown(words[-1]):
@@ -348,7 +381,7 @@ class SimpleCommands:
             if bracket:
                 self._shell.variables.get(variable, {}).pop(self._expander.index(variable, subscript[:-1]), None)
             else:
-                _restore(self._shell, {variable: (None, False)})
+                _unset(self._shell, [variable])
         return 0
 
     def _do_set(self, name: str, words: list[str]) -> int | None:
@@ -362,7 +395,8 @@ class SimpleCommands:
         return 0
 
     def _do_mapfile(self, name: str, words: list[str]) -> int | None:
-        variable, stdin = plain(words[-1]) if words else "MAPFILE", self._streams.stdin
+        variable = plain(words[-1]) if words else "MAPFILE"
+        stdin = self._streams.stdin
         lines = [self._expander.unknown(f"what is read into {variable}", variable)]
         if stdin is not None and words[:-1] == ["-t"]:
             lines = stdin.removesuffix("\n").split("\n") if stdin else []
@@ -371,9 +405,8 @@ class SimpleCommands:
 
     def _do_getopts(self, name: str, words: list[str]) -> int | None:
         if self._shell.arguments:
-            self._shell.reading.notes[
-                f"{self._shell.where}: getopts is not followed, so its options were left out."
-            ] = None
+            note = f"{self._shell.where}: getopts is not followed, so its options were left out."
+            self._shell.reading.notes[note] = None
         return None
 
     def _do_popd(self, name: str, words: list[str]) -> int:
@@ -410,8 +443,12 @@ class SimpleCommands:
             for variable in names:
                 shell.set(variable, self._expander.unknown(f"what is read into {variable}", variable))
             return None
-        line, newline, self._streams.stdin = (stdin, "", "") if "d" in flags else stdin.partition("\n")
-        separators = " \t\n" if (own := shell.get("IFS")) is None else plain(own)
+        if "d" in flags:
+            line, newline, self._streams.stdin = stdin, "", ""
+        else:
+            line, newline, self._streams.stdin = stdin.partition("\n")
+        ifs = shell.get("IFS")
+        separators = " \t\n" if ifs is None else plain(ifs)
         blank = "".join(filter(str.isspace, separators))
         fields = [line.strip(blank)]
         if separators and ("a" in flags or names[1:]):
@@ -421,25 +458,59 @@ class SimpleCommands:
             fields = re.split(between, fields[0], maxsplit=len(names) - 1)
         if "a" in flags:
             shell.variables[names[-1]] = dict(enumerate(fields if line else []))
-        for variable, value in () if "a" in flags else zip(names, [*fields, *[""] * len(names)], strict=False):
-            shell.set(variable, value)
+        else:
+            for index, variable in enumerate(names):
+                shell.set(variable, fields[index] if index < len(fields) else "")
         return int(not newline)
 
 
 def new_shell(parent: Shell, name: str, arguments: list[str], env: dict[str, str]) -> Shell:
+    """Return the shell of a script that `parent` starts. Its only variables are those of `env`."""
     variables: dict[str, Array] = {key: {0: value} for key, value in env.items()}
     shell = Shell(parent.reading, name, parent.folder, arguments, variables, set(env))
-    shell.where, shell.place, shell.pending = parent.where, parent.place, [*parent.pending]
+    shell.where = parent.where
+    shell.place = parent.place
+    shell.pending = [*parent.pending]
     shell.lacks_variables = parent.lacks_variables
     return shell
 
 
+def _after_options(wrapper: str, valued_flags: list[str], tokens: list[Token], shell: Shell) -> list[Token]:
+    """Apply the flags and assignments of a wrapper such as `env` to the shell. Return the tokens after them."""
+    while tokens and (tokens[0].text.startswith("-") or ASSIGNMENT.fullmatch(tokens[0].text)):
+        word, tokens = tokens[0].text, tokens[1:]
+        name, equals, value = word.partition("=")
+        if equals and not word.startswith("-"):
+            shell.set(name, value)
+            shell.exported.add(name)
+        elif wrapper == "env" and word == "-i":
+            _unset(shell, shell.variables)
+        elif wrapper == "env" and word == "-u" and tokens:
+            _unset(shell, [tokens[0].text])
+        if word in valued_flags:
+            tokens = tokens[1:]
+    return tokens
+
+
 def _count(words: list[str]) -> int:
-    return int(text) if words and re.fullmatch(r"\d{1,9}", text := known(words[0])) else 1
+    """Return the number that follows a builtin such as `shift`. It is 1 by default."""
+    if not words:
+        return 1
+    text = known(words[0])
+    return int(text) if re.fullmatch(r"\d{1,9}", text) else 1
+
+
+def _unset(shell: Shell, names: Iterable[str]) -> None:
+    _restore(shell, dict.fromkeys(names, (None, False)))
 
 
 def _restore(shell: Shell, saved: dict[str, tuple[dict[int | str, str] | None, bool]]) -> None:
+    """Give each variable its saved values, and its saved state of export. None means that it was not set."""
     for name, (values, exported) in saved.items():
         shell.variables.pop(name, None)
-        shell.variables.update({} if values is None else {name: values})
-        (shell.exported.add if exported else shell.exported.discard)(name)
+        if values is not None:
+            shell.variables[name] = values
+        if exported:
+            shell.exported.add(name)
+        else:
+            shell.exported.discard(name)

@@ -18,6 +18,8 @@ _UNARY = re.compile(r"-[a-zA-Z]")
 
 
 class Condition:
+    """This class evaluates the words of one `test`, `[` or `[[` command."""
+
     def __init__(self, words: list[str], expander: Expander, *, double: bool) -> None:
         """Take the words of a condition. For `[[`, the words have not been expanded yet."""
         self._words, self._expander, self._double = words, expander, double

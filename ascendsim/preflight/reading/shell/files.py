@@ -30,6 +30,8 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class Script:
+    """A script is the text of a file or of a part of one. It can turn an offset into a file name and a line."""
+
     name: str
     text: str
     first_line: int = 1

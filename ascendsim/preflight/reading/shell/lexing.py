@@ -17,6 +17,8 @@ _CLOSERS = {"{": "}", "(": ")"}
 
 
 class Token(NamedTuple):
+    """A token is a word or an operator of a command, with its offset in the script."""
+
     text: str
     offset: int
 

@@ -17,6 +17,8 @@ _SHELLS = ("", "bash", "sh", "shell", "zsh", "console", "shell-session")
 
 @dataclass(frozen=True)
 class Block:
+    """A block is a piece of shell code in a Markdown page, with the heading and the text above it."""
+
     script: Script
     heading: str
     lead: str  # the text since the last block

@@ -34,6 +34,8 @@ SIMPLE = ("command", "variable_assignment", "variable_assignments", "declaration
 
 @dataclass(frozen=True)
 class Node:
+    """This is one node of a script's syntax tree. It wraps tree-sitter's node, and knows its script."""
+
     script: Script
     text_of_all: str
     own: tree_sitter.Node

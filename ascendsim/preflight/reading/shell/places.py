@@ -29,6 +29,8 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Container:
+    """This describes one container of Docker or Kubernetes: its image, NPUs, network and mounts."""
+
     name: str
     where: str
     image: str = ""
@@ -54,6 +56,8 @@ class Container:
 
 @dataclass(frozen=True)
 class Place:
+    """A place is where a command runs: a machine, and possibly a container on it."""
+
     machine: str = ""  # This is empty for the machine on which the script itself runs. A pod may count as one.
     names: tuple[str, ...] = ()  # These are the machine's names and addresses.
     container: Container | None = None

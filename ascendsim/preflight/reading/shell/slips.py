@@ -27,31 +27,33 @@ class ShellSlip(Details):
 
 
 class StrayCharacter(ShellSlip, check="script", code="stray-character", cause=("mistake",)):
-    pass
+    """A script has a character that its author did not mean, such as a carriage return or a curly quote."""
 
 
 class CommandCut(ShellSlip, check="script", code="command-cut", cause=("mistake",)):
-    pass
+    """Bash ends a command earlier than its author meant, so the command loses its later lines."""
 
 
 class VariableLost(ShellSlip, check="script", code="variable-lost", cause=("mistake",)):
-    pass
+    """A variable that the author meant to set does not reach the program."""
 
 
 class ScriptStops(ShellSlip, check="script", code="script-stops", cause=("mistake",)):
-    pass
+    """A script ends before it reaches a command that starts a service."""
 
 
 class ScriptWaits(ShellSlip, check="script", code="script-waits", cause=("mistake",)):
-    pass
+    """A script waits for a command that does not end, so its later commands never run."""
 
 
 class NeedsBash(ShellSlip, check="script", code="needs-bash", cause=("mistake",)):
-    pass
+    """A script uses syntax that only bash has, but `sh` runs it."""
 
 
 @dataclass(frozen=True)
 class Slip:
+    """A slip is one place where bash does not do what the author meant, with its remedy and the harm that it does."""
+
     details: ShellSlip
     where: str
     remedy: str
@@ -63,6 +65,8 @@ class Slip:
 
 @dataclass
 class Slips:
+    """This class collects the slips of the scripts, and reports each as a warning or as an error."""
+
     problems: list[Problem]  # The findings go here.
     quiet: bool = False  # The text may not be a script at all, so only errors count.
     _reported: dict[str, Problem] = field(default_factory=dict)

@@ -54,6 +54,8 @@ class Ended:
 
 @dataclass
 class Reading:
+    """A reading holds all that we learn from the scripts of one check. All of their shells share it."""
+
     given: Mapping[str, str]  # by --var
     unknowns: Unknowns = field(default_factory=Unknowns)
     files: dict[str, str] = field(default_factory=dict)  # that the scripts would write
@@ -112,6 +114,8 @@ class Reading:
 
 @dataclass
 class Shell:
+    """This is the state of one bash process: its variables, functions, arguments and working folder."""
+
     reading: Reading
     name: str
     folder: Path

@@ -38,18 +38,29 @@ _ASSIGNS = re.compile(r"(?:^|[\s;])([A-Za-z_]\w*)\+?=")
 
 
 class Interpreter:
+    """An interpreter follows the statements of a bash script, without running any real program.
+
+    The method `_TYPE` runs a node whose type in tree-sitter-bash is TYPE. It returns the exit status, or None if that
+    cannot be known.
+    """
+
     def __init__(self, shell: Shell, program: Program, streams: Streams | None = None, depth: int = 0) -> None:
         """Start an interpreter. It calls `program` with each command that is not built into the shell."""
-        self.shell, self.program, self.streams, self._depth = shell, program, streams or Streams(), depth
+        self.shell = shell
+        self.program = program
+        self.streams = streams or Streams()
+        self._depth = depth
         self.expander = Expander(shell, self._output_of)
         self._commands = SimpleCommands(self)
 
     def run(self, script: Script, *, started_by: str | None = None) -> Status:
         """Run a script as a whole program. `started_by` is the first word of the command that starts it, if known."""
-        shell, interpreter = self.shell, os.path.basename(started_by or "")
+        shell = self.shell
+        interpreter = os.path.basename(started_by or "")
         shebang = _SHEBANG.match(script.text)
-        executed = interpreter not in ("bash", "sh") and (bool(started_by) or script.executable)
-        if shebang and interpreter not in ("bash", "sh"):
+        is_given_to_a_shell = interpreter in ("bash", "sh")
+        executed = not is_given_to_a_shell and (bool(started_by) or script.executable)
+        if shebang and not is_given_to_a_shell:
             interpreter = os.path.basename(shebang[1])
             set_options(shebang[2].split(), shell)
         root = self._read(script, executed=executed)
@@ -69,6 +80,7 @@ class Interpreter:
         return None
 
     def include(self, script: Script, *, own_file: bool = True) -> Status:
+        """Run a script in this shell, as `source` does. `own_file` is false for inline text, such as that of `eval`."""
         if own_file:
             return self.nested(self._read(script, executed=False))
         self.shell.reading.spend(len(script.text) // 200)
@@ -86,6 +98,7 @@ class Interpreter:
         return parse(saved, self.shell.reading)
 
     def nested(self, node: Node) -> Status:
+        """Run a node one level deeper, and refuse endless recursion."""
         if self._depth >= _MAX_DEPTH:
             raise self.shell.error(f"calls are nested over {_MAX_DEPTH} deep", "Make sure that the recursion ends.")
         self._depth += 1
@@ -95,17 +108,21 @@ class Interpreter:
             self._depth -= 1
 
     def child(self, shell: Shell | None = None, **streams: Any) -> "Interpreter":
+        """Return the interpreter of a subshell. By default it gets a copy of this shell and of its streams."""
         return Interpreter(shell or self.shell.copy(), self.program, replace(self.streams, **streams), self._depth + 1)
 
     def _apart(self, node: Node, tail: Sequence[Token] = (), **streams: Any) -> Status:
+        """Run a statement in a subshell, so that it cannot change this shell or end it."""
         child = self.child(**streams)
         with contextlib.suppress(Exit, Return, Jump):
             child._statement(node, tail)
         return child.shell.status
 
     def _output_of(self, text: str) -> str:
+        """Run the commands of a `$(...)`, and return what they print."""
         name, _, line = self.shell.where.rpartition(":")
-        child = self.child(output=(output := list[str]()))
+        output: list[str] = []
+        child = self.child(output=output)
         child.shell.options.discard("errexit")
         with contextlib.suppress(Exit, Return, Jump):
             child.include(Script(name, text, int(line)), own_file=False)
@@ -114,9 +131,9 @@ class Interpreter:
 
     def _statement(self, node: Node, tail: Sequence[Token] = ()) -> Status:
         """Run a statement. `tail` follows its last command, and has redirections and any words after them."""
-        shell, reading = self.shell, self.shell.reading
+        shell = self.shell
         shell.where = node.script.where(node.start)
-        doubts = reading.guesses, reading.unset_reads, len(shell.pending)
+        doubts_before = (self._doubts(), len(shell.pending))
         try:
             shell.reading.spend()
             if node.type in SIMPLE or (node.type == "test_command" and node.text[:2] not in ("[[", "((")):
@@ -136,19 +153,21 @@ class Interpreter:
                 self._need(str(error), node)
         counts = node.text.startswith(("((", "let "))
         can_fail = counts or node.type in (*SIMPLE, "test_command", "subshell", "pipeline")
-        if (
-            status not in (None, 0, NOT_FOUND)
-            and can_fail
-            and doubts == (reading.guesses, reading.unset_reads, len(shell.pending))
-        ):
+        has_failed = status not in (None, 0, NOT_FOUND)
+        if has_failed and can_fail and doubts_before == (self._doubts(), len(shell.pending)):
             command_failed(shell, node.script.where(node.start), counts=counts)
         shell.status = status
         return shell.status
 
+    def _doubts(self) -> tuple[int, int]:
+        """Count our guesses, and the reads of unset variables. If a statement adds to them, its result is uncertain."""
+        return self.shell.reading.guesses, self.shell.reading.unset_reads
+
     @contextlib.contextmanager
     def _testing(self) -> Iterator[None]:
         """Run a condition. Its failure does not end the script."""
-        before, self.shell.tested = self.shell.tested, True
+        before = self.shell.tested
+        self.shell.tested = True
         try:
             yield
         finally:
@@ -157,7 +176,8 @@ class Interpreter:
     def _condition(self, nodes: list[Node]) -> Status:
         with self._testing():
             status = self._sequence(nodes)
-        self.shell.reading.guesses += status is None
+        if status is None:
+            self.shell.reading.guesses += 1
         return status
 
     def _tokens(self, node: Node) -> list[Token]:
@@ -166,28 +186,31 @@ class Interpreter:
         return [token._replace(text=filled(token.text, reading)) for token in tokens(node.text, node.start)]
 
     def _sequence(self, nodes: list[Node]) -> Status:
+        """Run statements in order, and return the status of the last one."""
         status: Status = 0
-        for index, (node, following) in enumerate(zip(nodes, [*nodes[1:], None], strict=False)):
-            if following and following.type == "&":
+        for index, node in enumerate(nodes):
+            is_in_background = index + 1 < len(nodes) and nodes[index + 1].type == "&"
+            if is_in_background:
                 self._apart(node, background=True, waits_for=[*self.streams.waits_for])
                 status = self.shell.status = 0
             elif node.own.is_named:
-                doubts = self.shell.reading.guesses, self.shell.reading.unset_reads
+                doubts_before = self._doubts()
                 try:
                     status = self._statement(node)
                 except Exit:
-                    is_certain = doubts == (self.shell.reading.guesses, self.shell.reading.unset_reads)
+                    is_certain = doubts_before == self._doubts()
                     self._ends_before(node, nodes[index + 1 :], is_certain=is_certain)
                     raise
         return status
 
     def _ends_before(self, node: Node, rest: list[Node], *, is_certain: bool) -> None:
-        """The script ends in `node`. Say so, if the statements after it would have started a service."""
+        """Report that the script ends in `node`, if the statements after it would have started a service."""
         shell = self.shell
         unreached = next((each for each in rest if self._starts_service(each)), None)
         if unreached is None:
             return
-        where, below = node.script.where(node.start), unreached.script.where(unreached.start)
+        where = node.script.where(node.start)
+        below = unreached.script.where(unreached.start)
         word = node.text.split()[0]
         if word in ("exit", "exec"):  # People keep old commands below an `exit`.
             harm: Harm = "certain" if word == "exec" or shell.status else "none"
@@ -200,6 +223,7 @@ class Interpreter:
             shell.reading.unchecked[f"what {below} would start, because the script ends at {where}"] = None
 
     def _starts_service(self, node: Node) -> bool:
+        """Return whether the statement, or a function that it calls, mentions a service."""
         called = (body.text for name, body in self.shell.functions.items() if name in node.text.split())
         return node.type != "function_definition" and any(map(mentions_service, (node.text, *called)))
 
@@ -207,7 +231,10 @@ class Interpreter:
         return self._sequence(node.children)
 
     def _compound_statement(self, node: Node) -> Status:
-        return int(not self._number(node.text[2:-2])) if node.text.startswith("((") else self._block(node)
+        if not node.text.startswith("(("):
+            return self._block(node)
+        value = self._number(node.text[2:-2])
+        return 0 if value else 1
 
     def _number(self, text: str) -> int:
         return self.expander.number(filled(text, self.shell.reading))
@@ -228,7 +255,10 @@ class Interpreter:
         text = filled(node.text[2:-2], self.shell.reading)
         words: list[str] = []
         for part in re.split(r"(?<==~)\s+((?:\\.|\"[^\"]*\"|'[^']*'|\[[^]]*\]|\S)+)", text):
-            words += [part] if words[-1:] == ["=~"] else [each.text for each in tokens(part) if each.text != "\n"]
+            if words and words[-1] == "=~":  # A regular expression is one word, whatever signs it has.
+                words.append(part)
+            else:
+                words += [each.text for each in tokens(part) if each.text != "\n"]
         return Condition(words, self.expander, double=True).status()
 
     def _negated_command(self, node: Node, tail: Sequence[Token]) -> Status:
@@ -241,6 +271,7 @@ class Interpreter:
         return self._then(self._condition([left]), sign.type, right, tail)
 
     def _then(self, status: Status, sign: str, right: Node, tail: Sequence[Token] = ()) -> Status:
+        """Run the right side of `&&` or `||`, if the `status` of the left side asks for that."""
         if status is None:
             if self._starts(right.text) and sign == "||":
                 self._took_the_server(right)
@@ -250,28 +281,37 @@ class Interpreter:
             else:
                 self._skipped(right.text, right)
             return None
-        return self._statement(right, tail) if (status == 0) == (sign == "&&") else status
+        runs_right = status == 0 if sign == "&&" else status != 0
+        return self._statement(right, tail) if runs_right else status
 
     def _took_the_server(self, condition: Node) -> None:
+        """Note that we chose the branch that starts a server, because the condition is unknown."""
         where = condition.script.where(condition.start)
         self.shell.reading.notes[f"{where}: the condition cannot be known. The branch with a server was taken."] = None
 
     def _skipped(self, text: str, condition: Node) -> None:
         """Say that we skip a branch, if it could change the deployment."""
-        if not _LEAVES.search(text) and (_INCLUDES.search(text) or _ASSIGNS.match(text) or mentions_service(text)):
+        if _LEAVES.search(text):
+            return
+        if _INCLUDES.search(text) or _ASSIGNS.match(text) or mentions_service(text):
             where = condition.script.where(condition.start)
             self.shell.reading.notes[f"{where}: the condition cannot be known, so its commands were left out."] = None
 
     def _pipeline(self, node: Node, tail: Sequence[Token]) -> Status:
         *earlier, last = (child for child in node.children if child.own.is_named)
-        stdin, statuses = self.streams.stdin, []
+        stdin = self.streams.stdin
+        statuses: list[Status] = []
         for stage in earlier:
-            statuses.append(self._apart(stage, stdin=stdin, output=(output := list[str]())))
-            stdin = None if "\0" in output else "".join(output)
+            output: list[str] = []
+            statuses.append(self._apart(stage, stdin=stdin, output=output))
+            stdin = _as_input(output)
         status = self._apart(last, tail, stdin=stdin)
-        if "pipefail" in self.shell.options and not status:
-            return next(filter(None, reversed(statuses)), None if None in statuses else status)
-        return status
+        if status or "pipefail" not in self.shell.options:
+            return status
+        failures = [each for each in statuses if each]
+        if failures:
+            return failures[-1]
+        return None if None in statuses else status
 
     def _redirected_statement(self, node: Node, tail: Sequence[Token]) -> Status:
         documents = (child for child in node.children if child.type == "heredoc_redirect")
@@ -282,16 +322,21 @@ class Interpreter:
         return 0
 
     def _redirected(self, node: Node, tail: Sequence[Token]) -> Status:
-        body, redirects = node.field("body"), [child for child in node.children if child != node.field("body")]
+        """Run a statement with its redirections. The parser puts the rest of a here-document's line inside its node."""
+        body = node.field("body")
+        redirects = [child for child in node.children if child != body]
         document = next((each for each in redirects if each.type == "heredoc_redirect"), None)
         inner = document.children if document else []
-        plain_ones = [each for each in (*redirects, *inner) if each.type in ("file_redirect", "herestring_redirect")]
-        own = [token for each in plain_ones for token in self._tokens(each)]
+        own: list[Token] = []
+        for redirect in (*redirects, *inner):
+            if redirect.type in ("file_redirect", "herestring_redirect"):
+                own += self._tokens(redirect)
         if document:
             own += [Token("<<<", document.start), Token(shlex.quote(self._document(document)), document.start)]
         if piped := next((each for each in inner if each.type == "pipeline"), None):
-            self._apart(body or node, own, output=(output := list[str]()))
-            return self._apart(piped, stdin=None if "\0" in output else "".join(output))
+            output: list[str] = []
+            self._apart(body or node, own, output=output)
+            return self._apart(piped, stdin=_as_input(output))
         right = document.field("right") if document else None
         with self._testing() if right else contextlib.nullcontext():
             status = self._statement(body, [*own, *tail]) if body else 0
@@ -300,11 +345,14 @@ class Interpreter:
         return status
 
     def _document(self, node: Node) -> str:
+        """Return the text of a here-document, as the command reads it."""
         parts = {child.type: child for child in node.children}
         start = node.text_of_all.rfind("\n", 0, parts["heredoc_body"].start) + 1
         text = filled(node.text_of_all[start : parts["heredoc_end"].start].rstrip("\t"), self.shell.reading)
-        text = re.sub(r"(?m)^\t+", "", text) if "<<-" in parts else text
-        return text if re.search(r"['\"\\]", parts["heredoc_start"].text) else self.expander.document(text)
+        if "<<-" in parts:
+            text = re.sub(r"(?m)^\t+", "", text)
+        has_quoted_delimiter = re.search(r"['\"\\]", parts["heredoc_start"].text)
+        return text if has_quoted_delimiter else self.expander.document(text)
 
     def _if_statement(self, node: Node) -> Status:
         others = [child for child in node.children if child.type in ("elif_clause", "else_clause")]
@@ -323,49 +371,64 @@ class Interpreter:
 
     def _guess(self, condition: Node, body: list[Node], others: list[Node]) -> Status:
         """Guess the status of an unknown condition. Return None to take neither branch."""
-        shell, name = self.shell, self.shell.reading.unknowns.spelt(filled(condition.text, self.shell.reading))
-        if name in shell.reading.given:
-            return int(shell.reading.given[name].lower() not in ("true", "yes", "1"))
-        texts = ["\n".join(each.text for each in nodes) for nodes in (body, others)]
-        starts, leaves = [self._starts(text) for text in texts], [bool(_LEAVES.search(text)) for text in texts]
+        shell, reading = self.shell, self.shell.reading
+        name = reading.unknowns.spelt(filled(condition.text, reading))
+        if name in reading.given:
+            is_true = reading.given[name].lower() in ("true", "yes", "1")
+            return 0 if is_true else 1
+        then_text = "\n".join(each.text for each in body)
+        else_text = "\n".join(each.text for each in others)
+        then_starts, else_starts = self._starts(then_text), self._starts(else_text)
+        then_leaves, else_leaves = bool(_LEAVES.search(then_text)), bool(_LEAVES.search(else_text))
         shell.where = condition.script.where(condition.start)
-        if all(starts):
+        if then_starts and else_starts:
             problem = "this condition cannot be known here, and it decides which server starts"
             raise shell.error(problem, f"Give its variables with --var, or add --var {shlex.quote(name + '=true')}.")
-        if any(starts):
+        if then_starts or else_starts:
             self._took_the_server(condition)
-        if any(starts) or leaves[0] != leaves[1]:
-            return starts.index(True) if any(starts) else leaves.index(False)
-        self._forget(" ".join(texts), name)
-        self._skipped("\n".join(texts), condition)
+            return 0 if then_starts else 1
+        if then_leaves != else_leaves:  # Take the branch in which the script goes on.
+            return 1 if then_leaves else 0
+        self._forget(f"{then_text} {else_text}", name)
+        self._skipped(f"{then_text}\n{else_text}", condition)
         return None
 
     def _starts(self, text: str) -> bool:
+        """Return whether the text, or a function that it names, starts a vLLM server."""
         called = (body.text for name, body in self.shell.functions.items() if name in text)
         return any(map(_STARTS.search, (text, *called)))
 
     def _forget(self, text: str, condition: str) -> None:
+        """Mark the variables that the skipped `text` assigns as unknown."""
         for variable in dict.fromkeys(_ASSIGNS.findall(text)):
             self.shell.set(variable, self.expander.unknown(f"${variable}, which depends on {condition},", variable))
             if f"export {variable}=" in text:
                 self.shell.exported.add(variable)
 
     def _case_statement(self, node: Node) -> Status:
-        subject, status, falling = self.expander.string(self._tokens(node.children[1])[0].text), 0, False
+        subject = self.expander.string(self._tokens(node.children[1])[0].text)
         if is_unknown(subject):
             self._need(subject, node)
             return None
-        for item in (child for child in node.children if child.type == "case_item"):
+        status = 0
+        falls_through = False
+        for item in node.children:
+            if item.type != "case_item":
+                continue
             body = item.after(")")
             closer = next(child for child in item.children if child.type == ")")
-            raws = [each.text for each in tokens(item.text[: closer.start - item.start]) if each.text not in "(|\n"]
-            if falling or any(patterns.matcher(self.expander.pattern(raw))(known(subject)) for raw in raws):
-                status, falling = self._sequence(body) or 0, item.children[-1].type == ";&"
-                if not falling and item.children[-1].type != ";;&":
+            head = item.text[: closer.start - item.start]
+            raws = [each.text for each in tokens(head) if each.text not in "(|\n"]
+            if falls_through or any(patterns.matcher(self.expander.pattern(raw))(known(subject)) for raw in raws):
+                status = self._sequence(body) or 0
+                terminator = item.children[-1].type
+                falls_through = terminator == ";&"
+                if terminator not in (";&", ";;&"):
                     break
         return status
 
     def _need(self, value: str, node: Node) -> None:
+        """Skip a statement that needs an unknown value. If it starts a server, ask the user for the value."""
         unknown = self.shell.reading.unknowns.first(value)
         assert unknown
         self.shell.reading.guesses += 1
@@ -374,9 +437,13 @@ class Interpreter:
         self._forget(node.text, unknown.text)
 
     def _for_statement(self, node: Node) -> Status:
-        name, listed = node.children[1].text, node.after("in", (";", "do_group"))
-        text = filled(node.text_of_all[listed[0].start : listed[-1].end], self.shell.reading) if listed else ""
-        raws = [token.text for token in tokens(text)] if any(c.type == "in" for c in node.children) else ['"$@"']
+        name = node.children[1].text
+        listed = node.after("in", (";", "do_group"))
+        text = ""
+        if listed:
+            text = filled(node.text_of_all[listed[0].start : listed[-1].end], self.shell.reading)
+        has_list = any(child.type == "in" for child in node.children)
+        raws = [token.text for token in tokens(text)] if has_list else ['"$@"']
         values = as_bash_has_them([word for raw in raws for word in self.expander.words(raw)])
         if unknown := next((value for value in values if len(value) == 1 and is_unknown(value)), None):
             self._need(unknown, node)
@@ -420,7 +487,10 @@ class Interpreter:
         return self._loop(node, rounds(), counted=False)
 
     def _loop(self, node: Node, rounds: Iterator[None], *, counted: bool) -> Status:
-        shell, body, status = self.shell, node.field("body") or node.children[-1], 0
+        """Run a loop's body once for each item of `rounds`. A `counted` loop goes through a list, so it always ends."""
+        shell = self.shell
+        body = node.field("body") or node.children[-1]
+        status = 0
         before = None if counted else self._state()
         waits = bool(re.search(r"\bsleep\b", body.text)) and not self._starts(body.text)
         for _ in rounds:
@@ -438,14 +508,23 @@ class Interpreter:
                     raise Return
                 if re.search(r"\bbreak\b", body.text):
                     return 0
-            if not counted and before == (before := self._state()) and node.type == "while_statement":
-                if re.search(r"\b(break|return)\b", body.text):  # it waits for something
+            if counted:
+                continue
+            after = self._state()
+            if after == before and node.type == "while_statement":
+                if re.search(r"\b(break|return)\b", body.text):  # It waits for something.
                     return 0
-                shell.reading.notes[f"{node.script.where(node.start)}: this loop never ends. It was followed once."] = (
-                    None
-                )
+                note = f"{node.script.where(node.start)}: this loop never ends. It was followed once."
+                shell.reading.notes[note] = None
                 raise Exit
+            before = after
         return status
 
     def _state(self) -> object:
+        """Return a snapshot of what a loop can change. If a round leaves it the same, the loop makes no progress."""
         return self.shell.copy().variables, list(self.shell.arguments), self.streams.stdin
+
+
+def _as_input(output: list[str]) -> str | None:
+    """Return a command's output as the input of the next command, or None if a part of it cannot be known."""
+    return None if "\0" in output else "".join(output)

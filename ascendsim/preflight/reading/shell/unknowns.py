@@ -23,6 +23,8 @@ VANISHES = "\U0010ffff"  # starts a word that is only unset variables, and that 
 
 @dataclass(frozen=True)
 class Unknown:
+    """This is a value in a script that only the real machine knows, such as the output of `hostname`."""
+
     text: str  # as the script has it
     where: str
     name: str  # by which --var gives it a value
@@ -37,6 +39,8 @@ class UnknownError(Exception):
 
 
 class Unknowns:
+    """This class gives each unknown value a mark of one character, and finds the value again from its mark."""
+
     def __init__(self) -> None:
         self._numbers: dict[Unknown, int] = {}
         self._all: list[Unknown] = []

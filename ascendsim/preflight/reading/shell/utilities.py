@@ -16,21 +16,34 @@ Utility = Callable[[list[str], str | None, Shell], str | None]  # given its argu
 def _echo(words: list[str], stdin: str | None, shell: Shell) -> str:
     flags = ""
     while words and re.fullmatch("-[neE]+", words[0]):
-        flags, words = flags + words[0], words[1:]
+        flags += words[0]
+        words = words[1:]
     text = " ".join(words)
-    return (unescaped(text) if "e" in flags else text) + ("" if "n" in flags else "\n")
+    if "e" in flags:
+        text = unescaped(text)
+    return text if "n" in flags else text + "\n"
 
 
 def _printf(words: list[str], stdin: str | None, shell: Shell) -> str | None:
+    """Fill in the format, and repeat it until no argument is left. With `-v NAME`, set that variable instead."""
     if words[:1] == ["-v"] and len(words) > 2:
         shell.set(words[1], _printf(words[2:], stdin, shell) or "")
         return ""
-    if not words or "%" in (found[0] for found in _DIRECTIVE.finditer(words[0])):
+    if not words:
         return None
-    pending, output = words[:0:-1], ""
+    has_unknown_directive = any(found[0] == "%" for found in _DIRECTIVE.finditer(words[0]))
+    if has_unknown_directive:
+        return None
+    pending = list(reversed(words[1:]))  # The next argument is the last item.
+    output = ""
 
     def filled(found: re.Match[str]) -> str:
-        value = "%" if found[2] == "%" else pending.pop() if pending else ""
+        if found[2] == "%":
+            value = "%"
+        elif pending:
+            value = pending.pop()
+        else:
+            value = ""
         if found[2] in "di" and re.fullmatch(r"(-?\d{1,18})?", plain(value)):
             return f"%{found[1]}d" % int(plain(value) or 0)
         return f"%{found[1]}s" % value
@@ -45,43 +58,70 @@ def _printf(words: list[str], stdin: str | None, shell: Shell) -> str | None:
 
 def _seq(words: list[str], stdin: str | None, shell: Shell) -> str | None:
     separator = "\n"
-    if words and words[0].startswith("-s"):
-        separator, words = (words[0][2:], words[1:]) if words[0][2:] else ("".join(words[1:2]), words[2:])
+    if words and words[0] == "-s":
+        separator = "".join(words[1:2])
+        words = words[2:]
+    elif words and words[0].startswith("-s"):
+        separator = words[0].removeprefix("-s")
+        words = words[1:]
     if not 1 <= len(words) <= 3 or not all(re.fullmatch(r"-?\d{1,9}", plain(word)) for word in words):
         return None
     numbers = [int(plain(word)) for word in words]
-    first, step, last = numbers[0] if numbers[1:] else 1, numbers[1] if numbers[2:] else 1, numbers[-1]
-    sequence = range(first, last + (1 if step > 0 else -1), step or 1)
+    first, step, last = 1, 1, numbers[-1]
+    if len(numbers) > 1:
+        first = numbers[0]
+    if len(numbers) > 2:
+        step = numbers[1]
+    stop = last + 1 if step > 0 else last - 1
+    sequence = range(first, stop, step or 1)
     shell.reading.spend(len(sequence) * (1 + len(separator) // 10))
-    return separator.join(map(str, sequence)) + "\n" if sequence else ""
+    if not sequence:
+        return ""
+    return separator.join(map(str, sequence)) + "\n"
 
 
 def _cat(words: list[str], stdin: str | None, shell: Shell) -> str | None:
-    is_own = len(words) == 1 and (words[0][:1] != "/" or shell.place.mounted(words[0]))
-    script = shell.reading.read(plain(words[0]), shell.folder, shell.place) if is_own else None
-    if script:
-        return script.as_saved().text
-    return None if words else stdin
+    if not words:
+        return stdin
+    if len(words) > 1:
+        return None
+    [path] = words
+    if path.startswith("/") and not shell.place.mounted(path):  # Such a file belongs to the cluster's machine.
+        return None
+    script = shell.reading.read(plain(path), shell.folder, shell.place)
+    return script.as_saved().text if script else None
 
 
 def _tr(words: list[str], stdin: str | None, shell: Shell) -> str | None:
     sets = [unescaped(word) for word in words]
-    if stdin is None or len(sets) != 2 or any(len(each) > 2 and "-" in each for each in sets):
+    has_range = any(len(each) > 2 and "-" in each for each in sets)
+    if stdin is None or len(sets) != 2 or has_range:
         return None
-    if sets[0] == "-d":
-        return stdin.translate(dict.fromkeys(map(ord, sets[1])))
-    return stdin.translate(str.maketrans(*sets)) if len(sets[0]) == len(sets[1]) else None
+    first, second = sets
+    if first == "-d":
+        return stdin.translate(dict.fromkeys(map(ord, second)))
+    if len(first) != len(second):
+        return None
+    return stdin.translate(str.maketrans(first, second))
 
 
 def _paste(words: list[str], stdin: str | None, shell: Shell) -> str | None:
+    """Join the lines of the input, as `paste -s -d,` does."""
     joining = re.fullmatch(r"-s(?:-?d(.))-?", "".join(words))
-    return joining[1].join(stdin.splitlines()) + "\n" if joining and stdin is not None else None
+    if not joining or stdin is None:
+        return None
+    delimiter = joining[1]
+    return delimiter.join(stdin.splitlines()) + "\n"
 
 
 def _of_a_path(function: Callable[[str, Shell], str]) -> Utility:
+    """Make a utility that takes one path, and prints what `function` returns for it."""
+
     def utility(words: list[str], stdin: str | None, shell: Shell) -> str | None:
         paths = [word for word in words if not word.startswith("-")]
-        return function(paths[0], shell) + "\n" if len(paths) == 1 and not is_unknown(paths[0][-1:]) else None
+        if len(paths) != 1 or is_unknown(paths[0][-1:]):
+            return None
+        return function(paths[0], shell) + "\n"
 
     return utility
 
