@@ -30,7 +30,9 @@ def compose_start(command: Command) -> int:
     program = os.path.basename(plain(command.words[0]))
     if program in ("docker-compose", "podman-compose"):
         return 1
-    action, index = elsewhere.docker_action(command) if program in elsewhere.DOCKERS else ("", 0)
+    if program not in elsewhere.DOCKERS:
+        return 0
+    action, index = elsewhere.docker_action(command)
     return index if action == "compose" else 0
 
 
@@ -53,10 +55,13 @@ def composed(command: Command, reading: Reading) -> Iterator[Command]:
         missing = names[files.index(None)] if names else "compose.yaml"
         not_followed(f"the missing file {reading.unknowns.spelt(missing)}", _PUT_IT_THERE, command.where, reading)
         return
-    if not (documents := [each for file in files if file for each in read_documents(file)]):
+    documents = [each for file in files if file for each in read_documents(file)]
+    if not documents:
         raise ScenarioError("the compose file is empty", "Give it `services`.", command.where)
+    if not general.last("project-directory"):
+        folder = _folder_of(names[0], documents[0].script, command)
     up = Up(
-        folder if general.last("project-directory") else _folder_of(names[0], documents[0].script, command),
+        folder,
         command,
         [os.path.join(command.folder, name) for name in general.every("env-file")],
         general.last("p", "project-name"),
@@ -79,8 +84,10 @@ def _usual(folder: Path, command: Command, reading: Reading) -> list[str]:
 
 
 def _scales(settings: Sequence[str], command: Command, reading: Reading) -> dict[str, int]:
+    """Return the number of replicas that --scale gives to each service."""
     scales = {}
-    for name, _, count in (each.partition("=") for each in settings):
+    for setting in settings:
+        name, _, count = setting.partition("=")
         if unknown := reading.unknowns.first(count):
             raise unknown.error("--scale")
         if not re.fullmatch(r"\d{1,9}", count):
@@ -101,6 +108,7 @@ def _everywhere(words: Sequence[str], start: int, letters: str, switches: re.Pat
 
 
 def _file(name: str, command: Command, reading: Reading) -> Script | None:
+    """Read a file that the command names, or its standard input. Return None if that is not known."""
     if name != STDIN:
         return reading.read(plain(name), command.folder, command.place)
     if command.stdin is None:
@@ -118,6 +126,8 @@ def _folder_of(name: str, file: Script, command: Command) -> Path:
 
 @dataclass(frozen=True)
 class Applied:
+    """These are the manifests that one `kubectl apply` gives to the cluster."""
+
     documents: Sequence[Value]
     folder: Path
     namespace: str
@@ -127,7 +137,8 @@ def applied(command: Command, reading: Reading) -> Iterator[Applied]:
     """Yield the manifests that `kubectl apply` or `kubectl create` reads."""
     options = _everywhere(command.words, 1, "fknlo", _KUBECTL_SWITCHES)
     action = "".join(options.every("")[:1])
-    if action in ("exec", "run") and MAY_SERVE.search(" ".join(command.words)) and "serve" in " ".join(command.words):
+    text = " ".join(command.words)
+    if action in ("exec", "run") and MAY_SERVE.search(text) and "serve" in text:
         not_followed(f"what `kubectl {action}` starts", "Make it the command of a pod.", command.where, reading)
     if action not in ("apply", "create", "replace") or options.last("dry-run") not in ("", "none"):
         return
@@ -148,11 +159,14 @@ def applied(command: Command, reading: Reading) -> Iterator[Applied]:
 def _is_for_something_else(name: str, command: Command) -> bool:
     """Return whether a manifest that is not here is likely to hold no server, as an operator's or a new Secret."""
     if name == STDIN:
-        return "--dry-run" in "".join(command.script.text[: command.start].rsplit("\n", 2)[-2:])
+        text_before = command.script.text[: command.start]
+        last_two_lines = text_before.rsplit("\n", 2)[-2:]
+        return "--dry-run" in "".join(last_two_lines)
     return "://" in name and not MAY_SERVE.search(name)
 
 
 def _in_folder(name: str, command: Command, *, is_deep: bool) -> list[str]:
+    """Return the manifests in the named folder. If the name is no folder, return only that name."""
     folder = Path(command.place.locate(command.folder, plain(name)))
     if name == STDIN or not plain(name) or not os.path.isdir(folder):
         return [name]

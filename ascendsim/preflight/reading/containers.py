@@ -15,6 +15,8 @@ _CDI_NAME = re.compile(r"[\w.-]*(?:ascend|huawei)[\w.-]*/[\w.-]+=(.+)", re.I)
 
 
 class Devices(NamedTuple):
+    """These are the NPUs that a container can see, by their numbers on the machine."""
+
     numbers: tuple[int, ...] | None  # With None, the container may see every NPU.
     are_unknown: bool = False
 
@@ -24,22 +26,28 @@ def mapped_devices(paths: Sequence[str], env: Mapping[str, str], *, privileged: 
 
     `paths` are its devices and mounts. Ascend's Docker runtime also maps those of ASCEND_VISIBLE_DEVICES.
     """
-    listed = [*env.get("ASCEND_VISIBLE_DEVICES", "").split(",")]
+    listed = env.get("ASCEND_VISIBLE_DEVICES", "").split(",")
     listed += [found[1] for path in paths if (found := _CDI_NAME.fullmatch(path))]
     listed += [found[1] for path in paths if (found := re.fullmatch(r"/dev/davinci(\d{1,2})", path))]
-    if privileged or "all" in listed or "/dev" in (path.rstrip("/") for path in paths):
+    has_all_of_dev = any(path.rstrip("/") == "/dev" for path in paths)
+    if privileged or "all" in listed or has_all_of_dev:
         return Devices(None)
     is_marked = any(MARKS.match(path) or (path.startswith("/dev/davinci") and MARKS.search(path)) for path in paths)
     spans = [re.fullmatch(r"(\d{1,2})(?:-(\d{1,2}))?", each) for each in listed if each]
     if is_open or is_marked or not all(spans):
         return Devices(None, are_unknown=True)
-    numbers = {number for span in spans if span for number in range(int(span[1]), int(span[2] or span[1]) + 1)}
+    numbers: set[int] = set()
+    for span in filter(None, spans):
+        first, last = span.groups()
+        numbers.update(range(int(first), int(last or first) + 1))
     return Devices(tuple(sorted(numbers)))
 
 
 def mount(outside: str, inside: str, folder: Path, place: Place) -> tuple[str, str]:
     """Return one of a container's mounts. A source that is no path names a volume."""
-    return inside, place.locate(folder, outside) if outside.startswith((".", "/")) else f"volume:{outside}"
+    if outside.startswith((".", "/")):
+        return inside, place.locate(folder, outside)
+    return inside, f"volume:{outside}"
 
 
 def remember(command: Command, reading: Reading) -> None:

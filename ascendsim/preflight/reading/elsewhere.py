@@ -22,20 +22,27 @@ _DOCKER_SWITCHES = re.compile(
 
 
 def _split(command: Command, start: int, letters: str = _DOCKER_VALUES) -> tuple[Options, int]:
+    """Read the options from the word `start` on. Return them, and the index of the word after them."""
     return split_options(command.words, start, letters, _DOCKER_SWITCHES)
 
 
 def over_ssh(command: Command, reading: Reading) -> Command | None:
+    """Return the command that `ssh` runs on the other machine, or None if it names no machine."""
     options, index = _split(command, 1, _SSH_VALUES)
     # A host that is an unset variable has been taken for options.
     unset = options.every("?")[-1:]
-    if not unset and index >= len(command.words):
+    if unset:
+        destination = unset[0]
+        index -= 1
+    elif index < len(command.words):
+        destination = command.words[index]
+    else:
         return None
-    destination, index = (unset[0], index - 1) if unset else (command.words[index], index)
     more, start = _split(command, index + 1, _SSH_VALUES)
     host = reading.unknowns.spelt(destination).removeprefix("ssh://").rpartition("@")[2]
     place = replace(command.place, container=None) if host in ("localhost", "127.0.0.1") else Place(host, (host,))
-    words = ["bash", "-c", " ".join(command.words[start:])] if command.words[start:] else ["bash"]
+    remote_words = command.words[start:]
+    words = ["bash", "-c", " ".join(remote_words)] if remote_words else ["bash"]
     background = command.background or bool(options.last("f") or more.last("f"))
     return replace(
         command, words=words, offsets=[command.start] * len(words), env={}, place=place, background=background
@@ -45,11 +52,13 @@ def over_ssh(command: Command, reading: Reading) -> Command | None:
 def docker_action(command: Command) -> tuple[str, int]:
     """Return the subcommand, and the index of the word after it."""
     _, index = _split(command, 1)
-    index += command.words[index : index + 1] == ["container"]
+    if command.words[index : index + 1] == ["container"]:  # `docker container run` is `docker run`.
+        index += 1
     return "".join(command.words[index : index + 1]), index + 1
 
 
 def in_container(command: Command, reading: Reading) -> Command | None:
+    """Return what `docker run`, `create` or `exec` runs in its container. Other subcommands run nothing."""
     action, start = docker_action(command)
     if action not in ("run", "create", "exec"):
         _change_containers(action, start, command, reading)
@@ -112,6 +121,7 @@ def _change_containers(action: str, start: int, command: Command, reading: Readi
 
 
 def _running(name: str, command: Command, reading: Reading) -> Command:
+    """Return the first command of the named container. If no script starts it, assume that it exists."""
     if found := reading.containers.get((command.place.machine, name)):
         return found
     text = (
@@ -122,6 +132,7 @@ def _running(name: str, command: Command, reading: Reading) -> Command:
 
 
 def _from_files(options: Options, command: Command, reading: Reading) -> dict[str, str]:
+    """Return the variables that --env-file gives a container."""
     env: dict[str, str] = {}
     for name in options.every("env-file"):
         if file := env_files.required_file(name, command.folder, command.where, command, reading):
@@ -130,14 +141,19 @@ def _from_files(options: Options, command: Command, reading: Reading) -> dict[st
 
 
 def _stated(options: Options, command: Command) -> dict[str, str]:
+    """Return the variables that -e and --env give a container. A bare name takes the caller's value."""
     env = {}
-    for name, equals, value in (setting.partition("=") for setting in options.every("e", "env")):
-        if equals or name in command.env:
-            env[name] = value if equals else command.env[name]
+    for setting in options.every("e", "env"):
+        name, equals, value = setting.partition("=")
+        if equals:
+            env[name] = value
+        elif name in command.env:
+            env[name] = command.env[name]
     return env
 
 
 def _container(image: str, options: Options, env: Mapping[str, str], command: Command, reading: Reading) -> Container:
+    """Return the container that `docker run` makes with these options."""
     name = reading.unknowns.spelt(options.last("name"))
     name = name or f"{os.path.basename(command.where)}-{len(reading.containers)}"
     volumes = [each.split(":")[:2] for each in options.every("v", "volume") if ":" in each]
@@ -167,7 +183,7 @@ def _container(image: str, options: Options, env: Mapping[str, str], command: Co
 def _network(name: str, options: Options, command: Command, reading: Reading) -> Container:
     """Return a container that has only the fields on its network."""
     modes = options.every("net", "network")
-    mode = "".join(modes[-1:])
+    mode = modes[-1] if modes else ""
     ports = [port for each in options.every("p", "publish") for port in published_ports(each, command.where)]
     if mode.startswith("container:"):
         other = reading.unknowns.spelt(mode.removeprefix("container:"))
@@ -175,12 +191,14 @@ def _network(name: str, options: Options, command: Command, reading: Reading) ->
         return (shared and shared.place.container) or Container("", "", network=other)
     if mode == "host" or MARKS.search(mode) or (options.every("?") and not mode):
         return Container("", "")
-    joined = {each.removeprefix("name=").partition(",")[0] for each in modes} - {"default"} or {DEFAULT_BRIDGE}
+    named = {each.removeprefix("name=").partition(",")[0] for each in modes}
+    joined = (named - {"default"}) or {DEFAULT_BRIDGE}
     names = (name, *options.every("h", "hostname", "network-alias", "net-alias", "ip"))
     return Container("", "", network=name, names=names, published=tuple(dict.fromkeys(ports)), joined=joined)
 
 
 def _long_mount(setting: str) -> list[str]:
+    """Return the source and the target of a --mount option."""
     keys = dict(part.partition("=")[::2] for part in setting.split(","))
     return [
         keys.get("source") or keys.get("src", ""),

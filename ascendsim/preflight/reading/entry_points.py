@@ -26,6 +26,8 @@ STARTS_VLLM = re.compile(r"\bvllm\s+serve\b|\bvllm\.entrypoints\.")
 
 
 class NotAProgram(Details, check="script", code="not-a-program", cause=("container",)):
+    """A container's command is written so that it does not start the server."""
+
     container: str
     reason: str
 
@@ -34,6 +36,8 @@ class NotAProgram(Details, check="script", code="not-a-program", cause=("contain
 
 
 class ContainerEnds(Details, check="script", code="container-ends", cause=("container",)):
+    """A container stops at once, because its script leaves the server in the background and ends."""
+
     container: str
 
     def describe(self) -> str:
@@ -41,6 +45,8 @@ class ContainerEnds(Details, check="script", code="container-ends", cause=("cont
 
 
 class InitNeverEnds(Details, check="script", code="init-never-ends", cause=("container",)):
+    """An init container keeps running, so the other containers of its pod never start."""
+
     container: str
 
     def describe(self) -> str:

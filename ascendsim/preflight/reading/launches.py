@@ -39,6 +39,8 @@ _FLAGS = {
 
 @dataclass(frozen=True)
 class Server:
+    """A server is one `vllm serve` command that the scripts would run."""
+
     command: Command  # with only the words after `vllm serve`
     origin: str  # the script that was named
     launched_at: str = ""  # by launch_online_dp.py, or as a Markdown block
@@ -46,6 +48,8 @@ class Server:
 
 @dataclass
 class Launches:
+    """This class follows scripts, and collects the servers, proxies and pool masters that they would start."""
+
     reading: Reading
     cluster: Cluster
     servers: list[Server] = field(default_factory=list)

@@ -22,6 +22,8 @@ _SIDES = ("ec_producer", "kv_producer", "kv_consumer")  # in the order that tuto
 
 @dataclass
 class Deployment:
+    """A deployment has the code blocks of a Markdown page that together start one cluster."""
+
     servers: list[Block]
     launchers: list[Block] = field(default_factory=list)
     proxies: list[Block] = field(default_factory=list)
@@ -34,34 +36,54 @@ class Deployment:
 
     @property
     def transfers(self) -> bool:
+        """Return whether a server has a config for KV transfer or for encoder cache transfer."""
         return any(_TRANSFERS.search(block.script.text) for block in self.servers)
 
 
 def deployments(page: Script) -> list[Deployment]:
-    blocks, found = list(shell_blocks(page)), list[Deployment]()
-    for block in (block for block in blocks if _SERVES.search(block.script.text)):
+    """Return the page's deployments, each with the launchers, proxies and preparing blocks that belong to it."""
+    blocks = list(shell_blocks(page))
+    found = _group_servers(blocks)
+    starts = [blocks.index(each.servers[0]) for each in found]
+    ends = [*starts[1:], len(blocks)]
+    server_headings = {block.heading for each in found for block in each.servers}
+    for each, start, end in zip(found, starts, ends, strict=False):
+        headings = {block.heading for block in each.servers}
+        of_others = server_headings - headings
+        own = blocks[start:end]
+        later = [block for block in blocks[end:] if block.heading not in of_others]
+        if any(_TEMPLATE.search(block.script.text) for block in each.servers):
+            each.launchers = _serving(own, later, _LAUNCHES)
+            each.launcher_source = _launcher_for(each, page)
+        sides = {_side(block) for block in each.servers} - {None}
+        if len(sides) > 1:
+            tabs = set(each.servers[0].tabs)
+            in_no_other_tab = [block for block in later if tabs.issuperset(block.tabs)]
+            each.proxies = _serving(own, in_no_other_tab, _PROXIES)
+        before_last_server = blocks[: blocks.index(each.servers[-1])]
+        each.preludes = [block for block in before_last_server if _is_prelude(block, headings)]
+    return found
+
+
+def _group_servers(blocks: Sequence[Block]) -> list[Deployment]:
+    """Group the blocks that start a server into deployments. Their other fields are still empty."""
+    found: list[Deployment] = []
+    for block in blocks:
+        if not _SERVES.search(block.script.text):
+            continue
         if found and _continues(found[-1].servers, block):
             found[-1].servers.append(block)
         else:
             found.append(Deployment([block]))
-    starts = [blocks.index(each.servers[0]) for each in found]
-    for each, start, end in zip(found, starts, [*starts[1:], len(blocks)], strict=False):
-        headings = {block.heading for block in each.servers}
-        of_others = {block.heading for other in found for block in other.servers} - headings
-        later = [block for block in blocks[end:] if block.heading not in of_others]
-        if any(_TEMPLATE.search(block.script.text) for block in each.servers):
-            each.launchers = _serving(blocks[start:end], later, _LAUNCHES)
-            each.launcher_source = _launcher_for(each, page)
-        if len({_side(block) for block in each.servers} - {None}) > 1:
-            in_no_other_tab = [block for block in later if {*block.tabs} <= {*each.servers[0].tabs}]
-            each.proxies = _serving(blocks[start:end], in_no_other_tab, _PROXIES)
-        each.preludes = [
-            block
-            for block in blocks[: blocks.index(each.servers[-1])]
-            if (block.heading in headings or "<<" in block.script.text)
-            and not any(pattern.search(block.script.text) for pattern in (_SERVES, _LAUNCHES, _PROXIES))
-        ]
     return found
+
+
+def _is_prelude(block: Block, headings: set[str]) -> bool:
+    """Return whether a block starts nothing, and is in one of the sections or may write a file."""
+    text = block.script.text
+    if block.heading not in headings and "<<" not in text:
+        return False
+    return not any(pattern.search(text) for pattern in (_SERVES, _LAUNCHES, _PROXIES))
 
 
 def _launcher_for(deployment: Deployment, page: Script) -> Script | None:
@@ -69,7 +91,9 @@ def _launcher_for(deployment: Deployment, page: Script) -> Script | None:
     sources = [each for each in python_blocks(page) if "--dp-size" in each.text and "subprocess" in each.text]
     line = max(block.script.first_line for block in (*deployment.servers, *deployment.launchers[:1]))
     earlier = [each for each in sources if each.first_line < line]
-    return next(iter(earlier[-1:] or sources), None)
+    if earlier:
+        return earlier[-1]
+    return sources[0] if sources else None
 
 
 def _side(block: Block) -> int | None:
@@ -79,13 +103,19 @@ def _side(block: Block) -> int | None:
 
 
 def _continues(blocks: Sequence[Block], block: Block) -> bool:
-    sides, side = [_side(each) for each in blocks], _side(block)
-    if side is None or sides[-1] is None:  # a further node of one cluster has no API server, or a further rank
-        further = re.search(r"--headless|-rank[ =]+\"?[1-9]", block.script.text)
-        return side == sides[-1] and block.heading == blocks[-1].heading and bool(further)
+    """Return whether a server's block belongs to the same deployment as the `blocks` before it."""
+    sides = [_side(each) for each in blocks]
+    side, last_side = _side(block), sides[-1]
+    in_same_section = block.heading == blocks[-1].heading
+    if side is None or last_side is None:
+        # A further node of one cluster has no API server, or has a rank above 0.
+        is_further_node = bool(re.search(r"--headless|-rank[ =]+\"?[1-9]", block.script.text))
+        return side == last_side and in_same_section and is_further_node
     if len(set(sides)) == 1:
-        return side != sides[-1] or block.heading == blocks[-1].heading
-    return side > sides[-1] or (side == sides[-1] and (block.heading == blocks[-1].heading or len(blocks) < 4))
+        return side != last_side or in_same_section
+    if side == last_side:
+        return in_same_section or len(blocks) < 4
+    return side > last_side
 
 
 def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[str]) -> list[Block]:
@@ -93,26 +123,30 @@ def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[s
 
     Without any, return those of a later section, which deployments share.
     """
-    for blocks in (own, later):
-        if matching := [block for block in blocks if pattern.search(block.script.text)]:
-            return [block for block in matching if blocks is own or block.heading == matching[0].heading]
-    return []
+    if matching := [block for block in own if pattern.search(block.script.text)]:
+        return matching
+    shared = [block for block in later if pattern.search(block.script.text)]
+    return [block for block in shared if block.heading == shared[0].heading]
 
 
 def follow(deployment: Deployment, launches: Launches) -> None:
+    """Interpret a deployment's blocks as a reader would paste them, and add what they start to `launches`."""
     first = deployment.servers[0].script
-    base, origin = launches.shell(first), first.name
+    base = launches.shell(first)
+    origin = first.name
     launches.reading.headings = " ".join((deployment.servers[0].heading, *deployment.servers[0].tabs))
     base.pasted = True
     launches.launcher_of_the_page = deployment.launcher_source
+    headings = {block.heading for block in deployment.servers}
     for block in deployment.preludes:
-        _follow_prelude(block, base, launches, is_own=block.heading in {each.heading for each in deployment.servers})
+        _follow_prelude(block, base, launches, is_own=block.heading in headings)
     base.exported &= {*launches.shell(first).exported} | _exported_by(deployment.preludes, deployment.servers)
     templates = [block for block in deployment.servers if deployment.launchers and _TEMPLATE.search(block.script.text)]
     for block in (*deployment.servers, *deployment.launchers):
         if block not in templates:
             launches.follow(block.script, base.copy(), origin, block.script.where(0))
-    waiting, launches.launchers = launches.launchers, []
+    waiting = launches.launchers
+    launches.launchers = []
     for command, template in _pairs(waiting, templates):
         launches.launch(replace(command, env=base.environment() | command.env), origin, template.script)
     for block in deployment.proxies:
@@ -125,7 +159,8 @@ def follow(deployment: Deployment, launches: Launches) -> None:
 
 def _follow_prelude(block: Block, base: Shell, launches: Launches, *, is_own: bool) -> None:
     """Follow a block that comes before the servers. It may be any text at all, so only its harm to them is reported."""
-    reading, pending = launches.reading, [*base.pending]
+    reading = launches.reading
+    pending = [*base.pending]
     notes, unchecked = dict(reading.notes), dict(reading.unchecked)
     reading.slips.quiet = True
     try:
@@ -143,8 +178,12 @@ def _follow_prelude(block: Block, base: Shell, launches: Launches, *, is_own: bo
 
 def _exported_by(preludes: Sequence[Block], servers: Sequence[Block]) -> set[str]:
     """Return the variables that the servers' own section exports. Other sections do not set their environment."""
-    texts = (block.script.text for block in preludes if block.heading in {each.heading for each in servers})
-    return {name for text in texts for name in re.findall(r"\bexport\s+(\w+)", text)}
+    headings = {block.heading for block in servers}
+    names: set[str] = set()
+    for block in preludes:
+        if block.heading in headings:
+            names.update(re.findall(r"\bexport\s+(\w+)", block.script.text))
+    return names
 
 
 def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[tuple[Command, Block]]:
@@ -165,7 +204,8 @@ def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[
         remedy = "Save each node's template and launch command as files, and check those."
         raise ScenarioError("cannot tell which template this launch command goes with", remedy, commands[0].where)
     for group, side in zip(groups, sides, strict=True):
-        yield from ((command, side[min(index, len(side) - 1)]) for index, command in enumerate(group))
+        for index, command in enumerate(group):
+            yield command, side[min(index, len(side) - 1)]
 
 
 def _clusters(commands: Sequence[Command]) -> list[list[Command]]:
@@ -183,8 +223,15 @@ def _clusters(commands: Sequence[Command]) -> list[list[Command]]:
 
 
 def _named(command: Command, templates: Sequence[Block]) -> Block | None:
+    """Return the template that the command names by its file, if the page gives that name to exactly one."""
     options = options_of(command)
-    name = os.path.basename((options.get("template") or options.get("script") or ["\0"])[0])
-    mentions = [block for block in templates if name in block.lead.strip().rpartition("\n")[2] + block.script.text]
-    mentions = mentions or [block for block in templates if name in block.lead[-600:]]
+    paths = options.get("template") or options.get("script") or ["\0"]  # No page has a NUL character.
+    name = os.path.basename(paths[0])
+    mentions = []
+    for block in templates:
+        line_above = block.lead.strip().rpartition("\n")[2]
+        if name in line_above + block.script.text:
+            mentions.append(block)
+    if not mentions:
+        mentions = [block for block in templates if name in block.lead[-600:]]
     return mentions[0] if len(mentions) == 1 else None

@@ -23,10 +23,12 @@ def published_ports(setting: str, where: str) -> list[Published]:
     address = "" if MARKS.search(address) else address.strip("[]")
     try:
         inner = _ports(inside)
-        outer = _ports(outside) if outside.strip("0") and not MARKS.search(outside) else range(0)
+        is_chosen = outside.strip("0") and not MARKS.search(outside)
+        outer = _ports(outside) if is_chosen else range(0)
         if address:
             ipaddress.ip_address(address)
-        if protocol.lower() not in ("", "tcp", "udp", "sctp") or (len(inner) > 1 and len(outer) not in (0, len(inner))):
+        lengths_differ = len(inner) > 1 and len(outer) not in (0, len(inner))
+        if protocol.lower() not in ("", "tcp", "udp", "sctp") or lengths_differ:
             raise ValueError
     except ValueError:
         remedy = "Write [ADDRESS:]HOST_PORT:CONTAINER_PORT. Ports end at 65535, and two ranges need one length."
@@ -40,8 +42,12 @@ def published_ports(setting: str, where: str) -> list[Published]:
 
 
 def _ports(text: str) -> range:
+    """Read one port, or a range such as 8000-8003. Raise ValueError for anything else."""
     found = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", text)
-    ports = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+    if not found:
+        raise ValueError
+    first, last = found.groups()
+    ports = range(int(first), int(last or first) + 1)
     if not ports or ports[-1] > _LAST_PORT:
         raise ValueError
     return ports

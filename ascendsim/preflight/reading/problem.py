@@ -7,6 +7,8 @@ from ascendsim.findings import Details, Severity
 
 @dataclass(frozen=True)
 class Problem:
+    """A problem is a finding that we see by reading the scripts, and not by running the servers."""
+
     details: Details
     where: str
     remedy: str

@@ -27,26 +27,36 @@ def in_terminals(command: Command) -> Iterator[tuple[str, Command]]:
         yield from _screen(command)
         return
     _, start = split_options(command.words, 1, "cfLST", _NO_SWITCHES)
-    for end in [*(index for index, word in enumerate(command.words) if word == ";"), len(command.words)]:
+    separators = [index for index, word in enumerate(command.words) if word == ";"]
+    for end in [*separators, len(command.words)]:
         if start < end:
             yield from _tmux(replace(command, words=command.words[start:end], offsets=command.offsets[start:end]))
         start = end + 1
 
 
 def _tmux(command: Command) -> Iterator[tuple[str, Command]]:
+    """Yield what one subcommand of tmux runs, if it sends keys or opens a terminal."""
     if command.words[0] in ("send", "send-keys"):
         options, start = split_options(command.words, 1, "tNc", _NO_SWITCHES)
-        keys = ["\n" if word in _ENTER else word for word in command.words[start:] if not re.fullmatch("C-[^m]", word)]
+        typed = [word for word in command.words[start:] if not re.fullmatch("C-[^m]", word)]
+        keys = ["\n" if word in _ENTER else word for word in typed]
         yield options.last("t") or "tmux", through_shell(command, "".join(keys))
     elif command.words[0] in _TMUX_STARTS:
         options, start = split_options(command.words, 1, "ceFflnpstxy", _NO_SWITCHES)
-        env = command.env | dict(each.partition("=")[::2] for each in options.every("e"))
-        inner = _from(replace(command, env=env, folder=command.folder / plain(options.last("c"))), start)
-        if inner.words:
-            yield "", inner if inner.words[1:] else through_shell(inner, inner.words[0])
+        env = dict(command.env)
+        for setting in options.every("e"):
+            name, _, value = setting.partition("=")
+            env[name] = value
+        folder = command.folder / plain(options.last("c"))
+        inner = _from(replace(command, env=env, folder=folder), start)
+        if len(inner.words) == 1:  # tmux gives a single word to a shell.
+            yield "", through_shell(inner, inner.words[0])
+        elif inner.words:
+            yield "", inner
 
 
 def _screen(command: Command) -> Iterator[tuple[str, Command]]:
+    """Yield the command that `screen` starts, or the text that its `stuff` types."""
     words = ["--logfile" if word == "-Logfile" else word for word in command.words]
     options, start = split_options(words, 1, "cehpsStTr", _NO_SWITCHES)
     inner = _from(command, start)
@@ -58,6 +68,7 @@ def _screen(command: Command) -> Iterator[tuple[str, Command]]:
 
 
 def _from(command: Command, start: int) -> Command:
+    """Return the command without the words before the index `start`."""
     return replace(command, words=command.words[start:], offsets=command.offsets[start:])
 
 
@@ -67,19 +78,23 @@ def behind_a_runner(command: Command) -> Command | None:
         return None
     is_program = re.compile(r"(.*/)?(vllm|python[\d.]*|bash|sh)").fullmatch
     for index, word in enumerate(command.words[1:], 1):
-        if is_program(word) and command.words[index - 1] not in ("-n", "--name", "-p", "--prefix", "--with", "-e"):
+        is_a_value = command.words[index - 1] in ("-n", "--name", "-p", "--prefix", "--with", "-e")
+        if is_program(word) and not is_a_value:
             return _from(command, index)
     return None
 
 
 def hides_a_server(words: Sequence[str]) -> bool:
     """Return whether a program that we do not follow may start a server."""
-    program, rest = os.path.basename(plain(words[0])), " ".join(words[1:])
+    program = os.path.basename(plain(words[0]))
+    rest = " ".join(words[1:])
     if program == "helm":
         return bool({"install", "upgrade"} & {*words} and re.search("(?i)vllm|prefill|decode", rest))
     if program in _STARTERS:
         is_cleaning = any(map(_ONLY_NAME_IT.fullmatch, words[1:]))
-        return bool(STARTS_VLLM.search(rest) or re.search(r"\.(sh|sbatch|slurm)\b", rest)) and not is_cleaning
-    is_an_argument = any(STARTS_VLLM.match(" ".join(words[index : index + 2])) for index in range(1, len(words)))
+        names_a_script = re.search(r"\.(sh|sbatch|slurm)\b", rest)
+        return bool(STARTS_VLLM.search(rest) or names_a_script) and not is_cleaning
+    word_pairs = (" ".join(words[index : index + 2]) for index in range(1, len(words)))
+    is_an_argument = any(map(STARTS_VLLM.match, word_pairs))
     runs_a_text = program in ("su", "runuser", "script", "watch", "flock") and bool(STARTS_VLLM.search(rest))
     return runs_a_text or (is_an_argument and "--" in rest and not _ONLY_NAME_IT.fullmatch(program))

@@ -40,17 +40,23 @@ class Up:
 
 
 class Compose:
+    """This class loads one Docker Compose project, and works out the command of each of its containers."""
+
     def __init__(self, documents: Sequence[Value], up: Up, reading: Reading) -> None:
-        self._up, self._reading = up, reading
+        self._up = up
+        self._reading = reading
         self._place = up.caller.place if up.caller else HERE
         self._where = up.caller.where if up.caller else documents[0].where
         self._loader = ProjectLoader(reading, up.caller)
         outer = {**(up.caller.env if up.caller else {}), **reading.given}
         self._variables = self._loader.variables(outer, up.env_files, up.folder, self._where)
         self._variables.setdefault("PWD", str(up.caller.folder if up.caller else up.folder))
-        stated = [each["name"] for each in documents if each["name"]][-1:]
-        named = [env_files.interpolated(each.text, self._variables, each.where, reading.unknowns) for each in stated]
-        self._name = project_name(up.name or self._variables.get("COMPOSE_PROJECT_NAME") or [*named, up.folder.name][0])
+        stated = [each["name"] for each in documents if each["name"]]
+        default_name = up.folder.name
+        if stated:
+            last = stated[-1]
+            default_name = env_files.interpolated(last.text, self._variables, last.where, reading.unknowns)
+        self._name = project_name(up.name or self._variables.get("COMPOSE_PROJECT_NAME") or default_name)
         self._variables["COMPOSE_PROJECT_NAME"] = self._name
         self._project = self._loader.load(documents, self._variables, up.folder)
         self._services = dict(self._project["services"].items())
@@ -64,7 +70,9 @@ class Compose:
 
     def _started(self) -> list[str]:
         """Return the services that start. One that the command names switches its own profiles on."""
-        active = {*self._up.profiles} or {*map(str.strip, self._variables.get("COMPOSE_PROFILES", "").split(","))}
+        active = set(self._up.profiles)
+        if not active:
+            active = {each.strip() for each in self._variables.get("COMPOSE_PROFILES", "").split(",")}
         profiles = {name: [each.text for each in own["profiles"].each()] for name, own in self._services.items()}
         for name in self._up.services:
             if name not in self._services:
@@ -75,8 +83,10 @@ class Compose:
             compose_rules.check_service(name, self._project, enabled)
         compose_rules.check_order(self._project, enabled)
         wanted = list(self._up.services or enabled)
-        for name in wanted if self._up.with_dependencies else ():
-            wanted += [other for other in dict(compose_rules.dependencies(self._services[name])) if other not in wanted]
+        if self._up.with_dependencies:
+            for name in wanted:  # The list grows, so this loop also visits the dependencies.
+                needed = dict(compose_rules.dependencies(self._services[name]))
+                wanted += [other for other in needed if other not in wanted]
         for name in self._services:
             if name not in enabled and not self._up.services:
                 text = f"The service {name} was left out. --var COMPOSE_PROFILES={profiles[name][0]} starts it."
@@ -126,19 +136,19 @@ class Compose:
         if is_server and (len(broken) > 1 or broken[0].strip() or "--served-model-name" not in command.words):
             reason = "Compose keeps the space or the line break after a backslash, as part of an argument"
             entry_points.report(command, reason, "Remove the backslashes at the ends of the lines.", self._reading)
-        kept = [pair for pair in zip(command.words, command.offsets, strict=True) if not pair[0].isspace()]
+        pairs = zip(command.words, command.offsets, strict=True)
+        kept = [(word, offset) for word, offset in pairs if not word.isspace()]
         words = [word.strip() if word in broken else word for word, _ in kept]
         return replace(command, words=words, offsets=[offset for _, offset in kept])
 
     def _container_name(self, name: str, number: int) -> str:
-        return self._reading.unknowns.spelt(self._services[name]["container_name"].text) or (
-            f"{self._name}-{name}-{number}"
-        )
+        stated = self._reading.unknowns.spelt(self._services[name]["container_name"].text)
+        return stated or f"{self._name}-{name}-{number}"
 
     def _container(self, name: str, number: int, env: Mapping[str, str]) -> Container:
         service = self._services[name]
         mounts = self._mounts(name)
-        mapped = {_device_of(each)[1]: _device_of(each)[0] for each in service["devices"].each()}
+        mapped = {inside: outside for outside, inside in map(_device_of, service["devices"].each())}
         paths = [*mapped.values(), *(outside for outside in mounts.values() if outside.startswith("/dev"))]
         reserved = service["deploy"]["resources"]["reservations"]["devices"].each()
         paths += [each.text for device in reserved for each in device["device_ids"].each()]
@@ -160,7 +170,8 @@ class Compose:
 
     def _network(self, name: str, number: int) -> Container:
         """Return a container that has only the fields on its network."""
-        service, own = self._services[name], self._container_name(name, number)
+        service = self._services[name]
+        own = self._container_name(name, number)
         mode = service["network_mode"].text
         kind, _, other = mode.partition(":")
         ports = [port for each in service["ports"].each() for port in _ports_of(each)]
@@ -190,6 +201,7 @@ class Compose:
         )
 
     def _network_name(self, key: str) -> str:
+        """Return the name that Docker gives to the project's network `key`."""
         network = self._project["networks"][key]
         if network["external"].is_mapping:
             return network["external"]["name"].text or key
@@ -201,22 +213,29 @@ class Compose:
         mounts: dict[str, str] = {}
         for each in service["volumes_from"].each():
             other = each.text.partition(":")[0]
-            mounts |= self._mounts(other) if other in self._services else {}
+            if other in self._services:
+                mounts |= self._mounts(other)
         for each in service["volumes"].each():
             source, target = compose_rules.volume_of(each)
             if source:
                 mounts.update([containers.mount(source, target, each.folder, self._place)])
         for section, folder in (("configs", "/"), ("secrets", "/run/secrets/")):
             for each in service[section].each():
-                source = (each["source"] if each.is_mapping else each).text
-                target = (each["target"].text if each.is_mapping else "") or source
-                mounts[target if target.startswith("/") else folder + target] = self._supply(section, source)
+                if each.is_mapping:
+                    source = each["source"].text
+                    target = each["target"].text or source
+                else:
+                    source = target = each.text
+                if not target.startswith("/"):
+                    target = folder + target
+                mounts[target] = self._supply(section, source)
         return mounts
 
     def _supply(self, section: str, name: str) -> str:
         """Make a config or a secret readable, and return its path."""
         definition = self._project[section][name]
-        path = f"{'secret' if section == 'secrets' else 'configmap'}:{self._name}/{name}"
+        kind = "secret" if section == "secrets" else "configmap"
+        path = f"{kind}:{self._name}/{name}"
         file = None
         if definition["file"]:
             file = self._reading.read(plain(definition["file"].text), definition["file"].folder, self._place)
@@ -229,6 +248,7 @@ class Compose:
         return path
 
     def _stated_variables(self, service: Value) -> dict[str, str]:
+        """Return the variables under a service's `environment`. A bare name takes the project's value."""
         env = {}
         for name, value in as_mapping(service["environment"]).items():
             if value:
@@ -238,6 +258,7 @@ class Compose:
         return env
 
     def _from_files(self, service: Value) -> dict[str, str]:
+        """Return the variables of a service's `env_file`."""
         env: dict[str, str] = {}
         for each in service["env_file"].one_or_each():
             settings = each if each.is_mapping else replace(each, data={"path": each})
@@ -261,10 +282,12 @@ def _as_go_prints(value: Value) -> str:
 
 
 def _device_of(entry: Value) -> tuple[str, str]:
+    """Return a device's path on the machine, and its path in the container."""
     if entry.is_mapping:
         return entry["source"].text, entry["target"].text or entry["source"].text
     source, _, rest = entry.text.partition(":")
-    return source, rest.partition(":")[0] if rest.startswith("/") else source
+    target = rest.partition(":")[0] if rest.startswith("/") else source
+    return source, target
 
 
 def _ports_of(entry: Value) -> list[Published]:
@@ -278,7 +301,9 @@ def _words(value: Value) -> tuple[list[tuple[str, Value]], str]:
     """Return the words of a command, and the end of its text that Compose drops."""
     if not isinstance(value.data, str):
         return [(each.text, each) for each in value.each()], ""
-    text, position, words = value.text, 0, []
+    text = value.text
+    position = 0
+    words = []
     while (between := _BETWEEN.match(text, position)) and (position := between.end()) < len(text):
         if _OPERATOR.match(text, position):
             break

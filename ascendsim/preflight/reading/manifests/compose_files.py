@@ -16,8 +16,12 @@ _OVERRIDES = tuple(f"{stem}.override.{end}" for stem in ("compose", "docker-comp
 
 
 def is_compose(documents: Sequence[Value]) -> bool:
-    first = documents[0] if documents else None
-    return bool(first and first.is_mapping and not is_object(first) and {"services", "include"} & first.data.keys())
+    if not documents:
+        return False
+    first = documents[0]
+    if not first or not first.is_mapping or is_object(first):
+        return False
+    return "services" in first.data or "include" in first.data
 
 
 def usual_files(folder: Path, place: Place, reading: Reading) -> list[Path]:
@@ -30,6 +34,7 @@ def usual_files(folder: Path, place: Place, reading: Reading) -> list[Path]:
 
 
 def _first_of(names: Sequence[str], folder: Path, place: Place, reading: Reading) -> str:
+    """Return the first of these files that the folder has, or an empty string."""
     return next((name for name in names if reading.read(str(folder / name), folder, place)), "")
 
 
@@ -42,7 +47,8 @@ def named_project(documents: Sequence[Value], reading: Reading) -> list[Value]:
     if os.path.abspath(own.name) in reading.included:
         return []
     unread = [each for each in reading.scripts.values() if os.path.abspath(each.name) not in reading.included]
-    named = {each: read_documents(each) for each in unread if is_manifest(each) and each != own} | {own: [*documents]}
+    named = {each: read_documents(each) for each in unread if is_manifest(each) and each != own}
+    named[own] = list(documents)
     files = [each for each in unread if is_compose(named.get(each, ()))]
     bases = {each: _base_of(each, files, named) for each in files}
     if bases.get(own):
@@ -54,7 +60,10 @@ def named_project(documents: Sequence[Value], reading: Reading) -> list[Value]:
         overrides = [beside] if beside else []
     for each in overrides:
         reading.notes[f"{each.name} was merged into {own.name}, as Compose does."] = None
-    return [*documents, *(document for each in overrides for document in read_documents(each))]
+    merged = list(documents)
+    for each in overrides:
+        merged += read_documents(each)
+    return merged
 
 
 def _base_of(file: Script, files: Sequence[Script], named: dict[Script, list[Value]]) -> Script | None:
@@ -67,8 +76,10 @@ def _base_of(file: Script, files: Sequence[Script], named: dict[Script, list[Val
     if _stands_alone(file, named[file]):
         return None
     earlier = [each for each in whole if files.index(each) < files.index(file)]
-    base = next(iter([*reversed(earlier), *whole]), None)
-    return base and (_base_of(base, whole, named) or base)
+    if not whole:
+        return None
+    base = earlier[-1] if earlier else whole[0]
+    return _base_of(base, whole, named) or base
 
 
 def _services(documents: Sequence[Value]) -> dict[str, Value]:
@@ -76,6 +87,8 @@ def _services(documents: Sequence[Value]) -> dict[str, Value]:
 
 
 def _stands_alone(file: Script, documents: Sequence[Value]) -> bool:
+    """Return whether Compose can start the file without another one."""
     if "override" in os.path.basename(file.name):
         return False
-    return all(any(each[key] for key in ("image", "build", "extends")) for each in _services(documents).values())
+    services = _services(documents).values()
+    return all(service["image"] or service["build"] or service["extends"] for service in services)

@@ -22,8 +22,11 @@ _SECTIONS = ("services", "volumes", "networks", "secrets", "configs", "models")
 
 
 class ProjectLoader:
+    """This class reads compose files, fills in their variables, and merges them into one project."""
+
     def __init__(self, reading: Reading, caller: Command | None) -> None:
-        self._reading, self._caller = reading, caller
+        self._reading = reading
+        self._caller = caller
         self._place = caller.place if caller else HERE
         self._files = 0
 
@@ -31,7 +34,9 @@ class ProjectLoader:
         """Return the variables that fill a project in. They are those of `outer`, and of the named files or `.env`."""
         files = [env_files.required_file(name, folder, where, self._caller, self._reading) for name in names]
         own: dict[str, str] = {}
-        for file in filter(None, files or [self._reading.read(".env", folder, self._place)]):
+        if not files:
+            files = [self._reading.read(".env", folder, self._place)]
+        for file in filter(None, files):
             own |= env_files.read_for_compose(file, {**own, **outer}, self._reading.unknowns)
         return {**own, **outer}
 
@@ -51,6 +56,7 @@ class ProjectLoader:
         return project
 
     def _filled(self, value: Value, variables: Mapping[str, str], folder: Path) -> Value:
+        """Return the value with its variables filled in, at any depth. Refuse a key that is given twice."""
         if value.repeats:
             raise value.error(f"'{value.key}' is given twice, first on line {value.repeats}", "Keep one of them.")
         data = value.data
@@ -68,24 +74,30 @@ class ProjectLoader:
         if self._files > _MOST_FILES:
             raise path.error(f"it leads to over {_MOST_FILES} files", "Make sure that no file includes itself.")
         file: Script | None = self._reading.read(plain(path.text), path.folder, self._place)
-        if not (documents := read_documents(file) if file else []):
+        documents = read_documents(file) if file else []
+        if not documents:
             name = self._reading.unknowns.spelt(path.text)
             raise path.error(f"the compose file {name} is not here, or is empty", "Put it there, or correct the path.")
         return documents, Path(os.path.normpath(path.folder / plain(path.text))).parent
 
     def _included(self, entry: Value, variables: Mapping[str, str], folder: Path) -> Value:
+        """Load one entry of `include`, and return the sections that it adds to the project."""
         paths = entry["path"].one_or_each() if entry.is_mapping else [entry]
-        if not (files := [self._read(path) for path in paths]):
+        files = [self._read(path) for path in paths]
+        if not files:
             raise entry.error("this include has no path", "Add it.")
-        own_folder, names = files[0][1], []
+        _, own_folder = files[0]
+        names = []
         if entry.is_mapping:
-            own_folder = folder / entry["project_directory"].text if entry["project_directory"] else own_folder
+            if entry["project_directory"]:
+                own_folder = folder / entry["project_directory"].text
             names = [str(folder / each.text) for each in entry["env_file"].one_or_each()]
         own = self.variables(variables, names, own_folder, entry.where)
         project = self.load([each for documents, _ in files for each in documents], own, own_folder)
         return replace(project, data={key: each for key, each in project.items() if key in _SECTIONS})
 
     def _extended(self, root: Value, name: str, variables: Mapping[str, str], depth: int = 0) -> Value:
+        """Return a service, merged with the service that it `extends`."""
         service = root["services"][name]
         if not service.is_mapping or not (extends := service["extends"]):
             return service
@@ -136,6 +148,7 @@ def as_mapping(value: Value) -> Value:
 
 
 def _without_resets(value: Value) -> Value:
+    """Return the value without the parts that have the tag `!reset`."""
     if value.is_mapping:
         return replace(value, data={key: _without_resets(each) for key, each in value.items() if each.tag != "!reset"})
     if isinstance(value.data, list):
@@ -144,4 +157,5 @@ def _without_resets(value: Value) -> Value:
 
 
 def project_name(text: str) -> str:
+    """Return the text as Compose spells a project's name."""
     return re.sub(r"[^a-z0-9_-]", "", text.lower()).lstrip("_-") or "default"

@@ -31,12 +31,17 @@ def volume_of(entry: Value) -> tuple[str, str]:
     if entry.is_mapping:
         source = entry["source"].text
         is_bare = entry["type"].text == "bind" and not source.startswith((".", "/", "~")) and not MARKS.match(source)
-        return f"./{source}" if is_bare else source, entry["target"].text
+        if is_bare:
+            source = f"./{source}"
+        return source, entry["target"].text
     source, colon, rest = re.sub(r"^[A-Za-z]:(?=[\\/].*:/)", "/", entry.text).partition(":")  # Windows has drives.
-    return (source, rest.partition(":")[0]) if colon else ("", source)
+    if not colon:
+        return "", source
+    return source, rest.partition(":")[0]
 
 
 def check_service(name: str, project: Value, enabled: Collection[str]) -> None:
+    """Raise an error if Compose would refuse the service. `enabled` names the services that can start."""
     service = project["services"][name]
     if not (service["image"].text or service["build"] or service["provider"]):
         remedy = "Add one. If this file overrides another, name both."
@@ -72,6 +77,7 @@ def _check_network(service: Value) -> None:
 
 
 def _check_references(service: Value, project: Value) -> None:
+    """Refuse a network, volume, config or secret that the project does not define."""
     used = [("networks", name, each) for name, each in as_mapping(service["networks"]).items() if name != "default"]
     for each in service["volumes"].each():
         source = volume_of(each)[0]
@@ -79,9 +85,9 @@ def _check_references(service: Value, project: Value) -> None:
         if is_volume and source and not source.startswith((".", "/", "~", "\\")):
             used.append(("volumes", source, each))
     for section in ("configs", "secrets"):
-        used += [
-            (section, (each["source"] if each.is_mapping else each).text, each) for each in service[section].each()
-        ]
+        for each in service[section].each():
+            named = each["source"] if each.is_mapping else each
+            used.append((section, named.text, each))
     for section, name, value in used:
         known = dict(project[section].items())
         if name not in known and not MARKS.search(name):
@@ -94,7 +100,8 @@ def _check_texts(service: Value) -> None:
     forms = [(key, _SIZE, "a size such as 16g") for key in ("shm_size", "mem_limit", "mem_reservation")]
     forms += [(key, _BOOLEAN, "true or false") for key in ("privileged", "init", "tty", "stdin_open", "read_only")]
     for key, form, wanted in forms:
-        if (value := service[key]) and not form.fullmatch(value.text) and not MARKS.search(value.text):
+        value = service[key]
+        if value and not form.fullmatch(value.text) and not MARKS.search(value.text):
             raise value.error(f"Compose cannot read this {key}", f"Write {wanted}.")
     test = service["healthcheck"]["test"]
     if isinstance(test.data, list) and test.data and test.data[0].text not in ("CMD", "CMD-SHELL", "NONE"):

@@ -26,10 +26,13 @@ def pod_address(pod: Pod, objects: Objects) -> str:
 
 
 class Setup:
-    """This is what one container is started with."""
+    """A setup has the variables and the mounted files with which the kubelet starts one container."""
 
     def __init__(self, container: Value, pod: Pod, objects: Objects, reading: Reading) -> None:
-        self._container, self._pod, self._objects, self._reading = container, pod, objects, reading
+        self._container = container
+        self._pod = pod
+        self._objects = objects
+        self._reading = reading
         self._links = {name: (value, service) for name, value, service in services.links(pod, objects)}
         self._lacks_a_source = False
         self.declared = dict(pod.env)
@@ -47,6 +50,7 @@ class Setup:
         return {"HOSTNAME": self._pod.hostname, **linked, **self.declared}
 
     def injected(self) -> Iterator[tuple[str, str, str]]:
+        """Yield each variable that only a Service sets, with the Service's line and a remedy."""
         for name, (_, service) in self._links.items():
             if name not in self.declared:
                 remedy = f"This Service sets {name}. Rename it, or set `enableServiceLinks: false` in the pod's spec."
@@ -73,11 +77,13 @@ class Setup:
         return text
 
     def _unknown(self, name: str, value: Value) -> str:
+        """Return the value that --var gives for the variable, or else a mark that stands for an unknown value."""
         if name in self._reading.given:
             return self._reading.given[name]
         return self._reading.unknowns.mark(Unknown(f"${name}", value.where, name))
 
     def _source(self, kind: str, reference: Value) -> Object | None:
+        """Return the ConfigMap or the Secret that a reference names, if the manifests have it."""
         name = reference["name"].text or reference["secretName"].text
         found = self._objects.find(kind, name, self._pod.owner)
         if not found and not reference["optional"].is_true:
@@ -86,6 +92,7 @@ class Setup:
         return found
 
     def _take_all(self, source: Value) -> None:
+        """Set the variables of one entry of `envFrom`."""
         for key, kind in _SOURCES.items():
             if not (reference := source[f"{key}Ref"]):
                 continue
@@ -97,7 +104,9 @@ class Setup:
             self._reading.unchecked[f"the variables of the {kind} {reference['name'].text}"] = None
 
     def _take_one(self, setting: Value) -> None:
-        name, source = setting["name"].text, setting["valueFrom"]
+        """Set the variable of one entry of `env`."""
+        name = setting["name"].text
+        source = setting["valueFrom"]
         if not source:
             self.declared[name] = self.expanded(setting["value"])
             return
@@ -118,10 +127,13 @@ class Setup:
         """Return a field of the pod, or None if only the cluster knows it."""
         pod = self._pod
         if found := re.fullmatch(r"metadata\.(labels|annotations)\['(.*)'\]", path):
+            section, key = found.groups()
             annotations = pod.template["metadata"]["annotations"].texts() | dict(pod.set_labels)
-            stated = (pod.labels if found[1] == "labels" else annotations).get(found[2])
-            is_an_index = found[2].endswith(("/pod-index", "/job-completion-index"))
-            return "" if stated is None and is_an_index and not pod.owner.is_custom else stated
+            values = pod.labels if section == "labels" else annotations
+            is_an_index = key.endswith(("/pod-index", "/job-completion-index"))
+            if key not in values and is_an_index and not pod.owner.is_custom:
+                return ""
+            return values.get(key)
         return {
             "metadata.name": pod.name,
             "metadata.namespace": pod.owner.namespace,
@@ -136,7 +148,8 @@ class Setup:
         """Yield each path inside the container, and the path under which the reading knows it."""
         volumes = {each["name"].text: each for each in self._pod.spec["volumes"].each()}
         for each in self._container["volumeMounts"].each():
-            inside, name = each["mountPath"].text.rstrip("/"), each["name"].text
+            inside = each["mountPath"].text.rstrip("/")
+            name = each["name"].text
             part = each["subPath"].text or self.expanded(each["subPathExpr"])
             volume = volumes.get(name, each["claimed"])  # A StatefulSet claims one that the pod does not list.
             sources = [volume, *volume["projected"]["sources"].each()]
@@ -155,6 +168,7 @@ class Setup:
                     yield f"{inside}/{path[len(part) :].lstrip('/')}", outside
 
     def _files(self, source: Value) -> Iterator[tuple[str, str]]:
+        """Yield each file that a volume takes from a ConfigMap or a Secret: its path there, and the path outside."""
         for key, kind in _SOURCES.items():
             if not source[key] or not (found := self._source(kind, source[key])):
                 continue

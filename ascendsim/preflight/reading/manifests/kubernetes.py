@@ -19,7 +19,8 @@ class Cluster:
     """A cluster has the objects of all the manifests."""
 
     def __init__(self, reading: Reading) -> None:
-        self._reading, self._objects = reading, Objects()
+        self._reading = reading
+        self._objects = Objects()
         self._pods: dict[tuple[str, str, str, str], list[Pod]] = {}
         self._devices: dict[str, dict[tuple[str, str], tuple[int, ...]]] = {}  # A node has given these out.
 
@@ -34,6 +35,7 @@ class Cluster:
                 raise each.value.error(f"it makes over {admission.MOST_PODS} pods", "Check it with fewer replicas.")
 
     def commands(self, documents: Sequence[Value], folder: Path, namespace: str = "") -> Iterator[Command]:
+        """Yield the command of each container that these documents start. `add` must have seen them first."""
         for each in objects_in(documents, namespace):
             for pod in self._pods[_key(each)]:
                 if pod.owner.value is not each.value:
@@ -45,17 +47,20 @@ class Cluster:
 
     def _command(self, container: Value, pod: Pod, folder: Path) -> Command:
         setup = kubelet.Setup(container, pod, self._objects, self._reading)
-        words = [(setup.expanded(word), word) for word in (*container["command"].each(), *container["args"].each())]
+        stated = [*container["command"].each(), *container["args"].each()]
+        words = [(setup.expanded(word), word) for word in stated]
         place = self._place(container, pod, setup, [word for word, _ in words])
         command = container.command(words, setup.env, folder / container["workingDir"].text, place)
         return entry_points.with_program(command, self._reading, has_entry_point=bool(container["command"].data))
 
     def _place(self, container: Value, pod: Pod, setup: kubelet.Setup, words: Sequence[str]) -> Place:
         """Return the container's place. A pod counts as a machine, unless it has the network of a named node."""
-        objects, mounts = self._objects, tuple(setup.mounts())
+        objects, supplied = self._objects, self._reading.supplied
+        mounts = tuple(setup.mounts())
+        sources = [outside for _, outside in mounts]
         ends_first = container not in pod.running_containers()
-        devices = self._devices_of(container, pod, setup, [outside for _, outside in mounts], ends_first=ends_first)
-        scripts = [self._reading.supplied[outside].text for _, outside in mounts if outside in self._reading.supplied]
+        devices = self._devices_of(container, pod, setup, sources, ends_first=ends_first)
+        scripts = [supplied[source].text for source in sources if source in supplied]
         text = " ".join([*words, *setup.declared.values(), *scripts])
         everyone = [each for pods in self._pods.values() for each in pods]
         is_on_node = pod.has_host_network and bool(pod.node)
@@ -84,7 +89,8 @@ class Cluster:
         self, container: Value, pod: Pod, setup: kubelet.Setup, paths: Sequence[str], *, ends_first: bool
     ) -> containers.Devices:
         """Return a container's NPUs. The device plugin gives each to only one container of a node."""
-        asked = sum(each.count() for name, each in container["resources"]["limits"].items() if _NPU.match(name))
+        limits = container["resources"]["limits"]
+        asked = sum(limit.count() for resource, limit in limits.items() if _NPU.match(resource))
         if not asked or ends_first:
             paths = [path for path in paths if path.startswith("/dev")]
             is_privileged = container["securityContext"]["privileged"].is_true
@@ -97,6 +103,7 @@ class Cluster:
 
 
 def _key(each: Object) -> tuple[str, str, str, str]:
+    """Return what identifies an object in the cluster."""
     return each.value["apiVersion"].text, each.kind, each.namespace, each.name
 
 
@@ -107,7 +114,9 @@ def _scalars(value: Value) -> Iterator[Value]:
 def _published(container: Value, pod: Pod) -> Iterator[Published]:
     """Yield the ports that a container declares. With hostNetwork, the scheduler counts each as a port of the node."""
     for each in container["ports"].each():
-        suffix = "" if each["protocol"].text in ("", "TCP") else f"/{each['protocol'].text.lower()}"
-        outside = each["containerPort"].text if pod.has_host_network else each["hostPort"].text.lstrip("0")
+        protocol = each["protocol"].text
+        suffix = "" if protocol in ("", "TCP") else f"/{protocol.lower()}"
+        inside = each["containerPort"].text
+        outside = inside if pod.has_host_network else each["hostPort"].text.lstrip("0")
         choices = (outside + suffix,) if outside else ()
-        yield Published(choices, each["containerPort"].text + suffix, each["hostIP"].text)
+        yield Published(choices, inside + suffix, each["hostIP"].text)

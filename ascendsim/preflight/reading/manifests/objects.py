@@ -16,6 +16,8 @@ _FIRST_ADDRESSES = {"pod": "198.19.0.1", "node": "198.19.64.1", "service": "198.
 
 @dataclass(frozen=True, eq=False)
 class Object:
+    """This is one Kubernetes object from a manifest, such as a Deployment or a Service."""
+
     value: Value
     stated_namespace: str  # It is empty if only kubectl's context knows it.
 
@@ -60,6 +62,8 @@ def _decoded(value: Value) -> str:
 
 
 class Objects:
+    """This class holds the Kubernetes objects of all the manifests, and makes up IP addresses for the cluster."""
+
     def __init__(self) -> None:
         self._all: dict[tuple[str, str, str], Object] = {}
         self._addresses: dict[str, dict[str, str]] = {kind: {} for kind in _FIRST_ADDRESSES}

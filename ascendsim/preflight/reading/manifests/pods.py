@@ -17,6 +17,8 @@ _LETTERS = "bcdfghjklmnpqrstvwxz"  # A generated name ends in such letters, and 
 
 @dataclass(frozen=True)
 class Pod:
+    """A pod is one Kubernetes pod, as the controller of its `owner` would make it from a template."""
+
     owner: Object
     template: Value  # This has the metadata.
     spec: Value
@@ -52,7 +54,9 @@ class Pod:
             return stated
         required = self.spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
         terms = required["nodeSelectorTerms"].each()
-        for rule in terms[0]["matchExpressions"].each() if len(terms) == 1 else ():
+        if len(terms) != 1:
+            return ""
+        for rule in terms[0]["matchExpressions"].each():
             if (rule["key"].text, rule["operator"].text, len(rule["values"].each())) == (_HOSTNAME, "In", 1):
                 return rule["values"].each()[0].text
         return ""
@@ -107,10 +111,14 @@ def _pod(owner: Object, template: Value, name: str, labels: Mapping[str, str] = 
 
 
 def _generated(name: str, number: int) -> str:
-    return f"{name}-" + "".join(_LETTERS[number // len(_LETTERS) ** place % len(_LETTERS)] for place in range(5))
+    """Return a pod name that looks like one that Kubernetes generates. Each number gives another."""
+    base = len(_LETTERS)
+    letters = [_LETTERS[number // base**place % base] for place in range(5)]
+    return f"{name}-{''.join(letters)}"
 
 
 def _of_job(owner: Object, spec: Value, name: str) -> Iterator[Pod]:
+    """Yield the pods that a Job runs at the same time."""
     at_once = spec["parallelism"].count()
     for index in range(min(at_once, spec["completions"].count(at_once))):
         labels = {"job-name": name, "batch.kubernetes.io/job-name": name}
@@ -142,6 +150,7 @@ def _custom(owner: Object, value: Value, name: str, index: int) -> Iterator[Pod]
 
 
 def _one_copy(owner: Object, value: Value, name: str, index: int) -> Iterator[Pod]:
+    """Yield the pods of one replica of a custom resource, or of a part of it."""
     if value["workerTemplate"] or any(value[key] for key in _LEADERS):
         yield from _group(owner, value, name, index)
     elif _is_spec(value) or (_is_spec(value["spec"]) and not value["spec"]["replicas"]):
@@ -160,7 +169,10 @@ def _one_copy(owner: Object, value: Value, name: str, index: int) -> Iterator[Po
 def _group(owner: Object, value: Value, name: str, index: int) -> Iterator[Pod]:
     """Yield the leader and the workers of a LeaderWorkerSet's group, or of a role of Kthena's."""
     size = value["size"].count(1 + value["workerReplicas"].count(0))
-    prefix, variable = ("", "ENTRY_ADDRESS") if value["entryTemplate"] else ("LWS_", "LWS_LEADER_ADDRESS")
+    if value["entryTemplate"]:
+        prefix, variable = "", "ENTRY_ADDRESS"
+    else:
+        prefix, variable = "LWS_", "LWS_LEADER_ADDRESS"
     first = value[_LEADERS[0]] or value[_LEADERS[1]] or value["workerTemplate"]
     leader = None
     for rank in range(size):

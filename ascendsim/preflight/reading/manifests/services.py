@@ -12,6 +12,7 @@ _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 def _of_namespace(pod: Pod, objects: Objects) -> list[Object]:
+    """Return the Services in the pod's namespace."""
     return [each for each in objects.of_kind("Service") if each.namespace == pod.owner.namespace and not each.is_custom]
 
 
@@ -32,17 +33,22 @@ def links(pod: Pod, objects: Objects) -> Iterator[tuple[str, str, Object]]:
             continue
         env = {"SERVICE_HOST": address}
         for each in service.value["spec"]["ports"].each():
-            port, protocol = each["port"].text, (each["protocol"].text or "TCP").lower()
-            url, link = f"{protocol}://{address}:{port}", f"PORT_{port}_{protocol}"
+            port = each["port"].text
+            protocol = (each["protocol"].text or "TCP").lower()
+            url = f"{protocol}://{address}:{port}"
+            link = f"PORT_{port}_{protocol}"
             env = {"SERVICE_PORT": port, "PORT": url} | env  # These two are of the first port.
             env |= {link: url, f"{link}_PROTO": protocol, f"{link}_PORT": port, f"{link}_ADDR": address}
-            env |= {f"SERVICE_PORT_{each['name'].text}": port} if each["name"].text else {}
+            if port_name := each["name"].text:
+                env[f"SERVICE_PORT_{port_name}"] = port
         for name, value in env.items():
             yield f"{service.name}_{name}".upper().replace("-", "_"), value, service
 
 
 def _selects(service: Object, pod: Pod) -> bool:
-    selector, labels = service.value["spec"]["selector"].texts(), pod.labels
+    """Return whether the Service's selector matches the pod's labels."""
+    selector = service.value["spec"]["selector"].texts()
+    labels = pod.labels
     if pod.owner.is_custom:  # Its controller may set further labels, with a prefix.
         selector = {key: text for key, text in selector.items() if key in labels or "/" not in key} or selector
     return bool(selector) and selector.items() <= labels.items()
@@ -58,11 +64,15 @@ def names_of(pod: Pod, objects: Objects) -> tuple[str, ...]:
 
 def callable_names(pod: Pod, objects: Objects) -> tuple[str, ...]:
     """Return the names of the Services whose pods we know, as this pod may write them."""
-    known = [each for each in objects.of_kind("Service") if each.value["spec"]["selector"].data]
-    return tuple(name for each in known if each.namespace == pod.owner.namespace for name in _names(each, objects))
+    names: list[str] = []
+    for service in objects.of_kind("Service"):
+        if service.value["spec"]["selector"].data and service.namespace == pod.owner.namespace:
+            names += _names(service, objects)
+    return tuple(names)
 
 
 def _names(service: Object, objects: Objects) -> tuple[str, ...]:
+    """Return the DNS names and the address by which a pod can call the Service."""
     full = f"{service.name}.{service.namespace}"
     names = (service.name, full, f"{full}.svc", f"{full}.svc.cluster.local", _cluster_address(service, objects))
     return tuple(filter(None, names))
@@ -73,26 +83,35 @@ def routes_to(pod: Pod, container: Value, text: str, others: Sequence[Pod], obje
 
     A Service that misses every pod by a label's value is there too, with no target.
     """
-    routes = []
+    routes = [*_service_routes(pod, others, objects), *_probe_routes(pod, container)]
+    in_use = set(re.findall(r"\d+", text))
+    for each in pod.running_containers():
+        if each is not container:
+            in_use.update(tcp_ports(each))
+    return tuple(route._replace(is_in_use=route.target in in_use) for route in routes)
+
+
+def _service_routes(pod: Pod, others: Sequence[Pod], objects: Objects) -> Iterator[Route]:
     for service in _of_namespace(pod, objects):
         if not _cluster_address(service, objects):
             continue
-        owner, names = f"the Service {service.name}", _names(service, objects)
+        owner = f"the Service {service.name}"
+        names = _names(service, objects)
         selector = service.value["spec"]["selector"]
         has_its_keys = selector.data and selector.data.keys() <= pod.labels.keys()
         if _selects(service, pod):
             for each in filter(_is_tcp, service.value["spec"]["ports"].each()):
                 target = each["targetPort"] if each["targetPort"].text.strip("0") else each["port"]
-                routes.append(Route(owner, target.where, _number(target, pod), names, each["port"].text))
+                yield Route(owner, target.where, _number(target, pod), names, each["port"].text)
         elif has_its_keys and not any(_selects(service, each) for each in others):
-            routes.append(Route(owner, selector.where, ""))
+            yield Route(owner, selector.where, "")
+
+
+def _probe_routes(pod: Pod, container: Value) -> Iterator[Route]:
     for probe in _PROBES:
         for action in (container[probe]["httpGet"], container[probe]["tcpSocket"]):
             if action and not action["host"].text:
-                routes.append(Route(f"the {probe}", action["port"].where, _number(action["port"], pod)))
-    in_use = {*re.findall(r"\d+", text)}
-    in_use |= {port for each in pod.running_containers() if each is not container for port in tcp_ports(each)}
-    return tuple(each._replace(is_in_use=each.target in in_use) for each in routes)
+                yield Route(f"the {probe}", action["port"].where, _number(action["port"], pod))
 
 
 def _is_tcp(port: Value) -> bool:
@@ -105,5 +124,8 @@ def tcp_ports(container: Value) -> list[str]:
 
 def _number(port: Value, pod: Pod) -> str:
     """Return the number of a port. A name that no container declares stays as it is."""
-    declared = (each for container in pod.running_containers() for each in container["ports"].each())
-    return next((each["containerPort"].text for each in declared if each["name"].text == port.text), port.text)
+    for container in pod.running_containers():
+        for declared in container["ports"].each():
+            if declared["name"].text == port.text:
+                return declared["containerPort"].text
+    return port.text

@@ -37,8 +37,12 @@ Words = list[tuple[str, Value]]
 
 
 class UpstreamTest:
+    """This class turns the config of one of vllm-ascend's hardware tests into the commands that the test runs."""
+
     def __init__(self, root: Value, reading: Reading, folder: Path) -> None:
-        self._root, self._reading, self._folder = root, reading, folder
+        self._root = root
+        self._reading = reading
+        self._folder = folder
         # The file's name may say which device the test runs on.
         reading.headings = re.sub(r"[\W_]", " ", Path(root.script.name).stem.upper()).replace(" A5", " 950")
 
@@ -48,7 +52,9 @@ class UpstreamTest:
         return self._by_node() if self._root["deployment"] else self._by_rank()
 
     def _chosen_case(self) -> Value:
-        cases, number = self._root["test_cases"].each(), self._reading.deployment or 1
+        """Return the test case that --deployment picks, or else the first one."""
+        cases = self._root["test_cases"].each()
+        number = self._reading.deployment or 1
         if number > len(cases):
             raise ScenarioError(f"it has only {len(cases)} test cases", "Give a lower --deployment.", self._root.where)
         if len(cases) > 1:
@@ -58,6 +64,7 @@ class UpstreamTest:
         return cases[number - 1]
 
     def _on_one_node(self, case: Value) -> Iterator[Command]:
+        """Yield the servers of one entry of the layout `test_cases`."""
         ports = {name: str(_FIRST_PORT + index) for index, name in enumerate(_PORTS)}
         env = self._environment(case["envs"], {}) | self._pool(case["kv_pool"])
         env |= {name: port for name, port in ports.items() if env.get(name, "DEFAULT_PORT") == "DEFAULT_PORT"}
@@ -70,16 +77,23 @@ class UpstreamTest:
             ]
             yield self._serve(case, words, env, Place())
         free = iter(env[DEVICES].split(",")) if DEVICES in env else map(str, range(_MOST_DEVICES))
-        for each, own in itertools.zip_longest(several.each(), case["pd_server_envs"].each()[: len(several.each())]):
-            count = math.prod(map(size_of, _SIZES.findall(" ".join(word for word, _ in _words(each)))))
-            devices = {DEVICES: ",".join(itertools.islice(free, min(count, _MOST_DEVICES)))}
-            yield self._serve(each, _words(each), env | (self._environment(own, env) if own else {}) | devices, Place())
+        servers = several.each()
+        server_envs = case["pd_server_envs"].each()[: len(servers)]
+        for server, own in itertools.zip_longest(servers, server_envs):
+            words = _words(server)
+            sizes = _SIZES.findall(" ".join(word for word, _ in words))
+            count = min(math.prod(map(size_of, sizes)), _MOST_DEVICES)
+            devices = {DEVICES: ",".join(itertools.islice(free, count))}
+            own_env = self._environment(own, env) if own else {}
+            yield self._serve(server, words, env | own_env | devices, Place())
 
     def _by_node(self) -> Iterator[Command]:
+        """Yield the servers of the layout `deployment`, one for each node."""
         sides = self._root["disaggregated_prefill"]
         decoders = [each.count() for each in sides["decoder_host_index"].each()]
         for index, node in enumerate(self._root["deployment"].each()):
-            known = self._addresses(index) | {"MASTER_IP": _address(min(decoders) if index in decoders else 0)}
+            master = min(decoders) if index in decoders else 0
+            known = self._addresses(index) | {"MASTER_IP": _address(master)}
             try:
                 words = [(word, node["server_cmd"]) for word in shlex.split(node["server_cmd"].text)]
             except ValueError as error:
@@ -88,12 +102,17 @@ class UpstreamTest:
             yield node.command(self._filled(words, env), env, self._folder, self._node(index))
 
     def _by_rank(self) -> Iterator[Command]:
+        """Yield the servers of the layout `templates`, one for each data-parallel rank."""
         templates = {each["node_index"].count(index): each for index, each in enumerate(self._root["templates"].each())}
         for position, node in enumerate(self._root["config"].each()):
-            if (template := templates.get(index := node["node_index"].count(position))) is None:
+            index = node["node_index"].count(position)
+            template = templates.get(index)
+            if template is None:
                 raise ScenarioError("this node has no template", "Add one with its node_index.", node.where)
             addresses = self._addresses(index) | {"MASTER_IP": _address(0)}
-            sizes = ["tp_size", "cp_size", "sp_size", *(["pp_size"] if node["nnodes"].count() == 1 else [])]
+            sizes = ["tp_size", "cp_size", "sp_size"]
+            if node["nnodes"].count() == 1:
+                sizes.append("pp_size")
             width = min(math.prod(node[key].count() for key in sizes), _MOST_DEVICES)
             known = {key.upper(): "1" for key in (*sizes, "pp_size", "nnodes")} | {"NODE_RANK": "0"}
             known |= self._environment(node, addresses, upper=True) | addresses
@@ -111,6 +130,7 @@ class UpstreamTest:
                 yield self._serve(template, self._filled(words, known, keep=True), env, self._node(index))
 
     def _serve(self, holder: Value, words: Words, env: Mapping[str, str], place: Place) -> Command:
+        """Return a `vllm serve` command with these words after it."""
         start = [(word, words[0][1] if words else holder) for word in ("vllm", "serve")]
         return holder.command([*start, *self._filled(words, env)], env, self._folder, place)
 
@@ -120,13 +140,16 @@ class UpstreamTest:
         return Place(f"node{index}", (_address(index),), Container("", self._root["npu_per_node"].where, "", devices))
 
     def _addresses(self, index: int) -> dict[str, str]:
+        """Return the variables that tell a node its own address, and those of all the nodes."""
         nodes = {f"NODE_{each}_IP": _address(each) for each in range(min(self._root["num_nodes"].count(), 250))}
         return nodes | {"LOCAL_IP": _address(index), "HCCL_IF_IP": _address(index), "LWS_WORKER_INDEX": str(index)}
 
     def _environment(self, settings: Value, known: Mapping[str, str], *, upper: bool = False) -> dict[str, str]:
+        """Return the settings as variables. Each may use the `known` variables, and the settings above it."""
         env: dict[str, str] = {}
         for name, value in settings.items():
-            env[name.upper() if upper else name] = self._filled([(value.text, value)], {**env, **known})[0][0]
+            [(text, _)] = self._filled([(value.text, value)], {**env, **known})
+            env[name.upper() if upper else name] = text
         return env
 
     def _filled(self, words: Sequence[tuple[str, Value]], known: Mapping[str, str], *, keep: bool = False) -> Words:
@@ -148,13 +171,13 @@ class UpstreamTest:
             return {}
         if pool["type"].text == "memcache":
             local = {key: each.text for key, each in pool["config"]["local"].items()} | _STANDALONE
-            name, text = POOL_FILES[1], "".join(f"{key} = {each}\n" for key, each in local.items())
+            name = POOL_FILES[1]
+            text = "".join(f"{key} = {each}\n" for key, each in local.items())
         else:
             config = {key: _typed(each.text) for key, each in pool["config"].items()}
-            name, text = (
-                POOL_FILES[0],
-                json.dumps(config | {"master_server_address": f"{_address(0)}:{pool['master_port'].text}"}),
-            )
+            config["master_server_address"] = f"{_address(0)}:{pool['master_port'].text}"
+            name = POOL_FILES[0]
+            text = json.dumps(config)
         path = f"/kv_pool/{name}"
         self._reading.supplied[path] = Script(path, text)
         return {name: path}
@@ -169,4 +192,5 @@ def _words(value: Value) -> Words:
 
 
 def _typed(text: str) -> object:
+    """Return the text as a boolean or an integer, if it spells one."""
     return json.loads(text.lower()) if re.fullmatch(r"true|false|0|[1-9]\d{0,18}", text.lower()) else text

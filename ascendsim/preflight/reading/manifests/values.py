@@ -31,6 +31,8 @@ def is_manifest(script: Script) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """A value is a scalar, a list or a mapping in a manifest. It knows its file and line, for error messages."""
+
     data: Any  # This is a text, None, or a list or a dict of values.
     key: str  # This is the nearest key above it.
     script: Script
@@ -140,6 +142,8 @@ def _number(text: str) -> int | float | str:
 
 
 class _Builder:
+    """This class turns YAML nodes into values. It refuses a document that is too large or too deep."""
+
     def __init__(self, script: Script) -> None:
         self._script, self._count = script, 0
 
