@@ -15,6 +15,8 @@ _OF_THE_PROXY = "OPENAI_API_KEY"  # Upstream's proxies send this one key to ever
 
 
 class ApiKeysDiffer(Details, check="mismatch", code="api-keys-differ"):
+    """Two servers behind one proxy have different API keys."""
+
     peer: str
 
     def describe(self) -> str:

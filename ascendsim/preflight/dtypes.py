@@ -10,6 +10,8 @@ from ascendsim.scenario.models import find_model
 
 
 class NoBfloat16(Details, check="start", code="no-bfloat16"):
+    """A server would use bfloat16 on the 310P, which has no kernels for it."""
+
     from_config: bool  # The server names no dtype, so it has that of the model's config.
 
     def describe(self) -> str:

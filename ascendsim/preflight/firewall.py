@@ -20,7 +20,7 @@ _CLIENTS = "clients"
 
 
 class Ranges(list[events.PortsReserved]):
-    """A run tells from which ranges Mooncake picks its ports."""
+    """This list collects, from a run's events, the ranges from which Mooncake picks its ports."""
 
     def on(self, event: events.Event) -> None:
         if isinstance(event, events.PortsReserved):
@@ -38,29 +38,42 @@ def openings(plan: Plan, report: Report, ranges: Sequence[events.PortsReserved])
     return sorted(rows, key=lambda row: row.to_host)
 
 
+# Each item has the hosts that connect, the host that listens, its ports, and their purpose.
 Wanted = Iterator[tuple[Sequence[str], str, range, str]]
 
 
 def _spans(ports: set[int]) -> str:
-    runs = [
-        [port for _, port in run]
-        for _, run in itertools.groupby(enumerate(sorted(ports)), lambda each: each[1] - each[0])
-    ]
-    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs) or "any"
+    """Return the ports in the form 8000, 8002-8005. An empty set means any port."""
+    runs: list[list[int]] = []
+    for port in sorted(ports):
+        if runs and runs[-1][-1] == port - 1:
+            runs[-1].append(port)
+        else:
+            runs.append([port])
+    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return ", ".join(texts) or "any"
+
+
+def _one_port(port: str | int) -> range:
+    return range(int(port), int(port) + 1)
 
 
 def _of_servers(plan: Plan) -> Wanted:
-    roles, listeners = roles_of(plan.scenario), of_servers(plan.servers)
+    """List the ports of the proxy, the API servers, the connectors and the KV events."""
+    roles = roles_of(plan.scenario)
+    listeners = of_servers(plan.servers)
     caller = _CLIENTS
     if plan.proxy:
         proxy = plan.proxy.listener(listeners.values())
         caller = proxy.machine or "the proxy's host"
         callers = [_CLIENTS, *(each.machine for name, each in plan.servers.items() if roles[name].decode_first)]
-        for port in filter(str.isdecimal, () if is_loopback(proxy.bind) else proxy.outside_ports):
-            yield callers, caller, range(int(port), int(port) + 1), "HTTP, to the proxy"
+        if not is_loopback(proxy.bind):
+            for port in filter(str.isdecimal, proxy.outside_ports):
+                yield callers, caller, _one_port(port), "HTTP, to the proxy"
     for name, served in plan.servers.items():
-        for port in filter(str.isdecimal, () if roles[name].headless else listeners[name].outside_ports):
-            yield [caller], served.machine, range(int(port), int(port) + 1), "HTTP, to the API server"
+        if not roles[name].headless:
+            for port in filter(str.isdecimal, listeners[name].outside_ports):
+                yield [caller], served.machine, _one_port(port), "HTTP, to the API server"
         peers = [each.machine for other, each in plan.servers.items() if roles[other].stage != roles[name].stage]
         for setting in address_settings(served.args, plan.scenario):
             if setting.of_connector and setting.ports:
@@ -77,28 +90,30 @@ def _of_mooncake(plan: Plan, report: Report, ranges: Sequence[events.PortsReserv
         for host in {plan.servers[each.instance].machine, *({*users} - ran)}:
             yield users, host, range(each.first, each.last + 1), each.user
     for name, addresses in report.pools.items():
-        for host, _, port in (each.rpartition(":") for each in addresses if plan.servers[name].files):
-            if port.isdecimal() and not is_loopback(host):
-                yield users, host, range(int(port), int(port) + 1), "the pool's master"
+        for address in addresses:
+            host, _, port = address.rpartition(":")
+            if plan.servers[name].files and port.isdecimal() and not is_loopback(host):
+                yield users, host, _one_port(port), "the pool's master"
 
 
 def _of_groups(plan: Plan) -> Wanted:
     """List the ports between the ranks of one engine, or of one data-parallel group."""
 
     def meeting(served: Served) -> str:
-        return str(
-            [served.args.get(flag) for flag in ("data-parallel-address", "data-parallel-rpc-port", "master-addr")]
-        )
+        flags = ("data-parallel-address", "data-parallel-rpc-port", "master-addr")
+        return str([served.args.get(flag) for flag in flags])
 
     spanning = sorted((each for each in plan.servers.values() if spans_instances(each.args)), key=meeting)
-    for group in (list(members) for _, members in itertools.groupby(spanning, meeting)):
-        hosts, leader = [each.machine for each in group], min(group, key=first_rank)
+    for _, members in itertools.groupby(spanning, meeting):
+        group = list(members)
+        hosts = [each.machine for each in group]
+        leader = min(group, key=first_rank)
         for setting in address_settings(leader.args, plan.scenario):
             if setting.flag == "data-parallel-rpc-port":
                 yield hosts, leader.machine, setting.ports, "the ranks' handshake (--data-parallel-rpc-port)"
         if size_of(leader.args.get("nnodes")) > 1:
             port = size_of(leader.args.get("master-port", _VLLM_MASTER_PORT))
-            yield hosts, leader.machine, range(port, port + 1), "the ranks' meeting point (--master-port)"
+            yield hosts, leader.machine, _one_port(port), "the ranks' meeting point (--master-port)"
         for served in group:
             yield hosts, served.machine, _hccl_ports(served), "HCCL"
             yield hosts, served.machine, range(0), "gloo, and vLLM's own sockets. They pick free ports"
@@ -108,6 +123,8 @@ def _hccl_ports(served: Served) -> range:
     """Return HCCL's ports on the host. The range is empty if they are not one range."""
     if listed := served.env.get("HCCL_HOST_SOCKET_PORT_RANGE"):
         first, _, last = listed.partition("-")
-        return range(int(first), min(int(last), 65535) + 1) if first.isdecimal() and last.isdecimal() else range(0)
+        if not (first.isdecimal() and last.isdecimal()):
+            return range(0)
+        return range(int(first), min(int(last), 65535) + 1)
     base = size_of(served.env.get("HCCL_IF_BASE_PORT", _HCCL_FIRST))
     return range(base, base + _HCCL_COUNT)

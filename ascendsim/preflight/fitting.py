@@ -31,6 +31,8 @@ _TOO_LITTLE_FREE = "Free memory on device"
 
 
 class Setting(NamedTuple):
+    """A setting is a value for one flag of one instance, which may make a deployment fit its devices."""
+
     instance: str
     flag: str
     value: float

@@ -27,6 +27,8 @@ _DRIVER_PATHS = ("/usr/local/", "/dev", "/etc/", "/var/", "/tmp", "/root/.cache"
 
 
 class SettingsDiffer(Details, check="mismatch", code="settings-differ", cause=("flag",)):
+    """Two servers that work together have different values for a flag that should agree."""
+
     flag: str
     value: str
     peer: str
@@ -38,6 +40,8 @@ class SettingsDiffer(Details, check="mismatch", code="settings-differ", cause=("
 
 
 class NotPublished(Details, check="mismatch", code="not-published"):
+    """A server's container publishes some ports, but not the one on which the server listens."""
+
     port: str
     published: tuple[str, ...]
 
@@ -46,6 +50,8 @@ class NotPublished(Details, check="mismatch", code="not-published"):
 
 
 class NotMounted(Details, check="mismatch", code="not-mounted"):
+    """A server's model path is not inside any mount of its container."""
+
     path: str
 
     def describe(self) -> str:
@@ -53,6 +59,8 @@ class NotMounted(Details, check="mismatch", code="not-mounted"):
 
 
 class NeedsTLS(Details, check="mismatch", code="needs-tls"):
+    """A server accepts only HTTPS, but the proxy calls it over HTTP."""
+
     def describe(self) -> str:
         return "this server speaks only HTTPS, and the proxy calls it over HTTP"
 

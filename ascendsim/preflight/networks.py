@@ -18,6 +18,8 @@ from ascendsim.scenario.roles import Role
 
 
 class ForeignAddress(Details, check="address", code="foreign-address", cause=("setting",)):
+    """A server is told to bind its machine's address, but its container has a network of its own."""
+
     setting: str
 
     def describe(self) -> str:
@@ -43,6 +45,8 @@ def problems(
 
 
 class _Claim(NamedTuple):
+    """A claim says that a program or a container needs one of the ports `choices` on a machine."""
+
     owner: str
     where: str
     machine: str | None
@@ -67,13 +71,15 @@ def _claims(listening: Sequence[Listener], servers: Sequence[Listener], reading:
         if container and container.published and command.background and not is_listed and not is_entered:
             holders.append(listeners.of_service(f"the container {container.name}", command, "", "", servers))
     for each in holders:
-        machine, network = each.container.node or each.machine, each.container.pod or each.network
+        machine = each.container.node or each.machine
+        network = each.container.pod or each.network
         for port in each.published:
             if port.outside:
                 yield _Claim(each.name, each.where, machine, network, port.outside, port.address, port.inside)
 
 
 def _published_twice(listening: Sequence[Listener], servers: Sequence[Listener], reading: Reading) -> Iterator[Problem]:
+    """Find the ports of a machine that are claimed twice. Claims with the fewest choices pick first."""
     taken: dict[tuple[str | None, str], list[_Claim]] = {}
     for claim in sorted(_claims(listening, servers, reading), key=lambda each: len(each.choices)):
         rivals = {
@@ -88,6 +94,7 @@ def _published_twice(listening: Sequence[Listener], servers: Sequence[Listener],
 
 
 def _clash(one: _Claim, other: _Claim) -> bool:
+    """Return whether two claims on one port conflict, in a way that no other check reports."""
     is_in_the_run = not (one.inside or other.inside)
     if is_in_the_run or (one.network == other.network and one.inside in ("", other.inside)):
         return False
@@ -95,6 +102,7 @@ def _clash(one: _Claim, other: _Claim) -> bool:
 
 
 def _without_a_way_in(each: Listener) -> Iterator[Problem]:
+    """Find a container that has no network, or that publishes the listener's port only for UDP."""
     inside = {port.inside for port in each.published}
     if NO_NETWORK in each.container.joined:
         details = Unreachable("a client", f"port {each.port}", each.name, "its container has no network")
@@ -123,7 +131,9 @@ def _without_a_network(
 
 def _held_in_the_pod(each: Listener, followed: Sequence[Listener], reading: Reading) -> Iterator[Problem]:
     """Find another container of the pod that declares this port, and whose program we do not know."""
-    for command in reading.containers.values() if each.container.pod else ():
+    if not each.container.pod:
+        return
+    for command in reading.containers.values():
         other = command.place.container
         if not other or other.pod != each.container.pod or any(own.container == other for own in followed):
             continue
@@ -148,11 +158,15 @@ def _misrouted(each: Listener, ports: set[str]) -> Iterator[Problem]:
 
     probes = [route for route in routes if route.target and not route.names]
     services = [route for route in routes if route.names]
-    wrong = [*filter(misses, probes), *(services[:1] if all(map(misses, services)) else ())]
+    wrong = list(filter(misses, probes))
+    if services and all(map(misses, services)):
+        wrong.append(services[0])
     for route in wrong:
         details = Unreachable(route.owner, f"port {route.target}", each.name, f"it listens on port {each.port}")
         yield Problem(details, route.where, f"Use port {each.port} here, or change --port.")
-    for route in routes if each.server and not services else ():
+    if services or not each.server:
+        return
+    for route in routes:
         if not route.target:
             details = Unreachable(route.owner, f"port {each.port}", each.name, "its selector matches no pod")
             yield Problem(details, route.where, "Give the selector the labels of the pod's template.")
@@ -165,10 +179,14 @@ def _foreign_addresses(name: str, served: Served, reading: Reading) -> Iterator[
         return
     foreign = {container.node_address, *(served.place.names if container.network else ())} - {""}
     has_peers = "kv-transfer-config" in args or spans_instances(args)
-    remedy = (
-        "Use status.podIP, or set `hostNetwork: true`." if container.pod else "Give the container its host's network."
-    )
-    for flag in ("host",) if first_rank(served) else ("host", *ADDRESS_FLAGS):
+    if container.pod:
+        remedy = "Use status.podIP, or set `hostNetwork: true`."
+    else:
+        remedy = "Give the container its host's network."
+    bound_flags = ["host"]
+    if not first_rank(served):  # Only the first rank binds the group's addresses. The others connect to them.
+        bound_flags += ADDRESS_FLAGS
+    for flag in bound_flags:
         if args.get(flag) in foreign:
             yield Problem(ForeignAddress(f"--{flag}"), served.where(flag), remedy, name)
     if served.env.get("VLLM_HOST_IP") in foreign:

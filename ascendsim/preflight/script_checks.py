@@ -17,47 +17,61 @@ from ascendsim.scenario.roles import Role, roles_of
 
 def problems_of(plan: Plan, report: Report) -> Iterator[Problem]:
     yield from plan.reading.problems
-    roles, servers = roles_of(plan.scenario), listeners.of_servers(plan.servers)
+    roles = roles_of(plan.scenario)
+    servers = listeners.of_servers(plan.servers)
     masters = [listeners.of_master(command, servers.values()) for command in plan.masters]
-    services = [*masters, *([plan.proxy.listener(servers.values())] if plan.proxy else [])]
+    services = list(masters)
+    if plan.proxy:
+        services.append(plan.proxy.listener(servers.values()))
+    everyone = [*servers.values(), *services]
+    yield from _with_proxy(plan, roles, servers)
+    yield from _with_masters(plan, report, servers, masters)
+    api_servers = [each for name, each in servers.items() if not roles[name].headless]
+    yield from listeners.taken_ports([*api_servers, *services])
+    yield from networks.problems(plan.servers, roles, services, plan.reading)
+    yield from _published_on_loopback(everyone)
+    yield from itertools.islice(_across_bridges(plan, roles, servers), 1)
+    yield from mismatches.between_peers(plan.servers, roles, report.capacity, plan.reading)
+    if plan.proxy:
+        yield from mismatches.with_proxy(plan.proxy, plan.servers)
+    yield from dtype_problems(plan)
+    yield from api_key_problems(plan.servers, roles, plan.proxy)
+    for name, served in plan.servers.items():
+        beside = [each for each in everyone if (each.machine, each.network) == (served.machine, served.place.network)]
+        yield from mismatches.with_container(name, served, {each.port for each in beside}, plan.reading)
+
+
+def _with_proxy(plan: Plan, roles: Mapping[str, Role], servers: Mapping[str, Listener]) -> Iterator[Problem]:
+    """Find the addresses of the proxy that do not fit the servers."""
+    if not plan.proxy:
+        return
     stages = {role.stage for role in roles.values()}
-    for problem in proxy_problems(plan.proxy, servers.values(), stages) if plan.proxy else ():
+    for problem in proxy_problems(plan.proxy, servers.values(), stages):
         if isinstance(problem.details, ProxyNoServer) and _may_be_repeated(plan, problem.details.stage):
             plan.reading.unchecked[f"the further {problem.details.stage} servers that the page's proxy lists"] = None
         else:
             yield problem
-    yield from _with_masters(plan, report, servers, masters)
-    yield from listeners.taken_ports([*(each for name, each in servers.items() if not roles[name].headless), *services])
-    yield from networks.problems(plan.servers, roles, services, plan.reading)
-    for each in (*servers.values(), *services):
+
+
+def _published_on_loopback(everyone: list[Listener]) -> Iterator[Problem]:
+    """Find the listeners whose container publishes their port, although they accept no connection from outside it."""
+    for each in everyone:
         if listeners.is_loopback(each.bind) and each.port in (port.inside for port in each.published):
-            details = Unreachable(
-                "a client", f"port {each.port}", each.name, f"it listens only on {each.bind} of its container"
-            )
+            reason = f"it listens only on {each.bind} of its container"
+            details = Unreachable("a client", f"port {each.port}", each.name, reason)
             yield Problem(details, each.where, "Let it listen on 0.0.0.0.")
-    yield from itertools.islice(_across_bridges(plan, roles, servers), 1)
-    yield from mismatches.between_peers(plan.servers, roles, report.capacity, plan.reading)
-    yield from mismatches.with_proxy(plan.proxy, plan.servers) if plan.proxy else ()
-    yield from dtype_problems(plan)
-    yield from api_key_problems(plan.servers, roles, plan.proxy)
-    for name, served in plan.servers.items():
-        beside = [
-            each
-            for each in (*servers.values(), *services)
-            if (each.machine, each.network) == (served.machine, served.place.network)
-        ]
-        yield from mismatches.with_container(name, served, {each.port for each in beside}, plan.reading)
 
 
 def _with_masters(
     plan: Plan, report: Report, servers: Mapping[str, Listener], masters: list[Listener]
 ) -> Iterator[Problem]:
+    """Find the servers that cannot reach the pool's master that their config names."""
     known = frozenset[str]().union(*(each.names | each.machine_names for each in servers.values()))
     found: dict[tuple[str, str], Problem] = {}
     for name, addresses in report.pools.items():
-        for address in (
-            addresses if name in servers and plan.servers[name].files else ()
-        ):  # Otherwise it is our default.
+        if name not in servers or not plan.servers[name].files:  # Without a config file, the address is our default.
+            continue
+        for address in addresses:
             if not masters:
                 plan.reading.unchecked[f"whether the pool's master at {address} runs"] = None
             elif problem := listeners.master_problem(servers[name], address, masters, known):

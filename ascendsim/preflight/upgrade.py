@@ -32,25 +32,34 @@ def against(other: CheckReport, plan: Plan, own_target: Target, other_target: Ta
 
 
 def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
+    """Yield the kind, the name and the line of each flag, JSON key and variable that a server is given."""
     for served in plan.servers.values():
         for flag, value in served.args.items():
             yield "flag", f"--{flag}", served.where(flag)
-            for key in _keys(value) if flag in _WITH_KEYS else ():
-                yield "key", key, served.where(flag, key)
+            if flag in _WITH_KEYS:
+                for key in _keys(value):
+                    yield "key", key, served.where(flag, key)
         for name in served.env:
             yield "variable", name, served.where("", name)
 
 
 def _keys(value: object) -> Iterator[str]:
-    yield from value if isinstance(value, Mapping) else ()
-    for inner in value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ():
-        yield from _keys(inner)
+    """Yield the keys of a JSON value, at any depth."""
+    if isinstance(value, Mapping):
+        yield from value
+        for inner in value.values():
+            yield from _keys(inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _keys(inner)
 
 
 def _named_in(target: Target, names: set[str]) -> set[str]:
     """Return the names that are in the target's source, outside its comments. A name that is not there is not read."""
-    wanted, found = {name.encode() for name in names}, set[bytes]()
-    for file in (file for tree in (target.vllm, target.ascend) for file in tree.folder.rglob("*.py")):
-        code = re.sub(rb"(?m)^\s*#.*", b"", file.read_bytes())
-        found |= wanted.intersection(_WORD.findall(code))
+    wanted = {name.encode() for name in names}
+    found: set[bytes] = set()
+    for tree in (target.vllm, target.ascend):
+        for file in tree.folder.rglob("*.py"):
+            code = re.sub(rb"(?m)^\s*#.*", b"", file.read_bytes())
+            found |= wanted.intersection(_WORD.findall(code))
     return {name.decode() for name in found}

@@ -35,6 +35,8 @@ _DEVICES_OF_AN_A2 = 8
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan is the scenario that a check runs, with the commands from which it was made."""
+
     scenario: Scenario
     servers: Mapping[str, Served]  # by instance
     proxy: Proxy | None

@@ -19,13 +19,15 @@ def missing_ranks(servers: Mapping[str, Served]) -> Iterator[tuple[list[str], Ga
     groups: dict[tuple[tuple[str, ...], int, int], list[str]] = defaultdict(list)
     for name, served in servers.items():
         meeting = tuple(str(served.args.get(flag)) for flag in _MEETING)
-        size, nodes = size_of(served.args.get("data-parallel-size")), size_of(served.args.get("nnodes"))
+        size = size_of(served.args.get("data-parallel-size"))
+        nodes = size_of(served.args.get("nnodes"))
         groups[meeting, size, nodes].append(name)
     for (_, size, nodes), names in groups.items():
         started: list[int] = []
-        for served in (servers[name] for name in names):
-            count = 1 if nodes > 1 else replicas_of(served.args)
-            started += range(first_rank(served), first_rank(served) + count)
+        for name in names:
+            count = 1 if nodes > 1 else replicas_of(servers[name].args)
+            first = first_rank(servers[name])
+            started += range(first, first + count)
         needed, kind = (nodes, "node") if nodes > 1 else (size, "data-parallel rank")
         if len(started) < needed:
             missing = _as_ranges(sorted(set(range(needed)) - set(started)))
@@ -68,7 +70,9 @@ def missing_side(scenario: Scenario, servers: Mapping[str, Served]) -> Gap | Non
 def _hands_off(name: str, scenario: Scenario) -> bool:
     """Return whether an instance needs a peer. One that only uses a pool or offloads serves whole requests alone."""
     for connector in connectors_of(scenario.instances[name].args, scenario):
+        if connector.kind != "kv":
+            continue
         recipe = connector.recipe
-        if connector.kind == "kv" and (recipe is None or (recipe.medium in ("handoff", None) and not recipe.children)):
+        if recipe is None or (recipe.medium in ("handoff", None) and not recipe.children):
             return True
     return False

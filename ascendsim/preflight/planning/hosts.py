@@ -22,6 +22,7 @@ def is_address(text: str) -> bool:
 
 
 def stated_address(env: Mapping[str, str]) -> str:
+    """Return the host's address as VLLM_HOST_IP or HCCL_IF_IP gives it, or an empty string."""
     return next(filter(None, map(env.get, ADDRESS_VARIABLES)), "")
 
 
@@ -40,36 +41,13 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
     This also gives each server the VLLM_HOST_IP that vLLM would find.
     """
     stated = [stated_address(each.env) for each in servers]
-    known = {
-        each.place.machine: text
-        for each, text in zip(servers, stated, strict=True)
-        if is_address(text) and text not in each.place.names and not is_pod(each.place)
-    }
-    for served, text in zip(servers, stated, strict=True):
-        machine = served.place.machine
-        served.machine = "host" if same_host else machine and known.get(machine, machine)
-        served.machine = served.machine or _host(served, text, reading)
+    _assign_machines(servers, stated, reading, same_host=same_host)
     hosts = [f"{each.machine}/{each.place.network}" if each.place.network else each.machine for each in servers]
     for index, served in enumerate(servers):
         # HCCL_IF_IP may be the machine's, but vLLM finds the container's own address.
         if served.place.network or (served.place.container and served.place.container.node_address):
             stated[index] = served.env.get("VLLM_HOST_IP", "")
-    addresses = {
-        host: name
-        for each, host in zip(servers, hosts, strict=True)
-        for name in own_names(each.place)
-        if _IP.fullmatch(name)
-    }
-    addresses |= {host: text for host, text in zip(hosts, stated, strict=True) if is_address(text)}
-    for served, host in zip(servers, hosts, strict=True):  # a script that names no address may still bind one
-        flags = ("host",) if first_rank(served) else ("host", *ADDRESS_FLAGS)
-        for text in (str(served.args.get(flag, "")) for flag in flags):
-            if (
-                is_address(text)
-                and not text.startswith(("0.", "127.", "::", "localhost"))
-                and text not in addresses.values()
-            ):
-                addresses.setdefault(host, text)
+    addresses = _known_addresses(servers, hosts, stated)
     free = itertools.filterfalse(stated.__contains__, (str(_FIRST_STAND_IN + n) for n in itertools.count()))
     for served, host, text in zip(servers, hosts, stated, strict=True):
         if host not in addresses:
@@ -83,6 +61,41 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
     _resolve_pods(servers)
     _lead_groups(servers, reading)
     return hosts
+
+
+def _assign_machines(servers: Sequence[Served], stated: Sequence[str], reading: Reading, *, same_host: bool) -> None:
+    """Set each server's `machine`. `stated` has the address that each server's variables give."""
+    known = {
+        each.place.machine: text
+        for each, text in zip(servers, stated, strict=True)
+        if is_address(text) and text not in each.place.names and not is_pod(each.place)
+    }
+    for served, text in zip(servers, stated, strict=True):
+        machine = served.place.machine
+        if same_host:
+            served.machine = "host"
+        elif machine:
+            served.machine = known.get(machine, machine)
+        else:
+            served.machine = _host(served, text, reading)
+
+
+def _known_addresses(servers: Sequence[Served], hosts: Sequence[str], stated: Sequence[str]) -> dict[str, str]:
+    """Return the address of each host for which the scripts give one."""
+    addresses = {}
+    for served, host in zip(servers, hosts, strict=True):
+        for name in own_names(served.place):
+            if _IP.fullmatch(name):
+                addresses[host] = name
+    addresses |= {host: text for host, text in zip(hosts, stated, strict=True) if is_address(text)}
+    for served, host in zip(servers, hosts, strict=True):  # A script that names no address may still bind one.
+        flags = ("host",) if first_rank(served) else ("host", *ADDRESS_FLAGS)
+        for flag in flags:
+            text = str(served.args.get(flag, ""))
+            is_local = text.startswith(("0.", "127.", "::", "localhost"))
+            if is_address(text) and not is_local and text not in addresses.values():
+                addresses.setdefault(host, text)
+    return addresses
 
 
 def machine_of(served: Served, host: str) -> str | None:
@@ -107,6 +120,7 @@ def _resolve_pods(servers: Sequence[Served]) -> None:
 
 
 def _host(served: Served, stated: str, reading: Reading) -> str:
+    """Return a name for the machine of a server that the scripts start locally."""
     if is_address(stated):
         return stated
     if stated and served.server.launched_at and served.server.origin == served.server.command.script.name:
@@ -131,7 +145,8 @@ def _lead_groups(servers: Sequence[Served], reading: Reading) -> None:
     for group in groups.values():
         leader = min(group, key=first_rank)
         for served in group:
-            leader = leader if first_rank(served) else served
+            if not first_rank(served):
+                leader = served
             for flag in ADDRESS_FLAGS:
                 if flag in served.args and not is_address(text := str(served.args[flag])):
                     served.args[flag] = leader.env["VLLM_HOST_IP"]

@@ -20,6 +20,8 @@ _MASTER_PORT = "50051"  # This is Mooncake's default.
 
 
 class Unreachable(Details, check="address", code="unreachable", cause=("caller", "owner")):
+    """A client, a server or the proxy cannot connect to an address that it needs."""
+
     caller: str
     address: str
     owner: str
@@ -30,6 +32,8 @@ class Unreachable(Details, check="address", code="unreachable", cause=("caller",
 
 
 class NoMaster(Details, check="address", code="no-master"):
+    """A pool's config names an address at which the scripts start no master."""
+
     address: str
 
     def describe(self) -> str:
@@ -37,6 +41,8 @@ class NoMaster(Details, check="address", code="no-master"):
 
 
 class PortTaken(Details, check="address", code="port-taken", cause=("owner", "other")):
+    """Two programs or containers need the same port."""
+
     port: str
     owner: str
     other: str
@@ -55,6 +61,8 @@ def _is_stated(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Listener:
+    """A listener is a program that accepts connections on a port: a server, the proxy or a pool's master."""
+
     name: str
     where: str  # This line sets the address that it binds.
     machine: str | None  # The scripts may not say.

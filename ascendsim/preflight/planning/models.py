@@ -24,7 +24,8 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
             continue
         # A page of upstream's docs often has a placeholder for the path, and the model's name in its own.
         page = Path(served.server.origin).stem if served.server.origin.endswith(".md") else ""
-        if not (model := named or preset_for(spelt) or preset_for(page) or preset_for(str(served.names))):
+        model = named or preset_for(spelt) or preset_for(page) or preset_for(str(served.names))
+        if not model:
             remedy = "Add --model with a folder that has its config.json, its hub id, or a preset of docs/models.md."
             raise ScenarioError(f"the model {spelt} is not here, and no preset has its name", remedy, served.where())
         if (suffix := quantisation_in(spelt)) and preset_named(model) and not quantisation_in(model):
@@ -34,7 +35,8 @@ def choose_model(servers: Sequence[Served], named: str | None, reading: Reading)
             served.args["quantization"] = "ascend"
             reading.notes["The model's name says that it is quantised, so --quantization ascend was added."] = None
         chosen[model] = served
-        similar = spelt[-200:] if not named and is_only_similar(spelt, model) else similar
+        if not named and is_only_similar(spelt, model):
+            similar = spelt[-200:]
         if model != spelt:
             reading.notes[f"{model} is used instead of the model {spelt}."] = None
     if len(chosen) > 1:

@@ -11,11 +11,15 @@ from ascendsim.scenario.roles import roles_of
 from ascendsim.scenario.scale import running_workers
 from ascendsim.scenario.schema import MAX_TOKENS, Scenario
 
-_BURST, _PAUSE_S, _OUTPUT_TOKENS = 8, 5, 8
+_BURST = 8
+_PAUSE_S = 5
+_OUTPUT_TOKENS = 8
 _PROBE_TOKENS = 2  # Each step costs seconds in a large deployment. The first request and the burst decode for longer.
 _IMAGE_TOKENS = 400  # An image of ours takes fewer.
 # A prompt costs time and memory for each token in each layer of each worker, and for each step.
-_MOST_WORK, _MOST_STEPS, _USUAL_STEP_TOKENS = 4_000_000, 24, 2048
+_MOST_WORK = 4_000_000
+_MOST_STEPS = 24
+_USUAL_STEP_TOKENS = 2048
 _RECURRENT_WORK = 8  # Triton kernels copy and zero such a cache, and they are interpreted.
 
 
@@ -26,7 +30,10 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
     comes a burst, of which one request is preempted, and at last the longest prompt.
     """
     stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
-    probes = max(2, *Counter(stages.values()).values(), 0) + 1 if next(plan_routes(stages), None) else 1
+    probes = 1
+    if next(plan_routes(stages), None):
+        instances_per_stage = Counter(stages.values())
+        probes += max([2, *instances_per_stage.values()])
     decoding = [name for name, stage in stages.items() if stage in ("decode", "all")]
     images = int("encode" in stages.values() and "vision_config" in find_model(scenario).config)
     block = max(size_of(each.args.get("block-size", 128)) for each in scenario.instances.values())
@@ -38,16 +45,20 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
         return {"at": _PAUSE_S * turn} | lengths
 
     arrivals = [arrival(0), *(arrival(turn + 1, output=_PROBE_TOKENS) for turn in range(probes))]
-    arrivals[-1] |= {"turns": 2} if 2 * usual + _OUTPUT_TOKENS <= longest and not images else {}
-    arrivals += [arrival(probes + 1, output=2 * _OUTPUT_TOKENS) for _ in range(max(_BURST, 2 * len(decoding)))]
-    arrivals += [arrival(probes + 2, longest)]
+    has_room_for_two_turns = 2 * usual + _OUTPUT_TOKENS <= longest
+    if has_room_for_two_turns and not images:
+        arrivals[-1]["turns"] = 2
+    burst = max(_BURST, 2 * len(decoding))
+    arrivals += [arrival(probes + 1, output=2 * _OUTPUT_TOKENS) for _ in range(burst)]
+    arrivals.append(arrival(probes + 2, longest))
     faults = [{"kind": "preempt", "at": _PAUSE_S * (probes + 1), "instance": name} for name in decoding[:1]]
     return {"workload": {"arrivals": arrivals, "images": images, "fill_cache": True}, "faults": faults}
 
 
 def _longest_request(scenario: Scenario, reading: Reading) -> int:
     """Return the most tokens that each instance admits, or fewer if that would take too long."""
-    model, roles = find_model(scenario), roles_of(scenario)
+    model = find_model(scenario)
+    roles = roles_of(scenario)
     text = model.config.get("text_config") or model.config
     lengths = [
         size_of(each.args.get("max-model-len", text.get("max_position_embeddings")))
@@ -59,7 +70,8 @@ def _longest_request(scenario: Scenario, reading: Reading) -> int:
     prefilling = [each.args for name, each in scenario.instances.items() if roles[name].stage != "decode"]
     steps = [size_of(args.get("max-num-batched-tokens", _USUAL_STEP_TOKENS)) for args in prefilling]
     work = model.shape.layers * max(1, running_workers(scenario))
-    work *= _RECURRENT_WORK if any(key.startswith("linear_") for key in text) else 1
+    if any(key.startswith("linear_") for key in text):
+        work *= _RECURRENT_WORK
     affordable = min(_MOST_STEPS * min(steps, default=_USUAL_STEP_TOKENS), _MOST_WORK // work)
     affordable = max(affordable, _USUAL_STEP_TOKENS)
     if scenario.scale == "full" or admitted <= affordable:

@@ -17,23 +17,32 @@ from ascendsim.preflight.reading.shell.unknowns import is_unknown, plain
 
 @dataclass(frozen=True)
 class Proxy:
+    """This is the command that starts the proxy in front of the servers. We read it, but do not run it."""
+
     command: Command
 
     @property
     def order(self) -> str:
+        """Return which side the proxy calls first. The name of its script tells that."""
         name = os.path.basename(self.command.words[0])
-        return "decode-first" if "layerwise" in name else "auto" if "epd" in name else "prefill-first"
+        if "layerwise" in name:
+            return "decode-first"
+        if "epd" in name:
+            return "auto"
+        return "prefill-first"
 
     def listener(self, servers: Collection[Listener]) -> Listener:
         options = options_of(self.command)
-        host, port = (options.get("host") or ["localhost"])[0], plain((options.get("port") or [""])[0])
+        host = (options.get("host") or ["localhost"])[0]
+        port = plain((options.get("port") or [""])[0])
         return listeners.of_service("the proxy", self.command, host, port, servers)
 
     def peers(self) -> Iterator[tuple[str, str, str]]:
         """Yield the stage, the host and the port of each server that the proxy lists."""
         options = options_of(self.command)
         for stage, word in (("prefill", "prefiller"), ("decode", "decoder")):
-            hosts, ports = (options.get(f"{word}-{key}s") or options.get(f"{word}-{key}") for key in ("host", "port"))
+            hosts = options.get(f"{word}-hosts") or options.get(f"{word}-host")
+            ports = options.get(f"{word}-ports") or options.get(f"{word}-port")
             if not ports:
                 continue
             hosts = hosts or ["localhost"]
@@ -50,6 +59,8 @@ def serving(host: str, port: str, servers: Mapping[str, Served]) -> list[str]:
 
 
 class ProxyListsDiffer(Details, check="address", code="proxy-lists-differ", cause=("stage",)):
+    """The proxy is given more hosts than ports for one stage, or more ports than hosts."""
+
     stage: str
 
     def describe(self) -> str:
@@ -57,6 +68,8 @@ class ProxyListsDiffer(Details, check="address", code="proxy-lists-differ", caus
 
 
 class ProxyNoServer(Details, check="address", code="proxy-no-server", cause=("stage",)):
+    """The proxy lists an address at which no server listens."""
+
     stage: str
     host: str
     port: str
@@ -66,6 +79,8 @@ class ProxyNoServer(Details, check="address", code="proxy-no-server", cause=("st
 
 
 class ProxyPortClash(Details, check="address", code="proxy-port-clash", cause=("owner",)):
+    """The proxy binds a port that a server already has."""
+
     port: str
     owner: str
 
@@ -76,7 +91,8 @@ class ProxyPortClash(Details, check="address", code="proxy-port-clash", cause=("
 def proxy_problems(proxy: Proxy, others: Collection[Listener], stages: Collection[str]) -> list[Problem]:
     """Compare the proxy's addresses with the servers', since the proxy does not run."""
     problems: list[Problem | None] = []
-    own, where = proxy.listener(others), proxy.command.where
+    own = proxy.listener(others)
+    where = proxy.command.where
     known = {name for each in others for name in each.names | each.machine_names} | {*own.container.services}
     for stage, host, port in proxy.peers():
         candidates = [each for each in others if each.may_be_at(host, port)]

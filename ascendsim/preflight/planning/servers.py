@@ -30,15 +30,17 @@ _TAKES_A_VALUE = re.compile(
 
 @dataclass
 class Served:
+    """This is one `vllm serve` command, parsed into its model, its flags and its environment."""
+
     server: Server
     model: str
-    args: dict[str, Any]  # addresses that cannot be known are still marks
+    args: dict[str, Any]  # An address that cannot be known is still a mark here.
     env: dict[str, str]
-    offsets: dict[str, int] = field(default_factory=dict)  # of each flag
-    names: str | list[str] = ""  # that it serves the model under
-    api_keys: list[str] = field(default_factory=list)  # It accepts any of these.
+    offsets: dict[str, int] = field(default_factory=dict)  # This is the position of each flag in the script.
+    names: str | list[str] = ""  # This is the value of --served-model-name.
+    api_keys: list[str] = field(default_factory=list)  # The server accepts any of these.
     machine: str = ""
-    files: dict[str, str] = field(default_factory=dict)  # The configs of its pools are here.
+    files: dict[str, str] = field(default_factory=dict)  # This has the text of each pool's config file, by path.
 
     @property
     def place(self) -> Place:
@@ -54,12 +56,15 @@ class Served:
         Otherwise return the flag's line.
         """
         command = self.server.command
-        start, text = self.offsets.get(flag, command.start), command.script.text
+        start = self.offsets.get(flag, command.start)
+        text = command.script.text
+        line_start = text.rfind("\n", 0, start) + 1
         for word in words:
             pattern = re.compile(rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(word)})(?![\w-])")
-            own = pattern.search(text, text.rfind("\n", 0, start) + 1, command.end)
-            if found := own or next(reversed([*pattern.finditer(text, 0, start)]), None):
+            if found := pattern.search(text, line_start, command.end):
                 return command.script.where(found.start(1))
+            if earlier := list(pattern.finditer(text, 0, start)):
+                return command.script.where(earlier[-1].start(1))
         return command.script.where(start)
 
     def broken_json(self) -> tuple[str, str] | None:
@@ -69,11 +74,12 @@ class Served:
                 try:
                     json.loads(value)
                 except json.JSONDecodeError as error:
-                    comma = re.search(r",\s*[}\]]$", value[: error.pos + 1]) or re.match(
-                        r",\s*[}\]]", value[error.pos :]
-                    )
-                    position = value.rfind(",", 0, error.pos + 1) if comma else error.pos
-                    remedy = "Remove this comma. JSON allows none before a bracket" if comma else error.msg
+                    if _is_at_a_trailing_comma(value, error.pos):
+                        position = value.rfind(",", 0, error.pos + 1)
+                        remedy = "Remove this comma. JSON allows none before a bracket"
+                    else:
+                        position = error.pos
+                        remedy = error.msg
                     return self._column(flag, value, position), f"{remedy}, in --{flag}."
         return None
 
@@ -82,20 +88,29 @@ class Served:
 
         Quotes and variables differ between them, so the longest match decides.
         """
-        script, start = self.server.command.script, self.offsets.get(flag, 0)
+        script = self.server.command.script
+        start = self.offsets.get(flag, 0)
         for reach in (200, 40, 12, 4, 1):
-            before, after = value[max(0, position - reach) : position], value[position : position + reach + 1]
+            before = value[max(0, position - reach) : position]
+            after = value[position : position + reach + 1]
             pattern = re.compile("(" + _loosely(before) + ")" + _loosely(after))
             if found := pattern.search(script.text, start) or pattern.search(script.text):
                 return script.where(found.end(1), column=True)
         return script.where(start)
 
 
+def _is_at_a_trailing_comma(text: str, position: int) -> bool:
+    """Return whether a JSON error is such a comma. Python points at the bracket or at the comma, by its version."""
+    return bool(re.search(r",\s*[}\]]$", text[: position + 1]) or re.match(r",\s*[}\]]", text[position:]))
+
+
 def _loosely(text: str) -> str:
+    """Return a regular expression for the text, in which a double quote may have a backslash before it."""
     return re.escape(text).replace('"', r'\\?"')
 
 
-def read_server(server: Server, reading: Reading) -> Served:
+def _words_of(server: Server, reading: Reading) -> tuple[list[str], dict[str, int]]:
+    """Return the command's words, and the offset of each flag. An unset variable stays only where a value is due."""
     command, unknowns = server.command, reading.unknowns
     words: list[str] = []
     offsets: dict[str, int] = {}
@@ -107,6 +122,12 @@ def read_server(server: Server, reading: Reading) -> Served:
         words.append(word)
         if word.startswith("-"):
             offsets.setdefault(flags.long_name(re.split("[.=]", word)[0]), offset)
+    return words, offsets
+
+
+def read_server(server: Server, reading: Reading) -> Served:
+    command, unknowns = server.command, reading.unknowns
+    words, offsets = _words_of(server, reading)
     positional = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
     if positional[1:]:
         if unknown := unknowns.first(positional[1]):
@@ -120,10 +141,18 @@ def read_server(server: Server, reading: Reading) -> Served:
         args = flags.normalise([pair for pair in pairs if flags.long_name(pair[0]) not in ("model", "config")])
     except ValueError as error:
         raise ScenarioError(unknowns.spelt(str(error)), "Correct the command.", command.where) from None
-    served = Served(server, next(iter([*positional, *named[::-1]]), ""), args, _environment(server, reading), offsets)
+    if positional:
+        model = positional[0]
+    elif named:
+        model = named[-1]
+    else:
+        model = ""
+    served = Served(server, model, args, _environment(server, reading), offsets)
     served.names = args.get("served-model-name", "")
     keys = args.get("api-key") or server.command.env.get("VLLM_API_KEY", [])
-    served.api_keys = [str(key) for key in (keys if isinstance(keys, list) else [keys]) if key is not True]
+    if not isinstance(keys, list):
+        keys = [keys]
+    served.api_keys = [str(key) for key in keys if key is not True]
     _settle_flags(served, reading)
     _map_devices(served)
     _read_pool_files(served, reading)
@@ -147,6 +176,7 @@ def _read_pool_files(served: Served, reading: Reading) -> None:
 
 
 def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading) -> list[tuple[str, Any]]:
+    """Return the flags of the file that --config names, if there is one."""
     name = next((str(value) for flag, value in pairs if flag == "--config"), None)
     if name is None:
         return []
@@ -160,11 +190,11 @@ def _config_file(pairs: list[tuple[str, Any]], server: Server, reading: Reading)
 
 
 def _settle_flags(served: Served, reading: Reading) -> None:
+    """Drop the flags with logins, and drop or replace unknown values. Raise an error if the run needs one."""
     args, unknowns = served.args, reading.unknowns
     if isinstance(speculative := args.get("speculative-config"), dict) and "model" in speculative:
-        speculative["model"] = unknowns.spelt(
-            str(speculative["model"])
-        )  # A draft model that is not here gets a stand-in.
+        # A draft model that is not here gets a stand-in.
+        speculative["model"] = unknowns.spelt(str(speculative["model"]))
     _spell_needless_keys(args, reading)
     for flag, value in list(args.items()):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -188,11 +218,15 @@ def _spell_needless_keys(config: object, reading: Reading) -> None:
             is_unknown_secret = isinstance(value, str) and MARKS.search(value) and names_a_secret(str(key), value)
             if is_unknown_secret or part_needing(str(key)):
                 config[key] = reading.unknowns.spelt(str(value))
-    for inner in config.values() if isinstance(config, dict) else config if isinstance(config, list) else ():
-        _spell_needless_keys(inner, reading)
+        for inner in config.values():
+            _spell_needless_keys(inner, reading)
+    elif isinstance(config, list):
+        for inner in config:
+            _spell_needless_keys(inner, reading)
 
 
 def _environment(server: Server, reading: Reading) -> dict[str, str]:
+    """Return the server's variables, without logins. Raise an error if the run needs an unknown value."""
     env = {}
     for name, value in server.command.env.items():
         unknown = reading.unknowns.first(value)

@@ -26,6 +26,8 @@ _STAND_INS = [PACKAGE / folder for folder in ("guest", "sim")]
 
 @dataclass
 class Declared:
+    """These are the names of the variables, flags and config keys that some Python source can read."""
+
     strings: set[str] = field(default_factory=set)  # These are the words that stand in quotes. They are public.
     variables: set[str] = field(default_factory=set)
     keys: set[str] = field(default_factory=set)

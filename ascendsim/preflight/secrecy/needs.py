@@ -106,6 +106,8 @@ def _leaves(value: object, name: str = "") -> Iterator[tuple[str, str]]:
 
 
 class _Needs:
+    """This class copies instances without the values that a run does not read, and with stand-ins for secrets."""
+
     def __init__(self, declared: Declared, redactor: Redactor) -> None:
         self._declared, self._redactor = declared, redactor
         self.unread: dict[str, None] = {}  # These variables were left out.
@@ -199,7 +201,10 @@ class _Needs:
             is_template = text.lstrip().startswith(("{%", "{{", "{#"))
             return self._redactor.value(text) if is_template else self._redactor.outline(text)
         clean = self._nested(name, data, is_read=True)
-        return text if clean == data else json.dumps(clean, indent=2 if "\n" in text else None)
+        if clean == data:
+            return text
+        indent = 2 if "\n" in text else None
+        return json.dumps(clean, indent=indent)
 
     def _single(self, name: str, value: Any, *, is_read: bool) -> Any:
         if value is None or isinstance(value, bool):
