@@ -28,7 +28,8 @@ def with_defaults(scenario: Scenario, model: Model, device: DeviceProfile, backe
     """Return the scenario with those values, and a note for each of them. The cpu backend needs none."""
     if scenario.as_written or backend == "cpu":
         return scenario, []
-    instances, notes = {}, []
+    instances = {}
+    notes = []
     for name, instance in scenario.instances.items():
         connectors = [each for each in connectors_of(instance.args, scenario) if uses_mooncake(each)]
         args: dict[str, Any] = {}
@@ -39,7 +40,8 @@ def with_defaults(scenario: Scenario, model: Model, device: DeviceProfile, backe
             args[UTILIZATION] = utilisation
         env = _transport(instance, connectors, device.generation, backend) if connectors else {}
         instances[name] = instance.model_copy(update={"args": instance.args | args, "env": instance.env | env})
-        settings = [f"--{flag} {value}" for flag, value in args.items()] + [f"{key}={env[key]}" for key in env]
+        settings = [f"--{flag} {value}" for flag, value in args.items()]
+        settings += [f"{variable}={value}" for variable, value in env.items()]
         notes += [f"The scenario leaves it open, so {setting} was set for this device." for setting in settings]
     return scenario.model_copy(update={"instances": instances}), list(dict.fromkeys(notes))
 
@@ -73,7 +75,8 @@ def _text_config(model: Model) -> Mapping[str, Any]:
 
 def _weights_bytes(model: Model) -> int:
     """Estimate the size of the weights. It only has to tell how much of a device a small model leaves free."""
-    config, shape = _text_config(model), model.shape
+    config = _text_config(model)
+    shape = model.shape
     experts = max(size_of(config.get(key)) for key in ("num_experts", "n_routed_experts", "num_local_experts"))
     width = size_of(config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * shape.hidden_size)
     attention = 2 * (shape.query_heads + shape.kv_heads) * shape.head_size

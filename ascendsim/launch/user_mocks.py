@@ -23,6 +23,8 @@ from ascendsim.scenario.schema import Scenario, source_of
 
 @dataclass(frozen=True)
 class UserMocks:
+    """These are the mocks that a run's coordinator uses, and the user's own packages that the scenario names."""
+
     transport: Transport
     transfer: KVTransfer
     new_store: Callable[[], KVStore]

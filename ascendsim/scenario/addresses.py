@@ -15,6 +15,8 @@ _EVENT_ENDPOINTS = {"endpoint": "tcp://*:5557", "replay_endpoint": None}  # Thes
 
 @dataclass(frozen=True)
 class AddressSetting:
+    """This is a flag or a JSON key that decides which ports, or which ipc path, a server binds."""
+
     flag: str
     key: str | None = None  # This is a key in the flag's JSON.
     ports: range = range(0)
@@ -24,9 +26,11 @@ class AddressSetting:
 
     @property
     def name(self) -> str:
-        return (
-            f"--{self.flag}" if self.key is None else self.key if self.of_connector else f"{self.key} in --{self.flag}"
-        )
+        if self.key is None:
+            return f"--{self.flag}"
+        if self.of_connector:
+            return self.key
+        return f"{self.key} in --{self.flag}"
 
 
 def address_settings(args: Mapping[str, Any], scenario: Scenario) -> Iterator[AddressSetting]:
@@ -46,10 +50,13 @@ def address_settings(args: Mapping[str, Any], scenario: Scenario) -> Iterator[Ad
     )
     most_ports = replicas * (workers + 1)  # Each worker may take a port, and so may each scheduler.
     for connector in connectors_of(args, scenario):
-        flag, values = f"{connector.kind}-transfer-config", connector.config | connector.extra
+        flag = f"{connector.kind}-transfer-config"
+        values = connector.config | connector.extra
         if connector.recipe is None and "kv_port" in values:
             yield AddressSetting(flag, "kv_port", _ports(values["kv_port"], most_ports), of_connector=True)
-        for key, address in connector.recipe.addresses.items() if connector.recipe else ():
+        if not connector.recipe:
+            continue
+        for key, address in connector.recipe.addresses.items():
             if address.scheme == "ipc":
                 yield AddressSetting(flag, key, path="", of_connector=True, value=str(values.get(key, "")))
             else:
@@ -58,6 +65,7 @@ def address_settings(args: Mapping[str, Any], scenario: Scenario) -> Iterator[Ad
 
 
 def setting_for(address: str, settings: list[AddressSetting]) -> AddressSetting | None:
+    """Return the setting that decides an address. Of several ranges with the port, the last to start wins."""
     if address.startswith("ipc://"):
         return next((each for each in settings if each.path in (address, "")), None)
     port = size_of(address.rpartition(":")[2])

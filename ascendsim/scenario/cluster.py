@@ -20,15 +20,18 @@ _FIRST_PORT = 8000
 
 
 def plan_cluster(scenario: Scenario) -> list[Launch]:
+    """Return how each instance is launched. It gets a free address, port and devices, unless it names its own."""
     instances = scenario.instances
     addresses: dict[str, str] = {}
     taken_devices: dict[str, set[str]] = defaultdict(set)
     for instance in instances.values():
-        taken_devices[instance.host].update((instance.env.get(DEVICES) or "").replace(" ", "").split(","))
+        listed = instance.env.get(DEVICES) or ""
+        taken_devices[instance.host].update(listed.replace(" ", "").split(","))
         if named := instance.env.get("VLLM_HOST_IP"):
             addresses.setdefault(instance.host, named)
     free_addresses = _free((_FIRST_HOST + n for n in itertools.count()), set(addresses.values()))
-    free_ports = _free(itertools.count(_FIRST_PORT), {str(each.args.get("port")) for each in instances.values()})
+    taken_ports = {str(each.args.get("port")) for each in instances.values()}
+    free_ports = _free(itertools.count(_FIRST_PORT), taken_ports)
     free_devices = {host: _free(itertools.count(), taken) for host, taken in taken_devices.items()}
 
     launches = []
@@ -39,7 +42,9 @@ def plan_cluster(scenario: Scenario) -> list[Launch]:
         env["VLLM_HOST_IP"] = env.get("VLLM_HOST_IP") or addresses[instance.host]
         if DEVICES not in env:
             env[DEVICES] = ",".join(itertools.islice(free_devices[instance.host], workers_of(instance.args)))
-        args = instance.args if "port" in instance.args else {**instance.args, "port": next(free_ports)}
+        args = instance.args
+        if "port" not in args:
+            args = {**args, "port": next(free_ports)}
         chosen = {key: value for key, value in env.items() if value is not None}
         launches.append(
             Launch(name, instance.host, instance.container or "", chosen, args, machine=instance.machine or "")
@@ -62,9 +67,11 @@ def sharing_devices(launches: Sequence[Launch]) -> dict[str, set[str]]:
 
 def spans_instances(args: Mapping[str, Any]) -> bool:
     """Return whether the instance has only some ranks of a group, and so cannot become ready alone."""
-    return (
-        replicas_of(args) < size_of(args.get("data-parallel-size")) or size_of(args.get("nnodes", args.get("-n"))) > 1
-    )
+    return replicas_of(args) < size_of(args.get("data-parallel-size")) or _nodes_of(args) > 1
+
+
+def _nodes_of(args: Mapping[str, Any]) -> int:
+    return size_of(args.get("nnodes", args.get("-n")))
 
 
 def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
@@ -74,7 +81,9 @@ def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
     """
     args = copy.deepcopy(dict(args))
     for connector in connectors_of(args, scenario):
-        for key, default in connector.recipe.paths.items() if connector.recipe else ():
+        if not connector.recipe:
+            continue
+        for key, default in connector.recipe.paths.items():
             moved = "shared" + os.path.normpath(f"/{connector.extra.get(key, default)}")
             connector.config[f"{connector.kind}_connector_extra_config"] = connector.extra | {key: moved}
     return args
@@ -83,14 +92,20 @@ def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
 def workers_of(args: Mapping[str, Any]) -> int:
     """Count the workers on the instance's own host."""
     sizes = (size_of(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context"))
-    if (hosts := size_of(args.get("nnodes", args.get("-n")))) > 1:
-        return max(1, size_of(args.get("data-parallel-size")) * math.prod(sizes) // hosts)
-    return replicas_of(args) * math.prod(sizes)
+    per_replica = math.prod(sizes)
+    nodes = _nodes_of(args)
+    if nodes > 1:
+        return max(1, size_of(args.get("data-parallel-size")) * per_replica // nodes)
+    return replicas_of(args) * per_replica
 
 
 def replicas_of(args: Mapping[str, Any]) -> int:
-    external = "data-parallel-rank" in args
-    return size_of(args.get("data-parallel-size-local", 1 if external else args.get("data-parallel-size")))
+    """Count the data-parallel ranks that the instance itself runs."""
+    if "data-parallel-size-local" in args:
+        return size_of(args["data-parallel-size-local"])
+    if "data-parallel-rank" in args:  # With an external load balancer, each instance is one rank.
+        return 1
+    return size_of(args.get("data-parallel-size"))
 
 
 def size_of(value: object) -> int:

@@ -55,6 +55,8 @@ class _Figures(Section):
 
 
 class _ProfileFile(_Figures):
+    """A profile file changes some figures of the device profile that `base` names."""
+
     version: int = 1
     base: str
     fitted_to: tuple[Literal["benchmark", "profile"], ...] = ()

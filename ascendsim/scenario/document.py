@@ -30,6 +30,8 @@ _CURLY_QUOTES = "\u201c\u201d\u2018\u2019"
 
 @dataclass
 class Document:
+    """A document is the data of a YAML file, with the place that each value came from."""
+
     name: str
     data: Any = None
     places: dict[KeyPath, str] = field(default_factory=dict)
@@ -141,6 +143,8 @@ def _keeps_its_spelling(path: KeyPath) -> bool:
 
 
 class _Reader:
+    """This class turns YAML nodes into plain values, and records their places in a document."""
+
     def __init__(self, document: Document, numbered: bool) -> None:
         self.document, self.numbered = document, numbered
         self.constructor = YAML(typ="safe", pure=True).constructor

@@ -28,7 +28,8 @@ def first_error(invalid: ValidationError) -> ErrorDetails:
 
 def problem_and_remedy(error: ErrorDetails, path: KeyPath, section: type[BaseModel]) -> tuple[str, str]:
     given: Any = error["input"]
-    context, kind = error.get("ctx", {}), error["type"]
+    context = error.get("ctx", {})
+    kind = error["type"]
     inside = f" in {dotted(path[:-1])}" if len(path) > 1 else ""
     if kind == "extra_forbidden":
         remedy = suggest(str(path[-1]), section.model_fields)
@@ -40,7 +41,9 @@ def problem_and_remedy(error: ErrorDetails, path: KeyPath, section: type[BaseMod
     if kind in ("union_tag_invalid", "union_tag_not_found"):
         return f"{dotted(path)} is no known kind of fault", suggest(context.get("tag", ""), FAULTS)
     shown = json.dumps(given, ensure_ascii=False, default=str)
-    problem = f"{dotted(path)} cannot be {shown if len(shown) <= 60 else shown[:57] + '...'}"
+    if len(shown) > 60:
+        shown = shown[:57] + "..."
+    problem = f"{dotted(path)} cannot be {shown}"
     if kind == "literal_error":
         return problem, suggest(str(given), re.findall(r"[\w-]+", context["expected"].replace(" or ", " ")))
     if kind == "string_pattern_mismatch":

@@ -57,10 +57,14 @@ class ThreadSwitches(Section):
 
 
 class Timed(Section):
+    """This kind of fault happens at a set time."""
+
     at: Seconds = Field(description="Seconds after the cluster is ready.")
 
 
 class Kill(Timed):
+    """The instance is killed. With `restart_after`, it starts again after that many seconds."""
+
     kind: Literal["kill"]
     instance: Name
     restart_after: Annotated[Seconds, Field(ge=1)] | None = None

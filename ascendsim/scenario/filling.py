@@ -15,6 +15,8 @@ _CONVERSATIONS_PER_ENGINE = 6
 
 @dataclass(frozen=True)
 class Turn:
+    """A turn is one request of a conversation, given by the lengths of its input and its output."""
+
     input_tokens: int
     output_tokens: int
     is_evicted: bool = False  # Before this turn, the prefix cache is emptied, as other users' requests would do.

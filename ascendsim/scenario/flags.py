@@ -22,15 +22,20 @@ _SHORT = {"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp":
 
 
 def long_name(flag: str) -> str:
+    """Return a flag's long name, without the leading dashes and with - for _."""
     return _SHORT.get(flag, flag).removeprefix("--").replace("_", "-")
 
 
 def normalise(args: Mapping[str, Any] | list[tuple[str, Any]] | str | None) -> dict[str, Any]:
     """Return the flags as a mapping. Raise ValueError if they cannot be read."""
+    if isinstance(args, str):
+        given = _split(args)
+    elif isinstance(args, list):
+        given = args
+    else:
+        given = list((args or {}).items())
     result: dict[str, Any] = {}
-    for key, value in (
-        _split(args) if isinstance(args, str) else args if isinstance(args, list) else (args or {}).items()
-    ):
+    for key, value in given:
         name, *inner = str(key).split(".")
         name = long_name(name)
         if name == "model":
@@ -53,6 +58,7 @@ def _decode(value: Any) -> Any:
 
 
 def _as_json(text: str) -> Any:
+    """Return the parsed JSON, or the text itself if it is not JSON."""
     try:
         return json.loads(text)
     except ValueError:
@@ -62,10 +68,17 @@ def _as_json(text: str) -> Any:
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while depth <= MAX_DEPTH and (level := [each for each in level if isinstance(each, dict | list)]):
+    """Count the levels of dicts and lists in a value. Stop one level past the limit."""
+    depth = 0
+    level = [value]
+    while depth <= MAX_DEPTH:
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            break
         depth += 1
-        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
+        level = []
+        for each in containers:
+            level += each.values() if isinstance(each, dict) else each
     return depth
 
 
@@ -78,6 +91,7 @@ def _split(text: str) -> list[tuple[str, Any]]:
 
 
 def pairs(words: list[str]) -> list[tuple[str, Any]]:
+    """Group a command's words into flags and their values. A flag without a value gets True."""
     flags: list[tuple[str, list[str]]] = []
     for word in words:
         if re.match(r"--?[A-Za-z]", word):

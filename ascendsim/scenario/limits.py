@@ -34,6 +34,8 @@ _FACTORS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
 class Oversize(NamedTuple):
+    """This describes a flag whose value is too large to simulate."""
+
     flag: str
     problem: str
     remedy: str = "Correct the number. docs/scenarios.md lists the limits."

@@ -28,6 +28,8 @@ _QUANTISATION = "quant_model_description.json"
 
 @dataclass(frozen=True)
 class Model:
+    """This is what a run knows about a model: its config, its dimensions and its small files. It has no weights."""
+
     config: dict[str, Any]
     shape: ModelShape
     files: dict[str, str]  # what the target finds in the model's folder

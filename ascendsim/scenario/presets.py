@@ -22,11 +22,13 @@ _NOT_INHERITED = ("also", "stands_in_for")
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Return `base` with the changes. Nested dicts are merged too."""
     inner = {key: merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
     return base | changes | inner
 
 
 def _whole(name: str) -> dict[str, Any]:
+    """Return a preset with all that it inherits through `like`."""
     own: dict[str, Any] = _LISTED[name]
     base = _whole(own["like"]) if "like" in own else {}
     return merged({key: value for key, value in base.items() if key not in _NOT_INHERITED}, own)
@@ -42,6 +44,8 @@ _NAMES = {
 
 @dataclass(frozen=True)
 class Choice:
+    """A choice is the preset and the quantisation that a model's name selects."""
+
     preset: dict[str, Any]
     quantisation: Quantisation | None
     guesses: tuple[str, ...]  # These say what about the config is not known to be true.
@@ -52,7 +56,8 @@ def preset_named(name: str) -> Choice | None:
     base = name.lower().removesuffix(f"-{suffix}")
     if base not in _NAMES:
         return None
-    preset, guesses = PRESETS[_NAMES[base]], []
+    preset = PRESETS[_NAMES[base]]
+    guesses = []
     if base in preset.get("stands_in_for", ()):
         guesses.append(f"No config of {base} is public, so {_NAMES[base]} stands in for it.")
     elif preset.get("guessed"):
@@ -71,7 +76,8 @@ def preset_for(path: str) -> str | None:
     alias = max(fitting, key=len)
     if f"{alias}-base" in PRESETS and path != alias and "instruct" not in text:  # Its maker's base has no suffix.
         return f"{alias}-base"
-    return alias if alias in PRESETS[_NAMES[alias]].get("stands_in_for", ()) else _NAMES[alias]
+    name = _NAMES[alias]
+    return alias if alias in PRESETS[name].get("stands_in_for", ()) else name
 
 
 def _as_named(path: str) -> str:
@@ -93,15 +99,27 @@ def quantisation_in(path: str) -> str | None:
     text = path.lower().replace("_", "-")
     if not (found := _QUANTISATION.search(text)):
         return None
-    bits = f"w{found['weights'] or 8}a{found['inputs'] or 8}"
-    return bits + ("c8" if found["kv"] else "") + ("-mxfp" if "mxfp" in text else "")
+    suffix = f"w{found['weights'] or 8}a{found['inputs'] or 8}"
+    if found["kv"]:
+        suffix += "c8"
+    if "mxfp" in text:
+        suffix += "-mxfp"
+    return suffix
 
 
 def quantisation_named(suffix: str) -> Quantisation:
     """Return the schemes that ModelSlim usually gives such a model. Only routed experts get fewer than 8 bits."""
-    bits, is_mx = suffix.removesuffix("-mxfp").removesuffix("c8").upper(), suffix.endswith("-mxfp")
+    bits = suffix.removesuffix("-mxfp").removesuffix("c8").upper()
+    is_mx = suffix.endswith("-mxfp")
     if bits.endswith("A16"):
-        return Quantisation("W8A16" if bits == "W8A16" else "FLOAT", "W4A16" if bits == "W4A16" else "FLOAT", False)
+        linear = "W8A16" if bits == "W8A16" else "FLOAT"
+        experts = "W4A16" if bits == "W4A16" else "FLOAT"
+        return Quantisation(linear, experts, False)
     linear = "W8A8_MXFP8" if is_mx or bits == "W4A4" else "W8A8_DYNAMIC"
-    experts = {"W8A8": linear, "W4A8": "W4A8_MXFP" if is_mx else "W4A8_DYNAMIC"}.get(bits, "W4A4_MXFP4")
+    if bits == "W8A8":
+        experts = linear
+    elif bits == "W4A8":
+        experts = "W4A8_MXFP" if is_mx else "W4A8_DYNAMIC"
+    else:
+        experts = "W4A4_MXFP4"
     return Quantisation(linear, experts, "c8" in suffix)

@@ -33,6 +33,8 @@ class Setting(Section):
 
 
 class Layer(Setting):
+    """A layer has settings for every instance, and further settings for the instances of each stage."""
+
     encode: Setting = Field(default=Setting(), description="For the encoder alone.")
     prefill: Setting = Field(default=Setting(), description="For the prefill side alone.")
     decode: Setting = Field(default=Setting(), description="For the decode side alone.")
@@ -48,11 +50,15 @@ class Option(Layer):
 
 
 class LoadSwitch(Section):
+    """A load switch is a key in a connector's extra config that turns the loading of KV on or off."""
+
     key: str
     roles: list[RoleName] = []
 
 
 class SaveSwitch(LoadSwitch):
+    """A save switch is a key in a connector's extra config that turns the saving of KV on or off."""
+
     requires: str | None = Field(default=None, description="It counts only if the target's source has this text.")
     in_decode: bool = Field(default=False, description="With it, a prompt is saved in the first decode step.")
 
@@ -65,6 +71,8 @@ class AddressKey(Section):
 
 
 class Recipe(Layer):
+    """A recipe describes one connector: which of its roles load and save KV, and which settings it needs."""
+
     aliases: list[str] = []
     medium: Medium | None = None
     loads: list[RoleName] | None = None

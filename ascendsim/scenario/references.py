@@ -23,7 +23,9 @@ def check_references(scenario: Scenario) -> None:
 def _check_workload(scenario: Scenario) -> None:
     error, workload = source_of(scenario).error, scenario.workload
     if workload.trace and "workload.trace" not in source_of(scenario).overridden:
-        for key in sorted(workload.model_fields_set.intersection((*_DRAWN, "images", "arrivals"))):
+        clashing = workload.model_fields_set.intersection((*_DRAWN, "images", "arrivals"))
+        if clashing:
+            key = min(clashing)
             raise error(("workload", key), f"a trace has its own {key}", "Remove it, or remove the trace.")
     if workload.turns > 1 and workload.images:
         raise error(("workload", "turns"), "a request with images has only one turn", "Remove turns, or images.")
@@ -33,8 +35,11 @@ def _check_workload(scenario: Scenario) -> None:
 
 
 def _check_arrivals(scenario: Scenario) -> None:
-    error, workload, path = source_of(scenario).error, scenario.workload, ("workload", "arrivals")
-    for key in sorted(workload.model_fields_set.intersection(_DRAWN)) if workload.arrivals else ():
+    error, workload = source_of(scenario).error, scenario.workload
+    path = ("workload", "arrivals")
+    drawn_keys = workload.model_fields_set.intersection(_DRAWN)
+    if workload.arrivals and drawn_keys:
+        key = min(drawn_keys)
         raise error(("workload", key), f"`arrivals` takes the place of {key}", "Remove one of them.")
     if workload.arrivals and "requests" in workload.model_fields_set and workload.requests > len(workload.arrivals):
         problem = f"`arrivals` lists only {len(workload.arrivals)} requests"

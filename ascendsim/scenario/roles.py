@@ -32,11 +32,13 @@ class Connector:
 
 @dataclass(frozen=True)
 class Role:
+    """A role says what an instance is meant to do: its stage, and where it loads and saves KV."""
+
     stage: Stage
     loads: tuple[str, ...]
     saves: tuple[str, ...]
     decode_first: bool
-    headless: bool  # it takes no requests
+    headless: bool  # The instance takes no requests.
     without_recipe: tuple[str, ...]
 
 
@@ -50,34 +52,41 @@ def behind_the_proxy(scenario: Scenario) -> dict[Stage, list[str]]:
     """Return the running instances that a real proxy lists, by its word for them. Without a proxy there are none."""
     found: dict[Stage, list[str]] = {"encode": [], "prefill": [], "decode": [], "all": []}
     for name, role in roles_of(scenario).items():
-        found[role.stage] += [] if role.headless else [name]
+        if not role.headless:
+            found[role.stage].append(name)
     whole = found.pop("all")
     if found["prefill"] and found["decode"]:
         return found
-    return {"encode": found["encode"], "prefill": [], "decode": whole} if found["encode"] and whole else {}
+    if found["encode"] and whole:
+        return {"encode": found["encode"], "prefill": [], "decode": whole}
+    return {}
 
 
 def with_switches_of(scenario: Scenario, package: Path) -> Scenario:
     """Return the scenario without the switches for saving that mean something else in this vllm_ascend."""
     recipes = dict(scenario.recipes)
-    for connector in (each for own in scenario.instances.values() for each in connectors_of(own.args, scenario)):
-        given = [each for each in connector.recipe.save_switches if each.requires] if connector.recipe else []
-        if connector.recipe and any(each.key in connector.extra for each in given):
-            source = b"".join(file.read_bytes() for file in package.rglob("*.py"))
-            kept = [each for each in connector.recipe.save_switches if (each.requires or "").encode() in source]
-            recipes[connector.name] = connector.recipe.model_copy(update={"save_switches": kept})
+    for instance in scenario.instances.values():
+        for connector in connectors_of(instance.args, scenario):
+            recipe = connector.recipe
+            if recipe and any(each.requires and each.key in connector.extra for each in recipe.save_switches):
+                source = b"".join(file.read_bytes() for file in package.rglob("*.py"))
+                kept = [each for each in recipe.save_switches if (each.requires or "").encode() in source]
+                recipes[connector.name] = recipe.model_copy(update={"save_switches": kept})
     return scenario.model_copy(update={"recipes": recipes})
 
 
 def connectors_of(args: Mapping[str, Any], scenario: Scenario) -> list[Connector]:
+    """Return the KV and encoder cache connectors of an instance. Each comes before those nested in it."""
     recipes = all_recipes(scenario.recipes)
 
     def walk(kind: str, config: dict[str, Any]) -> Iterator[Connector]:
         if name := config.get(f"{kind}_connector"):
-            yield (connector := Connector(kind, str(name), config, recipes.get(str(name))))
+            connector = Connector(kind, str(name), config, recipes.get(str(name)))
+            yield connector
             children = connector.recipe and connector.extra.get(connector.recipe.children or "")
-            for child in children if isinstance(children, list) else ():
-                yield from walk(kind, _mapping(child))
+            if isinstance(children, list):
+                for child in children:
+                    yield from walk(kind, _mapping(child))
 
     return [found for kind in ("kv", "ec") for found in walk(kind, _mapping(args.get(f"{kind}-transfer-config")))]
 

@@ -41,19 +41,26 @@ def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
     is_large = running_workers(scenario) > MOST_UNCUT_WORKERS
     if scenario.scale == "full" or scenario.budget or scenario.slo or not (is_large or scenario.scale == "cut"):
         return scenario, None, []
-    instances, notes = dict(scenario.instances), [_LAYERS_NOTE] if scenario.runner == "real" else []
-    stages, shares = {name: role.stage for name, role in roles_of(scenario).items()}, dict[str, float]()
-    resized: dict[tuple[str, int], int] = {}
-    for ranks in data_parallel_groups(scenario) if is_large and _has_plain_traffic(scenario) else ():
-        names, full = list(dict.fromkeys(rank.instance for rank in ranks)), len(ranks)
-        if (kept := _ranks_to_keep(instances[names[0]].args, full)) < full:
-            instances |= {name: _with_ranks_below(kept, instances[name]) for name in names}
-            shares |= dict.fromkeys(names, kept / full)
-            resized[stages[names[0]], full] = kept
-            notes.append(
-                f"Only {kept} of the {full} data-parallel ranks of {names[0]} ran. The others' arguments, ports, "
-                "ipc paths and devices were checked, and memory was counted as at full size."
-            )
+    instances = dict(scenario.instances)
+    notes = [_LAYERS_NOTE] if scenario.runner == "real" else []
+    stages = {name: role.stage for name, role in roles_of(scenario).items()}
+    shares: dict[str, float] = {}
+    resized: dict[tuple[str, int], int] = {}  # This maps a stage and a group's full size to its new size.
+    groups = data_parallel_groups(scenario) if is_large and _has_plain_traffic(scenario) else []
+    for ranks in groups:
+        names = list(dict.fromkeys(rank.instance for rank in ranks))
+        full = len(ranks)
+        kept = _ranks_to_keep(instances[names[0]].args, full)
+        if kept >= full:
+            continue
+        for name in names:
+            instances[name] = _with_ranks_below(kept, instances[name])
+            shares[name] = kept / full
+        resized[stages[names[0]], full] = kept
+        notes.append(
+            f"Only {kept} of the {full} data-parallel ranks of {names[0]} ran. The others' arguments, ports, "
+            "ipc paths and devices were checked, and memory was counted as at full size."
+        )
     instances = {name: _with_peer_sizes(each, resized, scenario) for name, each in instances.items()}
     changed = {name: each.args for name, each in scenario.instances.items() if each != instances[name]}
     return scenario.model_copy(update={"instances": instances}), Cut(changed, shares), notes
@@ -61,7 +68,8 @@ def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
 
 def _has_plain_traffic(scenario: Scenario) -> bool:
     """Return whether nothing may name an instance that no longer runs."""
-    has_faults = any(fault.kind != "preempt" for fault in scenario.faults)  # That one only would not fire.
+    # A `preempt` fault does no harm if its instance does not run. It only does not fire.
+    has_faults = any(fault.kind != "preempt" for fault in scenario.faults)
     return not has_faults and not any(each.via for each in scenario.workload.arrivals)
 
 
@@ -75,10 +83,13 @@ def data_parallel_groups(scenario: Scenario) -> list[list[Rank]]:
     groups: dict[tuple[object, ...], list[Rank]] = defaultdict(list)
     for name, instance in scenario.instances.items():
         args = instance.args
-        if (size := size_of(args.get(_SIZE))) > 1 and size_of(args.get("nnodes")) == 1 and not instance.configure_only:
-            meeting = (str(args.get(f"data-parallel-{flag}")) for flag in ("address", "rpc-port"))
-            key = (size, name) if replicas_of(args) == size else (size, *meeting)
-            groups[key] += [Rank(_first_rank(args) + local, name, local) for local in range(replicas_of(args))]
+        size = size_of(args.get(_SIZE))
+        if size == 1 or size_of(args.get("nnodes")) > 1 or instance.configure_only:
+            continue
+        replicas = replicas_of(args)
+        meeting = (str(args.get("data-parallel-address")), str(args.get("data-parallel-rpc-port")))
+        key = (size, name) if replicas == size else (size, *meeting)
+        groups[key] += [Rank(_first_rank(args) + local, name, local) for local in range(replicas)]
     whole = []
     for (group_size, *_), ranks in groups.items():
         if len(ranks) == group_size and sorted(rank.number for rank in ranks) == list(range(len(ranks))):
@@ -91,10 +102,14 @@ def _ranks_to_keep(args: Mapping[str, Any], full: int) -> int:
     extra = args.get("additional-config")
     fine = extra.get("finegrained_tp_config") if isinstance(extra, dict) else None
     step = math.lcm(*map(size_of, fine.values())) if isinstance(fine, dict) else 1
-    return next((count for count in range(2, full) if full % count == 0 == count % step), full)
+    for count in range(2, full):
+        if full % count == 0 and count % step == 0:
+            return count
+    return full
 
 
 def _with_ranks_below(kept: int, instance: Instance) -> Instance:
+    """Return the instance with only the ranks below `kept`. If it has none, it is only configured."""
     first = _first_rank(instance.args)
     if first >= kept:
         return instance.model_copy(update={"configure_only": True})
@@ -107,7 +122,8 @@ def _with_ranks_below(kept: int, instance: Instance) -> Instance:
 def _with_peer_sizes(instance: Instance, resized: Mapping[tuple[str, int], int], scenario: Scenario) -> Instance:
     """Change the sizes that a connector is told for each side. A size that was wrong stays wrong."""
     args = copy.deepcopy(instance.args)
-    for connector in () if instance.configure_only else connectors_of(args, scenario):
+    connectors = () if instance.configure_only else connectors_of(args, scenario)
+    for connector in connectors:
         for stage, sizes in connector.extra.items():
             if isinstance(sizes, dict) and (kept := resized.get((stage, size_of(sizes.get("dp_size"))))):
                 sizes["dp_size"] = kept

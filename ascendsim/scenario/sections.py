@@ -31,6 +31,8 @@ Environment = dict[Annotated[str, Field(pattern=r"^[^=]+$")], Text | None]
 
 
 class Section(BaseModel):
+    """A section is a mapping in one of our YAML formats. It refuses unknown keys, and null means the default."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")

@@ -31,6 +31,8 @@ ALL_PARTS = tuple(_PATTERNS)
 
 @dataclass
 class SetAside:
+    """This records the flags, keys and variables that were taken out of a scenario, and the part that each needs."""
+
     flags: dict[str, dict[str, Any]] = field(default_factory=dict)  # The target's parser still reads these.
     names: dict[str, Part] = field(default_factory=dict)
 
@@ -41,6 +43,7 @@ class SetAside:
 
 
 def part_needing(name: str) -> Part | None:
+    """Return the part that a flag, a key or a variable concerns, if it is one that a run may lack."""
     return next((part for part, pattern in _PATTERNS.items() if re.fullmatch(pattern, name)), None)
 
 
@@ -49,6 +52,7 @@ def set_aside(scenario: Scenario, lacking: Collection[Part] = ALL_PARTS) -> tupl
     taken = SetAside()
 
     def take(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        """Remove the keys that concern a lacking part from `values`, and return them with their values."""
         parts = {key: part for key in values if (part := part_needing(f"{prefix}{key}")) and part in lacking}
         taken.names |= {prefix + key: part for key, part in parts.items() if values[key] is not None}
         return {key: values.pop(key) for key in parts}
@@ -56,12 +60,16 @@ def set_aside(scenario: Scenario, lacking: Collection[Part] = ALL_PARTS) -> tupl
     def take_keys(value: object) -> None:
         if isinstance(value, dict):
             take(value)
-        for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-            take_keys(inner)
+            for inner in value.values():
+                take_keys(inner)
+        elif isinstance(value, list):
+            for inner in value:
+                take_keys(inner)
 
     instances: dict[str, Instance] = {}
     for name, instance in scenario.instances.items():
-        args, env = copy.deepcopy(instance.args), dict(instance.env)
+        args = copy.deepcopy(instance.args)
+        env = dict(instance.env)
         taken.flags[name] = take(args, "--")
         take_keys(list(args.values()))
         if "reasoning_parser" in str(instance.args.get(_OUTPUTS)):  # The target's registry judges that key too.

@@ -42,12 +42,16 @@ _DATE_FORMATS = (
 
 
 class Cell(NamedTuple):
+    """A cell is the text of one time in a trace's column, with its place in the file."""
+
     text: str
     where: str
     comma: bool  # It is the decimal mark.
 
 
 class _Moment(NamedTuple):
+    """A moment is a date and a time of day, before we know the order of the date's parts."""
+
     day: str  # These are the date's three parts, in the order in which they are written.
     clock: time
     has_seconds: bool

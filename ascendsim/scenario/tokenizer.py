@@ -14,15 +14,19 @@ _PARTS = (
 
 
 def _added_tokens(tokens: Mapping[int, str], *, special: bool) -> list[dict[str, object]]:
+    """Return the tokens as entries of `added_tokens` in a tokenizer.json."""
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": special}
     return [{"id": index, "content": token, **flags} for index, token in sorted(tokens.items())]
 
 
 def byte_tokenizer(special: list[str], first_special: int) -> str:
     """Return a tokenizer with a token for each byte. Tokens that no text gives fill the room up to the special ones."""
+    # Byte-level BPE writes a printable byte as itself, and each other byte as a character from 256 on.
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    alphabet = map(chr, [*visible, *range(256, 512 - len(visible))])
-    plain = [*alphabet, *(f"t{index}" for index in range(256, first_special))]
+    substitutes = range(256, 512 - len(visible))
+    alphabet = [chr(code) for code in (*visible, *substitutes)]
+    fillers = [f"t{index}" for index in range(256, first_special)]
+    plain = alphabet + fillers
     bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     return json.dumps(
         {
@@ -37,7 +41,8 @@ def byte_tokenizer(special: list[str], first_special: int) -> str:
 
 def special_tokens(files: Mapping[str, str]) -> dict[int, str]:
     """Return the tokens that a model's own tokenizer adds to its vocabulary, by id."""
-    own, config = (json.loads(files.get(name, "{}")) for name in ("tokenizer.json", "tokenizer_config.json"))
+    own = json.loads(files.get("tokenizer.json", "{}"))
+    config = json.loads(files.get("tokenizer_config.json", "{}"))
     listed = {int(token): each["content"] for token, each in config.get("added_tokens_decoder", {}).items()}
     return listed | {each["id"]: each["content"] for each in own.get("added_tokens", ())}
 
@@ -49,10 +54,14 @@ def letter_tokenizer(count: int, files: Mapping[str, str], image_marks: Sequence
     """
     own = special_tokens(files)
     free = (token for token in itertools.count(count) if token not in own)
-    special = {token if token >= count else next(free): content for token, content in own.items()}
+    special = {}
+    for token, content in own.items():
+        new_id = token if token >= count else next(free)  # The letters take the first ids.
+        special[new_id] = content
     letters = dict(enumerate(text_of(range(count))))
     # The server also tokenises labels of its own.
-    vocabulary = letters | special | dict(zip(free, map(chr, range(ASCII_TOKENS)), strict=False))
+    ascii_tokens = dict(zip(free, map(chr, range(ASCII_TOKENS)), strict=False))
+    vocabulary = letters | special | ascii_tokens
     model = {"type": "BPE", "vocab": {content: token for token, content in vocabulary.items()}, "merges": []}
     # For some model types, transformers puts its own splitting of text in place of ours. Added tokens come before that.
     added = [*_added_tokens(letters, special=False), *_added_tokens(special, special=True)]

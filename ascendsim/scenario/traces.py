@@ -27,6 +27,8 @@ _REMEDY = "A trace is Mooncake JSONL or CSV, Azure CSV (TIMESTAMP,ContextTokens,
 
 @dataclass(frozen=True)
 class Row:
+    """A row is one recorded request of a trace, with its arrival time and its lengths."""
+
     time_s: float
     input_tokens: int
     output_tokens: int

@@ -28,6 +28,8 @@ _checked_at: dict[Path, float] = {}  # A command with many runs checks a large e
 
 
 class Cache:
+    """The cache is the folder that keeps downloaded releases, runtimes and built files between runs."""
+
     def __init__(self, root: Path | None = None, progress: Progress = lambda text: None) -> None:
         chosen = root or os.environ.get("ASCENDSIM_CACHE") or platformdirs.user_cache_dir("ascendsim")
         self.root = Path(chosen).expanduser().absolute()

@@ -25,6 +25,7 @@ _MAIN_BRANCHES = ("main", "origin/main", "upstream/main")
 
 
 def git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
+    """Run git in the repository with `given` as its input, and return its output."""
     try:
         result = subprocess.run(["git", "-C", repository, *arguments], input=given, capture_output=True, check=False)
     except FileNotFoundError:
@@ -37,6 +38,7 @@ def git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
 
 
 def lines(repository: Path, *arguments: str) -> list[str]:
+    """Run git, and return the lines of its output."""
     return git(repository, *arguments).decode(errors="replace").splitlines()
 
 
@@ -44,11 +46,15 @@ def split(name: str) -> tuple[Path, str] | None:
     """Return the folder and the revision of PATH@REV. A folder whose own name has an @ is no such thing."""
     if os.path.isdir(os.path.expanduser(name)):
         return None
-    parts = ((os.path.expanduser(name[: at.start()]), name[at.end() :]) for at in re.finditer("@", name))
-    return next(((Path(path).resolve(), revision) for path, revision in parts if os.path.isdir(path)), None)
+    for at in re.finditer("@", name):
+        path = os.path.expanduser(name[: at.start()])
+        if os.path.isdir(path):
+            return Path(path).resolve(), name[at.end() :]
+    return None
 
 
 def commit_of(repository: Path, revision: str) -> str:
+    """Return the full hash of the commit that a revision names."""
     return lines(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")[0]
 
 
@@ -69,15 +75,23 @@ def titles_between(repository: Path, one: str, other: str) -> list[str]:
     return lines(repository, "log", "--no-merges", "--format=%s", f"{one}...{other}", "--", "vllm_ascend")
 
 
+def _used_files(repository: Path, commit: str) -> dict[str, str]:
+    """Return the blob id of each file of the commit that decides a run, by its path."""
+    listed = os.fsdecode(git(repository, "ls-tree", "-r", "-z", "--full-tree", commit))
+    files = {}
+    for entry in listed.split("\0"):
+        if found := re.fullmatch(r"100\d+ blob (\w+)\t(.*)", entry, re.S):
+            blob, path = found.groups()
+            if USED.fullmatch(path) and ".." not in path.split("/"):
+                files[path] = blob
+    return files
+
+
 def export(repository: Path, commit: str, cache: Cache) -> Path:
     """Return a folder with the commit's files. The cache keeps only the commits that were used last."""
 
     def build(folder: Path, scratch: Path) -> None:
-        listed = os.fsdecode(git(repository, "ls-tree", "-r", "-z", "--full-tree", commit)).split("\0")
-        entries = (re.fullmatch(r"100\d+ blob (\w+)\t(.*)", entry, re.S) for entry in listed)
-        files = {
-            each[2]: each[1] for each in entries if each and USED.fullmatch(each[2]) and ".." not in each[2].split("/")
-        }
+        files = _used_files(repository, commit)
         contents = io.BytesIO(git(repository, "cat-file", "--batch", given="\n".join([*files.values(), ""]).encode()))
         for name in files:
             if not (size := contents.readline().split()[-1]).isdigit():
@@ -98,7 +112,8 @@ def nearest_release(repository: Path, commit: str) -> Version | None:
     pattern = "-G^ARG VLLM_(TAG|COMMIT)="
     log = lines(repository, "log", "--first-parent", "--format=%ct %H", pattern, commit, "HEAD", "--", "Dockerfile")
     changes = sorted((int(time), name) for time, name in map(str.split, log))
-    now, distances = int(lines(repository, "show", "-s", "--format=%ct", commit)[0]), {}
+    now = int(lines(repository, "show", "-s", "--format=%ct", commit)[0])
+    distances = {}
     for (start, name), (end, _) in itertools.pairwise([*changes, (now, "")]):
         if release := named_release(git(repository, "show", f"{name}:Dockerfile").decode(errors="replace")):
             distances[max(start - now, now - end)] = release

@@ -21,6 +21,8 @@ _SIZE_IN_BYTECODE = slice(12, 16)  # These bytes of a .pyc file have the size of
 
 @dataclass
 class Inventory:
+    """An inventory records the files of one cache entry as they were built, so that damage can be found."""
+
     files: dict[str, tuple[int, int, int]]  # Each has its size, its time in seconds and its checksum, or else 0.
     has_new_times: bool = False
 

@@ -27,7 +27,7 @@ _failures: dict[str, str] = {}  # A command with many runs tries each source onl
 
 
 class NoMetaKernelsError(Exception):
-    """The kernels cannot be had. The text says why."""
+    """The target's meta kernels cannot be built. The message says why."""
 
 
 def ensure_meta_kernels(target: Target, cache: Cache) -> Path:
@@ -60,12 +60,15 @@ def ensure_meta_kernels(target: Target, cache: Cache) -> Path:
 def schemas_of(target: Target, op: str) -> list[str]:
     """Return each schema that the target's source has for the op, whichever device it is for."""
     file = target.sources and target.sources / "csrc" / "torch_binding.cpp"
-    every = _schemas(_code(file)) if file and file.is_file() else ()
+    if not file or not file.is_file():
+        return []
+    every = _schemas(_code(file))
     return [schema for schema in every if schema.partition("(")[0].partition(".")[0].strip() == op]
 
 
 @functools.lru_cache(4)
 def _schemas(code: str) -> tuple[str, ...]:
+    """Return the schema of each `ops.def` in C++ source. A schema may be split into several string literals."""
     runs = re.findall(rf"ops\.def\(((?:\s*{_LITERAL})+)", code)
     return tuple("".join(re.findall(_LITERAL, run)).replace('\\"', '"').strip() for run, _ in runs)
 
@@ -75,7 +78,8 @@ def _read(target: Target) -> tuple[str, list[str]]:
     folder = target.sources and target.sources / "csrc"
     if not folder or not all((folder / name).is_file() for name in ("torch_binding.cpp", "torch_binding_meta.cpp")):
         raise NoMetaKernelsError("the target comes without csrc/, which has its meta kernel")
-    binding, meta = (_code(folder / name) for name in ("torch_binding.cpp", "torch_binding_meta.cpp"))
+    binding = _code(folder / "torch_binding.cpp")
+    meta = _code(folder / "torch_binding_meta.cpp")
     # Each file registers its ops for the 310P first, and then for the other devices.
     texts = _schemas(binding.rpartition("\nTORCH_LIBRARY_EXPAND(")[2])
     schemas = {text.partition("(")[0].strip(): text for text in texts}
@@ -83,20 +87,22 @@ def _read(target: Target) -> tuple[str, list[str]]:
     body = re.split(r"(?:#ifdef \w+\s*)?namespace\s*\{\s*TORCH_LIBRARY_IMPL_EXPAND", meta)[0]
     body = re.sub(r"(?m)^#(include|pragma).*", "", "".join(map(_with_own_headers, headers)) + body)
     kernels = dict(re.findall(r'ops\.impl\(\s*"([\w.]+)",\s*&?\s*([\w:]+)\s*\)', meta))
-    registered = (
-        f'ops.impl("{name}", &{function});'
-        for name, function in kernels.items()
-        if name in schemas and re.search(rf"\b{function.rpartition(':')[2]}\s*\(", body)
-    )
+    registered = []
+    for name, function in kernels.items():
+        bare_name = function.rpartition(":")[2]
+        if name in schemas and re.search(rf"\b{bare_name}\s*\(", body):
+            registered.append(f'ops.impl("{name}", &{function});')
     registration = f"TORCH_LIBRARY_IMPL({META_NAMESPACE}, CompositeExplicitAutograd, ops) {{ {' '.join(registered)} }}"
     return f"{_PRELUDE}{body}\n{registration}\n", list(schemas.values())
 
 
 def _with_own_headers(header: Path, depth: int = 0) -> str:
+    """Return a header's code, with each `#include "..."` replaced by the code of that file."""
     if not header.is_file() or depth > _MOST_NESTED_HEADERS:
         return ""
     return re.sub(r'#include "(.+)"', lambda line: _with_own_headers(header.parent / line[1], depth + 1), _code(header))
 
 
 def _code(file: Path) -> str:
+    """Return a C++ file's text, without the lines that are only comments."""
     return re.sub(r"(?m)^\s*//.*", "", file.read_text(errors="replace"))

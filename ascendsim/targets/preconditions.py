@@ -102,6 +102,8 @@ def _parameters(definition: Node) -> list[str]:
 
 
 class _Reader:
+    """This class turns the syntax tree of a C++ function into nested tuples."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self.called: list[str] = []

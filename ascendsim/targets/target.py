@@ -23,6 +23,8 @@ INSTALLED = "installed"
 
 @dataclass(frozen=True)
 class Target:
+    """A target is the vllm-ascend under test, with its vLLM and the folders of the packages that they import."""
+
     name: str
     ascend: Tree
     vllm: Tree
@@ -48,8 +50,11 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
     if not ascend.entry_points().get("vllm.platform_plugins"):
         raise TargetError("it declares no vLLM platform plugin", "Name a whole vllm-ascend checkout.", str(ascend.root))
     paired = _paired_version(ascend)
-    beside, notes = Tree(ascend.root, "vllm"), []
-    commit = place or ((ascend.root, "HEAD") if (ascend.root / ".git").exists() else None)
+    beside = Tree(ascend.root, "vllm")
+    notes = []
+    commit = place
+    if not commit and (ascend.root / ".git").exists():
+        commit = ascend.root, "HEAD"
     if commit and not (paired or vllm or beside.exists()):
         paired = commits.nearest_release(*commit)
         notes.append(f"This commit names no vLLM release, so it got the nearest in its history, {paired}.")
@@ -68,9 +73,16 @@ def resolve(name: str, vllm: str | None, cache: Cache, *, runtime: bool = True) 
         remedy = "Write the release that it is nearest to into vllm/_version.py, as __version__ = '0.26.0'."
         raise TargetError("cannot tell this vLLM's version, which vllm-ascend asks for", remedy, str(engine.root))
     release = parse_version(name)
-    label = str(release) if release else name if name == INSTALLED else str(ascend.root)
-    label = commits.label(*place) if place else label
-    if pinned := not release and not vllm and ascend.vllm_commit():
+    if place:
+        label = commits.label(*place)
+    elif release:
+        label = str(release)
+    elif name == INSTALLED:
+        label = name
+    else:
+        label = str(ascend.root)
+    pinned = None if release or vllm else ascend.vllm_commit()
+    if pinned:
         notes.append(
             f"It ran with the release vLLM {version}. Upstream also pins vLLM's commit {pinned[:10]}, and code for "
             "that commit alone did not run. --vllm PATH pairs it with a checkout of vLLM."
@@ -111,6 +123,7 @@ def _paired_version(ascend: Tree) -> Version | None:
 
 
 def _tree(name: str, package: str, cache: Cache) -> Tree:
+    """Find a package by what the user named: "installed", a version or a path."""
     project = package.replace("_", "-")
     if name == INSTALLED:
         spec = importlib.util.find_spec(package)  # finds it without running it
@@ -122,8 +135,11 @@ def _tree(name: str, package: str, cache: Cache) -> Tree:
     if version := parse_version(name):
         return _release(package, version, cache)
     path = Path(os.path.expanduser(name)).resolve()
-    for tree in (Tree(path, package), Tree(path.parent, package) if path.name == package else None):
-        if tree and os.path.isfile(tree.folder / "__init__.py"):
+    candidates = [Tree(path, package)]
+    if path.name == package:  # The user may have named the package's own folder.
+        candidates.append(Tree(path.parent, package))
+    for tree in candidates:
+        if os.path.isfile(tree.folder / "__init__.py"):
             note_input(tree.folder)
             return tree
     problem = f"the folder holds no {package}/__init__.py" if os.path.isdir(path) else "no such release or folder"
@@ -135,6 +151,8 @@ def _tree(name: str, package: str, cache: Cache) -> Tree:
 
 
 def _release(package: str, version: Version, cache: Cache) -> Tree:
+    """Return a release from the cache. Download it first, if it is not there."""
+
     def fetch(folder: Path, scratch: Path) -> None:
         from ascendsim.targets import index  # slow to import, and a cached target has no need of it
 

@@ -23,6 +23,8 @@ _META_KERNELS = "torch_npu/op_plugin/meta/_meta_registrations.py"
 
 @dataclass(frozen=True)
 class TorchNpuFiles:
+    """This is the cached folder with the files that we take from one version of torch_npu's wheel."""
+
     folder: Path
     version: str
     is_pinned: bool  # The target asks for this very build.

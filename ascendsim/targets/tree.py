@@ -15,6 +15,8 @@ EntryPoints = dict[str, dict[str, str]]  # group -> name -> "module:function"
 
 @dataclass(frozen=True)
 class Tree:
+    """A tree is a folder that holds one Python package, such as a checkout, an unpacked release or site-packages."""
+
     root: Path
     package: str
 
@@ -28,7 +30,11 @@ class Tree:
     def version(self) -> Version | None:
         generated = re.search(r"^__version__ = .*['\"](.+)['\"]", self._text(f"{self.package}/_version.py"), re.M)
         distribution = self._distribution()
-        return parse_version(generated[1] if generated else distribution.version if distribution else "")
+        if generated:
+            return parse_version(generated[1])
+        if distribution:
+            return parse_version(distribution.version)
+        return None
 
     def vllm_tag(self) -> Version | None:
         """Return the vLLM release that a vllm-ascend checkout builds its own images with."""
@@ -44,7 +50,12 @@ class Tree:
         # vLLM's common.txt leaves out the CUDA packages that its metadata lists.
         listed = self._text("requirements/common.txt") or (self._is_project() and self._text("requirements.txt"))
         distribution = self._distribution()
-        lines = listed.splitlines() if listed else (distribution and distribution.requires) or []
+        if listed:
+            lines = listed.splitlines()
+        elif distribution:
+            lines = distribution.requires or []
+        else:
+            lines = []
         return applicable([line.partition("#")[0] for line in lines])
 
     def entry_points(self) -> EntryPoints:
@@ -55,6 +66,7 @@ class Tree:
         return (self.root / "setup.py").is_file() or (self.root / "pyproject.toml").is_file()
 
     def _text(self, name: str) -> str:
+        """Return the text of a file under the root, or an empty string if it cannot be read."""
         try:
             return (self.root / name).read_text(errors="replace")
         except OSError:
@@ -87,8 +99,9 @@ class Tree:
     def _from_metadata(self) -> EntryPoints:
         found: EntryPoints = {}
         distribution = self._distribution()
-        for point in distribution.entry_points if distribution else ():
-            found.setdefault(point.group, {})[point.name] = point.value
+        if distribution:
+            for point in distribution.entry_points:
+                found.setdefault(point.group, {})[point.name] = point.value
         return found
 
     def _from_package(self) -> EntryPoints:
@@ -113,6 +126,7 @@ def parse_version(text: str) -> Version | None:
 
 
 def named_release(dockerfile: str) -> Version | None:
+    """Return the vLLM release that a Dockerfile's text names."""
     named = re.findall(r"^ARG VLLM_(?:TAG|COMMIT)=(\S+\.\S+)", dockerfile, re.M)
     return next(filter(None, map(parse_version, named)), None)
 
