@@ -14,7 +14,7 @@ Level = Literal["check", "cause", "file", "line"]
 Identity = tuple[str | None, ...]
 
 ASK_FOR_A_REPORT = "This is a bug in ascendsim. Please report it, with this traceback and the command that you ran."
-_NUMBER = re.compile(r"\b(?:0x)?[\da-f]*\d[\da-f]*\b|\d+")
+_NUMBER = re.compile(r"\b0x[\da-f]+\b|\b[\da-f]*\d[\da-f]*\b|\d+")
 
 
 def without_numbers(text: str) -> str:

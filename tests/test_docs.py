@@ -38,6 +38,13 @@ def test_every_other_name_in_the_architecture_is_in_the_code():
         assert (ROOT / "ascendsim" / name).exists() or (ROOT / name).exists() or re.search(rf"\b{name}\b", source), name
 
 
+def test_the_architecture_shows_each_folder_and_no_other():
+    tables = ARCHITECTURE.partition("\n## Folders")[2].partition("\n## ")[0]
+    shown = set(re.findall(r"`(?!\.|tests|ascendsim)([\w/]+)/`", tables))
+    package = ROOT / "ascendsim"
+    assert shown == {str(file.parent.relative_to(package)) for file in package.glob("*/**/__init__.py")}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):

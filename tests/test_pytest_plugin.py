@@ -1,6 +1,7 @@
 import pytest
 
 from ascendsim.targets.cache import Cache
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 CACHE = Cache().root  # pytester moves HOME
 TINY = "runner: light\nworkload: {requests: 1}\ninstances: {a: {args: {num-gpu-blocks-override: 99}}}\n"
@@ -22,14 +23,14 @@ def test_a_broken_scenario_is_an_error_without_a_traceback(pytester):
     result.stdout.no_fnmatch_line("*loading.py*")
 
 
-@pytest.mark.target("0.26.0rc1", group="cli")
+@pytest.mark.target(DEFAULT_TARGET, group="cli")
 def test_a_scenario_passes_if_it_does_what_it_expects(pytester, target, monkeypatch):
     monkeypatch.setenv("ASCENDSIM_CACHE", str(CACHE))
     refused = "instances: {a: {args: --no-such-flag}}\n"
     pytester.makefile(
         ".yaml",
         passes=TINY + "expect: {0.12.0rc1: [crash]}",
-        known=refused + "expect: {0.26.0rc1: [start], default: []}",
+        known=refused + f"expect: {{{target}: [start], default: []}}",
         unknown=refused,
         mended=TINY + "expect: {default: [crash]}",
         lacking=TINY + "budget: {syncs: 99}\nmatrix: {runner: [real, light]}",

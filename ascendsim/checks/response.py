@@ -1,4 +1,4 @@
-"""The check `response` holds when each answer of a real frontend ends with a finish reason, and has all its tokens."""
+"""The check `response` holds when each answer ends with a finish reason, and has all its tokens."""
 
 from collections.abc import Iterable
 

@@ -67,11 +67,7 @@ def sharing_devices(launches: Sequence[Launch]) -> dict[str, set[str]]:
 
 def spans_instances(args: Mapping[str, Any]) -> bool:
     """Return whether the instance has only some ranks of a group, and so cannot become ready alone."""
-    return replicas_of(args) < size_of(args.get("data-parallel-size")) or _nodes_of(args) > 1
-
-
-def _nodes_of(args: Mapping[str, Any]) -> int:
-    return size_of(args.get("nnodes", args.get("-n")))
+    return replicas_of(args) < size_of(args.get("data-parallel-size")) or size_of(args.get("nnodes")) > 1
 
 
 def contained(args: Mapping[str, Any], scenario: Scenario) -> dict[str, Any]:
@@ -93,7 +89,7 @@ def workers_of(args: Mapping[str, Any]) -> int:
     """Count the workers on the instance's own host."""
     sizes = (size_of(args.get(f"{kind}-parallel-size")) for kind in ("tensor", "pipeline", "prefill-context"))
     per_replica = math.prod(sizes)
-    nodes = _nodes_of(args)
+    nodes = size_of(args.get("nnodes"))
     if nodes > 1:
         return max(1, size_of(args.get("data-parallel-size")) * per_replica // nodes)
     return replicas_of(args) * per_replica

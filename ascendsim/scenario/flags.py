@@ -12,7 +12,12 @@ from typing import Any
 from ascendsim.scenario.document import MAX_DEPTH
 
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH}. Flatten them"
-_SHORT = {"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size"} | {
+_SHORT = {
+    "-tp": "tensor-parallel-size",
+    "-pp": "pipeline-parallel-size",
+    "-dp": "data-parallel-size",
+    "-n": "nnodes",
+    "-r": "node-rank",
     "-dpl": "data-parallel-size-local",
     "-dpn": "data-parallel-rank",
     "-dpr": "data-parallel-start-rank",

@@ -16,7 +16,7 @@ _FLAGS = {
     **dict.fromkeys(("data-parallel-rank", "data-parallel-start-rank"), _REPLICAS),
     **dict.fromkeys(("tensor-parallel-size", "pipeline-parallel-size"), _RANKS),
     **dict.fromkeys(("prefill-context-parallel-size", "-pcp", "decode-context-parallel-size", "-dcp"), _RANKS),
-    **dict.fromkeys(("nnodes", "-n", "node-rank", "-r", "api-server-count", "-asc", "max-loras"), _RANKS),
+    **dict.fromkeys(("nnodes", "node-rank", "api-server-count", "-asc", "max-loras"), _RANKS),
     **dict.fromkeys(("max-model-len", "max-num-batched-tokens", "block-size"), _TOKENS),
     **dict.fromkeys(("max-num-seqs", "max-cudagraph-capture-size", "cudagraph-capture-sizes"), 65_536),
     "num-gpu-blocks-override": 4_000_000,

@@ -10,7 +10,9 @@ import pytest
 from command import COMMAND
 from outcomes import edit
 
-RELEASE = "0.26.0rc1"
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
+RELEASE = DEFAULT_TARGET
 CONNECTOR = "vllm_ascend/distributed/kv_transfer/kv_p2p/mooncake_connector.py"
 SMALL = ["--runner", "light", "--set", "workload.requests=1"]
 PROMPT, PATIENCE_S = r"\(Pdb\) ", 25

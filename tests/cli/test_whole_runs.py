@@ -7,7 +7,9 @@ import pytest
 from command import COMMAND, ascendsim
 from leftovers import comes_true, working_in
 
-pytestmark = pytest.mark.target("0.26.0rc1", group="cli")
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
+pytestmark = pytest.mark.target(DEFAULT_TARGET, group="cli")
 
 
 def test_the_printed_command_replays_the_run_to_the_same_digest(target, tmp_path):

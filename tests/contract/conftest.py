@@ -1,8 +1,9 @@
 import pytest
 
 from ascendsim.replay.options import Options
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
-_RELEASE = "0.26.0rc1"
+_RELEASE = DEFAULT_TARGET
 _SIM = pytest.mark.target(_RELEASE)
 
 

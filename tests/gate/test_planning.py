@@ -8,9 +8,10 @@ from ascendsim.gate.scenarios import cell_of
 from ascendsim.gate.values import connector_values, kinds_of, name_of
 from ascendsim.matrix.registry import Registered
 from ascendsim.targets.cache import Cache
+from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import resolve
 
-pytestmark = pytest.mark.target("0.26.0rc1")
+pytestmark = pytest.mark.target(DEFAULT_TARGET)
 OLD = b"""LIMIT = 1
 def one(x):
     'Add.'
@@ -30,7 +31,7 @@ def kinds():
         Registered("kv", "AscendStoreConnector", f"{module}kv_pool.ascend_store.ascend_store_connector"),
         Registered("ec", "ECConnectorWithoutARecipe", "vllm_ascend.distributed.ec_transfer.new"),
     ]
-    return kinds_of(dict(connector_values(resolve("0.26.0rc1", None, Cache()), registered)))
+    return kinds_of(dict(connector_values(resolve(DEFAULT_TARGET, None, Cache()), registered)))
 
 
 def test_each_pair_of_values_that_go_together_is_in_a_cell(kinds):

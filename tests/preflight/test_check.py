@@ -11,9 +11,10 @@ from ascendsim.preflight.planning.proxies import proxy_problems
 from ascendsim.replay.options import Options
 from ascendsim.replay.running import replay
 from ascendsim.scenario.saving import scenario_text
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize(
     ("script", "verdict", "check", "line", "words"),
     [
@@ -85,7 +86,7 @@ def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdic
         assert "script of the decode side" in report.unsupported[0].remedy
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize(("flag", "verdict"), [("", "unsupported"), ("--no-such-flag", "refused")])
 def test_of_a_rank_without_its_peers_only_the_arguments_are_checked(plan, target, servers_for, flag, verdict):
     made = plan(f"vllm serve Qwen3-30B-A3B -dp 2 --data-parallel-rank 1 --data-parallel-address 192.0.2.9 {flag}")
@@ -216,7 +217,7 @@ def test_the_flags_of_the_scripts_master_are_read(plan):
     assert flags == {"eviction_ratio": 0.1, "default_kv_lease_ttl": 11000}
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_no_pool_config_is_supplied(plan, target, servers_for):
     scenario = plan(serve(0, "kv_both", "AscendStoreConnector", {})).scenario
     report = replay(scenario, Options(target, runner="light"), servers_for(target))

@@ -1,24 +1,29 @@
-"""What users wrote against a release keeps working. That release wrote each folder's JSON files: never edit them."""
+"""What a release's docs show keeps working, and what it has stored opens. Each folder is a release's: never edit it."""
 
+import contextlib
 import dataclasses
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import surface
+import typer.main
 from command import ascendsim
 from faulty_logs import LOGS, judge
+from outcomes import assert_passes, errors
 
 from ascendsim import load
+from ascendsim.cli import app
 from ascendsim.report.comparing.baseline import read_baseline
 from ascendsim.report.matrix import CellReport
 from ascendsim.report.readers.metrics import Metrics
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.loading import load_recipes
 
-FOLDER = Path(__file__).with_name("ab36c5c")
+FOLDER, LAST = Path(__file__).with_name("ab36c5c"), Path(__file__).with_name("a77c3cc")
 SURFACE, MEANING = (json.loads((FOLDER / name).read_text()) for name in ("surface.json", "meaning.json"))
 
 
@@ -36,12 +41,22 @@ def test_the_comparison_allows_additions_and_nothing_else():
     assert len(lost({"a": {"b": 1, "c": 2}}, {"a": {"b": 2}})) == 2
 
 
-def test_commands_keep_their_flags():
-    assert not lost(SURFACE["flags"], surface.flags())
+def parse(words):
+    """Reads a command's options and arguments, and runs nothing."""
+    command, rest = typer.main.get_command(app), words[1:]
+    while hasattr(command, "commands"):
+        command, rest = command.commands[rest[0]], rest[1:]
+    command.make_context(words[0], rest)
 
 
-def test_the_python_api_keeps_its_names_and_parameters():
-    assert not lost(SURFACE["python"], surface.python_api())
+@pytest.mark.parametrize("command", (LAST / "commands.txt").read_text().splitlines())
+def test_a_command_of_the_docs_is_still_understood(command):
+    parse(shlex.split(command))
+
+
+def test_an_unknown_option_is_not_understood():
+    with pytest.raises(Exception, match="No such option"):
+        parse(["ascendsim", "fuzz", "single", "--no-such-option"])
 
 
 def test_reports_keep_their_fields():
@@ -79,9 +94,28 @@ def test_a_baseline_knows_each_of_its_findings_and_no_other(old):
     assert {name for name, log in LOGS.items() if not is_worse(log)} == {old, "refusal"}
 
 
+def test_what_check_and_calibrate_have_saved_keeps_its_meaning(write):
+    meaning = json.loads((LAST / "meaning.json").read_text())
+    assert not lost(meaning["checked.yaml"], load(LAST / "checked.yaml").model_dump(mode="json"))
+    device = find_device(load(write(json.dumps({"instances": {"a": {}}, "device": str(LAST / "device.yaml")}))))
+    assert not lost(meaning["device.yaml"], dataclasses.asdict(device))
+
+
 @pytest.mark.target("0.26.0rc1", group="released")
-def test_a_stored_matrix_report_is_still_a_baseline(target):
-    result = ascendsim("matrix", FOLDER / "faulty.yaml", "--baseline", FOLDER / "baseline.json", "--jobs", 1)
+@pytest.mark.releases
+def test_the_programs_of_the_docs_run(play):
+    assert subprocess.run([sys.executable, "-B", LAST / "program.py"]).returncode == 0
+    with contextlib.chdir(LAST):
+        assert errors(play("pd-mooncake", "mocks.transfer=lossy:SkipsASegment")) == ["wrong-kv"]
+        assert_passes(play("pd-mooncake", "mocks.wrapper=lossy:Slow"))
+
+
+@pytest.mark.target("0.26.0rc1", group="released")
+@pytest.mark.parametrize(
+    "release", [pytest.param(FOLDER, marks=pytest.mark.releases), LAST], ids=lambda path: path.name
+)
+def test_a_stored_matrix_report_is_still_a_baseline(target, release):
+    result = ascendsim("matrix", FOLDER / "faulty.yaml", "--baseline", release / "baseline.json", "--jobs", 1)
     assert (result.returncode, "12 cells, 2 pass, 8 fail, 2 refused" in result.stdout) == (0, True), result.stdout
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from outcomes import assert_passes, errors, on
 
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
 STORE = "AscendStoreConnector/kv_both/backend={},mode={},load=default"
 OLD, NEW = "0.26.0rc1", "0.35.0rc1"
 DOCUMENTED = [
@@ -55,21 +57,21 @@ def test_each_data_parallel_rank_offloads_for_itself(cells):
     assert (report.verdict, report.findings) == ("pass", [])
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_an_answer_may_end_where_an_image_has_filled_the_context(run):
     server = {"args": {"max-model-len": 256, "enforce-eager": True}}
     workload = {"requests": 1, "images": 1, "input_tokens": 120, "output_tokens": 130}
     assert_passes(run({"version": 1, "model": "qwen3-vl-tiny", "instances": {"server": server}, "workload": workload}))
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_an_embedding_that_is_not_found_is_no_reuse(cells):
     elsewhere = "instances.server.args.ec-transfer-config.ec_connector_extra_config.shared_storage_path=/elsewhere"
     [report] = cells("ECExampleConnector/ec_consumer/layout=e-pd", overrides=[elsewhere]).values()
     assert errors(report) == ["no-reuse"]
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("runner", ["real", "light"])
 def test_another_images_embedding_changes_the_tokens(cells, runner):
     config = "instances.server.args.ec-transfer-config"
@@ -78,7 +80,7 @@ def test_another_images_embedding_changes_the_tokens(cells, runner):
     assert errors(report) == ["wrong-kv"]
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("name", ["Mended", "Faulty"])
 def test_a_role_bug_in_a_connector_of_ones_own_is_caught(cells, write, name):
     recipes = write(f"{name}:\n  medium: pool\n  config: {{kv_connector_module_path: own_connector}}\n")
@@ -88,14 +90,14 @@ def test_a_role_bug_in_a_connector_of_ones_own_is_caught(cells, write, name):
     assert failed == ({} if name == "Mended" else {"kv_producer": {"wrong-kv"}, "kv_both": {"wrong-kv"}})
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_its_crash_is_a_finding_at_its_own_line(cells, write):
     recipes = write("Crashing: {config: {kv_connector_module_path: own_connector}}")
     report = cells("Crashing/kv_consumer", recipes=recipes)["Crashing/kv_consumer"]
     assert {(each.check, each.where.split(":")[0]) for each in report.findings} == {("crash", "own_connector.py")}
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_cells_side_by_side_give_the_same_digests(cells):
     pattern = "MooncakeConnectorV1/kv_[pc]*/tp=1to1", "ECExampleConnector/ec_both*"
     alone, together = ({name: r.digest for name, r in cells(*pattern, jobs=jobs).items()} for jobs in (1, 3))

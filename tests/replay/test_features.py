@@ -6,6 +6,7 @@ from outcomes import assert_passes, on
 
 from ascendsim.events import CollectivesIssued
 from ascendsim.protocol.messages import Watch
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 NEW, OLD = "0.35.0rc1", "0.26.0rc1"
 FEW = {"device": "a3", "workload": {"requests": 2, "input_tokens": 300, "output_tokens": 12}}
@@ -71,7 +72,7 @@ def test_a_310p_has_no_triton_to_warm_up_and_samples_twice(run):
     assert_passes(run(FEATURES["a 310P"], ranks, random), 2)
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.releases
 def test_experts_move_while_the_model_serves(run):
     moves = {"dynamic_eplb": True, "expert_heat_collection_interval": 4, "algorithm_execution_interval": 2}
@@ -91,7 +92,7 @@ def test_a_long_prompt_takes_the_all_to_all_and_a_decode_step_takes_mc2(run):
     assert any("distribute_dispatch" in op for op in ops)
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.releases
 def test_an_idle_rank_meets_a_busy_one_in_every_layer_of_the_all_to_all(run):
     scenario = served("hybrid-tiny", EAGER | EXPERTS | {"data-parallel-size": 2})  # Several of its layers are equal.

@@ -6,6 +6,7 @@ import pytest
 from outcomes import assert_passes, errors, on
 
 from ascendsim import events
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 NEW, OLD = "0.35.0rc1", "0.26.0rc1"
 REAL = "frontend=real"
@@ -13,7 +14,7 @@ RECOMPUTE = Path(__file__).parents[2] / "docs/findings/proxy-recompute.yaml"
 OWN_PROXY = Path(__file__).parents[1] / "support/own_proxy.py"
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_an_abort_through_upstreams_proxy_costs_only_its_request(play):
     seen, stages = [], ("prefill", "decode")
     faults = f"faults={[{'kind': 'abort', 'request': number, 'during': stage} for number, stage in enumerate(stages)]}"
@@ -23,7 +24,7 @@ def test_an_abort_through_upstreams_proxy_costs_only_its_request(play):
     assert reused >= set(range(2, 8))  # The proxy has given them ids of its own.
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_proxy_that_cuts_a_stream_or_repeats_a_token(play):
     arrivals = [{"input_tokens": 300, "output_tokens": count} for count in (4, 2, 3)]
     report = play("pd-mooncake", f"proxy_script={OWN_PROXY}", f"workload={ {'arrivals': arrivals} }", runner="light")
@@ -59,13 +60,13 @@ def test_both_frontends_give_the_same_verdict(play, name):
 
 
 @pytest.mark.releases
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_the_layerwise_proxy_answers_its_metaserver(play):
     key = "args.kv-transfer-config.kv_connector=MooncakeLayerwiseConnector"
     assert_passes(play("pd-mooncake", REAL, *(f"instances.{side}.{key}" for side in ("prefill", "decode"))))
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize(("stream", "legs"), [(True, 1), (False, 2)])
 def test_both_proxies_send_a_failed_leg_again_unless_it_is_a_stream(play, stream, legs):
     settings = "workload.requests=1", f"workload.stream={stream}", "faults=[{kind: transfer-error}]"

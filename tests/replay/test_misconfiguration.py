@@ -3,7 +3,9 @@ import re
 import pytest
 from outcomes import assert_passes, errors, finding
 
-pytestmark = pytest.mark.target("0.26.0rc1")
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
+pytestmark = pytest.mark.target(DEFAULT_TARGET)
 SAME_LOOKUP_PORT = 'instances.second.args.kv-transfer-config.kv_connector_extra_config.lookup_rpc_port="1"'
 
 

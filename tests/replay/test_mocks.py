@@ -2,8 +2,9 @@ import pytest
 from outcomes import assert_passes, errors
 
 from ascendsim import AscendsimError
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
-pytestmark = pytest.mark.target("0.26.0rc1")
+pytestmark = pytest.mark.target(DEFAULT_TARGET)
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,14 @@ from outcomes import assert_passes, edit, errors, on
 from ascendsim import load
 from ascendsim.events import LegAnswered, TokensCompared
 from ascendsim.scenario.presets import PRESETS
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 LONG = "workload={requests: 40, input_tokens: [200, 400], output_tokens: 300, rate: 200, shared_prefix_tokens: 128}"
 EVERY_TOKEN = "workload.verify=1"
 SHORTENED = "equal layers ran only once"
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("scenario", ["pd-mooncake", pytest.param("kv-pool", marks=pytest.mark.releases)])
 def test_a_long_run_has_the_latencies_of_one_that_computes_and_sends_every_token(play, scenario):
     events = []
@@ -28,7 +29,7 @@ def test_a_long_run_has_the_latencies_of_one_that_computes_and_sends_every_token
     assert all(event.tokens[0] and event.tokens[-1] and 3 <= sum(map(bool, event.tokens)) <= 6 for event in compared)
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_long_run_passes_when_requests_are_preempted(play):
     settings = "instances.server.args.num-gpu-blocks-override=60", "instances.server.args.max-model-len=1024"
     cramped, roomy = play("single", LONG, *settings, runner="light"), play("single", LONG, runner="light")
@@ -36,13 +37,13 @@ def test_a_long_run_passes_when_requests_are_preempted(play):
     assert cramped.metrics["std_itl_ms"] > 5 * roomy.metrics["std_itl_ms"]
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("mock", ["transfer=own_mocks:SkipsASegment", "runner=own_mocks:SpoilsLate"])
 def test_a_long_run_sees_wrong_kv_that_comes_early_or_late(play, mock):
     assert set(errors(play("pd-mooncake", LONG, f"mocks.{mock}", runner="light"))) == {"wrong-kv"}
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("connector", ["MooncakeConnectorV1", "MooncakeLayerwiseConnector"])
 def test_skipping_layers_that_do_nothing_keeps_the_digest(play, connector):
     settings = [f"instances.{side}.args.kv-transfer-config.kv_connector={connector}" for side in ("prefill", "decode")]

@@ -2,12 +2,14 @@ import pytest
 from clusters import SMALL, alone, split
 from outcomes import assert_passes, errors, on
 
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
 DP, TP, PP = ({f"{kind}-parallel-size": 2} for kind in ("data", "tensor", "pipeline"))
 EXPERTS = DP | {"enable-expert-parallel": True}
 MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 2}}
 PRODUCTION = EXPERTS | MTP | {"quantization": "ascend"}
 MOE = {"model": "deepseek-tiny", "runner": "light"}
-both_releases = pytest.mark.parametrize("_", [on("0.26.0rc1"), on("0.35.0rc1", slow=True)])
+both_releases = pytest.mark.parametrize("_", [on(DEFAULT_TARGET), on("0.26.0rc1", slow=True)])
 
 
 def across_hosts(first, second):
@@ -35,13 +37,13 @@ def test_it_serves(run, name, _):
     assert all(socket.messages for socket in report.sockets if socket.type == "HTTP")
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("name", ["a pipeline that hands over", "experts, drafts and quantised weights"])
 def test_lost_kv_is_seen_there_too(run, name):
     assert set(errors(run(CLUSTERS[name], "mocks.transfer=own_mocks:SkipsASegment"))) == {"wrong-kv"}
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize("asynchronous", [True, False])
 def test_accepted_drafts_save_steps(run, asynchronous):
     scenario = alone(MTP | {"async-scheduling": asynchronous}, **MOE)
@@ -51,7 +53,7 @@ def test_accepted_drafts_save_steps(run, asynchronous):
     assert always.metrics["mean_tpot_ms"] < never.metrics["mean_tpot_ms"] / 2
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_ranks_that_step_together_die_together(run):
     report = run(CLUSTERS["a rank on each host"], "workload.rate=2", "faults=[{kind: kill, instance: b, at: 1}]")
     assert errors(report) == []

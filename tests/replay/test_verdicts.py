@@ -6,7 +6,9 @@ import pytest
 from clusters import SMALL, alone, split
 from outcomes import assert_passes, errors, finding
 
-pytestmark = pytest.mark.target("0.26.0rc1")
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
+pytestmark = pytest.mark.target(DEFAULT_TARGET)
 FEW = {"workload": {"requests": 2, "input_tokens": 300, "output_tokens": 4}}
 LIGHT = FEW | {"runner": "light"}
 DEVICE_0 = {"ASCEND_RT_VISIBLE_DEVICES": "0"}

@@ -100,10 +100,10 @@ def knows_one_width(x, weight):
 
 
 outcomes = [
-    outcome(torch.mm, (3, 8), (8, 5)),
-    outcome(torch.mm, (3, 8), (7, 5)),
-    outcome(torch.mm, (3, 8), (4, 5), dtype=torch.int8),  # Two values may share a byte.
-    outcome(torch.mm, (3, 8), (2, 8, 5)),
+    outcome(lambda x, weight: torch.mm(x, weight), (3, 8), (8, 5)),
+    outcome(lambda x, weight: torch.mm(x, weight), (3, 8), (7, 5)),
+    outcome(lambda x, weight: torch.mm(x, weight), (3, 8), (4, 5), dtype=torch.int8),  # Two values may share a byte.
+    outcome(lambda x, weight: torch.mm(x, weight), (3, 8), (2, 8, 5)),
     outcome(knows_one_width, (3, 8), (8, 5)),
 ]
 if outcomes != [[3, 5], KernelInputError, Unmodelled, Unmodelled, Unmodelled]:

@@ -6,6 +6,7 @@ from outcomes import assert_passes, edit, errors, finding, on
 from ascendsim import load
 from ascendsim.replay.options import Options
 from ascendsim.report.output.files import ReportFiles
+from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.timing.bubble import bubble
 
 ARGS = "instances.server.args"
@@ -68,7 +69,7 @@ def test_async_scheduling_and_graphs_each_shrink_the_bubble(account, _):
         assert default.per_step["bubble_ms"] < account(model, f"{ARGS}.{flag}").per_step["bubble_ms"]
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_slow_device_hides_the_host_and_a_free_host_leaves_no_bubble(account, write):
     usual = account().per_step["bubble_ms"]
     slow, free = (
@@ -78,7 +79,7 @@ def test_a_slow_device_hides_the_host_and_a_free_host_leaves_no_bubble(account, 
     assert account(f"device={free}").per_step["bubble_ms"] == 0
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.releases
 def test_a_target_against_itself_shows_no_difference(account, target):
     report = account(against=target)
@@ -114,7 +115,7 @@ def test_a_cache_that_a_connector_only_step_makes_stale_is_a_change_of_behaviour
     assert "connector-only" in message
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_trace_has_both_lanes_and_the_hand_offs_and_changes_nothing(play, tmp_path):
     files = ReportFiles(None, None, tmp_path / "trace")
     traced, trace = Options().recorded(files), files.traced

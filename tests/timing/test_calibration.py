@@ -9,6 +9,7 @@ from ascendsim import AscendsimError, load
 from ascendsim.replay.options import Options
 from ascendsim.replay.running import replay
 from ascendsim.scenario.devices import find_device
+from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.timing import calibration
 
 RESULT = {"completed": 10, "total_input_tokens": 5000, "total_output_tokens": 90, "mean_ttft_ms": 9, "mean_tpot_ms": 1}
@@ -33,7 +34,7 @@ def test_what_is_no_single_result_is_refused(write, content):
         calibration.read_benchmark(write(content, "result.json"))
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_fit_finds_the_figures_that_made_the_measurement(write, target, servers_for):
     scenario = load(
         write(SERVER + "workload: {requests: 12, input_tokens: 1000, output_tokens: 30, rate: 2, verify: 0}")
@@ -48,14 +49,14 @@ def test_a_fit_finds_the_figures_that_made_the_measurement(write, target, server
     assert replay(scenario, replace(options, device=fitted), servers).timing == "calibrated"
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_the_hosts_costs_are_scaled_to_a_recorded_bubble(target, servers_for):
     scenario = load("decode-bubble", overrides=["runner=light"])
     fit = calibration.fit_host(scenario, 5, find_device(scenario), Options(target), servers_for(target))
     assert (fit.after["bubble_ms"], fit.profile.fitted_to) == (pytest.approx(5, rel=0.01), ("profile",))
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_the_kv_blocks_follow_from_the_memory_settings(play):
     def blocks(share):
         settings = "model=qwen2.5-14b", f"instances.server.args.gpu-memory-utilization={share}", "workload.requests=1"
@@ -67,7 +68,7 @@ def test_the_kv_blocks_follow_from_the_memory_settings(play):
     )
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_sampled_run_passes_and_still_sees_wrong_kv(play):
     assert_passes(play("kv-pool", "workload.verify=0.4", runner="light"))
     assert errors(
@@ -75,14 +76,14 @@ def test_a_sampled_run_passes_and_still_sees_wrong_kv(play):
     ) == ["wrong-kv"]
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_trace_replays_and_its_long_requests_are_rejected(play, write):
     trace = write("Timestamp,Request tokens,Response tokens\n0,100,5\n1,9000,5\n2,200,5\n", "t.csv")
     metrics = play("single", f"workload={{trace: {trace}}}", runner="light").metrics
     assert (metrics["completed"], metrics["rejected"], round(metrics["duration"])) == (2, 1, 2)
 
 
-@pytest.mark.target("0.26.0rc1", group="cli")
+@pytest.mark.target(DEFAULT_TARGET, group="cli")
 @pytest.mark.releases
 def test_the_command_saves_the_profile_and_reports_the_fit_as_json(write, target, tmp_path):
     result = RESULT | {"completed": 2, "total_input_tokens": 200, "total_output_tokens": 8}
@@ -111,7 +112,7 @@ def test_a_benchmark_that_no_scenario_repeats_is_refused(write, more, words):
         calibration.read_benchmark(write(json.dumps(RESULT | more), "result.json"))
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_the_capacity_is_that_of_the_models_size(play):
     settings = "model=qwen2.5-14b", "instances.server.args.max-model-len=4096", "workload.requests=1"
     report = play("single", *settings, runner="light")

@@ -10,6 +10,7 @@ from ascendsim import events
 from ascendsim.preflight.alternatives import with_alternatives
 from ascendsim.preflight.judging import judge
 from ascendsim.replay.options import Options
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 OLD = "0.26.0rc1"
 
@@ -32,7 +33,7 @@ def test_the_last_request_is_the_longest_that_is_admitted_or_the_report_says_so(
     assert any("scale=full" in each for each in made.reading.unchecked) == is_cut
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_check_has_a_second_turn_and_a_preemption_behind_the_real_proxy(plan, target, servers_for):
     seen = []
     report, _ = judge(
@@ -48,7 +49,7 @@ def test_a_check_has_a_second_turn_and_a_preemption_behind_the_real_proxy(plan, 
     assert max(each.tokens for each in seen if isinstance(each, events.StepRan) and each.instance == "decode") > 100
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize(("folder", "verdict"), [("/srv/images", "pass"), ("/srv/other", "fail")])
 def test_an_encoder_gets_images(plan, target, servers_for, folder, verdict):
     made = plan(encoder_script("ec_producer", 0) + encoder_script("ec_consumer", 1, folder))
@@ -57,7 +58,7 @@ def test_an_encoder_gets_images(plan, target, servers_for, folder, verdict):
     assert [each.code for each in report.findings] == (["image-encoded-again"] if verdict == "fail" else [])
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.releases
 def test_the_stand_in_plays_a_proxy_that_the_target_lacks(plan, copy_of, target, servers_for):
     checkout = copy_of(target)
@@ -69,7 +70,7 @@ def test_the_stand_in_plays_a_proxy_that_the_target_lacks(plan, copy_of, target,
 
 
 @pytest.mark.releases
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_crash_names_the_switch_that_passes(plan, copy_of, target, servers_for):
     checkout = copy_of(target)
     [file] = checkout.rglob("ascend_store/pool_scheduler.py")

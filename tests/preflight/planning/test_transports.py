@@ -10,6 +10,7 @@ from ascendsim import load
 from ascendsim.preflight.judging import judge
 from ascendsim.replay.options import Options
 from ascendsim.scenario.saving import scenario_text
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 POOL = f"{HOST}export PYTHONHASHSEED=0\necho '{POOL_CONFIG}' > /srv/mooncake.json\n{pool(0)}{pool(1)}"
 WITHOUT_ROCE = POOL.replace("HCCL_INTRA_ROCE_ENABLE=1 ", "")
@@ -31,7 +32,7 @@ def test_a_script_may_install_another_mooncake(plan, start, version):
     assert plan(install + POOL).scenario.mooncake == version
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_pool_on_an_a2_fails_without_roce_and_the_remedy_says_so(plan, target, servers_for):
     report = judge(plan(WITHOUT_ROCE), Options(target, runner="light"), servers_for(target))[0]
     failures = [each for each in report.findings if each.severity == "error"]

@@ -14,6 +14,7 @@ from ascendsim.report.matrix import combine
 from ascendsim.report.output.files import ReportFiles
 from ascendsim.report.output.terminal import as_text
 from ascendsim.report.report import SocketRow
+from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.timing.bubble import bubble
 
 MARKUP = "</pre></svg><img src=x onerror=alert(1)><script>document.title=1</script>[bold]&amp;"
@@ -61,7 +62,7 @@ def test_markup_stays_text(show):
     assert (MARKUP in as_text(report), "\x1b" in as_text(report)) == (True, False)
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_failed_runs_messages_end_at_the_fault(show, files, play):
     recorded = Options().recorded(files)
     skipping = "mocks.transfer=own_mocks:SkipsASegment"
@@ -72,7 +73,7 @@ def test_a_failed_runs_messages_end_at_the_fault(show, files, play):
     assert page.get_by_role("img", name="Time to first token").locator("circle").count() == 8
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_the_marked_bubble_is_as_wide_as_the_reported_one(show, files, target, servers_for):
     report = bubble(load("decode-bubble"), Options(target, runner="light").recorded(files), None, servers_for(target))
     page = show(report)
@@ -83,7 +84,7 @@ def test_the_marked_bubble_is_as_wide_as_the_reported_one(show, files, target, s
     assert idle / (idle + busy) == pytest.approx(report.per_step["bubble_share"], abs=0.05)
 
 
-@pytest.mark.target("0.26.0rc1")
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_cell_of_the_grid_opens_its_finding(show, cells):
     page = show(combine("matrix", list(cells("MooncakeHybridConnector").values()), None, strict=False))
     assert page.locator("details article:visible").count() == 0

@@ -36,7 +36,7 @@ _WRAPPERS = {
     "timeout": ("-s -k", 1),
     "taskset": ("", 1),
 }
-_OTHER_NAMES = {".": "source", "[": "test", "sh": "bash", "pushd": "cd", "readarray": "mapfile"}
+_OTHER_NAMES = {".": "source", "[": "test", "sh": "bash", "readarray": "mapfile"}
 _CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}")
 NOT_FOUND = 127  # This is the status of a command that a slip has broken.
 _FIRST_WORDS = 10  # So many characters are looked for.
@@ -409,9 +409,16 @@ class SimpleCommands:
             self._shell.reading.notes[note] = None
         return None
 
+    def _do_pushd(self, name: str, words: list[str]) -> int:
+        self._shell.pushed_folders += (self._shell.folder,)
+        return self._do_cd(name, words)
+
     def _do_popd(self, name: str, words: list[str]) -> int:
-        self._shell.folder = Path(self._shell.get("OLDPWD") or self._shell.folder)
-        return 0
+        if not self._shell.pushed_folders:
+            return 1
+        *earlier, last = self._shell.pushed_folders
+        self._shell.pushed_folders = tuple(earlier)
+        return self._do_cd(name, [str(last)])
 
     def _do_shift(self, name: str, words: list[str]) -> int:
         if (count := _count(words)) > len(self._shell.arguments):

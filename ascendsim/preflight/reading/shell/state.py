@@ -120,6 +120,7 @@ class Shell:
     name: str
     folder: Path
     arguments: list[str] = field(default_factory=list)
+    pushed_folders: tuple[Path, ...] = ()
     variables: dict[str, Array] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     associative: set[str] = field(default_factory=set)

@@ -30,6 +30,14 @@ def test_it_finds_the_servers(text, expected):
     assert served(text) == expected
 
 
+def test_popd_returns_to_the_folder_of_its_pushd(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/run.sh").write_text("vllm serve inner")
+    (tmp_path / "run.sh").write_text("vllm serve outer")
+    text = "pushd a; pushd /x; cd /y; popd; bash ./run.sh; popd; bash ./run.sh"
+    assert served(text, tmp_path) == [["inner"], ["outer"]]
+
+
 def test_nothing_is_executed_or_written(tmp_path):
     (tmp_path / "keep").write_text("kept")
     text = "rm keep; echo x > keep; touch new; x=$(mkdir d); cat <<EOF > f\nx\nEOF\n: `rm keep`; vllm serve m"

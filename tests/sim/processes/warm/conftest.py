@@ -6,12 +6,13 @@ from command import ascendsim
 from edited_checkout import FILES, content
 
 from ascendsim.sim.processes.warm import client
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 
 @pytest.fixture(scope="session")
 def _checkout(copy_of, tmp_path_factory):
     """A checkout, and the folder of a warm server that only the tests with this checkout see."""
-    checkout, runtime = edited_checkout.prepare(copy_of("0.26.0rc1")), tmp_path_factory.mktemp("warm")
+    checkout, runtime = edited_checkout.prepare(copy_of(DEFAULT_TARGET)), tmp_path_factory.mktemp("warm")
     yield checkout, runtime
     assert ascendsim("warm", "--stop", XDG_RUNTIME_DIR=str(runtime)).returncode == 0
 

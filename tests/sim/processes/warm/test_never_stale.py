@@ -16,6 +16,7 @@ from ascendsim.replay.running import replay
 from ascendsim.sim.processes.servers import ServerPool, default_order
 from ascendsim.sim.processes.warm import client
 from ascendsim.targets.cache import Cache
+from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import resolve
 
 KINDS, DIGITS = st.sampled_from(list(FILES)), st.integers(0, 9)
@@ -97,7 +98,7 @@ class Contributor(RuleBasedStateMachine):
         assert edited_checkout.seen_by(report) == wanted
 
 
-@pytest.mark.target("0.26.0rc1", group="warm")
+@pytest.mark.target(DEFAULT_TARGET, group="warm")
 @pytest.mark.parametrize(("examples", "steps"), [(1, 8), pytest.param(6, 15, marks=pytest.mark.releases)])
 def test_no_sequence_of_edits_and_kills_gives_a_stale_verdict(examples, steps, kept_checkout):
     Contributor.checkout, Contributor.warm_runs = kept_checkout, 0

@@ -17,8 +17,9 @@ from ascendsim.replay.options import Options
 from ascendsim.replay.running import replay
 from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.sim.processes.warm import client
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
-pytestmark = pytest.mark.target("0.26.0rc1", group="warm")
+pytestmark = pytest.mark.target(DEFAULT_TARGET, group="warm")
 
 
 def on_a_terminal(*arguments, **env):

@@ -8,7 +8,9 @@ from command import COMMAND, ascendsim
 from edited_checkout import FILES, content
 from leftovers import comes_true, working_in
 
-pytestmark = pytest.mark.target("0.26.0rc1", group="watch")
+from ascendsim.targets.catalog import DEFAULT_TARGET
+
+pytestmark = pytest.mark.target(DEFAULT_TARGET, group="watch")
 SCENARIO = "runner: light\ninstances: {server: {}}\nworkload: {requests: 1}\nmocks: {transport: 'wire:Wire'}\n"
 WIRE = "from ascendsim.mocks import Wire\nWire.latency_s = 1 / %d\n"
 
