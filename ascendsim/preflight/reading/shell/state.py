@@ -120,7 +120,6 @@ class Shell:
     name: str
     folder: Path
     arguments: list[str] = field(default_factory=list)
-    pushed_folders: tuple[Path, ...] = ()
     variables: dict[str, Array] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     associative: set[str] = field(default_factory=set)
@@ -135,6 +134,7 @@ class Shell:
     pending: list[Slip] = field(default_factory=list)  # These harm the servers that this shell starts from now on.
     tested: bool = False  # A condition is running, in which `set -e` does not apply.
     pasted: bool = False  # The commands are a page's, and a person pastes them.
+    pushed_folders: tuple[Path, ...] = ()
     lacks_variables: bool = False  # Something that we could not read may have set variables.
 
     @property
