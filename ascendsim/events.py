@@ -25,6 +25,9 @@ class Event:
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True)(cls)
 
+    def for_digest(self) -> str:
+        return repr(self)
+
 
 Fields = ParamSpec("Fields")
 EventKind = Callable[Concatenate[int, Fields], Event]  # This is a class of event. `Fields` are those after its time.
@@ -43,8 +46,8 @@ class InstanceLaunched(Event):
     loads: tuple[str, ...]  # where its role is meant to get KV from: "handoff", "pool", "offload", "encoder"
     saves: tuple[str, ...]
     host: str = ""
-    is_headless: bool = field(default=False, repr=False)
-    machine: str = field(default="", repr=False)  # The host is a container, which has the devices of this machine.
+    is_headless: bool = False
+    machine: str = ""  # The host is a container, which has the devices of this machine.
 
 
 class KeyGiven(Event):
@@ -68,7 +71,7 @@ class InstanceReady(Event):
 
     instance: str
     block_size: int
-    blocks: int = field(default=0, repr=False)
+    blocks: int = 0
 
 
 class InstanceDown(Event):
@@ -95,8 +98,8 @@ class Crashed(Event):
     where: str | None
     message: str = field(repr=False)
     stack: tuple[str, ...] = field(default=(), repr=False)
-    errno: int | None = field(default=None, repr=False)
-    topic: Topic | None = field(default=None, repr=False)
+    errno: int | None = None
+    topic: Topic | None = None
 
 
 class ErrorLogged(Event):
@@ -174,7 +177,14 @@ class Hint(NamedTuple):
 
 
 class Observation(Event):
-    """An observation changes nothing, so it is no part of the digest. Most are recorded only on request."""
+    """Nobody reacts to an observation during the run, so a process records it without ending its turn."""
+
+
+class OnRequest(Observation):
+    """This observation is recorded only for one form of report. So it is no part of the digest."""
+
+    def for_digest(self) -> str:
+        return ""
 
 
 class MemoryDivided(Observation):
@@ -208,6 +218,10 @@ class DeviceClaimed(Observation):
     use: MemoryUse
     largest_batch_bytes: int = 0  # The largest batch that the worker admits has so many bytes of activations.
     where: str | None = None  # This line of the target first asked for more than the device has.
+
+    def for_digest(self) -> str:
+        """Leave the claim out, because a peak depends on when Python frees cycles. Its finding is in the digest."""
+        return ""
 
 
 class CapacityComputed(Observation):
@@ -243,6 +257,10 @@ class StepTimed(Observation):
     hints: tuple[Hint, ...] = ()
     spans: tuple[tuple[str, int, int], ...] = ()  # lane:name, start, end
     prefills: int = 0  # So many of its requests compute a part of their prompt.
+
+    def for_digest(self) -> str:
+        """Return the counts, if a check can read them. A page and a trace ask for steps too, but without sites."""
+        return repr((self.process, self.counts)) if self.sites else ""
 
 
 class Collective(NamedTuple):
@@ -343,7 +361,7 @@ class PoolListed(Observation):
     keys: tuple[str, ...]
 
 
-class ModelCalled(Observation):
+class ModelCalled(OnRequest):
     """The runner has called the model with these inputs."""
 
     instance: str
@@ -355,7 +373,7 @@ class ModelCalled(Observation):
     where: str | None  # the line that made the forward context
 
 
-class ProfileRecorded(Observation):
+class ProfileRecorded(OnRequest):
     """A real device's profiler recorded some steady decode steps."""
 
     instance: str
@@ -396,7 +414,7 @@ class MessageCarried(Event):
 
     endpoint: int
     sender: str | None = None  # the instance, if it arrived and the backend can tell
-    purpose: str = field(default="", repr=False)  # the target's function that sent it
+    purpose: str = ""  # the target's function that sent it
 
 
 class AddressClashed(Event):
@@ -440,7 +458,7 @@ class MoveStarted(Event):
     kind: MoveKind
     peer: str | None
     size_bytes: int
-    pulls: bool = field(default=False, repr=False)  # The data of this transfer comes from the peer.
+    pulls: bool = False  # The data of this transfer comes from the peer.
 
 
 class MoveEnded(Event):
@@ -449,7 +467,7 @@ class MoveEnded(Event):
     instance: str
     kind: MoveKind
     ok: bool
-    is_full: bool = field(default=False, repr=False)  # A write has failed only because other objects fill the pool.
+    is_full: bool = False  # A write has failed only because other objects fill the pool.
 
 
 class PoolJoined(Event):
@@ -502,7 +520,7 @@ class RequestArrived(Event):
     input_tokens: int
     prefix: str  # requests with equal values share their first `prefix_tokens` tokens
     prefix_tokens: int
-    continued_as: str = field(default="", repr=False)  # A later turn has this whole prompt as its prefix.
+    continued_as: str = ""  # A later turn has this whole prompt as its prefix.
 
 
 class LegSubmitted(Event):
@@ -519,7 +537,7 @@ class PromptExpanded(Event):
 
     request: int
     tokens: tuple[int, ...]
-    max_model_len: int = field(default=0, repr=False)
+    max_model_len: int = 0
 
 
 class ImageEncoded(Event):
@@ -548,7 +566,7 @@ class LegAnswered(Event):
     error: str | None = field(default=None, repr=False)
     # With real numerics, each token comes with the log-probabilities of its likeliest rivals.
     logprobs: tuple[dict[int, float], ...] = field(default=(), repr=False)
-    gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # before each of several answers that were held back
+    gaps_ns: tuple[int, ...] = ()  # before each of several answers that were held back
 
 
 class ClientAnswered(Event):
@@ -575,8 +593,8 @@ class RequestEnded(Event):
     tokens: tuple[int, ...]
     first_token_ns: int | None
     error: str | None = field(default=None, repr=False)
-    gaps_ns: tuple[int, ...] = field(default=(), repr=False)  # between the answers that had tokens
-    reason: ErrorReason = field(default="engine", repr=False)
+    gaps_ns: tuple[int, ...] = ()  # between the answers that had tokens
+    reason: ErrorReason = "engine"
 
 
 class TokensCompared(Event):

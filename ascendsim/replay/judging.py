@@ -64,7 +64,7 @@ class Judge:
             unchecked=list(self._unchecked.items(self._checks)) if verdict == "pass" else [],
             target=setup.target.name,
             vllm=str(setup.target.vllm_version),
-            digest=tally.digest,
+            digest=tally.digest(findings),
             findings=findings,
             unsupported=gaps,
             sockets=tally.sockets(),

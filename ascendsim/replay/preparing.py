@@ -105,7 +105,7 @@ def blank_report(scenario: Scenario, options: Options, inputs: Inputs | None = N
         backend=options.backend,
         runner=scenario.runner,
         seed=scenario.seed,
-        digest=Tally().digest,
+        digest=Tally().digest(()),
         unsupported=[Gap(what) for what in dict.fromkeys(_known_gaps(scenario, model, options.backend))],
         metrics=Metrics().result(),
     )

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ascendsim import events
-from ascendsim.findings import Gap
+from ascendsim.findings import Finding, Gap
 from ascendsim.protocol import request_ids
 from ascendsim.report.report import SocketRow
 
@@ -26,9 +27,7 @@ class Tally:
         self.logs: str | None = None
 
     def on(self, event: events.Event) -> None:
-        if isinstance(event, events.Observation):
-            return
-        self._hash.update(repr(event).encode())
+        self._hash.update(event.for_digest().encode())
         match event:
             case events.GapHit():
                 self.gaps.append(Gap(event.what, event.instance, event.where, event.traceback))
@@ -53,9 +52,11 @@ class Tally:
             case events.LegSubmitted() if event.request >= 0:
                 self._requests[event.instance] += 1
 
-    @property
-    def digest(self) -> str:
-        return self._hash.hexdigest()[:16]
+    def digest(self, findings: Iterable[Finding]) -> str:
+        """Return a hash of the events, and of what the checks have made of them."""
+        whole = self._hash.copy()
+        whole.update(repr([(each.code, each.severity, each.where) for each in findings]).encode())
+        return whole.hexdigest()[:16]
 
     def sockets(self) -> list[SocketRow]:
         """Return the rows of the socket table. A connector's pooled sockets to one address make one row."""

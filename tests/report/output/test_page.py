@@ -66,7 +66,9 @@ def test_markup_stays_text(show):
 def test_a_failed_runs_messages_end_at_the_fault(show, files, play):
     recorded = Options().recorded(files)
     skipping = "mocks.transfer=own_mocks:SkipsASegment"
-    page = show(play("pd-mooncake", skipping, runner="light", watch=recorded.watch, observers=recorded.observers))
+    report = play("pd-mooncake", skipping, runner="light", watch=recorded.watch, observers=recorded.observers)
+    assert report.digest == play("pd-mooncake", skipping, runner="light").digest
+    page = show(report)
     labels = page.get_by_role("img", name="The messages of request").locator("text").all_text_contents()
     assert (labels[-1], any(label.startswith("pull") for label in labels)) == ("wrong-kv", True)
     assert page.get_by_role("img", name="The cluster").locator(".wire").count() == 1
