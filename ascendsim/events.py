@@ -187,6 +187,10 @@ class OnRequest(Observation):
         return ""
 
 
+class ClusterLaunched(Observation):
+    """The target is imported, and the first process of every instance has been started."""
+
+
 class MemoryDivided(Observation):
     """A worker says how much of its device the weights and the KV cache take."""
 
@@ -240,6 +244,13 @@ class ReuseDescribed(Observation):
     hash_block_size: int
     keeps_every_block: bool  # With windows or recurrent states, only the blocks at the end of a prompt may be kept.
     drafts: int
+
+
+class FollowerStarted(Observation):
+    """This worker runs the light runner, in a TP group whose other ranks run the real one."""
+
+    instance: str
+    process: str
 
 
 class StepTimed(Observation):
@@ -671,6 +682,8 @@ class HandoffCut(Event):
 
 class FillingBegan(Event):
     """The workload has ended, and the requests that follow fill the KV caches."""
+
+    requests: int = 0
 
 
 class RestReached(Event):

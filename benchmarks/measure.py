@@ -30,13 +30,14 @@ Command = Sequence[object]
 class Cost(NamedTuple):
     cpu_s: float  # of the command and all its descendants
     peak_bytes: int
+    wall_s: float
 
 
 def parser(description: str | None, *, against: bool = False) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
     made.add_argument("--target", default=DEFAULT_TARGET)
     if against:
-        made.add_argument("--against", type=Path, required=True, help="a checkout of another ascendsim")
+        made.add_argument("--against", type=Path, help="a checkout of another ascendsim, to compare with")
     return made
 
 
@@ -49,8 +50,13 @@ def workspace() -> Iterator[Path]:
 
 
 def ascendsim(*arguments: object, checkout: Path = ROOT) -> Command:
+    return python("-m", "ascendsim", *arguments, checkout=checkout)
+
+
+def python(*arguments: object, checkout: Path = ROOT) -> Command:
+    """Return a command whose Python imports the ascendsim of this checkout."""
     path = f"PYTHONPATH={checkout.resolve()}:{checkout.resolve() / 'backend'}"
-    return ["env", path, sys.executable, "-P", "-m", "ascendsim", *arguments]
+    return ["env", path, sys.executable, "-P", *arguments]
 
 
 def wall_s(command: Command, allowed: Sequence[int] = (0,), cwd: Path | None = None) -> float:
@@ -64,18 +70,19 @@ def wall_s(command: Command, allowed: Sequence[int] = (0,), cwd: Path | None = N
 def cost(command: Command, allowed: Sequence[int] = (0,), env: Mapping[str, str] | None = None) -> Cost:
     """Measure a command that leaves no process behind."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # The time of orphans then counts too.
-    before_s, peak = _children_cpu_s(), 0
+    before_s, began_s, peak = _children_cpu_s(), time.monotonic(), 0
     with (
         tempfile.TemporaryFile("w+") as output,
         subprocess.Popen(list(map(str, command)), env=env, stdout=output, stderr=output) as run,
     ):
         while run.poll() is None:
             peak = max(peak, _pss_bytes(str(run.pid)))
-            time.sleep(1)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                run.wait(2)
         if run.returncode not in allowed:
             output.seek(0)
             sys.exit(output.read())
-    return Cost(_children_cpu_s() - before_s, peak)
+    return Cost(_children_cpu_s() - before_s, peak, time.monotonic() - began_s)
 
 
 def import_cpu_s(target: Target, folder: Path) -> float:

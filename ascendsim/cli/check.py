@@ -82,7 +82,9 @@ def check(
 
     with redactor.guarding(), common.session() as (chosen, servers):
         other, ranges = replace(chosen, target=against, vllm=None), firewall.Ranges()
-        blank_report(plan.scenario, chosen)  # This refuses bad input before a release is fetched.
+        blank_report(
+            plan.scenario, replace(chosen, followers=True)
+        )  # This refuses bad input before a release is fetched.
         targets = [find_target(plan.scenario, each) for each in ([chosen, other] if against else [chosen])]
         plan = with_only_needs(plan, targets, redactor)
         store(plan.scenario)

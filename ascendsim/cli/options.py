@@ -47,9 +47,7 @@ _SET = "Change a dotted key of the scenario."
 
 Vllm = Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_VLLM)]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report to this file, as JSON.")]
-Jobs = Annotated[
-    int | None, typer.Option(min=1, help="How many runs to make at a time. By default, one for each core.")
-]
+Jobs = Annotated[int | None, typer.Option(min=1, help="How many cores to use. By default, all. It changes no result.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")]
 
 
@@ -66,6 +64,7 @@ class Common:
     host_network: Annotated[bool, typer.Option("--host-network", help=_HOST_NETWORK)] = False
     logs: Annotated[Path | None, typer.Option(metavar="FOLDER", help=_LOGS)] = None
     timeout: Annotated[float | None, typer.Option(min=0.001, help="Give up after so many wall-clock seconds.")] = None
+    jobs: Jobs = None
     json: Json = None
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as JUnit XML.")] = None
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as a web page.")] = None
@@ -98,6 +97,7 @@ class Common:
             timeout_s=self.timeout,
             host_network=self.host_network,
             logs=self.logs,
+            jobs=self.jobs,
         )
 
     @contextmanager
@@ -112,7 +112,7 @@ class Common:
         if self.pdb:
             terminal.require("--pdb")
         sys.breakpointhook = terminal.stop_in_mock
-        with showing_progress() as progress, ServerPool(progress, self.lender or borrow) as servers:
+        with showing_progress() as progress, ServerPool(progress, self.lender or borrow, self.jobs) as servers:
             yield dataclasses.replace(self.options(), progress=progress), servers
             cold = servers.cold_targets
         if cold and sys.stderr.isatty() and not self.watch:

@@ -82,7 +82,6 @@ class Driver:
         self._moves = 0  # So many transfers and pool calls are in flight.
         self._progressed_ns = 0  # The time-out for a hang counts from here.
         self._settling = itertools.count(-1, -1)  # Settling requests have negative numbers.
-        self._planned = traffic.count
         self._next_number = 0
         self._max_model_lens: list[int] = []
 
@@ -121,7 +120,7 @@ class Driver:
             self._starting.add(PROXY)
             self._emit(events.InstanceLaunched(0, instance=PROXY, loads=(), saves=(), host=launches[0].host))
         self._backend.start(launches)
-        self._progress(f"Starting {', '.join(self._roles)}")
+        self._emit(events.ClusterLaunched(self._backend.now_ns))
         self._await_ready()
         self._backend.begin()
 
@@ -193,8 +192,7 @@ class Driver:
             return
         conversations = filling.count_conversations(self._scenario)
         longest = max(turn.input_tokens + turn.output_tokens for turn in turns)
-        self._planned += conversations * len(turns)
-        self._emit(events.FillingBegan(self._backend.now_ns))
+        self._emit(events.FillingBegan(self._backend.now_ns, requests=conversations * len(turns)))
         for turn in turns:
             self._sleep(_REST_NS)
             if turn.is_evicted:
@@ -296,8 +294,6 @@ class Driver:
                 self._proxy.on_leg(event)
             case events.ClientAnswered() if isinstance(self._proxy, Client):
                 self._proxy.on_part(event)
-            case events.RequestEnded(request=request) if request >= 0:
-                self._progress(f"Serving: {self._proxy.ended} of {self._planned} requests ended")
             case events.MoveStarted():
                 self._moves += 1
             case events.MoveEnded():

@@ -125,7 +125,6 @@ class Proxy:
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
         self.active_requests: dict[int, ActiveRequest] = {}
         self.down: set[str] = set()
-        self.ended = 0
 
     def admit(self, request: Request, route: tuple[str, ...] = ()) -> None:
         """Accept a new request and send its first leg. Without a `route`, the instances take turns."""
@@ -217,7 +216,6 @@ class Proxy:
         request = active.request
         tokens = tuple(active.tokens)
         del self.active_requests[request.number]
-        self.ended += 1
         ended = events.RequestEnded(
             self._backend.now_ns,
             request=request.number,

@@ -16,6 +16,7 @@ from ascendsim.fuzz.cases import Case, Size
 from ascendsim.fuzz.causes import Cause, distinct, examine
 from ascendsim.fuzz.execute import FuzzTarget, Outcome, Symptom
 from ascendsim.fuzz.generate import ClusterProfile, draw, survey
+from ascendsim.launch.pace import Pace
 from ascendsim.parallel.executor import Executor, JobContext
 from ascendsim.replay.preparing import find_target
 from ascendsim.report.fuzz import FileCoverage, FuzzReport
@@ -41,6 +42,7 @@ class Campaign:
         self._fired: Counter[str] = Counter()
         self._coverage: list[FileCoverage] = []
         self._notes: list[str] = []
+        self._has_noted_boots = False
 
     def run(self, executor: Executor, seeds: int | None, seconds: float | None) -> None:
         cluster = self._survey(executor)
@@ -64,12 +66,14 @@ class Campaign:
             return time.time() - began_s < seconds * (_EXPLORING_SHARE if self._failures else 1)
 
         numbers = itertools.takewhile(in_time, range(first, first + seeds) if seeds else itertools.count(first))
+        pace = Pace()
         cases = (draw(scenario, scenario.runner, cluster, seed) for seed in numbers)
         for outcome in executor.map(self.fuzz_target.run_case, cases):
             self._note(outcome)
             failed = sum(map(len, self._failures.values()))
             done = f"{len(self._digests)} of {seeds}" if seeds else len(self._digests)
-            self._progress(f"Fuzzing: {done} seeds, {failed} failed")
+            left = pace.time_left(len(self._digests) / seeds if seeds else (time.time() - began_s) / seconds)
+            self._progress(f"Fuzzing: {done} seeds, {failed} failed{left}")
         self._coverage = _merged(executor.everywhere(partial(_lines, self.fuzz_target)))
 
     def causes(self) -> list[Cause]:
@@ -143,6 +147,9 @@ class Campaign:
     def _note(self, outcome: Outcome) -> None:
         self._digests[outcome.case.seed] = outcome.report.digest
         self._fired += outcome.seen.fired
+        if outcome.no_snapshot and not self._has_noted_boots:
+            self._has_noted_boots = True
+            self._notes.append(f"Seeds were slow, because each had to boot its own cluster: {outcome.no_snapshot}.")
         if outcome.symptom:
             self._failures[outcome.symptom][outcome.case.seed] = outcome
         elif outcome.report.unsupported:

@@ -48,6 +48,7 @@ class Outcome:
     case: Case
     report: Report
     seen: Seen
+    no_snapshot: str | None = None  # This says why the cluster had to boot, although it has booted before.
 
     @property
     def finding(self) -> Finding | None:
@@ -91,7 +92,9 @@ class _CaseRunner:
 
     def __init__(self, fuzz_target: FuzzTarget, job_context: JobContext) -> None:
         self._servers = job_context.servers
-        self._options = replace(fuzz_target.options, progress=job_context.progress, watch=Watch(coverage="connectors"))
+        self._options = replace(
+            fuzz_target.options, progress=job_context.progress, watch=Watch(coverage="connectors"), jobs=1
+        )
         self._inputs = find_inputs(fuzz_target.scenario, self._options)
         self._setup = replace(prepare(fuzz_target.scenario, self._options, self._inputs), most_requests=None)
         self._blank = replace(blank_report(fuzz_target.scenario, self._options, self._inputs), unsupported=[])
@@ -120,7 +123,8 @@ class _CaseRunner:
             raise
         except Exception as error:  # A fault of ours costs one seed.
             report = replace(blank, unsupported=[Gap.of_crash(error)])
-        return Outcome(case, report, seen)
+        snapshot = self._snapshots.get((case.size, case.runner))
+        return Outcome(case, report, seen, snapshot.obstacle if snapshot else None)
 
     def close(self) -> None:
         while self._snapshots:

@@ -50,7 +50,9 @@ class Outcome(BaseModel):
 def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellReport, Outcome]:
     """Run one cell, and record the lines that it reaches and what its steady steps do."""
     steady, folder = SteadySteps(), Path(tempfile.mkdtemp(dir=job_context.servers.scratch))
-    watch = replace(options.watch, coverage="package", reached=str(folder), sites=not cell.scenario.faults)
+    watch = replace(
+        options.watch, coverage="package", reached=str(folder), sites=not cell.scenario.faults, only_syncs=True
+    )
     report = run_cell(replace(options, watch=watch, observers=(steady.on,)), job_context, cell)
     packed = {
         unquote(each.name): base64.b64encode(zlib.compress(each.read_bytes())).decode() for each in folder.glob("*.py")

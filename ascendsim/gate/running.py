@@ -151,9 +151,9 @@ class Gate:
         if not has_served and not self._limits.patterns:
             self._offer_simpler(choice)
         worse = sum(bool(each.worse) for each in self._results)
-        self._options.progress(
-            f"Running cells: {len(self._results)} done, {worse} worse, the last {result.report.name}"
-        )
+        left_s = max(0, self._deadline_s - time.monotonic())
+        counts = f"{len(self._results)} done, {worse} worse, {left_s:.0f} s of --time left"
+        self._options.progress(f"Running cells: {counts}, the last {result.report.name}")
 
     def _offer_simpler(self, choice: Choice) -> None:
         """Queue simpler forms of a cell that served no request, so that its other values are still tested."""

@@ -5,19 +5,31 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ascendsim.scenario.cluster import workers_of
 from ascendsim.scenario.limits import check_sizes
-from ascendsim.scenario.scale import cut_down, running_workers
+from ascendsim.scenario.scale import REAL_RANKS, cut_down, followed, running_workers
 from ascendsim.scenario.schema import Scenario, source_of
 
 # Private memory of each kind of process with a small model, rounded up.
 _SERVER_MB = 900
 _PROCESS_MB = 40
 _WORKER_MB = {"real": 160, "light": 100}
+_TURNS_PER_CORE = 4
 
 
-def _cluster_mb(scenario: Scenario) -> int:
+def _cluster_mb(scenario: Scenario, *, followers: bool = False) -> int:
     scenario = cut_down(scenario)[0]
-    return 2 * len(scenario.instances) * _PROCESS_MB + running_workers(scenario) * _WORKER_MB[scenario.runner]
+    sizes = followed(scenario) if followers else {}
+    following = sum(
+        workers_of(scenario.instances[name].args) * (size - REAL_RANKS) // size for name, size in sizes.items()
+    )
+    workers_mb = (running_workers(scenario) - following) * _WORKER_MB[scenario.runner] + following * _WORKER_MB["light"]
+    return 2 * len(scenario.instances) * _PROCESS_MB + workers_mb
+
+
+def needed_mb(scenario: Scenario, *, followers: bool = False) -> int:
+    """Estimate the memory that a run takes on this machine."""
+    return _SERVER_MB + _cluster_mb(scenario, followers=followers)
 
 
 def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_per_job: int = 1) -> int:
@@ -26,14 +38,28 @@ def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_pe
     return max(1, min(wanted or len(os.sched_getaffinity(0)), room))
 
 
-def check_capacity(scenario: Scenario) -> None:
+def turns_at_once(jobs: int | None) -> int:
+    """Return how many processes of one run may be running.
+
+    If the run may use every core, the operating system shares them out. Then no core idles while one long turn ends.
+    """
+    cores = len(os.sched_getaffinity(0))
+    return jobs if jobs and jobs < cores else _TURNS_PER_CORE * cores
+
+
+def lack_of_memory(scenario: Scenario, *, followers: bool) -> str | None:
+    """Return what the run needs, if this machine has less."""
+    wanted_mb, free_mb = needed_mb(scenario, followers=followers), free_memory_bytes() >> 20
+    if wanted_mb <= free_mb:
+        return None
+    workers = running_workers(cut_down(scenario)[0])
+    return f"its {workers} workers need about {wanted_mb / 1024:.1f} GiB, and {free_mb / 1024:.1f} GiB is free"
+
+
+def check_capacity(scenario: Scenario, *, followers: bool = False) -> None:
     check_sizes(scenario)  # A program may have made the scenario, without loading it.
-    workers, runner = running_workers(cut_down(scenario)[0]), scenario.runner
-    needed_mb = _SERVER_MB + _cluster_mb(scenario)
-    free_mb = free_memory_bytes() >> 20
-    if needed_mb > free_mb:
-        problem = f"its {workers} workers need about {needed_mb / 1024:.1f} GiB, and {free_mb / 1024:.1f} GiB is free"
-        remedy = "Use fewer instances or workers" + (", or --runner light." if runner == "real" else ".")
+    if problem := lack_of_memory(scenario, followers=followers):
+        remedy = "Use fewer instances or workers" + (", or --runner light." if scenario.runner == "real" else ".")
         raise source_of(scenario).error(("instances",), problem, remedy)
 
 

@@ -30,10 +30,12 @@ class Setup:
     watch: Watch
     sample: Sample
     backend: str = "sim"
+    jobs: int | None = None
     host_network: bool = False
     logs: Path | None = None
     most_requests: int | None = None
     cut: Cut | None = None
+    followed: Mapping[str, int] = field(default_factory=dict)
     uncut: Scenario | None = None  # This is the scenario with all its ranks.
     notes: tuple[str, ...] = ()
     set_aside: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the flags of each instance
@@ -61,6 +63,7 @@ class Setup:
             sample=self.sample,
             quantisation=self.model.quantisation,
             cut=self.cut,
+            followed=self.followed,
             backend=self.backend,
             most_requests=self.most_requests,
             serving=str(self.serving) if self.serving else None,

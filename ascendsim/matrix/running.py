@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ascendsim.errors import AscendsimError, ScenarioError
 from ascendsim.findings import Gap
+from ascendsim.launch.pace import Pace
 from ascendsim.matrix.cells import Cell, select
 from ascendsim.matrix.registry import Registered, Sources
 from ascendsim.matrix.roles import role_cells
@@ -64,10 +65,12 @@ def run_cells(
         raise AscendsimError("--ray spreads only simulations", "Leave --backend or --ray out.")
     jobs = jobs if options.backend == "sim" else 1  # real servers take every device, port and core
     scenarios, reports = [with_options(cell.scenario, options) for cell in cells], {}
+    pace = Pace()
     with make_executor(scenarios, jobs, ray, servers, options.progress) as executor:
         for report in executor.map(partial(run_cell, replace(options, progress=Options.progress)), cells):
             reports[report.name] = report
-            options.progress(f"Running cells: {len(reports)} of {len(cells)} done, the last {report.name}")
+            left = pace.time_left(len(reports) / len(cells))
+            options.progress(f"Running cells: {len(reports)} of {len(cells)} done{left}, the last {report.name}")
     return [reports[cell.name] for cell in cells]
 
 
@@ -75,7 +78,7 @@ def run_cell(options: Options, job_context: JobContext, cell: Cell) -> CellRepor
     scenario = with_options(cell.scenario, options)
     report: Report
     try:
-        report = replay(scenario, replace(options, progress=job_context.progress), job_context.servers)
+        report = replay(scenario, replace(options, progress=job_context.progress, jobs=1), job_context.servers)
     except AscendsimError:
         raise
     except Exception as error:  # a fault of ours costs one cell

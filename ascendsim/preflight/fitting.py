@@ -40,7 +40,7 @@ class Setting(NamedTuple):
 
 def with_fitting(report: CheckReport, plan: Plan, options: Options, servers: ServerPool) -> CheckReport:
     """Return the report with a remedy that names settings which fit, or says that none of those we tried does."""
-    quiet = replace(options, observers=())
+    quiet = replace(options, observers=(), followers=True)
 
     def run(scenario: Scenario, words: str) -> Report:
         options.progress(f"Trying {words}")

@@ -8,10 +8,12 @@ from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event, FillingBegan, GapHit
 from ascendsim.findings import Gap
 from ascendsim.preflight.advice import advised
+from ascendsim.preflight.following import Followers, with_followers
 from ascendsim.preflight.planning.building import Plan
-from ascendsim.replay.options import Options
+from ascendsim.replay.options import Options, with_options
 from ascendsim.replay.running import replay
 from ascendsim.report.check import CheckReport
+from ascendsim.report.report import Report
 from ascendsim.sim.processes.servers import ServerPool
 
 
@@ -34,8 +36,15 @@ def judge(
             elif isinstance(event, FillingBegan):
                 filling_s = event.time_ns / SECOND
 
-        given = watched() if watched else options
-        report = replay(plan.scenario, replace(given, observers=(*given.observers, observe)), servers)
+        def attempt(followers: Followers | None) -> Report:
+            given = watched() if watched else options
+            if followers is None:
+                gaps.clear()
+                given.progress("Repeating the run with the real runner on every rank")
+            observers = (*given.observers, observe, *([followers.on] if followers else []))
+            return replay(plan.scenario, replace(given, observers=observers, followers=bool(followers)), servers)
+
+        report = with_followers(with_options(plan.scenario, options), attempt)
         return advised(report, plan, filling_s)
 
     if plan.scenario.frontend == "stand-in" or plan.scenario.proxy_script:

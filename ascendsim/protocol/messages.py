@@ -9,7 +9,7 @@ import pickle
 import socket
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ascendsim.events import SECOND, Event
@@ -21,6 +21,7 @@ DEVICES_PER_HOST = 16  # A process sees so many, unless ASCEND_RT_VISIBLE_DEVICE
 IMAGE_PIXELS = 256  # A request's images are squares with this side.
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
+MODEL_FOLDER = "model"  # This is in the run's folder. Its name goes into hashes, so it is the same in every run.
 OWN_CRASH = "The fork server has failed.\n"  # In its log, a traceback follows this line.
 PHANTOM_BASE = 1 << 56  # Device memory starts here. It is no valid x86 or Arm address, so a stray access faults.
 Span = tuple[int, int]  # address, length
@@ -77,6 +78,7 @@ class Watch:
     """A watch says which observations the workers record."""
 
     sites: bool = False
+    only_syncs: bool = False  # Of the sites, only those of syncs are wanted. Lines of Python are not counted.
     spans: bool = False
     inputs: bool = False
     coverage: Coverage = ""
@@ -87,6 +89,10 @@ class Watch:
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
     races: bool = True
     without_sync: str | None = None  # The sync at this line still waits, but it counts as no order.
+
+    @property
+    def all_sites(self) -> bool:
+        return self.sites and not self.only_syncs
 
 
 @dataclass(frozen=True)
@@ -128,13 +134,14 @@ class RunSpec:
     most_requests: int | None = None  # No batch of this run can hold more.
     mooncake: tuple[int, ...] | None = (0, 3, 13)  # The stand-in presents this version, or else there is no Mooncake.
     failing_calls: frozenset[str] = frozenset()  # A fault is planned for these native calls.
+    followed: Mapping[str, int] = field(default_factory=dict)  # These instances have followers, and this TP size.
     shares_devices: bool = False  # Some instances use the same device.
     serving: str | None = None  # With `frontend: real`, this folder has the further packages of the API server.
 
     @property
     def counts_python(self) -> bool:
         """Return whether lines are counted. That is slow, so a plain run pays for a typical number of them instead."""
-        return self.watch.sites and self.runner == "real"
+        return self.watch.all_sites and self.runner == "real"
 
     @property
     def finds_races(self) -> bool:
@@ -229,6 +236,10 @@ class Debugging(NamedTuple):
 
     kind: Literal["breakpoint", "error", "prompt", "resume", "quit"]
     text: str
+
+
+class AwaitsEarlierTurns:
+    """A process sends this in place of an answer. The reply comes once all earlier turns have ended."""
 
 
 class Channel:

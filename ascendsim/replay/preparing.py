@@ -20,7 +20,7 @@ from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.filling import count_conversations
 from ascendsim.scenario.models import Model, find_model
 from ascendsim.scenario.roles import connectors_of, with_switches_of
-from ascendsim.scenario.scale import cut_down
+from ascendsim.scenario.scale import cut_down, followed
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.scenario.set_aside import ALL_PARTS, SetAside, set_aside
 from ascendsim.scenario.workload import Traffic, plan_traffic
@@ -45,7 +45,7 @@ def find_inputs(scenario: Scenario, options: Options) -> Inputs:
     device = options.device or find_device(scenario)
     mocks = find_mocks(scenario)
     model = find_model(scenario)
-    check_capacity(scenario)
+    check_capacity(scenario, followers=options.followers)
     traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")
     return Inputs(device, mocks, model, traffic)
 
@@ -74,10 +74,12 @@ def prepare(scenario: Scenario, options: Options, inputs: Inputs) -> Setup:
         watch=replace(options.watch, sites=options.watch.sites or scenario.budget is not None),
         sample=inputs.traffic.sample,
         backend=options.backend,
+        jobs=options.jobs,
         host_network=options.host_network,
         logs=options.logs,
         most_requests=requests + 1,  # The driver adds one when the cluster is at rest.
         cut=cut,
+        followed=followed(scenario) if options.followers else {},
         uncut=uncut,
         notes=tuple(notes),
         set_aside=aside.flags,

@@ -12,6 +12,7 @@ from ascendsim.launch.setup import Setup
 from ascendsim.replay.judging import Judge
 from ascendsim.replay.options import Options, replay_command, with_options
 from ascendsim.replay.preparing import blank_report, find_inputs, prepare
+from ascendsim.replay.progress import Progress
 from ascendsim.report.report import Report
 from ascendsim.scenario.cluster import plan_cluster
 from ascendsim.scenario.loading import load
@@ -85,7 +86,7 @@ def repeatable(attempt: Callable[[Options], Report], options: Options, servers: 
 
 def run_prepared(blank: Report, setup: Setup, traffic: Traffic, options: Options, backend: Backend) -> Report:
     """Run a prepared scenario on the backend, and fill in its blank report."""
-    judge = Judge(setup, options.observers)
+    judge = Judge(setup, (*options.observers, Progress(setup, traffic.count).on))
     driver = Driver(setup.scenario, traffic, backend, judge.on, options.progress)
     driver.run(plan_cluster(setup.scenario))
     return replace(judge.report(blank), replay=replay_command(setup.scenario, setup.target.name, options))

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ascendsim.protocol.messages import Cut
-from ascendsim.scenario.cluster import replicas_of, size_of, workers_of
+from ascendsim.scenario.cluster import plan_cluster, replicas_of, sharing_devices, size_of, workers_of
 from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.schema import Instance, Scenario
 
 MOST_UNCUT_WORKERS = 12
+REAL_RANKS = 3  # These are ranks 0, 1 and the last of a TP group that has followers.
+_CONTEXT_PARALLEL = ("prefill-context-parallel-size", "decode-context-parallel-size", "-pcp", "-dcp")
 _SIZE, _LOCAL = "data-parallel-size", "data-parallel-size-local"
 _LAYERS_NOTE = (
     "In each forward pass, equal layers ran only once, and so did equal dummy batches. "
@@ -29,6 +31,23 @@ class Rank(NamedTuple):
 
 def running_workers(scenario: Scenario) -> int:
     return sum(workers_of(each.args) for each in scenario.instances.values() if not each.configure_only)
+
+
+def followed(scenario: Scenario) -> dict[str, int]:
+    """Return the instances whose TP groups may have followers, each with its TP size.
+
+    With context parallelism, the ranks have different tokens. A user's wrapper expects the real runner on each rank.
+    """
+    is_exact = scenario.scale == "full" or scenario.budget or scenario.slo or scenario.mocks.wrapper
+    if is_exact or scenario.runner != "real" or any(sharing_devices(plan_cluster(scenario)).values()):
+        return {}
+    sizes = {}
+    for name, instance in scenario.instances.items():
+        size = size_of(instance.args.get("tensor-parallel-size"))
+        shares_context = any(size_of(instance.args.get(flag)) > 1 for flag in _CONTEXT_PARALLEL)
+        if size > REAL_RANKS and not shares_context and not instance.configure_only:
+            sizes[name] = size
+    return sizes
 
 
 def at_full_scale(scenario: Scenario) -> Scenario:

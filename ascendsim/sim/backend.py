@@ -14,16 +14,25 @@ from typing import Any
 from ascendsim.errors import TargetError
 from ascendsim.events import SECOND, Event, GapHit, InstanceDown, InstanceReady, KVEventsReplayed, Noted, TokensCompared
 from ascendsim.interfaces import Fault, Launch, Leg
+from ascendsim.launch.capacity import turns_at_once
 from ascendsim.launch.setup import Setup
 from ascendsim.launch.user_mocks import mock_error
 from ascendsim.protocol import oracle
 from ascendsim.protocol.commands import Arguments, Command, Declared, Delivery, Server
-from ascendsim.protocol.messages import FRONTEND, Coverage, HttpRequest, ImportFailure, MockFailed, ProcessSpec
+from ascendsim.protocol.messages import (
+    FRONTEND,
+    MODEL_FOLDER,
+    Coverage,
+    HttpRequest,
+    ImportFailure,
+    MockFailed,
+    ProcessSpec,
+)
 from ascendsim.protocol.services import ConnectionKey
 from ascendsim.scenario import drafters
 from ascendsim.scenario.cluster import contained, sharing_devices, spans_instances
 from ascendsim.scenario.faults import NativeError
-from ascendsim.sim.coordinator import Coordinator, Process
+from ascendsim.sim.coordinator import Coordinator
 from ascendsim.sim.kv import pool_configs
 from ascendsim.sim.kv.pool import PoolRules
 from ascendsim.sim.native_ops import NativeOps
@@ -35,6 +44,7 @@ from ascendsim.sim.processes.servers import ServerPool, default_order, environme
 from ascendsim.sim.processes.terminal import terminal
 from ascendsim.sim.processes.warm.messages import Order
 from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.turns import Process
 from ascendsim.sim.world import SimProcess
 from ascendsim.targets.target import Target
 
@@ -93,11 +103,10 @@ class SimBackend:
     def start(self, launches: Sequence[Launch]) -> None:
         setup, self._launches = self._setup, {launch.name: launch for launch in launches}
         for name, content in setup.model.files.items():
-            (self._folder / "model" / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._folder / "model" / name).write_text(content)
+            (self._folder / MODEL_FOLDER / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / MODEL_FOLDER / name).write_text(content)
         pool_configs.write_defaults(self._folder)
-        # The model is in the working folder. Its name goes into hashes, so it is the same in every run.
-        self._run = setup.run_spec(self._folder, "model")
+        self._run = setup.run_spec(self._folder, MODEL_FOLDER)
         native = [Fault(**fault.model_dump()) for fault in setup.scenario.faults if isinstance(fault, NativeError)]
         sharers, mooncake = sharing_devices(launches), setup.mooncake_version()
         calls = frozenset(fault.call for fault in native)
@@ -109,7 +118,8 @@ class SimBackend:
         if self._snapshot:  # Other workloads will start from this boot.
             booting = replace(booting, most_requests=None)
         rules = PoolRules.of(mooncake or (), setup.scenario.mooncake_master)
-        self._coordinator = Coordinator(booting, launches, setup.mocks, setup.log or (lambda line: None), rules)
+        log = setup.log or (lambda line: None)
+        self._coordinator = Coordinator(booting, launches, setup.mocks, log, rules, turns_at_once(setup.jobs))
         for fault in native:
             self._coordinator.faults.plan(fault)
         self._coordinator.services["Ops"] = NativeOps(setup.target, setup.progress)
@@ -136,8 +146,11 @@ class SimBackend:
                 self.restart(name)
 
     def begin(self) -> None:
+        living = [each for each in self._coordinator.processes if each.exit_code is None]
+        for process in living:
+            self._coordinator.turns.await_answer(process)
         if self._snapshot:
-            self._snapshot.branch([each for each in self._coordinator.processes if each.exit_code is None])
+            self._snapshot.branch(living)
         self._coordinator.begin(self._run)
 
     def restart(self, instance: str) -> None:
@@ -150,7 +163,7 @@ class SimBackend:
     def _arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
         own = contained(args, self._setup.scenario)
         if drafters.has_draft_model(own.get("speculative-config")):
-            own["speculative-config"]["model"] = f"model/{drafters.FOLDER}"
+            own["speculative-config"]["model"] = f"{MODEL_FOLDER}/{drafters.FOLDER}"
         return own
 
     @property
@@ -191,7 +204,7 @@ class SimBackend:
 
     def wait(self, until_ns: int) -> Event | None:
         world = self._coordinator.world
-        self._coordinator.until_ns = until_ns
+        self._coordinator.turns.until_ns = until_ns
         while not world.events and world.env.peek() <= until_ns:
             world.env.step()
             if time.monotonic() - terminal.waited_s > self._deadline_s:
@@ -214,11 +227,15 @@ class SimBackend:
 
     def count_blocks(self, instance: str) -> int:
         self._is_at_rest = True
-        counts = [self._coordinator.ask(each, Command.count_blocks) for each in self._coordinator.living(instance)]
+        counts = [
+            self._coordinator.turns.ask(each, Command.count_blocks) for each in self._coordinator.living(instance)
+        ]
         return sum(filter(None, counts))
 
     def blocked_threads(self) -> Sequence[Event]:
-        answers = (self._coordinator.ask(process, Command.blocked_threads) for process in self._coordinator.processes)
+        answers = (
+            self._coordinator.turns.ask(process, Command.blocked_threads) for process in self._coordinator.processes
+        )
         return [event for answer in answers for event in answer or ()]
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
@@ -237,14 +254,16 @@ class SimBackend:
     def finish(self) -> Iterable[Event]:
         if not self._is_at_rest:
             return ()
-        answers = (self._coordinator.ask(process, Command.at_rest) for process in self._coordinator.processes)
+        answers = (self._coordinator.turns.ask(process, Command.at_rest) for process in self._coordinator.processes)
         found = [event for answer in answers for event in answer or ()]
         has_kv_events = any(isinstance(event, KVEventsReplayed) for event in found)
         return [*self._coordinator.list_pools(), *found] if has_kv_events else found
 
     def stop(self) -> None:
-        for process in self._coordinator.processes if self._frontends else ():
-            self._coordinator.end(process, 0)
+        if self._frontends:
+            self._coordinator.turns.abandon()
+            for process in self._coordinator.processes:
+                self._coordinator.end(process, 0)
         if self._snapshot:
             self._snapshot.tidy()
         else:
@@ -286,7 +305,7 @@ class SimBackend:
             and "tokenizer.json" in setup.model.files
             and not (self._snapshot and self._snapshot.taken)
         ):
-            server.load_model(env, (), self._folder / "model")
+            server.load_model(env, (), self._folder / MODEL_FOLDER)
         if self._snapshot:
             server.use_huge_pages()
         return server

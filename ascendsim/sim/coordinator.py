@@ -1,19 +1,15 @@
-"""The coordinator lets one simulated process run at a time, and serves the requests of each.
-
-A turn runs a process from now up to the horizon: the next event of anyone else. The process stops early when it
-asks for something, since the answer may come before that.
-"""
+"""The coordinator owns the simulated processes of one run, and serves their requests. `turns.py` lets them run."""
 
 import functools
 import signal
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from ascendsim.events import SECOND, Crashed, Event, GapHit, InstanceDown
 from ascendsim.interfaces import Launch
 from ascendsim.launch.user_mocks import UserMocks
-from ascendsim.protocol.commands import Arguments, Command, Declared, Delivery, Result
+from ascendsim.protocol.commands import Arguments, Command, Declared, Delivery
 from ascendsim.protocol.messages import OWN_CRASH, Launched, Packed, ProcessSpec, RunSpec, Span, Turn
 from ascendsim.protocol.services import NOT_YET, Services, Wait
 from ascendsim.protocol.vector_clocks import NOTHING, VectorClock, joined
@@ -29,6 +25,7 @@ from ascendsim.sim.network.pipes import Pipes
 from ascendsim.sim.network.zmq_network import Network
 from ascendsim.sim.processes.fork_server import ForkServer
 from ascendsim.sim.processes.guests import GuestConnection, StalledError
+from ascendsim.sim.turns import Process, Turns
 from ascendsim.sim.world import SimProcess, World
 
 # An engine that waits for KV polls with empty steps, a thousand a second, and some waits last minutes. While
@@ -38,18 +35,6 @@ _IDLE_DIVISOR = 8
 _LONGEST_IDLE_NS = 2 * SECOND
 _STACK_FRAMES = 30
 _zeros = functools.lru_cache(64)(bytes)  # The KV of a request that is not checked is all zeros.
-
-
-@dataclass(eq=False, kw_only=True)
-class Process(SimProcess):
-    """This is a simulated process, with its OS process and its next turn."""
-
-    guest: GuestConnection
-    server: ForkServer
-    inbox: list[tuple[Any, ...]] = field(default_factory=list)
-    due_ns: int | None = None
-    alarms_ns: set[int] = field(default_factory=set)
-    exit_code: int | None = None
 
 
 class Coordinator:
@@ -62,10 +47,11 @@ class Coordinator:
         mocks: UserMocks,
         log: Callable[[str], None],
         pool_rules: PoolRules,
+        most_running: int = 1,
     ) -> None:
         self.world = world = World(run.seed)
         self.granule_bytes = run.granule_bytes
-        self.until_ns = 0  # no turn goes past the time at which the driver next acts
+        self.turns = Turns(world, self, most_running)
         self.processes: list[Process] = []
         self.faults = Faults(world)
         self.proxy_clock = NOTHING
@@ -115,7 +101,7 @@ class Coordinator:
                 case [("start", spec, entry), *_]:  # It has had no turn yet.
                     process.inbox[0] = "start", replace(spec, run=run), entry
                 case _:
-                    self.ask(process, Command.begin, run)
+                    self.turns.ask(process, Command.begin, run)
 
     def deliver(
         self,
@@ -126,34 +112,7 @@ class Coordinator:
     ) -> None:
         """Put a message into a process's inbox, and give the process a turn now."""
         process.inbox.append((delivery.__name__, *arguments))
-        self._wake(process, self.world.now_ns)
-
-    def ask(
-        self,
-        process: Process,
-        command: Declared[Arguments, Result],
-        *arguments: Arguments.args,
-        **options: Arguments.kwargs,
-    ) -> Result | None:
-        """Send a command to a process, and return its answer. Return None if the process is dead, or dies meanwhile."""
-        if process.exit_code is not None:
-            return None
-        try:
-            return process.guest.ask(command, *arguments, **options)
-        except StalledError as stall:
-            self.world.emit(GapHit, instance=process.instance, where=None, what=str(stall))
-        except (EOFError, ConnectionError):
-            # No native code of the target's runs here, so this is our doing, or the machine's.
-            stack = _fatal_stack(process.server.log.read_text(errors="replace"))
-            how = (
-                "in native code, or in ascendsim's own"
-                if stack
-                else "by a signal from outside, which is mostly for lack of memory"
-            )
-            what = f"the death of process {process.name} {how}"
-            self.world.emit(GapHit, instance=process.instance, where=None, what=what, traceback=stack)
-        self.end(process, -signal.SIGKILL)
-        return None
+        self.turns.wake(process, self.world.now_ns)
 
     def living(self, instance: str) -> list[Process]:
         return [process for process in self.processes if process.instance == instance and process.exit_code is None]
@@ -171,6 +130,7 @@ class Coordinator:
 
     def end(self, process: Process, code: int) -> None:
         if process.exit_code is None:
+            self.turns.await_answer(process)  # What it does to files must not depend on how far it has got.
             process.exit_code = code
             process.waits.clear()
             process.guest.end()
@@ -202,7 +162,7 @@ class Coordinator:
         """Return how many bytes of the device the processes of other instances hold."""
         beside = (each for each in self.processes if self._machine_of(each) == self._machine_of(process))
         others = (each for each in beside if each.instance != process.instance)
-        return sum(self.ask(each, Command.memory_held, device) or 0 for each in others)
+        return sum(self.turns.ask(each, Command.memory_held, device) or 0 for each in others)
 
     def _machine_of(self, process: Process) -> str:
         return self._machines.get(process.instance) or process.host
@@ -252,7 +212,7 @@ class Coordinator:
         **options: Arguments.kwargs,
     ) -> Any:
         assert isinstance(process, Process)
-        answer = self.ask(process, command, *arguments, **options)
+        answer = self.turns.ask(process, command, *arguments, **options)
         if isinstance(answer, str):
             self.world.emit(GapHit, instance=process.instance, where=None, what=answer)
             return None
@@ -264,28 +224,25 @@ class Coordinator:
         for process in self.living(instance):
             process.retry()
 
-    def _wake(self, process: Process, time_ns: int | None) -> None:
-        if time_ns is not None and (process.due_ns is None or time_ns < process.due_ns):
-            process.due_ns = time_ns
-            if time_ns not in process.alarms_ns:  # a second one would be the horizon of the first one's turn
-                process.alarms_ns.add(time_ns)
-                self.world.after(time_ns - self.world.now_ns, lambda: self._turn(process))
-
-    def _turn(self, process: Process) -> None:
-        now_ns = self.world.now_ns
-        process.alarms_ns.remove(now_ns)
-        if process.due_ns != now_ns:
-            return
-        inbox, process.inbox, process.due_ns = process.inbox, [], None
-        turn = self.ask(process, Command.run, now_ns, int(min(self.world.env.peek(), self.until_ns)), inbox)
-        if turn is None:
-            return
+    def take_turn(self, process: Process, turn: Turn) -> None:
+        """Record what a turn has seen, and serve its requests at the time that it has reached."""
         for time_ns, line in turn.log:
             self._log(f"[{time_ns / SECOND:.4f} {process.instance}/{process.name}] {line}")
         self.world.events += turn.observations
         if turn.requests:
-            self.world.after(turn.reached_ns - now_ns, lambda: self._serve(process, turn))
-        self._wake(process, turn.next_ns)
+            self.world.after(turn.reached_ns - self.world.now_ns, lambda: self._serve(process, turn))
+
+    def take_loss(self, process: Process, error: Exception) -> None:
+        """Report a process that has died or stalled. No native code of the target's runs here, so that is a gap."""
+        stack = None
+        if isinstance(error, StalledError):
+            what = str(error)
+        elif stack := _fatal_stack(process.server.log.read_text(errors="replace")):
+            what = f"the death of process {process.name} in native code, or in ascendsim's own"
+        else:
+            what = f"the death of process {process.name} by a signal from outside, which is mostly for lack of memory"
+        self.world.emit(GapHit, instance=process.instance, where=None, what=what, traceback=stack)
+        self.end(process, -signal.SIGKILL)
 
     def _serve(self, process: Process, turn: Turn) -> None:
         for ticket, operation, arguments in turn.requests:

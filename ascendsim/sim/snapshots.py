@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ascendsim.protocol.commands import Command
-from ascendsim.sim.coordinator import Process
 from ascendsim.sim.processes.guests import Guest, GuestConnection
+from ascendsim.sim.turns import Process
 
 
 @dataclass
@@ -24,8 +24,11 @@ class _Recorded:
     guest: Guest
     tape: list[bytes]
 
-    def ask(self, command: Any, *arguments: Any, **options: Any) -> Any:
-        self.tape.append(pickle.dumps(answer := self.guest.ask(command, *arguments)))
+    def send(self, command: Any, *arguments: Any, **options: Any) -> None:
+        self.guest.send(command, *arguments)
+
+    def receive(self) -> Any:
+        self.tape.append(pickle.dumps(answer := self.guest.receive()))
         return answer
 
     def end(self) -> None:
@@ -38,7 +41,10 @@ class _Played:
 
     tape: Iterator[bytes]
 
-    def ask(self, command: Any, *arguments: Any, **options: Any) -> Any:
+    def send(self, command: Any, *arguments: Any, **options: Any) -> None:
+        pass
+
+    def receive(self) -> Any:
         return pickle.loads(next(self.tape))
 
     def end(self) -> None:
@@ -53,7 +59,8 @@ class Snapshot:
 
     def __init__(self, scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._tape: list[bytes] = []
+        self._tapes: list[list[bytes]] = []  # Each process of the boot has one.
+        self.obstacle: str | None = None  # This says why the snapshot could not be taken.
         self._guests: list[Guest] = []
         self._files: set[Path] = set()
 
@@ -64,18 +71,25 @@ class Snapshot:
     def forker(self) -> Callable[[Guest], GuestConnection]:
         """Return the function that gives a run its processes while it boots."""
         if self.taken:
-            played = _Played(iter(self._tape))
-            return lambda server: played
-        self._tape = []
-        return lambda server: _Recorded(server.fork(), self._tape)
+            tapes = iter(self._tapes)
+            return lambda server: _Played(iter(next(tapes)))
+        self._tapes = []
+        return self._recorded_fork
+
+    def _recorded_fork(self, server: Guest) -> _Recorded:
+        self._tapes.append([])
+        return _Recorded(server.fork(), self._tapes[-1])
 
     def branch(self, processes: Sequence[Process]) -> None:
-        """Give each of the run's living processes a fork to go on in."""
+        """Give each of the run's living processes a fork to go on in. If that cannot be done, set `obstacle`."""
         if not self.taken:
             guests = [process.guest.guest for process in processes if isinstance(process.guest, _Recorded)]
-            if any(guest.ask(Command.shares_memory) for guest in guests):  # forks would see each other's writes
+            if shared := next(filter(None, (guest.ask(Command.shared_memory) for guest in guests)), None):
                 for process, guest in zip(processes, guests, strict=True):
                     process.guest = guest
+                self.obstacle = (
+                    f"a process has the shared memory {shared}, where its forks would see each other's writes"
+                )
                 return
             self._guests, self._files = guests, set(self.folder.rglob("*"))
         for process in processes:

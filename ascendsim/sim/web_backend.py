@@ -20,10 +20,10 @@ from ascendsim.protocol.request_ids import PROXY, header_id, request_number
 from ascendsim.protocol.services import ConnectionKey
 from ascendsim.scenario.roles import behind_the_proxy, roles_of
 from ascendsim.sim.backend import SimBackend
-from ascendsim.sim.coordinator import Process
 from ascendsim.sim.network.web import Reader
 from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.sim.snapshots import Snapshot
+from ascendsim.sim.turns import Process
 from ascendsim.sim.world import SimProcess
 
 _MODULE = "ascendsim.guest.engine.real_frontend"

@@ -14,7 +14,7 @@ from ascendsim.scenario.saving import scenario_text
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
 
-@pytest.mark.target(DEFAULT_TARGET)
+@pytest.mark.target("0.26.0rc1")  # Later releases have mended some of these mistakes.
 @pytest.mark.parametrize(
     ("script", "verdict", "check", "line", "words"),
     [
@@ -79,7 +79,10 @@ def test_a_mistake_is_tied_to_its_line(plan, target, servers_for, script, verdic
     first = [each for each in report.findings if each.check != "growth"][:1]  # this release's pool has one
     assert (report.verdict, [each.check for each in first]) == (verdict, ([check] if check else []))
     for finding in first:
-        assert (finding.script.partition("s0.sh:")[2], words in finding.message) == (line, True), finding
+        assert (finding.script.partition("s0.sh:")[2], words in f"{finding.message} {finding.remedy}") == (
+            line,
+            True,
+        ), finding
     assert all("watch this server" in each.remedy for each in report.findings if each.check == "growth")
     assert any(each.check == "growth" for each in report.findings) or "PYTHONHASHSEED" not in script
     if verdict == "unsupported":

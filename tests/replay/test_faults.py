@@ -77,6 +77,7 @@ def test_and_one_that_arrives_in_time_to_share_its_blocks(play):
     assert {event.request for event in log if isinstance(event, events.RequestTouched)} == {1, 2}
 
 
+@pytest.mark.target("0.26.0rc1")
 def test_an_abort_during_an_asynchronous_load_is_mishandled_by_this_release(play):
     asynchronous = "instances.second.args.kv-transfer-config.kv_connector_extra_config.load_async=true"
     fault = "faults=[{kind: abort, request: 1, during: kv-load}]"

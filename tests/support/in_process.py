@@ -43,8 +43,11 @@ class Simulation:
     def end(self):
         pass
 
-    def ask(self, command, *arguments):
-        return loop.run_turn(*arguments)
+    def send(self, command, *arguments):
+        self._turn = loop.run_turn(*arguments)
+
+    def receive(self):
+        return self._turn
 
     def run(self, function, *arguments):
         """Calls it in a simulated thread, and gives what it returns or raises."""
@@ -58,7 +61,7 @@ class Simulation:
             loop.call(services.Pipes.readable, 0)  # brings the coordinator's clock up to this thread's
 
         self._coordinator.deliver(self._process, Delivery.submit, body)
-        self._coordinator.until_ns = deadline_ns = self.world.now_ns + 3600 * SECOND
+        self._coordinator.turns.until_ns = deadline_ns = self.world.now_ns + 3600 * SECOND
         while not (results or errors) or self.world.env.peek() <= loop.now_ns:
             if self.world.env.peek() >= deadline_ns:
                 raise StuckError([event for event in self.world.events if isinstance(event, GapHit | Crashed)])

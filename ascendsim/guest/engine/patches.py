@@ -31,12 +31,13 @@ from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import rotary
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import light, real, steps
+from ascendsim.guest.runners import follower, light, real, steps
 from ascendsim.guest.shims import message_queue
-from ascendsim.guest.shims.distributed import collectives, groups, issued
+from ascendsim.guest.shims.distributed import collectives, followers, groups, issued
 from ascendsim.protocol import services
 
 _HOST_MEMORY_BYTES = 1 << 40
+_RUNNER_CALLS = (*WARM_UP_CALLS, "execute_model", "sample_tokens", "execute_dummy_batch", "take_draft_token_ids")
 
 
 def install() -> None:
@@ -79,13 +80,14 @@ def _around(device_memory: DeviceMemory, name: str, arguments: tuple[Any, ...]) 
         context = steps.idle()
     elif name in WARM_UP_CALLS:
         context = npu.warm_up()
-    with context:
+    with context, followers.apart() if name in _RUNNER_CALLS else contextlib.nullcontext():
         yield
     issued.report()
     device_memory.after_call(name)
 
 
 def _load_model(worker: Any, device_memory: DeviceMemory, load: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    follower.choose_runner()
     config, is_light = worker.vllm_config, run_spec().runner == "light"
     quantisation.describe_on_demand(config.quant_config)
     npu.loading_weights = True
@@ -101,6 +103,7 @@ def _load_model(worker: Any, device_memory: DeviceMemory, load: Callable[..., No
     if config.model_config.is_multimodal_model and worker.model_runner.supports_mm_inputs and stages.index == 0:
         adapters.use_encoder_cache(worker.model_runner, encoder_cache := embeddings.EncoderCache())
     runner = (light.LightRunner if is_light else real.RealRunner)(worker, ledger, costs, encoder_cache)
+    follower.share_memory_profile(worker, ranks)
     step_runner.wrap(worker)
     device_memory.watch_profile(worker.model_runner)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ascendsim.guest.eventloop import loop
+from ascendsim.guest.eventloop import loop, shared_files
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.unsupported import WithheldError
 
@@ -17,7 +17,8 @@ _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 _PROCESSES = {"os.kill", "os.killpg", "os.fork", "os.forkpty"}
 _READS = {"open", "os.listdir", "os.scandir"}
-_WATCHED = _NETWORK | _LOOKUPS | _PROGRAMS | _PROCESSES | _READS | {"os.mkdir"}
+_FILES = _READS | {"os.mkdir", "os.remove", "os.rename", "os.rmdir"}
+_WATCHED = _NETWORK | _LOOKUPS | _PROGRAMS | _PROCESSES | _FILES
 _paths_read: set[str] | None = None
 
 
@@ -36,11 +37,14 @@ def _check_creation(path: Any) -> None:
         raise WithheldError(errno.EROFS, "shared memory in /dev/shm")
     if locations.is_upstream(sys._getframe(2)):  # a user's own class may write where it likes
         raise WithheldError(errno.EROFS, f"writing to {os.path.dirname(full)}, outside the run's folder")
+    shared_files.wait_for_earlier_turns()
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _WATCHED:
         return
+    if event in _FILES and arguments[0] is not None:
+        shared_files.note_access(arguments[0])
     if event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT):
         _check_creation(arguments[0])
     elif event in _READS and _paths_read is not None and isinstance(arguments[0], str | os.PathLike):

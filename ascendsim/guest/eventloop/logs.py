@@ -2,6 +2,7 @@
 
 import io
 import logging
+import logging.config
 import re
 import sys
 from typing import Any
@@ -54,6 +55,13 @@ def _make_set_level_cheap() -> None:
     logging.Logger.isEnabledFor, manager._clear_cache = is_enabled_for, clear  # type: ignore[assignment, method-assign]
 
 
+def _make_configuring_cheap() -> None:
+    """Make `dictConfig` cheap. It looks up each logger in a list of all vLLM's loggers, and each worker calls it."""
+    config: Any = logging.config
+    handle = config._handle_existing_loggers
+    config._handle_existing_loggers = lambda existing, children, disable: handle(existing, set(children), disable)
+
+
 def show(wanted: bool) -> None:
     global _wanted
     _wanted = wanted
@@ -62,5 +70,6 @@ def show(wanted: bool) -> None:
 def install() -> None:
     """Replace the standard streams. Call this before the target's log handlers take hold of them."""
     _make_set_level_cheap()
+    _make_configuring_cheap()
     sys.stdout, sys.stderr = _Lines(1), _Lines(2)
     logged_errors.install()

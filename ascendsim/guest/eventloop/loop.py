@@ -25,7 +25,7 @@ from ascendsim.protocol.vector_clocks import Stamped, VectorClock
 _FREE_SWITCHES = 2000
 
 now_ns = 0
-switches = 0
+turns = switches = 0
 threads: list["SimThread"] = []
 log: list[tuple[int, str]] = []
 deliveries = Handlers()  # These run between threads, and must not wait.
@@ -213,9 +213,10 @@ def timeout_ns(seconds: float | None) -> int | None:
 
 def run_turn(time_ns: int, horizon_ns: int, inbox: list[tuple[Any, ...]]) -> Turn:
     """Read the inbox, and run the threads that are due before the horizon."""
-    global now_ns, switches, _horizon_ns
+    global now_ns, turns, switches, _horizon_ns
     assert time_ns >= now_ns, "this process ran past an event that was meant for it"
     now_ns, _horizon_ns = time_ns, horizon_ns
+    turns += 1
     for message in inbox:
         deliveries.handle(*message)
     while _timers:

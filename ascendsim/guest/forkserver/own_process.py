@@ -12,6 +12,8 @@ from ascendsim.protocol.messages import SCRATCH, SCRATCH_FD
 _PR_SET_PDEATHSIG, _MADV_COLLAPSE, _HUGE_PAGE_BYTES = 1, 25, 2 << 20
 _libc = ctypes.CDLL(None)
 _has_scratch = False
+_killed: list[int] = []
+os.register_at_fork(after_in_child=_killed.clear)
 
 
 def die_with_parent() -> None:
@@ -26,11 +28,14 @@ def outlive_parent() -> None:
 
 
 def end_child(pid: int) -> None:
+    """Kill a child. Linux takes a while to free its memory, so it is reaped when a later one is killed."""
     os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
+    _killed[:] = [each for each in (*_killed, pid) if not os.waitpid(each, os.WNOHANG)[0]]
 
 
 def reap_children() -> None:
+    while _killed:
+        os.waitpid(_killed.pop(), 0)
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -59,10 +64,11 @@ def _copy_if_new(source: str, destination: str) -> None:
         shutil.copy(source, destination)
 
 
-def shares_memory() -> bool:
-    """Return whether this process has shared memory, other than the records of coverage."""
+def shared_memory() -> str | None:
+    """Return the name of some shared memory of this process, other than the records of coverage."""
     with open("/proc/self/maps") as mappings:
-        return any(" rw-s " in line and not coverage.is_record(line) for line in mappings)
+        shared = [line for line in mappings if " rw-s " in line and not coverage.is_record(line)]
+    return shared[0].split(maxsplit=5)[-1].strip() if shared else None
 
 
 def use_huge_pages() -> None:

@@ -61,6 +61,7 @@ def virtual_world(generation: str, commands: Handlers) -> None:
     import tqdm
 
     tqdm.tqdm.monitor_interval = 0  # or it would start a real thread
+    tqdm.std.TqdmDefaultWriteLock.mp_lock = None  # A semaphore is shared memory, which would prevent a snapshot.
 
 
 def target(spec: TargetSpec) -> None:

@@ -10,7 +10,7 @@ import traceback
 from dataclasses import replace
 from typing import NoReturn
 
-from ascendsim.guest.eventloop import logs, loop, thread_switches, watchdog
+from ascendsim.guest.eventloop import logs, loop, shared_files, thread_switches, watchdog
 from ascendsim.guest.eventloop.simulated_process import SimulatedProcess
 from ascendsim.guest.forkserver import debugger, environ, loading, own_process, precompile
 from ascendsim.guest.instrument import attribution, coverage, imports, locations, process_context
@@ -18,7 +18,7 @@ from ascendsim.guest.instrument.unsupported import Unmodelled
 from ascendsim.guest.shims.stdlib import entropy
 from ascendsim.protocol import services
 from ascendsim.protocol.commands import Command, Delivery, Handlers, Server
-from ascendsim.protocol.messages import OWN_CRASH, Channel, ImportFailure, ProcessSpec, RunSpec
+from ascendsim.protocol.messages import OWN_CRASH, AwaitsEarlierTurns, Channel, ImportFailure, ProcessSpec, RunSpec
 
 _STDERR = 2
 _process = SimulatedProcess()
@@ -31,6 +31,7 @@ def serve(descriptor: int) -> NoReturn:
     channel, commands = Channel(socket.socket(fileno=descriptor)), _commands()
     process_context.install(_process)
     debugger.install(lambda: channel)
+    shared_files.install(lambda: _await_earlier_turns(channel))
     loop.deliveries.add(Delivery.start, _start)
     loop.deliveries.add(Delivery.switch_threads, thread_switches.enable)
     try:
@@ -45,6 +46,11 @@ def serve(descriptor: int) -> NoReturn:
     except BaseException as error:
         os.write(_STDERR, "".join([OWN_CRASH, *traceback.format_exception(error)]).encode(errors="replace"))
         os._exit(1)
+
+
+def _await_earlier_turns(channel: Channel) -> None:
+    channel.send(AwaitsEarlierTurns())
+    channel.receive()
 
 
 def _commands() -> Handlers:
@@ -65,7 +71,7 @@ def _commands() -> Handlers:
     commands.add(Server.use_huge_pages, own_process.use_huge_pages)
     commands.add(Command.run, loop.run_turn)
     commands.add(Command.begin, _begin)
-    commands.add(Command.shares_memory, own_process.shares_memory)
+    commands.add(Command.shared_memory, own_process.shared_memory)
     return commands
 
 
@@ -109,7 +115,9 @@ def _try_import(spec: ProcessSpec, module: str) -> ImportFailure | None:
 
 def _begin(run: RunSpec) -> None:
     """Take the run's own seed. From here on, a fork of a snapshot must not differ from a newly booted process."""
-    _process.spec = replace(_process.spec, run=run)
+    _process.spec = replace(
+        _process.spec, run=replace(run, runner=_process.spec.run.runner)
+    )  # A follower keeps its own.
     entropy.seed(f"{run.seed}/{_process.spec.number}")
     watchdog.start()  # a fork has no timers
     gc.freeze()  # which also sets when the collector next runs

@@ -10,7 +10,7 @@ from typing import Any
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec
-from ascendsim.guest.instrument.upstream import assign, has, probe
+from ascendsim.guest.instrument.upstream import assign, has, patch, probe
 from ascendsim.guest.instrument.user_mocks import build_mock
 from ascendsim.interfaces import StepRunner
 
@@ -38,8 +38,20 @@ class _Worker:
         self._own, self._sample_tokens = _OwnRunner(worker.execute_model), probe(worker, "sample_tokens")
         self._wrapper: StepRunner = build_mock("wrapper", ("execute", "output"), self._own)
         self._step: Any = None
+        self._execute_model = worker.execute_model
+        self._is_warming_up = False
+
+    def warm_up(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Keep the steps of the warm-up from the wrapper. They have no requests, and nobody asks for their outputs."""
+        self._is_warming_up = True
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self._is_warming_up = False
 
     def execute_model(self, scheduler_output: Any) -> Any:
+        if self._is_warming_up:
+            return pass_on(self._execute_model, scheduler_output)
         self._step = scheduler_output
         self._wrapper.execute(scheduler_output)
         if len(self._own.results) != 1:
@@ -51,8 +63,8 @@ class _Worker:
         return self._through_wrapper(pass_on(self._sample_tokens, *args, **kwargs))
 
     def _through_wrapper(self, result: Any) -> Any:
-        if result is None:
-            return None
+        if result is None or self._is_warming_up:
+            return result
         is_async = has(result, "get_output")
         vars(self._step)[_WAIT] = functools.cache(result.get_output) if is_async else lambda: result
         if not is_async:
@@ -72,6 +84,7 @@ def wrap(worker: Any) -> None:
     """Call this once the worker has its model runner."""
     if "wrapper" in run_spec().mocks:
         wrapped = _Worker(worker)
+        patch(worker, "compile_or_warm_up_model", wrapped.warm_up)
         for name in ("execute_model", "sample_tokens"):
             if has(worker, name):
                 assign(worker, name, getattr(wrapped, name))

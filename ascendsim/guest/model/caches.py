@@ -23,6 +23,7 @@ from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.npu.races.detector import shadow_of
 
 NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
+_MANY_BLOCKS = 100  # For fewer, a list is quicker than an array.
 
 
 class Mismatch(NamedTuple):
@@ -60,7 +61,7 @@ class Cache:
         """Return the salt that each of these heads would have in this tensor, if the tensor had this type."""
         return stamps.salts(f"{self.label}/{dtype}", heads)
 
-    @property
+    @functools.cached_property
     def geometry(self) -> Hashable:
         """Return a value that is equal for caches in which a step writes the same slots."""
         return type(self).__name__, self.group, self.block_size
@@ -113,9 +114,9 @@ class TokenCache(Cache):
     has_own_slots: bool = False  # The slot mapping of its group is not for this cache.
     is_draft: bool = False
 
-    @property
+    @functools.cached_property
     def geometry(self) -> Hashable:
-        return super().geometry, self.tokens_per_slot, self.slots_per_row, self.sharding
+        return type(self).__name__, self.group, self.block_size, self.tokens_per_slot, self.slots_per_row, self.sharding
 
     def advance(self, row: Row) -> Mismatch | None:
         slots, positions = self.new_slots(row)
@@ -158,17 +159,9 @@ class TokenCache(Cache):
         """Write stamps into this tensor, or into the one that a kernel was given instead."""
         blocks, offsets = np.divmod(slots, cells.shape[1])
         check_blocks(blocks, cells)
-        new = stamps.encode(words[:, None] + self.salts, cells.shape[-1])
+        new = stamps.of_heads(words, self.salts, cells.shape[-1])
         if npu.races.is_on:
-            changes = (cells[blocks, offsets] != new).any(axis=(1, 2))
-            # A write appends to its block, unless this call also writes the block's first slot.
-            if offsets.all():
-                appends = np.ones(len(blocks), bool)
-            else:
-                started_blocks = blocks[offsets == 0]
-                appends = ~np.isin(blocks, started_blocks)
-            accesses.touch_cache(tensor, "write", blocks[changes & ~appends], offsets[changes & ~appends])
-            accesses.touch_cache(tensor, "append", blocks[changes & appends], offsets[changes & appends])
+            _declare_write(tensor, blocks, offsets, cells[blocks, offsets], new)
         cells[blocks, offsets] = new
         memory.mark_rows(tensor, cells, set(blocks.tolist()))
 
@@ -177,6 +170,13 @@ class TokenCache(Cache):
         if self.is_whole and not self.is_draft and blocks.parts * self.cells.shape[1] == self.block_size:
             return self.read_whole(row, self.cells, blocks.table, row.length)
 
+        key = self.geometry, self.window, self.chunk, self.is_draft
+        if key not in row.read_slots:  # Most layers read the same slots.
+            row.read_slots[key] = self._read_slots(row)
+        return self._compare(row, self.cells, *row.read_slots[key])
+
+    def _read_slots(self, row: Row) -> tuple[Indices, Indices]:
+        """Return the slots that a step reads, and the last position that each one stands for."""
         # Find the first token that the step's first query can see. A drafter attends only from the end of the sequence.
         query = row.length if self.is_draft else row.done
         if self.window:
@@ -188,11 +188,11 @@ class TokenCache(Cache):
 
         ratio = self.tokens_per_slot
         visible = np.arange(first // ratio, row.length // ratio)
-        states, slots = self._slots(visible, blocks)
+        states, slots = self._slots(visible, row.groups[self.group])
         lowest_slot = self.block_size if self.is_draft else 0  # For a drafter, the null block is not checked.
         kept = (slots % self.slots_per_row == 0) & (slots >= lowest_slot)
         last_positions = states[kept] * ratio + ratio - 1
-        return self._compare(row, self.cells, slots[kept] // self.slots_per_row, last_positions)
+        return slots[kept] // self.slots_per_row, last_positions
 
     @property
     def is_whole(self) -> bool:
@@ -209,8 +209,8 @@ class TokenCache(Cache):
         if cells.shape == self.cells.shape:
             accesses.touch_cache(self.tensor, "read", blocks)
         found = cells[blocks].reshape(-1, *cells.shape[2:])[:length]
-        expected = stamps.encode(row.history.words[:length, None] + self.salts, cells.shape[-1])
-        if np.array_equal(found, expected):
+        expected = stamps.of_heads(row.history.words[:length], self.salts, cells.shape[-1])
+        if stamps.are_equal(found, expected):
             return None
         positions = np.arange(length)
         slots = _entries(table, positions // size) * size + positions % size
@@ -235,10 +235,11 @@ class TokenCache(Cache):
         check_blocks(blocks, cells)
         if cells.shape == self.cells.shape:
             accesses.touch_cache(self.tensor, "read", blocks, offsets)
-        expected = stamps.encode(row.history.words[positions, None] + self.salts, cells.shape[-1])
-        wrong = (cells[blocks, offsets] != expected).any(axis=-1)
-        if not wrong.any():
+        found = cells[blocks, offsets]
+        expected = stamps.of_heads(row.history.words[positions], self.salts, cells.shape[-1])
+        if stamps.are_equal(found, expected):
             return None
+        wrong = (found != expected).any(axis=-1)
         at, head = map(int, np.argwhere(wrong)[0])
         scheduler_blocks = slots * self.slots_per_row // self.block_size
         in_same_block = scheduler_blocks == scheduler_blocks[at]
@@ -344,7 +345,7 @@ class StateCache(Cache):
         block = int(blocks[row.accepted - 1])
         check_blocks(np.array([block]), self.cells)
         wrong = self.cells[block] != self._stamp(row.history.words[row.done - 1])
-        if not wrong.any():
+        if not np.count_nonzero(wrong):
             return None
         place = np.unravel_index(wrong.argmax(), wrong.shape)[:-1]
         return Mismatch(
@@ -383,15 +384,16 @@ class ConvolutionCache(StateCache):
         """Return one byte for each token from `start` to `end`. It is 0 only before the request's first token."""
         salted = words[max(start, 0) : end] + self.salts[0]
         marks = (salted % 255 + 1).astype(np.uint8)
-        padding = np.zeros(max(-start, 0), np.uint8)
-        return np.concatenate((padding, marks))[:, None]
+        if start < 0:
+            marks = np.concatenate((np.zeros(-start, np.uint8), marks))
+        return marks[:, None]
 
     def _read(self, row: Row, blocks: Indices) -> Mismatch | None:
         block = int(blocks[0])
         start = row.done - self.window
         found = self.cells[block, row.accepted - 1 :][: self.window]
         wrong = found != self._marks(row.history.words, start, row.done)
-        if not wrong.any():
+        if not np.count_nonzero(wrong):
             return None
         token, cell = np.argwhere(wrong)[0]
         return Mismatch(
@@ -410,6 +412,18 @@ class ConvolutionCache(StateCache):
         return [int(blocks[0])]
 
 
+def _declare_write(tensor: torch.Tensor, blocks: Indices, offsets: Indices, old: Cells, new: Cells) -> None:
+    """Tell the race detector which slots change. A write appends to its block, unless it also writes the first slot."""
+    changes = (old != new).reshape(len(blocks), -1).any(axis=1) if len(blocks) else np.zeros(0, bool)
+    blocks_begun = blocks[offsets == 0]
+    if len(blocks_begun):
+        overwrites = changes & np.isin(blocks, blocks_begun)
+        accesses.touch_cache(tensor, "write", blocks[overwrites], offsets[overwrites])
+        changes &= ~overwrites
+    if changes.any():
+        accesses.touch_cache(tensor, "append", blocks[changes], offsets[changes])
+
+
 def _entries(table: Indices, columns: Indices) -> Indices:
     """Return entries of a block table. Past its end, a request has no block."""
     padded = np.append(table, NULL_BLOCK).astype(np.int64)
@@ -418,6 +432,6 @@ def _entries(table: Indices, columns: Indices) -> Indices:
 
 def check_blocks(blocks: Indices, cells: Cells) -> None:
     """Refuse the kernel's call if one of the blocks lies outside the cache."""
-    listed = blocks.ravel().tolist()
+    listed = blocks.ravel().tolist() if blocks.size < _MANY_BLOCKS else [int(blocks.min()), int(blocks.max())]
     if listed and not 0 <= min(listed) <= max(listed) < len(cells):
         refuse_call(f"a kernel reaches outside the KV cache: block {max(listed)} of {len(cells)}")

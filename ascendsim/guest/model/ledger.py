@@ -21,6 +21,7 @@ from ascendsim.guest.model.caches import Mismatch
 from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.rows import History, Row
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.unwatched import unwatched
 from ascendsim.guest.shims.distributed import groups
 from ascendsim.protocol import oracle
 from ascendsim.protocol.request_ids import request_number
@@ -48,6 +49,10 @@ class Ledger:
     @functools.cached_property
     def model_layers(self) -> list[Layer]:
         return [layer for layer in self.layers if not layer.is_draft]
+
+    @functools.cached_property
+    def layers_by_name(self) -> dict[str, Layer]:
+        return {layer.spec.name: layer for layer in self.layers}
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop the requests that have ended. The latest histories are kept, to recognise their stale KV."""
@@ -81,6 +86,7 @@ class Ledger:
         """Make `visit` skip reading the layer in this step, because its kernels check the stamps."""
         self._read.add(layer)
 
+    @unwatched
     def write(self, layer: Layer) -> None:
         """Write what this step adds to the layer's cache, unless that is done."""
         if layer in self._written:
@@ -96,6 +102,7 @@ class Ledger:
                     cache.advance(row)
                     row.checked = checked
 
+    @unwatched
     def visit(self, layer: Layer) -> None:
         """Write the layer's cache and read it, as far as that is not done."""
         self.write(layer)

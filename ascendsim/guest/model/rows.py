@@ -89,6 +89,7 @@ class Row:
 
     written: dict[Hashable, Indices] = field(default_factory=dict)  # These are the slots, by a cache's geometry.
     new_slots: dict[Hashable, tuple[Indices, Indices]] = field(default_factory=dict)  # These come with positions.
+    read_slots: dict[Hashable, tuple[Indices, Indices]] = field(default_factory=dict)  # So do these.
 
     def new_words(self) -> stamps.Words:
         """Return the words for the whole sequence, as this step writes them."""

@@ -42,3 +42,15 @@ def decode(cells: Cells) -> Words:
     first = np.ascontiguousarray(cells[..., :STAMP_CELLS]).view(np.uint32)[..., 0]
     is_damaged = (cells[..., STAMP_CELLS:] != cells[..., :-STAMP_CELLS]).any(axis=-1)
     return first + is_damaged
+
+
+def of_heads(words: Words, salts: Words, count: int) -> Cells:
+    """Return the cells of each word in each head, as [word, head, cell]."""
+    repeats = -(-count // STAMP_CELLS)
+    stamps = words[:, None] + salts.repeat(repeats)
+    return stamps.view(np.uint8).reshape(len(words), len(salts), repeats * STAMP_CELLS)[..., :count]
+
+
+def are_equal(found: Cells, expected: Cells) -> bool:
+    """Compare cells of the same shape. For a few thousand cells, this is much quicker than NumPy's own way."""
+    return found.tobytes() == expected.tobytes()

@@ -144,6 +144,12 @@ class Backing:
         first, end = start // _PAGE_CELLS, min((start + count) // _PAGE_CELLS + 1, len(self._written))
         self._written[first:end] = b"\1" * (end - first)
 
+    def mark_runs_written(self, starts: NDArray[Any], count: int) -> None:
+        assert self._written is not None
+        pages = np.frombuffer(self._written, np.uint8)
+        for offset in (*range(0, count, _PAGE_CELLS), count - 1):
+            pages[(starts + offset) // _PAGE_CELLS] = 1
+
     def was_written(self, start: int, count: int) -> bool:
         """Return False if these cells are certainly zero. This touches none of their pages."""
         end = (start + count) // _PAGE_CELLS + 1

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,20 +51,61 @@ class Write(NamedTuple):
 
 def phantom_cells(address: int, granules: int, writer: str | None) -> NDArray[np.uint8] | None:
     """Return the cells from an address on, or None if no phantom holds them all. Name a writer to change them."""
-    global _last_mapper
     span = address, granules * granule_bytes()
+    place = _place_of(span)
+    if place and place.phantom and writer:
+        place.phantom.mark_written(place.start, granules)
+        _log_of(writer).extend(span)
+    return place and place.view()[:, 0]
+
+
+def addresses_of_cells(starts: NDArray[Any], nbytes: int, writer: str | None) -> NDArray[Any] | None:
+    """Return the real address of the first cell of each run, or None if a run does not lie in one phantom."""
+    found, pending = np.empty_like(starts), np.ones(len(starts), bool)
+    while pending.any():
+        place = _place_of((int(starts[pending.argmax()]), nbytes))
+        if place is None or (store := place.phantom) is None:
+            return None
+        own = (store.address <= starts) & (starts <= store.address + store.nbytes - nbytes)
+        offsets = (starts[own] - store.address) // granule_bytes()
+        found[own] = store.ensure_cells().ctypes.data + offsets
+        if writer:
+            store.mark_runs_written(offsets, place.granules)
+        pending &= ~own
+    if writer:
+        _log_of(writer).frombytes(np.stack((starts, np.full_like(starts, nbytes)), axis=1).tobytes())
+    return found
+
+
+def note_zeroing(start: int, end: int, writer: str) -> bool:
+    """Log a write of zeros, if the cells are certainly zero already. Otherwise return False."""
+    granule = granule_bytes()
+    first = start - start % granule
+    span = first, -((first - end) // granule) * granule
+    place = _place_of(span)
+    if not (place and place.phantom) or place.phantom.was_written(place.start, place.granules):
+        return False
+    _log_of(writer).extend(span)
+    return True
+
+
+def _place_of(span: Span) -> _Place | None:
+    global _last_mapper
     [place] = _last_mapper.map([span]) if _last_mapper else [None]
     if place is None:
         [place] = (_last_mapper := _Mapper(caches_only=True)).map([span])
     if place is None:
         [place] = _Mapper().map([span])
-    if place and place.phantom and writer:
-        place.phantom.mark_written(place.start, granules)
-        writes = npu.allocator.writes
-        if not (writes and isinstance(writes[-1], Write) and writes[-1].writer is writer):  # This is a new launch.
-            writes.append(Write(writer, array.array("q")))
-        writes[-1].spans.extend(span)
-    return place and place.view()[:, 0]
+    return place
+
+
+def _log_of(writer: str) -> "array.array[int]":
+    """Return the spans that the running launch has written."""
+    writes = npu.allocator.writes
+    if not (writes and isinstance(writes[-1], Write) and writes[-1].writer is writer):
+        writes.append(Write(writer, array.array("q")))
+    spans: array.array[int] = writes[-1].spans
+    return spans
 
 
 def read_memory(spans: Sequence[Span]) -> list[Packed | None] | str:

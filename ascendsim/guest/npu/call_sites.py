@@ -76,12 +76,12 @@ class CallSites:
         self._counts[site] += 1
 
     def flag(self, hint: str, kind: str, op: str) -> None:
-        if run_spec().watch.sites:
+        if run_spec().watch.all_sites:
             self._hints[Hint(hint, _site(kind, op))] = None
 
     def drains(self, op: str) -> None:
         """Note that the host waits until the device is idle. That sync is too early if the step has more to launch."""
-        if run_spec().watch.sites:
+        if run_spec().watch.all_sites:
             self._drains.append(_site("syncs", op))
 
     def did(self, kind: str, op: str, work: Hashable) -> None:

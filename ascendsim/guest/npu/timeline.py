@@ -83,7 +83,7 @@ class Timeline:
         self.spend(getattr(device, _PRICES[kind]) * times)
         if kind == "device_ops" and self._pass_ns is not None and not run_spec().counts_python:
             self.spend(device.python_line_us * _LINES_PER_LAUNCH * times)
-        if run_spec().watch.sites:
+        if run_spec().watch.all_sites or (run_spec().watch.sites and kind == "syncs"):
             self.call_sites.add(kind, op, times)
         if _PRICES[kind] == "launch_us" and self._pass_ns is None:
             self._account()

@@ -15,6 +15,7 @@ from ascendsim.guest.instrument.upstream import has, probe
 from ascendsim.guest.model import images
 from ascendsim.guest.model.caches import TokenCache
 from ascendsim.guest.model.costs import PassCosts
+from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Blocks, History, Row
 from ascendsim.protocol import oracle
@@ -107,13 +108,14 @@ class Step:
     """This is the `interfaces.Step` that a runner's mock gets."""
 
     def __init__(self, requests: Requests, scheduled: Any, ledger: Ledger, costs: PassCosts, connector: Any) -> None:
-        self._layers = {layer.spec.name: layer for layer in ledger.layers}
+        self._layers = ledger.layers_by_name
         self.tokens, self.layers = dict(scheduled.num_scheduled_tokens), list(self._layers)
         self.accepted: dict[str, list[int]] = {}  # the drafts before the token that `sample` gives
         self._requests, self._ledger, self._costs, self._connector = requests, ledger, costs, connector
         self._drafts = scheduled.scheduled_spec_decode_tokens
         self._lengths = {name: requests[name].computed + count for name, count in self.tokens.items()}
         self._unvisited = set(self.layers)
+        self._others: list[Layer] = []  # The first layer stands for these.
 
     def begin(self, tokens_of: Callable[[Request, range], list[int]]) -> None:
         ledger, rows = self._ledger, []
@@ -150,10 +152,10 @@ class Step:
         return row
 
     def shorten(self) -> None:
-        """Let one layer stand for all, if the step hashes nothing."""
-        if not self._ledger.rows:
-            del self.layers[1:]
-            self._unvisited = set(self.layers)
+        """Let one layer stand for all. Use this only if neither a mock nor the connector acts at each layer."""
+        self._others = [self._layers[name] for name in self.layers[1:]] if self._ledger.rows else []
+        self.layers = self.layers[:1]
+        self._unvisited = set(self.layers)
 
     def wait_for_load(self, layer: str) -> None:
         if self._connector:
@@ -164,6 +166,8 @@ class Step:
         self._ledger.write(self._layers[layer])
         with adapters.attending(self._connector) if self._connector else _NO_WINDOW:
             self._ledger.visit(self._layers[layer])
+        for other in self._others:
+            self._ledger.visit(other)
 
     def save(self, layer: str) -> None:
         if self._connector:
@@ -179,6 +183,8 @@ class Step:
             return {}
         last = [name for name, length in self._lengths.items() if length >= len(self._requests[name].tokens)]
         rows = [row for row in ledger.rows if row.name in last]
+        if not rows and ledger.ranks.count == 1:
+            return dict.fromkeys(last, oracle.NOT_COMPUTED)
         hashes = np.array([row.history.prefixes[row.length - 1] | np.uint64(row.spoilt) for row in rows], np.uint64)
         computed = zip((row.name for row in rows), ledger.sample(hashes), strict=True)
         return dict.fromkeys(last, oracle.NOT_COMPUTED) | dict(computed)

@@ -15,7 +15,7 @@ from ascendsim import mocks
 from ascendsim.guest.compat import adapters, connector_hooks
 from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import attribution
-from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import assign, has, probe, require
 from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.guest.model import embeddings, images
@@ -57,6 +57,7 @@ class LightRunner:
         self._worker, self._config, self._ledger, self._costs = worker, worker.vllm_config, ledger, costs
         self._encoder_cache = encoder_cache
         self._requests = Requests(ledger, self._config)
+        self._sets_the_pace = this_process().spec.instance not in run_spec().followed  # Otherwise real ranks do.
         self._output: Any = None
         self._sampled: list[str] = []
         self._unheard = 0  # steps whose tokens the last pipeline stage has yet to tell us
@@ -95,7 +96,8 @@ class LightRunner:
             output = connector_hooks.encoder_output(scheduled)
             assign(output, "ec_connector_output", encoded)
             return output
-        light_costs.prepare()
+        if self._sets_the_pace:
+            light_costs.prepare()
         self._step_together()
         if connector is None:
             output = self._forward(scheduled, None)
@@ -122,7 +124,7 @@ class LightRunner:
 
     def _step_together(self) -> None:
         """Wait for the other data-parallel ranks. The experts are spread over the ranks, so no rank can step alone."""
-        if self._config.parallel_config.data_parallel_size > 1:
+        if self._config.parallel_config.data_parallel_size > 1 and self._sets_the_pace:
             npu.timeline.settle()
             ready_ns = max(npu.timeline.busy_until_ns, loop.now_ns)
             npu.timeline.wait_for_others(max(groups.of(parallel_state.get_dp_group().cpu_group).exchange(ready_ns)))
@@ -173,7 +175,8 @@ class LightRunner:
         step.begin(self._tokens_of)
         if self._layers_are_alike and not thread_switches.is_enabled():
             step.shorten()
-        light_costs.launch_forward(self._config, scheduled, self._costs.layers)
+        if self._sets_the_pace:
+            light_costs.launch_forward(self._config, scheduled, self._costs.layers)
         last = mock_method("runner", mocks.LightRunner, "execute")(step)
         if not isinstance(last, Mapping) or not last.keys() <= step.tokens.keys():
             attribution.mock_failed("runner", f"execute() returned {last!r}, not a token for each request of the step")
@@ -181,7 +184,8 @@ class LightRunner:
             name: (len(self._requests[name].tokens), [*step.accepted.get(name, ()), int(token)])
             for name, token in last.items()
         }
-        light_costs.sample()
+        if self._sets_the_pace:
+            light_costs.sample()
         self._requests.extend(sampled)
         self._sampled = list(sampled)
         if stages.index < stages.count - 1:

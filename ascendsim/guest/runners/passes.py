@@ -14,7 +14,7 @@ from ascendsim.guest.model.rows import Blocks, History, Indices, Row
 from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
-from ascendsim.guest.shims.distributed import groups
+from ascendsim.guest.shims.distributed import followers, groups
 from ascendsim.protocol import oracle
 
 
@@ -156,6 +156,7 @@ class Passes:
 def own_share(hashes: oracle.Hashes, output: torch.Tensor) -> oracle.Hashes:
     """Return the hashes for a model's output. With sequence parallelism, each rank has one part of the tokens."""
     ranks = adapters.rank_group("tp")
+    followers.note_hashes(hashes)
     if len(output) == len(hashes):
         return hashes
     start = len(output) * ranks.rank_in_group if len(output) < len(hashes) else 0

@@ -251,7 +251,7 @@ def _time_copy(destination: torch.Tensor, source: torch.Tensor, *, waits: bool) 
     elif not source.is_cpu:
         npu.timeline.count("device_ops", "copy")
     elif npu.timeline.count("h2d_copies", "copy") and source.numel():
-        if run_spec().watch.sites:
+        if run_spec().watch.all_sites:
             npu.timeline.call_sites.did("h2d_copies", "copy", (destination.data_ptr(), host_ops.content(source)))
         if not source.is_pinned():
             npu.timeline.call_sites.flag("pageable-copy", "h2d_copies", "copy")

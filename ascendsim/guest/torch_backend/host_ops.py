@@ -53,7 +53,11 @@ class Counting(Watching):
         if type(written) is torch.Tensor and written.is_cpu and _from_target():
             operands = [*args, *(kwargs or {}).values()]
             tensors = [each for each in operands if isinstance(each, torch.Tensor)]
-            if all(each.is_cpu for each in tensors) and npu.timeline.count("host_ops", name) and run_spec().watch.sites:
+            if (
+                all(each.is_cpu for each in tensors)
+                and npu.timeline.count("host_ops", name)
+                and run_spec().watch.all_sites
+            ):
                 in_place = "out" in (kwargs or ()) or _is_in_place(name)
                 fresh = written._base is None and all(each is not written for each in tensors)
                 if tensors and written.numel() and (in_place or fresh):

@@ -7,8 +7,8 @@ gap. Inside a model, nothing that a kernel computes decides a token.
 import contextlib
 import functools
 import inspect
-import itertools
 import math
+import types
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -23,12 +23,12 @@ from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import accesses, regions, transfers
 from ascendsim.guest.npu.unwatched import unwatched
-from ascendsim.guest.triton import language, pointers
-from ascendsim.guest.triton.pointers import OutOfBoundsError, Pointer, block, moving_kv
-from ascendsim.guest.triton.stores import is_flat, may_return_early, only_stored_through, stored_through
+from ascendsim.guest.triton import language, programs, raw_memory
+from ascendsim.guest.triton.kv_cells import OutOfBoundsError, moving_kv
+from ascendsim.guest.triton.stores import has_one_dimension, only_stored_through, stored_through
+from ascendsim.guest.triton.values import Pointer, Sink, block
 from ascendsim.protocol.messages import PHANTOM_BASE, Launched
 
-_SOME_PROGRAMS, _MANY_PROGRAMS = 6, 16
 _USUAL_CORES = 20  # An import has no device yet. The number only splits a kernel's work.
 
 
@@ -45,9 +45,24 @@ class JITFunction:
         self.arg_names = list(self.parameters)
         self.heuristics: dict[str, Callable[[dict[str, Any]], Any]] = {}
         self.tuned: dict[str, Any] = {}
+        self._needs_programs_alone = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.fn(*args, **kwargs)
+        if not programs.are_together():
+            return self.fn(*args, **kwargs)
+        if not has_one_dimension(self.fn):
+            raise programs.NotTogetherError
+        return self._for_rows(*args, **kwargs)
+
+    @functools.cached_property
+    def _for_rows(self) -> Callable[..., Any]:
+        """Return the function with a `range` that takes a column of bounds."""
+        fn: Any = self.fn
+        made = types.FunctionType(
+            fn.__code__, fn.__globals__ | {"range": programs.loop}, None, fn.__defaults__, fn.__closure__
+        )
+        made.__kwdefaults__ = fn.__kwdefaults__
+        return made
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *args, **kwargs: self._launch(grid, args, kwargs)
@@ -78,7 +93,7 @@ class JITFunction:
         phantoms = {name for name, tensor in tensors.items() if memory.is_phantom(tensor)}
         # A kernel may clear activations beside its bookkeeping. That does not depend on them.
         if npu.scope == "runner" and phantoms and phantoms < only_stored_through(self.fn) & tensors.keys():
-            arguments |= dict.fromkeys(phantoms, pointers.Sink())
+            arguments |= dict.fromkeys(phantoms, Sink())
             tensors = {name: tensor for name, tensor in tensors.items() if name not in phantoms}
         # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
         if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
@@ -104,7 +119,7 @@ class JITFunction:
             self._interpret([*sizes, 1, 1][:3], arguments, writer)
             if npu.races.is_on:
                 _declare(launched, tensors.values())
-            pointers.touched.clear()
+            raw_memory.touched.clear()
 
         npu.queue.launch(run)
 
@@ -113,17 +128,16 @@ class JITFunction:
 
         def run() -> None:
             this_process().note_progress()
-            self.fn(**operands)
+            self(**operands)
 
         npu.in_kernel = True
         try:
             with np.errstate(all="ignore"), npu.around_kernel(self.__name__), moving_kv(kv_writer):
-                if math.prod(grid) > _MANY_PROGRAMS and is_flat(self.fn):
-                    language.run_in_rows(grid, run)
-                elif math.prod(grid) > _SOME_PROGRAMS and may_return_early(self.fn):
-                    language.run_one_by_one(grid, run, language.programs_with_work(grid, run))
+                # On the `cpu` backend, kernels on activations have functions of their own.
+                if npu.allocator.use_phantoms and not self._needs_programs_alone and math.prod(grid) > 2:
+                    self._needs_programs_alone = not programs.run_together(grid, run)
                 else:
-                    language.run_one_by_one(grid, run, itertools.product(*map(range, grid)))
+                    programs.run_one_by_one(grid, run)
         except OutOfBoundsError:
             # A device would write over whatever lies next to the tensor, and that may do no harm.
             unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
@@ -154,16 +168,18 @@ def _declare(launched: Launched | None, tensors: Iterable[torch.Tensor]) -> None
     """Say what the kernel that has just run has loaded and stored."""
     owners = {store.address: tensor for tensor in tensors if (store := memory.backing(tensor))}
     found: dict[tuple[int | None, bool], list[tuple[Any, int]]] = defaultdict(list)
-    for storage, writing, addresses, width in pointers.touched:
+    for storage, writing, addresses, width in raw_memory.touched:
         found[storage.start if storage else None, writing].append((addresses, width))
     for (start, writing), pieces in found.items():
         if start is None:
-            spans = [
-                (address, length) for address, length in pieces if type(address) is int and address >= PHANTOM_BASE
-            ]
-            transfers.touch_spans(launched or accesses.running_replay(), spans, writing)
+            if of_kv := [piece for piece in pieces if _first_of(piece[0]) >= PHANTOM_BASE]:
+                transfers.touch_ranges(launched or accesses.running_replay(), *regions.of_pieces(of_kv).ranges, writing)
         elif start in owners:
             accesses.touch(launched, owners[start], regions.of_pieces(pieces), "write" if writing else "read")
+
+
+def _first_of(addresses: Any) -> int:
+    return addresses if type(addresses) is int else int(addresses.flat[0])
 
 
 class Config:

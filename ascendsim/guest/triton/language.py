@@ -2,35 +2,16 @@
 
 import builtins
 import contextlib
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ascendsim.guest.instrument.placeholders import inert
-from ascendsim.guest.triton.pointers import Block, DivergenceError, Pointer, PointerType, atomic, block
+from ascendsim.guest.triton import programs
+from ascendsim.guest.triton.elements import atomic
 from ascendsim.guest.triton.runs import Ramp, load, store
-
-_program: list[Any] = [0, 0, 0]
-_grid = [1, 1, 1]
-_PROGRAMS_AT_ONCE = 256
-_is_scouting = False  # See `programs_with_work`.
-
-
-class _WorkError(Exception):
-    """The programs that are scouted have come to something other than loads and arithmetic of single values."""
-
-
-def _work(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a function that stores, or makes a block, or mixes the values of a block."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if _is_scouting:
-            raise _WorkError
-        return function(*args, **kwargs)
-
-    return call
+from ascendsim.guest.triton.values import Block, Pointer, PointerType, block
 
 
 class _ConstantInt(int):
@@ -48,9 +29,29 @@ class Constexpr:
 
 def reduction(function: Callable[..., Any]) -> Callable[..., Block]:
     def reduce(input: Any, axis: int | None = None, keep_dims: bool = False) -> Block:
-        return block(function(np.asarray(input), axis=axis, keepdims=keep_dims))
+        values = np.asarray(input)
+        if programs.are_together() and values.ndim == 2:
+            axis, keep_dims = 1, True
+        return block(function(values, axis=axis, keepdims=keep_dims))
 
-    return _work(reduce)
+    return reduce
+
+
+def _full(shape: Sequence[int], value: Any, dtype: Any) -> Block:
+    if len(shape) > 1 or np.ndim(value):
+        programs.require_alone()
+    return block(np.full(shape, value, dtype))
+
+
+def _cumsum(input: Any, axis: int = 0) -> Block:
+    return block(np.cumsum(np.asarray(input), -1 if programs.are_together() else axis))
+
+
+def _gather(src: Any, index: Any, axis: int) -> Block:
+    src, index = np.asarray(src), np.asarray(index)
+    if programs.are_together() and 2 in (src.ndim, index.ndim):
+        return block(np.take_along_axis(np.atleast_2d(src), np.atleast_2d(index), 1))
+    return block(np.take_along_axis(src, index, axis))
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Block]:
@@ -81,16 +82,16 @@ NAMES: dict[str, Any] = {
     "atomic_max": atomic(np.maximum),
     "atomic_min": atomic(np.minimum),
     "atomic_or": atomic(np.bitwise_or),
-    "program_id": lambda axis: block(_program[axis], np.int32),
-    "num_programs": lambda axis: block(_grid[axis], np.int32),
+    "program_id": lambda axis: block(programs.ids[axis], np.int32),
+    "num_programs": lambda axis: block(programs.grid[axis], np.int32),
     "arange": lambda start, end: Ramp(int(start), int(end - start)),
-    "zeros": lambda shape, dtype: block(np.zeros(shape, dtype)),
+    "zeros": lambda shape, dtype: _full(shape, 0, dtype),
     "zeros_like": lambda input: block(np.zeros_like(input)),
-    "full": lambda shape, value, dtype: block(np.full(shape, value, dtype)),
-    "cumsum": lambda input, axis=0: block(np.cumsum(np.asarray(input), axis)),
+    "full": _full,
+    "cumsum": _cumsum,
     "cdiv": lambda x, div: (x + div - 1) // div,
-    "gather": lambda src, index, axis: block(np.take_along_axis(src, index, axis)),
-    "range": lambda *bounds, **hints: (block(index, np.int32) for index in builtins.range(*bounds)),
+    "gather": _gather,
+    "range": lambda *bounds, **hints: (block(index, np.int32) for index in programs.loop(*bounds)),
     "static_range": builtins.range,
     "cast": lambda input, dtype, **options: (input if isinstance(input, Pointer) else block(input)).to(
         dtype, **options
@@ -119,48 +120,6 @@ ASCEND_NAMES: dict[str, Any] = {
     "scope": lambda **options: contextlib.nullcontext(),
 }
 NAMES |= ASCEND_NAMES
-_WORK = "store atomic_add atomic_max atomic_min atomic_or arange zeros full cumsum reshape broadcast_to"
-NAMES |= {name: _work(NAMES[name]) for name in _WORK.split()}
-
-
-def run_one_by_one(grid: Sequence[int], kernel: Callable[[], None], programs: Iterable[Sequence[int]]) -> None:
-    _grid[:] = grid
-    for _program[:] in programs:
-        kernel()
-
-
-def programs_with_work(grid: Sequence[int], kernel: Callable[[], None]) -> list[list[int]]:
-    """Return the programs that do not just return. To find them, all run at once, as far as they only decide.
-
-    A device may run the programs in any order, so it may also run those that return before all the others.
-    """
-    global _is_scouting
-    working: list[list[int]] = []
-
-    def scout() -> None:
-        try:
-            kernel()
-        except DivergenceError:
-            raise
-        except Exception:  # Each program meets a real error again, when it runs alone.
-            working.extend(np.hstack(_program).tolist())
-
-    _is_scouting = True
-    run_in_rows(grid, scout, math.prod(grid))
-    _is_scouting = False
-    return sorted(working)
-
-
-def run_in_rows(grid: Sequence[int], kernel: Callable[[], None], at_once: int = _PROGRAMS_AT_ONCE) -> None:
-    """Run many programs at once, each in a row. Those that take another branch start again, on their own."""
-    _grid[:], places = grid, np.indices(grid).reshape(len(grid), -1, 1)
-    waiting = np.array_split(places, -(-places.shape[1] // at_once), axis=1)[::-1]
-    while waiting:
-        _program[:] = places = waiting.pop()
-        try:
-            kernel()
-        except DivergenceError as divergence:
-            waiting += [places[:, taken] for taken in (divergence.args[0], ~divergence.args[0])]
 
 
 def extend(functions: Mapping[str, Any], **more: Any) -> None:

@@ -1,4 +1,4 @@
-"""A kernel that zeroes or copies KV blocks moves millions of elements. This module keeps them as runs, not one by one.
+"""Most loads and stores reach a run of neighbouring elements. This module keeps such a run whole, which is far quicker.
 
 That works for `pointer + start + arange` under a mask `start + arange < end`. Any other use spells the elements out.
 """
@@ -10,8 +10,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from ascendsim.guest.npu.memory import granule_bytes
-from ascendsim.guest.triton import pointers
-from ascendsim.guest.triton.pointers import Block, Pointer, Sink, block
+from ascendsim.guest.triton import elements, kv_cells, programs, raw_memory
+from ascendsim.guest.triton.values import Block, DivergenceError, Pointer, Sink, block, is_column
 from ascendsim.protocol.messages import PHANTOM_BASE
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -52,6 +52,8 @@ class Ramp(_Unwritten):
         self.first, self.length, self.element = first, length, element
 
     def elements(self) -> Block:
+        if is_column(self.first):
+            programs.make_room(self.length)
         return block(self.first + np.arange(self.length), self.element)
 
     def to(self, dtype: Any, **options: Any) -> Any:
@@ -91,10 +93,12 @@ class Prefix(_Unwritten):
     """A prefix is a mask that is true for the first `count` elements of each program."""
 
     def __init__(self, count: Any, length: int) -> None:
-        self.count = max(0, min(count, length)) if type(count) is int else np.clip(count, 0, length)
+        self.count = max(0, min(count, length)) if type(count) is int else np.minimum(np.maximum(count, 0), length)
         self.length = length
 
     def elements(self) -> Block:
+        if is_column(self.count):
+            programs.make_room(self.length)
         return block(np.arange(self.length) < self.count)
 
 
@@ -105,7 +109,9 @@ class Runs(Pointer):
         self.first, self.length, self.element, self.span = first, length, first.element, first.span
 
     @property
-    def addresses(self) -> Any:  # type: ignore[override]
+    def addresses(self) -> Any:
+        if is_column(self.first.addresses):
+            programs.make_room(self.length)
         return (self.first + np.arange(self.length)).addresses
 
 
@@ -113,10 +119,11 @@ class _LoadedCells(_Unwritten):
     """This block was loaded from whole granules of KV. Each granule reads as its cell, repeated."""
 
     def __init__(self, cells: NDArray[np.uint8], source: Runs, other: Any) -> None:
-        self.cells, self.source, self._other = cells, source, other
+        self.cells, self.source, self._other = cells, source, other  # With several programs, each has a row of cells.
 
     def elements(self) -> Block:
-        return _padded(self.cells.repeat(granule_bytes()).view(self.source.element), self.source.length, self._other)
+        values = self.cells.repeat(granule_bytes(), axis=-1).view(self.source.element)
+        return _padded(values, self.source.length, self._other)
 
 
 def _is_one_per_program(value: Any) -> bool:
@@ -129,67 +136,130 @@ def _numbers(value: Any) -> Any:
     return np.asarray(value, np.int64) if getattr(value, "ndim", 0) else int(value)
 
 
-def _single_run(pointer: Pointer | Sink, mask: Any) -> range | None:
-    """Return the addresses of the bytes that one program reaches, if they are neighbours inside their tensor."""
-    if not isinstance(pointer, Runs) or type(start := pointer.first.addresses) is not int:
+def _count_of(pointer: Any, mask: Any) -> Any:
+    """Return how many neighbouring elements each program reaches, or None if they are not a run."""
+    if not isinstance(pointer, Runs) or not (programs.are_together() or type(pointer.first.addresses) is int):
         return None
     if mask is None:
-        count = pointer.length
-    elif isinstance(mask, Prefix) and type(mask.count) is int and mask.length == pointer.length:
-        count = mask.count
-    else:
-        return None
-    run, span = range(start, start + count * pointer.element.itemsize), pointer.span
-    is_inside = span is None or (span.start <= run.start and run.stop <= span.stop)
-    return run if is_inside or not run else None
+        return pointer.length
+    is_prefix = isinstance(mask, Prefix) and mask.length == pointer.length
+    return mask.count if is_prefix and (programs.are_together() or type(mask.count) is int) else None
 
 
-def _is_whole_granules(run: range) -> bool:
-    return pointers.is_moving_kv() and not (run.start % granule_bytes() or run.stop % granule_bytes())
+def _common(count: Any) -> int | None:
+    """Return the count, if all programs have the same."""
+    if type(count) is int or count is None:
+        return count
+    return int(count.flat[0]) if count.min() == count.max() else None
+
+
+def _bounds(pointer: Runs, count: int) -> tuple[int, int]:
+    """Return the lowest address of the runs, and the end of the highest."""
+    starts, nbytes = pointer.first.addresses, count * pointer.element.itemsize
+    return (starts, starts + nbytes) if type(starts) is int else (int(starts.min()), int(starts.max()) + nbytes)
+
+
+def _is_kv(pointer: Runs, count: int) -> bool:
+    """Return whether the runs are whole granules of KV."""
+    granule, starts = granule_bytes(), pointer.first.addresses
+    if not kv_cells.is_moving_kv() or np.min(starts) < PHANTOM_BASE:
+        return False
+    return not (count * pointer.element.itemsize % granule or np.any(starts % granule))
 
 
 def _padded(values: NDArray[Any], length: int, other: Any) -> Block:
-    result = np.empty(length, values.dtype)
+    if values.shape[-1] == length:
+        return values.view(Block)
+    if values.ndim > 1:
+        programs.make_room(length)
+    result = np.empty((*values.shape[:-1], length), values.dtype)
     result[...] = 0 if other is None else other
-    result[: len(values)] = values
+    result[..., : values.shape[-1]] = values
     return result.view(Block)
 
 
+def _real_runs(pointer: Runs, count: int, *, writing: bool) -> Any:
+    """Note a load or store of real memory. Return a view of one program's run, or the addresses of several."""
+    starts, size = pointer.first.addresses, pointer.element.itemsize
+    raw_memory.touched.append((pointer.span, writing, starts, count * size))
+    if type(starts) is int:
+        return raw_memory.run_at(starts, count, pointer.element)
+    return starts + np.arange(0, count * size, size)
+
+
 def load(pointer: Any, mask: Any = None, other: Any = None, **options: Any) -> Any:
-    run = _single_run(pointer, mask)
-    if run is not None and (not run or run.start < PHANTOM_BASE):
-        return _padded(pointers.real_run(pointer, run, writing=False), pointer.length, other)
-    if run and _is_whole_granules(run):
-        return _LoadedCells(pointers.cells(run.start, run.stop, writing=False).copy(), pointer, other)
-    return pointers.load(pointer, mask, other)
+    counts = None if np.ndim(other) else _count_of(pointer, mask)
+    count = _common(counts)
+    if count == 0:
+        return _padded(np.empty(0, pointer.element), pointer.length, other)
+    if count:
+        is_single = type(pointer.first.addresses) is int
+        if elements.is_inside(pointer, *_bounds(pointer, count)):
+            runs = _real_runs(pointer, count, writing=False)
+            return _padded(runs.copy() if is_single else raw_memory.read(runs, pointer.element), pointer.length, other)
+        if _is_kv(pointer, count):
+            return _LoadedCells(_read_cells(pointer, count), pointer, other)
+    elif is_column(counts) and programs.are_together() and np.min(pointer.first.addresses) >= PHANTOM_BASE:
+        raise DivergenceError(
+            np.asarray(counts).ravel()
+        )  # Runs of KV are long, so each length gets a group of its own.
+    return elements.load(pointer, mask, other)
+
+
+def _read_cells(pointer: Runs, count: int) -> NDArray[np.uint8]:
+    starts, nbytes = pointer.first.addresses, count * pointer.element.itemsize
+    if type(starts) is int:
+        return kv_cells.between(starts, starts + nbytes, writing=False).copy()
+    runs = raw_memory.read_runs(kv_cells.of_runs(starts.ravel(), nbytes, writing=False), nbytes // granule_bytes())
+    return runs.view(np.uint8).reshape(len(runs), -1)
 
 
 def store(pointer: Any, value: Any, mask: Any = None, **options: Any) -> None:
-    run = _single_run(pointer, mask)
-    if run is not None and (not run or run.start < PHANTOM_BASE) and np.shape(value) in ((), (pointer.length,)):
-        elements = pointers.real_run(pointer, run, writing=True)
-        elements[:] = np.broadcast_to(value, pointer.length)[: len(elements)]
-    elif run and _is_copy_of_cells(value, pointer, run):
-        pointers.cells(run.start, run.stop, writing=True)[:] = value.cells
-    elif isinstance(pointer, Runs) and isinstance(mask, Prefix | None) and not np.any(value):
-        _store_zeros(pointer, value, mask)
-    else:
-        pointers.store(pointer, value, mask)
-
-
-def _is_copy_of_cells(value: Any, pointer: Runs, run: range) -> bool:
-    if not isinstance(value, _LoadedCells) or run.start < PHANTOM_BASE or not _is_whole_granules(run):
-        return False
-    return value.source.element == pointer.element and len(value.cells) * granule_bytes() == len(run)
-
-
-def _store_zeros(pointer: Runs, zeros: Any, mask: Prefix | None) -> None:
-    """Store zeros. Runs that follow each other in phantoms are stored as one."""
-    starts, counts = np.broadcast_arrays(pointer.first.addresses, pointer.length if mask is None else mask.count)
-    starts, ends = starts[counts > 0], (starts + counts * pointer.element.itemsize)[counts > 0]
-    if not len(starts) or starts.min() < PHANTOM_BASE:
-        pointers.store(pointer, zeros, mask)
+    counts = _count_of(pointer, mask)
+    count = _common(counts)
+    if count == 0:
         return
+    if count and _is_copy_of_cells(value, pointer, count):
+        _write_cells(pointer, count, value.cells)
+    elif count and elements.is_inside(pointer, *_bounds(pointer, count)) and _fits(value, pointer):
+        values = np.asarray(value)
+        values = (values[..., :count] if values.ndim else values).astype(pointer.element)
+        runs = _real_runs(pointer, count, writing=True)
+        if type(pointer.first.addresses) is int:
+            raw_memory.assign(runs, slice(None), values)
+        else:
+            raw_memory.write(runs, pointer.element, values)
+    elif counts is not None and np.min(pointer.first.addresses) >= PHANTOM_BASE and not np.any(value):
+        _store_zeros(pointer, counts)
+    else:
+        elements.store(pointer, value, mask)
+
+
+def _fits(value: Any, pointer: Runs) -> bool:
+    """Return whether the value has no more dimensions than the runs."""
+    return np.ndim(value) <= max(1, np.ndim(pointer.first.addresses))
+
+
+def _is_copy_of_cells(value: Any, pointer: Runs, count: int) -> bool:
+    if not isinstance(value, _LoadedCells) or value.source.element != pointer.element or not _is_kv(pointer, count):
+        return False
+    granules = count * pointer.element.itemsize // granule_bytes()
+    return value.cells.shape == (*np.shape(pointer.first.addresses)[:1], granules)
+
+
+def _write_cells(pointer: Runs, count: int, cells: NDArray[np.uint8]) -> None:
+    starts, nbytes = pointer.first.addresses, count * pointer.element.itemsize
+    if type(starts) is int:
+        raw_memory.assign(kv_cells.between(starts, starts + nbytes, writing=True), slice(None), cells)
+    else:
+        run = np.dtype((np.void, cells.shape[1]))
+        raw_memory.write(kv_cells.of_runs(starts.ravel(), nbytes, writing=True), run, cells.view(run).ravel())
+
+
+def _store_zeros(pointer: Runs, counts: Any) -> None:
+    """Store zeros into phantoms. Runs that follow each other are stored as one."""
+    starts, counts = np.broadcast_arrays(pointer.first.addresses, counts)
+    starts, ends = starts[counts > 0], (starts + counts * pointer.element.itemsize)[counts > 0]
     breaks = starts[1:] != ends[:-1]
     for start, end in zip(starts[np.r_[True, breaks]].tolist(), ends[np.r_[breaks, True]].tolist(), strict=True):
-        pointers.zero_phantom(start, end)
+        kv_cells.zero(start, end)

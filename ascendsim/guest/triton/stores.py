@@ -1,4 +1,4 @@
-"""This module works out from a Triton kernel's source where and when it may store."""
+"""This module works out from a Triton kernel's source where it may store, and how its programs may run."""
 
 import ast
 import functools
@@ -8,7 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_ELEMENTWISE = ("program_id", "arange", "zeros", "load", "cast", "pointer_type", "to", "where")
+_ROW_BY_ROW = (
+    "program_id num_programs arange load store zeros full zeros_like where minimum maximum abs floor ceil cdiv "
+    "min max sum argmax cumsum gather range static_range to cast pointer_type constexpr dtype type element_ty value "
+    "static_assert device_assert debug_barrier assume multiple_of max_contiguous primitive_bitwidth "
+    "int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
+)
 
 
 @functools.cache
@@ -47,22 +52,11 @@ def only_stored_through(function: Callable[..., Any]) -> frozenset[str]:
 
 
 @functools.cache
-def is_flat(function: Callable[..., Any]) -> bool:
-    """Return whether a kernel works on one dimension, element by element, and stores only in its last statement.
-
-    Many programs of such a kernel can run at once, each in one row of its blocks.
-    """
-    body = _source(function).body
-    nodes = [node for statement in body for node in ast.walk(statement)]
-    called = [getattr(node.func, "attr", "") for node in nodes if isinstance(node, ast.Call)]
-    ends_with_store = isinstance(body[-1], ast.Expr) and ast.unparse(body[-1]).startswith("tl.store(")
-    is_straight = not any(isinstance(node, ast.For | ast.While | ast.Subscript) for node in nodes)
-    return ends_with_store and is_straight and [name for name in called if name not in _ELEMENTWISE] == ["store"]
-
-
-@functools.cache
-def may_return_early(function: Callable[..., Any]) -> bool:
-    return any(isinstance(node, ast.Return) for node in ast.walk(_source(function)))
+def has_one_dimension(function: Callable[..., Any]) -> bool:
+    """Return whether a kernel's blocks have one dimension, so that each program can have a row."""
+    nodes = [node for statement in _source(function).body for node in ast.walk(statement)]
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    return attributes.issubset(_ROW_BY_ROW.split()) and not any(isinstance(node, ast.Subscript) for node in nodes)
 
 
 def _source(function: Callable[..., Any]) -> ast.FunctionDef:

@@ -166,6 +166,12 @@ class ForkServer(Guest):
             self._popen.wait()
         self.end()
 
+    def held_bytes(self) -> int:
+        """Return the server's memory. A page that several processes share counts in equal parts."""
+        with contextlib.suppress(psutil.Error):
+            return int(self._process.memory_full_info().pss)
+        return 0
+
     def is_alive(self) -> bool:
         with contextlib.suppress(psutil.Error):
             return self.channel.socket.fileno() >= 0 and self._process.status() != psutil.STATUS_ZOMBIE
@@ -189,11 +195,12 @@ class ForkServer(Guest):
 
 
 @contextlib.contextmanager
-def compiling_ahead(key: ServerKey, scratch: Path) -> Iterator[None]:
+def compiling_ahead(key: ServerKey, scratch: Path, jobs: int | None = None) -> Iterator[None]:
     """Let the other cores compile while a target is imported for the first time."""
     folder = key.target.vllm.folder
     is_first = not (key.interpreter.bytecode / folder.relative_to(folder.anchor)).exists()
-    count = min(len(os.sched_getaffinity(0)) - 1, _MOST_COMPILERS) if is_first else 0
+    cores = len(os.sched_getaffinity(0))
+    count = min(min(jobs or cores, cores) - 1, _MOST_COMPILERS) if is_first else 0
     with contextlib.ExitStack() as stack:
         for share in range(count):
             helper = stack.enter_context(contextlib.closing(ForkServer.start(key.interpreter, scratch)))

@@ -6,10 +6,10 @@ import socket
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from ascendsim.protocol.commands import Arguments, Declared, Result, Server
-from ascendsim.protocol.messages import Channel, Debugging
+from ascendsim.protocol.messages import AwaitsEarlierTurns, Channel, Debugging
 from ascendsim.sim.processes.terminal import terminal
 
 _POLL_S = 1
@@ -21,9 +21,11 @@ TURN_CPU_S = 1200.0  # CPU time in one turn. The guest's own watchdog catches Py
 class GuestConnection(Protocol):
     """A connection leads to a process, or to a recording of what a process has answered."""
 
-    def ask(
-        self, command: Declared[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
-    ) -> Result: ...
+    def send(
+        self, command: Declared[Arguments, Any], *arguments: Arguments.args, **options: Arguments.kwargs
+    ) -> None: ...
+
+    def receive(self) -> Any: ...
 
     def end(self) -> None: ...
 
@@ -51,15 +53,40 @@ class Guest:
         self, command: Declared[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
     ) -> Result:
         """Send a command and return the answer. Raise EOFError or ConnectionError if the process has died."""
-        answer: Result = self._exchange(lambda: self.channel.send((command.__name__, *arguments)))
+        with self._lock:
+            self.send(command, *arguments, **options)
+            answer: Result = self.receive()
+        return answer
+
+    def send(self, command: Declared[Arguments, Any], *arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        try:
+            self.channel.send((command.__name__, *arguments))
+        except OSError as error:
+            self._fail(error)
+
+    def receive(self) -> Any:
+        """Return the answer to the last command. Call this only once all earlier turns of the run have ended."""
+        try:
+            answer = self.channel.receive(self._watch())
+            while isinstance(answer, AwaitsEarlierTurns | Debugging):
+                if isinstance(answer, Debugging):
+                    answer = self._debugged(answer)
+                else:
+                    self.channel.send(None)
+                    answer = self.channel.receive(self._watch())
+        except (EOFError, OSError, StalledError) as error:
+            self._fail(error)
         return answer
 
     def fork(self) -> "Guest":
         ours, theirs = socket.socketpair()
         with theirs, self._lock:
             self.ask(Server.expect_fork)
-            pid = self._exchange(lambda: socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()]))
-            return Guest(ours, pid, self, borrowed=self.borrowed)
+            try:
+                socket.send_fds(self.channel.socket, [b"f"], [theirs.fileno()])
+            except OSError as error:
+                self._fail(error)
+            return Guest(ours, self.receive(), self, borrowed=self.borrowed)
 
     def end(self) -> None:
         """End the process through its parent. Only a parent can know that a process id has not been reused."""
@@ -69,17 +96,11 @@ class Guest:
             with contextlib.suppress(EOFError, OSError, ServerLostError):
                 self._parent.ask(Server.end, self.pid)
 
-    def _exchange(self, send: Callable[[], object]) -> Any:
-        with self._lock:
-            try:
-                send()
-                answer = self.channel.receive(self._watch())
-                return self._debugged(answer) if isinstance(answer, Debugging) else answer
-            except (EOFError, OSError, StalledError) as error:
-                if not self.borrowed:
-                    raise
-                self.channel.socket.close()  # Later commands then fail at once.
-                raise ServerLostError from error
+    def _fail(self, error: Exception) -> NoReturn:
+        if not self.borrowed:
+            raise error
+        self.channel.socket.close()  # Later commands then fail at once.
+        raise ServerLostError from error
 
     def _debugged(self, answer: Any) -> Any:
         """Let the user talk to the process's debugger, until the process gives its answer."""

@@ -46,11 +46,14 @@ class ServerPool:
     """A pool owns the fork servers and the scratch folder of one or more runs. Leaving it ends all its servers."""
 
     def __init__(
-        self, progress: Callable[[str], None] = lambda text: None, lender: Lender | None = client.borrow
+        self,
+        progress: Callable[[str], None] = lambda text: None,
+        lender: Lender | None = client.borrow,
+        jobs: int | None = None,
     ) -> None:
         self._files = contextlib.ExitStack()
         self.scratch = self._files.enter_context(own_scratch())
-        self._progress, self._lender = progress, lender
+        self._progress, self._lender, self._jobs = progress, lender, jobs
         self._servers: list[tuple[ServerKey, ForkServer]] = []
         self._helpers = contextlib.ExitStack()
         self._starting, self.ended = threading.Lock(), False
@@ -114,7 +117,7 @@ class ServerPool:
             return server
         self._progress(f"Importing vllm-ascend {order.key.target.name}")
         server = self._parent.submit(self._start, order.key).result()
-        self._parent.submit(self._helpers.enter_context, compiling_ahead(order.key, self.scratch)).result()
+        self._parent.submit(self._helpers.enter_context, compiling_ahead(order.key, self.scratch, self._jobs)).result()
         server.load_world(order.env, order.key.interpreter.generation)
         server.load_target(order.env, order.key)
         return server

@@ -9,7 +9,7 @@ import numpy as np
 from ascendsim.guest.instrument.placeholders import stand_in
 from ascendsim.guest.triton import language
 from ascendsim.guest.triton.language import elementwise
-from ascendsim.guest.triton.pointers import block
+from ascendsim.guest.triton.values import block
 
 
 def _max(

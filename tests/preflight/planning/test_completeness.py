@@ -54,4 +54,4 @@ def test_names_meet_the_targets_registries(plan, target, servers_for, flags, wor
     made.scenario.__dict__["frontend"] = "stand-in"
     report = judge(made, Options(target, runner="light"), servers_for(target))[0]
     assert report.verdict == ("refused" if words else "pass"), report.findings
-    assert not words or words in report.findings[0].message
+    assert not words or words in f"{report.findings[0].message} {report.findings[0].remedy}"

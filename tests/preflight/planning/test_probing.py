@@ -33,7 +33,7 @@ def test_the_last_request_is_the_longest_that_is_admitted_or_the_report_says_so(
     assert any("scale=full" in each for each in made.reading.unchecked) == is_cut
 
 
-@pytest.mark.target(DEFAULT_TARGET)
+@pytest.mark.target(OLD)  # Its decode computes a preempted request's whole prompt again.
 def test_a_check_has_a_second_turn_and_a_preemption_behind_the_real_proxy(plan, target, servers_for):
     seen = []
     report, _ = judge(
@@ -81,7 +81,7 @@ def test_a_crash_names_the_switch_that_passes(plan, copy_of, target, servers_for
     )
     made, options = plan("export PYTHONHASHSEED=0\n" + pool(0)), Options(str(checkout), runner="light")
     report = with_alternatives(*judge(made, options, servers_for(str(checkout))), options, servers_for(str(checkout)))
-    assert report.findings[0].message.endswith('It passes with "load_async": true.')
+    assert report.findings[0].remedy.endswith('It passes with "load_async": true.')
 
 
 _CRASH = "        assert self.load_async\n        return self._meta(*args)\n\n"

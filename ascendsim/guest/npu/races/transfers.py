@@ -11,6 +11,7 @@ from ascendsim.guest.npu import call_sites
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import regions
 from ascendsim.guest.npu.races.detector import Access, shadow_of
+from ascendsim.guest.npu.races.regions import Addresses
 from ascendsim.protocol.messages import PHANTOM_BASE, Launched, Span
 
 _transfers = itertools.count(1)
@@ -18,15 +19,21 @@ _transfers = itertools.count(1)
 
 def touch_spans(launched: Launched | None, spans: Sequence[Span], writes: bool) -> None:
     """Add device memory to what a launch or a transfer touches, by address."""
-    if launched is None or not spans:
+    if launched and spans:
+        starts, lengths = np.array(sorted(spans), np.int64).T
+        touch_ranges(launched, starts, starts + lengths, writes)
+
+
+def touch_ranges(launched: Launched | None, starts: Addresses, ends: Addresses, writes: bool) -> None:
+    """Do the same for ranges that are in order."""
+    if launched is None or not len(starts) or starts[-1] < PHANTOM_BASE:
         return
-    starts, lengths = np.array(sorted(spans), np.int64).T
-    for store in list(npu.allocator.phantoms.values()) if starts[-1] >= PHANTOM_BASE else ():
+    for store in list(npu.allocator.phantoms.values()):
         if store.cells is not None:
             own = slice(*np.searchsorted(starts, (store.address, store.address + store.nbytes)))
             if own.start < own.stop:
-                access = Access(launched, regions.of_ranges(starts[own], lengths[own]), "write" if writes else "read")
-                npu.races.touch(shadow_of(store), access)
+                region = regions.of_ranges(starts[own], ends[own] - starts[own])
+                npu.races.touch(shadow_of(store), Access(launched, region, "write" if writes else "read"))
 
 
 def begin(kind: Any, what: str, spans: Iterable[Span], *, writes: bool) -> Launched | None:

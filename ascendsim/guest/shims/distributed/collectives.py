@@ -18,8 +18,9 @@ from torch._C._distributed_c10d import FakeProcessGroup
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.shims.distributed import groups, issued
+from ascendsim.guest.shims.distributed import followers, groups, issued
 from ascendsim.guest.shims.distributed.tcp_store import TCPStore
+from ascendsim.protocol.oracle import Hashes
 
 _ON_PHANTOMS_ONLY = ("reduce_scatter", "all_to_all", "reduce", "gather", "scatter")
 
@@ -136,8 +137,20 @@ def all_gather_into_tensor(
 
 
 def _gather_cells(output: torch.Tensor, own: torch.Tensor, group: Any) -> None:
-    parts = groups.of(group).exchange(memory.cells(own).copy())
+    members = groups.of(group)
+    parts = members.exchange(memory.cells(own).copy())
+    if followers.are_apart(members.ranks):
+        for index, rank in enumerate(members.ranks):
+            if followers.is_follower(rank):
+                parts[index] = _with_hashes(parts[index], followers.hashes_from(index * len(own), len(own)))
     memory.store_cells(output, np.concatenate(parts).reshape(*output.shape[:-1], -1))
+
+
+def _with_hashes(cells: Any, hashes: Hashes) -> Any:
+    """Return a copy of some hidden states, whose first rows carry these hashes."""
+    changed = cells.copy()
+    changed[: len(hashes), : hashes.itemsize] = hashes[:, None].view(np.uint8)
+    return changed
 
 
 def all_to_all_single(

@@ -12,6 +12,7 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.npu import stream_state
 from ascendsim.guest.npu.stream_state import Mark
+from ascendsim.guest.shims.distributed import followers
 from ascendsim.protocol import services
 
 _calls: Counter[Hashable] = Counter()
@@ -25,6 +26,7 @@ class Group:
     name: Hashable
     index: int  # this process's
     count: int
+    ranks: tuple[int, ...] = ()  # These are its members' ranks in the instance, if it lies in one instance's world.
 
     def rank(self) -> int:
         return self.index
@@ -36,9 +38,20 @@ class Group:
         """Return every rank's value, in the group's order."""
         if self.count == 1:
             return [value]
+        if followers.are_apart(self.ranks):
+            return self._exchange_apart(value)
         _calls[self.name] += 1
         call = self.name, _calls[self.name]
         return list(map(_unpack, loop.call(services.Groups.all_gather, call, self.index, self.count, _pack(value))))
+
+    def _exchange_apart(self, value: Any) -> list[Any]:
+        own = self.ranks[self.index]
+        if followers.is_follower(own):
+            return [value] * self.count
+        real = [rank for rank in self.ranks if not followers.is_follower(rank)]
+        meeting = Group((self.name, "real"), real.index(own), len(real))
+        values = dict(zip(real, meeting.exchange(value), strict=True))
+        return [values.get(followers.leader_of(rank), value) for rank in self.ranks]
 
     def post(self, value: Any, ranks: Iterable[int], tag: Hashable = 0) -> None:
         _calls["posts"] += 1
@@ -50,6 +63,8 @@ class Group:
 
     def broadcast(self, value: Any, source: int) -> Any:
         """Return the source's value on every rank. The source does not wait."""
+        if followers.are_apart(self.ranks):
+            return self._exchange_apart(value)[source]
         if self.index != source:
             return self.take(source, "broadcast")
         self.post(value, (rank for rank in range(self.count) if rank != source), "broadcast")
@@ -90,4 +105,4 @@ def of(group: Any) -> Group:
         return group
     group = group or dist.group.WORLD
     ranks = tuple(dist.get_process_group_ranks(group))
-    return Group((_world, ranks, group.group_name), ranks.index(dist.get_rank()), len(ranks))
+    return Group((_world, ranks, group.group_name), ranks.index(dist.get_rank()), len(ranks), ranks)

@@ -15,11 +15,11 @@ from ascendsim.events import Collective, CollectivesIssued
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
-from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.operands import tensors_in
 from ascendsim.guest.npu.races import accesses
-from ascendsim.guest.shims.distributed import groups
+from ascendsim.guest.shims.distributed import followers, groups
 
 _EQUAL_SIZES = ("all_reduce", "broadcast", "all_gather_into_tensor", "reduce_scatter_tensor")
 _USUAL_BUFFER_MIB = 200
@@ -56,8 +56,18 @@ def _add(group: Any, op: str, size: str = "") -> None:
     name, ranks = _identity(group)
     if name not in npu.hccl_buffers:
         take_buffers(group)
+    if this_process().spec.instance in run_spec().followed:
+        ranks = _real_ones(ranks)
     if len(ranks) > 1 and loop.on_main_thread():
         npu.collectives.append(Collective(name, ranks, op, size, locations.here()))
+
+
+@functools.cache
+def _real_ones(ranks: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the ranks whose calls must agree with this one's. A follower's calls are not compared."""
+    if followers.is_follower(dist.get_rank()):
+        return ()
+    return tuple(rank for rank in ranks if not followers.is_follower(rank))
 
 
 def listed(collective: Callable[..., Any], op: str) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from ascendsim.sim.processes.warm.levels import Levels, Progress
 from ascendsim.sim.processes.warm.messages import HEARTBEAT_S, Busy, Loan, Order, Status
 
 IDLE_S = 30 * 60
+_TIDY_EVERY_S = 60
 
 
 class Keeper:
@@ -43,9 +44,13 @@ class Keeper:
     def serve(self, listener: socket.socket) -> None:
         """Serve until nobody has used the server for a while, or until its socket is removed."""
         listener.settimeout(1)
+        tidied_s = time.monotonic()
         while time.monotonic() < self._used_s + self._idle_s and os.path.exists(address.SOCKET):
             with contextlib.suppress(TimeoutError):
                 threading.Thread(target=self._answer, args=[listener.accept()[0]], daemon=True).start()
+            if time.monotonic() > tidied_s + _TIDY_EVERY_S:
+                tidied_s = time.monotonic()
+                self._worker.submit(self._levels.tidy)
 
     def _answer(self, connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError, EOFError):

@@ -9,7 +9,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -23,7 +23,8 @@ from ascendsim.sim.processes.scratch import make_scratch
 from ascendsim.sim.processes.warm.messages import Order
 from ascendsim.sim.processes.warm.stamps import Stamps
 
-_MOST_UPPERS, _MOST_LOWERS = 4, 3  # A lower level holds about 0.5 GB, and an upper level 0.25 GB more.
+MOST_BYTES = 2 << 30  # A lower level holds about 0.5 GB, and an upper level 0.25 GB more.
+UNUSED_S = 10 * 60
 _IMPORTING = "Importing the libraries"
 
 Progress = Callable[[str], None]
@@ -39,6 +40,8 @@ class _Level:
     stamps: Stamps
     roots: tuple[str, ...]  # Only the paths in these folders are stamped.
     libraries: frozenset[str] = frozenset()
+    lower: "_Level | None" = None
+    used_s: float = field(default_factory=time.monotonic)
 
     def load(self, step: Callable[[], Imported], tick: Callable[[], None]) -> Imported:
         began_ns, self.server.while_waiting = time.time_ns(), tick
@@ -78,6 +81,7 @@ class Levels:
             raise
         if failed:  # The cause may pass, as a lack of memory does. So the next command tries again.
             self._drop(upper)
+        self.tidy()
         return server
 
     def catch_up(self, progress: Progress) -> None:
@@ -109,8 +113,8 @@ class Levels:
             lower = self._lower(order, used, progress)
             server = lower.server.branch(make_scratch(self._folder))
             roots = (*lower.roots, f"{target.ascend.folder}/", f"{target.vllm.folder}/")
-            upper = _Level(key, server, order.env, lower.stamps.copy(), roots)
-            self._keep(self._uppers, upper, _MOST_UPPERS)
+            upper = _Level(key, server, order.env, lower.stamps.copy(), roots, lower=lower)
+            self._uppers.append(upper)
             used[:] = [upper]
             tick()
             failed = upper.load(lambda: server.load_target(order.env, order.key), tick).failed
@@ -127,7 +131,7 @@ class Levels:
             return lower
         server = ForkServer.start(interpreter, make_scratch(self._folder), borrowed=True)
         lower = _Level(interpreter, server, order.env, Stamps(), tuple(f"{each}/" for each in interpreter.runtime))
-        self._keep(self._lowers, lower, _MOST_LOWERS)
+        self._lowers.append(lower)
         used[:] = [lower]
         lower.load(lambda: server.load_world(order.env, interpreter.generation), lambda: progress(_IMPORTING))
         self._load_libraries(lower, _saved_libraries(order), progress)
@@ -144,13 +148,24 @@ class Levels:
             elif level.server.suits(order.env):
                 levels.remove(level)
                 levels.append(level)
+                for each in filter(None, (level, level.lower)):
+                    each.used_s = time.monotonic()
                 return level
         return None
 
-    def _keep(self, levels: list[_Level], level: _Level, most: int) -> None:
-        levels.append(level)
-        if len(levels) > most:
-            self._drop(levels[0])
+    def tidy(self, unused_s: float = UNUSED_S, most_bytes: int = MOST_BYTES) -> None:
+        """Drop the levels that have not been used for a while, and more if the rest take too much memory.
+
+        The last target and its libraries always stay.
+        """
+        needed = [each for upper in self._uppers[-1:] for each in (upper, upper.lower)]
+        others = [level for level in (*self._uppers, *self._lowers) if level not in needed]
+        for level in sorted(others, key=lambda level: level.used_s):
+            if time.monotonic() - level.used_s > unused_s or self.held_bytes() > most_bytes:
+                self._drop(level)
+
+    def held_bytes(self) -> int:
+        return sum(level.server.held_bytes() for level in (*self._uppers, *self._lowers))
 
     def _drop(self, level: _Level) -> None:
         for levels in (self._uppers, self._lowers):

@@ -1,0 +1,40 @@
+"""This module turns a worker into a follower, which runs the light runner beside real ranks. See docs/check.md."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch.distributed as dist
+
+from ascendsim.events import FollowerStarted
+from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.upstream import patch
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.shims.distributed import followers, groups
+
+_LEADER = 1
+
+
+def choose_runner() -> None:
+    """Give this worker the light runner, if its rank is a follower. Call this before the model is loaded."""
+    if followers.is_follower(dist.get_rank()):
+        process = this_process()
+        process.spec = replace(process.spec, run=replace(process.spec.run, runner="light"))
+        loop.record(FollowerStarted(loop.now_ns, instance=process.spec.instance, process=process.spec.name))
+
+
+def share_memory_profile(worker: Any, ranks: groups.Group) -> None:
+    """Let the followers take the memory that their leader has measured. Only a real rank has a real profile run."""
+
+    def determine_available_memory(measure: Any) -> Any:
+        if followers.is_follower(dist.get_rank()):
+            available, npu.allocator.allocated_bytes, npu.hccl_buffers = ranks.take(_LEADER, "memory")
+            return available
+        available = measure()
+        if ranks.index == _LEADER:
+            profile = available, npu.allocator.allocated_bytes, npu.hccl_buffers
+            ranks.post(profile, range(_LEADER + 1, ranks.count - 1), "memory")
+        return available
+
+    if this_process().spec.instance in run_spec().followed:
+        patch(worker, "determine_available_memory", determine_available_memory)
