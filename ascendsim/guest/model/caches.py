@@ -15,7 +15,7 @@ import torch
 from ascendsim.events import Memory
 from ascendsim.guest.instrument.attribution import refuse_call
 from ascendsim.guest.model import stamps
-from ascendsim.guest.model.rows import Blocks, Indices, Row
+from ascendsim.guest.model.rows import Blocks, Indices, Row, WholeRead
 from ascendsim.guest.model.stamps import Cells
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
@@ -215,6 +215,15 @@ class TokenCache(Cache):
         positions = np.arange(length)
         slots = _entries(table, positions // size) * size + positions % size
         return self._compare(row, cells, slots, positions)
+
+    def holds(self, read: WholeRead, cells: Cells) -> bool:
+        """Return whether every row finds its stamps. If not, `read_whole` says what is wrong."""
+        blocks = read.blocks
+        if len(blocks) * cells.shape[1] != len(read.words) or not 0 <= blocks.min() <= blocks.max() < len(cells):
+            return False
+        if cells.shape == self.cells.shape:
+            accesses.touch_cache(self.tensor, "read", blocks)
+        return stamps.are_of_heads(np.ascontiguousarray(cells[blocks]), read.words, self.salts, read.unused)
 
     def _slots(self, states: Indices, blocks: Blocks) -> tuple[Indices, Indices]:
         """Return those of the states that this rank keeps, and their slots.

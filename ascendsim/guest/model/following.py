@@ -16,11 +16,11 @@ import torch
 
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import explanations, kernel_checks, stamps
-from ascendsim.guest.model.caches import Cache, TokenCache
+from ascendsim.guest.model.caches import Cache, Mismatch, TokenCache
 from ascendsim.guest.model.kernel_calls import KernelCall
 from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.ledger import Ledger
-from ascendsim.guest.model.rows import Indices
+from ascendsim.guest.model.rows import Indices, Row, WholeRead
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import accesses
@@ -47,6 +47,7 @@ class Follower:
         self._other_op = False  # An op that we do not follow may have used the current layer's cache.
         self._any_kernel = False  # A kernel that we follow has run in the current layer.
         self._given = 0, 0  # The model has given its attention a key and a value at these addresses.
+        self._whole_read: WholeRead | None = None
         self._views: dict[object, stamps.Cells] = {}  # A phantom's address is never used again.
 
     def watch(self, *models: torch.nn.Module) -> None:
@@ -172,6 +173,7 @@ class Follower:
         spans = zip([0, *ends], ends, strict=False)
         sequences = {span: index for index, span in enumerate(spans)}
         lengths = batch.kv_lengths if paged else np.diff(batch.kv_lengths, prepend=0).tolist()
+        tables: dict[Row, Indices] = {}
         for row in ledger.rows:
             count = row.length - row.done
             index = sequences.get((row.first, row.first + count))
@@ -183,12 +185,21 @@ class Follower:
                 ledger.misread(row, explanations.wrong_input(row, batch.flaw, layer.spec.name))
                 continue
             if index is not None and paged:
-                table = batch.block_table[index]
-                mismatches = [cache.read_whole(row, cells, table, row.length) for cache, _, cells in pairs]
+                tables[row] = batch.block_table[index]
             else:  # The backend has cut the batch in its own way, or has gathered the KV itself.
-                mismatches = [cache.read(row) for cache in layer.caches if row.done]
-            if mismatch := next(filter(None, mismatches), None):
-                ledger.mismatched(row, layer, mismatch)
+                self._report_first(layer, row, [cache.read(row) for cache in layer.caches if row.done])
+        if len(tables) > 1:
+            self._whole_read = whole = WholeRead.of(tables, pairs[0][2].shape[1], self._whole_read)
+            if all(cache.holds(whole, cells) for cache, _, cells in pairs):
+                return
+        for row, table in tables.items():
+            self._report_first(
+                layer, row, [cache.read_whole(row, cells, table, row.length) for cache, _, cells in pairs]
+            )
+
+    def _report_first(self, layer: Layer, row: Row, mismatches: Sequence[Mismatch | None]) -> None:
+        if mismatch := next(filter(None, mismatches), None):
+            self._ledger.mismatched(row, layer, mismatch)
 
     def _pairs(self, *given: torch.Tensor) -> list[tuple[TokenCache, torch.Tensor, stamps.Cells]]:
         """Return the current layer's caches, with the kernel's tensors and their cells, if the layouts agree."""

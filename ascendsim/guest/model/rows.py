@@ -1,6 +1,6 @@
 """A row is one request's part of a step. Both runners describe their steps to the ledger as rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,3 +95,29 @@ class Row:
         """Return the words for the whole sequence, as this step writes them."""
         words = self.history.words[: self.length]
         return words ^ stamps.SPOILT if self.spoilt else words
+
+
+@dataclass(eq=False)
+class WholeRead:
+    """This says where all the tokens of several rows are, so that a layer can check them at once."""
+
+    rows: list[Row]
+    blocks: Indices  # These are the rows' blocks, one after the other.
+    words: stamps.Words  # Each slot of those blocks has one.
+    unused: Indices  # These slots lie behind the end of their rows.
+
+    @classmethod
+    def of(cls, tables: Mapping[Row, Indices], block_size: int, last: "WholeRead | None") -> "WholeRead":
+        """Return the read through these block tables. Most layers of a step have the same as the `last` one."""
+        rows = list(tables)
+        counts = [-(-row.length // block_size) for row in rows]  # This rounds up.
+        blocks = np.concatenate([table[:count] for table, count in zip(tables.values(), counts, strict=True)])
+        if last and last.rows == rows and len(last.words) == sum(counts) * block_size:
+            return cls(rows, blocks, last.words, last.unused)
+        words = np.zeros(sum(counts) * block_size, np.uint32)
+        is_unused, start = np.ones(len(words), bool), 0
+        for row, count in zip(rows, counts, strict=True):
+            words[start : start + row.length] = row.history.words[: row.length]
+            is_unused[start : start + row.length] = False
+            start += count * block_size
+        return cls(rows, blocks, words, np.flatnonzero(is_unused))

@@ -54,3 +54,18 @@ def of_heads(words: Words, salts: Words, count: int) -> Cells:
 def are_equal(found: Cells, expected: Cells) -> bool:
     """Compare cells of the same shape. For a few thousand cells, this is much quicker than NumPy's own way."""
     return found.tobytes() == expected.tobytes()
+
+
+def are_of_heads(found: Cells, words: Words, salts: Words, ignored: NDArray[Any]) -> bool:
+    """Return whether some slots hold the cells of `of_heads`, apart from the ignored ones, whose words are 0.
+
+    `found` is [block, slot, head, cell], and this function changes it.
+    """
+    if found.shape[-1] % STAMP_CELLS:
+        return False
+    repeats = found.shape[-1] // STAMP_CELLS
+    unsalted = found.view(np.uint32).reshape(len(found), -1)  # Long rows are much quicker than one for each slot.
+    unsalted -= np.tile(salts.repeat(repeats), found.shape[1])
+    differences = unsalted.reshape(len(words), -1)
+    differences[ignored] = 0
+    return differences.tobytes() == words.repeat(differences.shape[1]).tobytes()
