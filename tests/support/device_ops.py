@@ -1,6 +1,7 @@
 """Prints the expressions that the virtual NPU and the CPU compute differently, or that only one of them rejects."""
 
 import copy
+import functools
 import json
 from types import SimpleNamespace
 
@@ -221,4 +222,58 @@ wrapped = torch.zeros(4, dtype=torch.int64).to("npu")
 wraps[(1,)](wrapped, torch.tensor([2**31 - 2], dtype=torch.int32).to("npu"))
 if wrapped.tolist() != [2**31 - 2, 2**31 - 1, -(2**31), 1 - 2**31]:
     differences.append(f"32-bit integers do not wrap around: {wrapped.tolist()}")
+
+
+@kernels.JITFunction
+def _helper(pointer, row, width: "constexpr"):  # noqa: F821
+    return tl.load(pointer + row * width + tl.arange(0, width))
+
+
+@kernels.JITFunction
+def ragged(starts, values, table, sums, result, count, width: "constexpr"):  # noqa: F821
+    """It has branches, loops of different lengths, a reduction, a gather, and a load of what it has stored."""
+    row = tl.program_id(0)
+    tl.store(sums + row, tl.load(sums + row) + 1)  # A restart must not count twice.
+    if row == count:
+        return
+    start, end = tl.load(starts + row), tl.load(starts + row + 1)
+    for first in range(start, end, width):
+        at = first + tl.arange(0, width)
+        own = tl.load(values + at, mask=at < end, other=0)
+        picked = tl.gather(_helper(table, row, width), own % width, 0)
+        tl.store(result + at, picked + tl.max(own, axis=0) + tl.cumsum(own, 0), mask=at < end)
+        if tl.sum(own, axis=0) % 2:
+            tl.store(sums + row, tl.load(sums + row) + min(end - first, width))
+
+
+@kernels.JITFunction
+def square(starts, values, table, sums, result, count, width: "constexpr"):  # noqa: F821
+    """Its blocks have two dimensions, so its programs cannot run together."""
+    row, at = tl.program_id(0), tl.arange(0, width)
+    tl.store(sums + row, tl.sum(tl.sum(at[:, None] * _helper(table, row, width)[None, :], 0), 0))
+
+
+@kernels.JITFunction
+def counts_in_order(starts, values, table, sums, result, count, width: "constexpr"):  # noqa: F821
+    tl.store(sums + tl.program_id(0), tl.load(sums + tl.program_id(0)) + 1)
+    tl.store(result + tl.atomic_add(values, 1) % 4, tl.program_id(0))
+
+
+def memory_after(kernel, seed, *, alone):
+    draw = functools.partial(torch.randint, generator=torch.Generator().manual_seed(seed))
+    count = 3 + seed % 7
+    starts = torch.cat([torch.zeros(1, dtype=torch.int64), draw(0, 2 + seed % 9, (count,)).cumsum(0)])
+    given = [starts, draw(0, 50, (99,)), draw(0, 9, (count + 1, 4)), draw(0, 9, (count + 1,)), draw(0, 9, (99,))]
+    tensors = [each.to(torch.int32).to("npu") for each in given]
+    kernel._needs_programs_alone = alone
+    kernel[(count + 1,)](*tensors, count, 4)
+    return [each.tolist() for each in tensors]
+
+
+for kernel in (ragged, square, counts_in_order):
+    for seed in range(40):
+        if memory_after(kernel, seed, alone=True) != memory_after(kernel, seed, alone=False):
+            differences.append(f"{kernel.__name__} gives other values when its programs run together, with seed {seed}")
+    if kernel._needs_programs_alone == (kernel is ragged):
+        differences.append(f"the programs of {kernel.__name__} have run in the wrong way")
 print(json.dumps(differences))

@@ -7,7 +7,7 @@ A `Row` is one request's part of a step.
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -162,7 +162,10 @@ class TokenCache(Cache):
         new = stamps.of_heads(words, self.salts, cells.shape[-1])
         if npu.races.is_on:
             _declare_write(tensor, blocks, offsets, cells[blocks, offsets], new)
-        cells[blocks, offsets] = new
+        if len(slots) > _MANY_BLOCKS and _has_whole_slots(cells):
+            _as_slots(cells)[blocks, offsets] = _as_slots(np.ascontiguousarray(new))
+        else:
+            cells[blocks, offsets] = new
         memory.mark_rows(tensor, cells, set(blocks.tolist()))
 
     def read(self, row: Row) -> Mismatch | None:
@@ -244,11 +247,11 @@ class TokenCache(Cache):
         check_blocks(blocks, cells)
         if cells.shape == self.cells.shape:
             accesses.touch_cache(self.tensor, "read", blocks, offsets)
-        found = cells[blocks, offsets]
+        found = _as_slots(cells)[blocks, offsets] if _has_whole_slots(cells) else cells[blocks, offsets]
         expected = stamps.of_heads(row.history.words[positions], self.salts, cells.shape[-1])
         if stamps.are_equal(found, expected):
             return None
-        wrong = (found != expected).any(axis=-1)
+        wrong = (cells[blocks, offsets] != expected).any(axis=-1)
         at, head = map(int, np.argwhere(wrong)[0])
         scheduler_blocks = slots * self.slots_per_row // self.block_size
         in_same_block = scheduler_blocks == scheduler_blocks[at]
@@ -419,6 +422,17 @@ class ConvolutionCache(StateCache):
         marks = self._marks(row.new_words(), length - drafts - self.window, length)
         self.cells[blocks[0], : len(marks)] = marks
         return [int(blocks[0])]
+
+
+def _has_whole_slots(cells: Cells) -> bool:
+    """Return whether the heads of each slot lie side by side."""
+    return cells.ndim == 4 and cells.strides[3] == 1 and (cells.shape[2] == 1 or cells.strides[2] == cells.shape[3])
+
+
+def _as_slots(cells: Cells) -> Any:
+    """Return a view with one element for each slot. NumPy gathers and scatters those several times as fast."""
+    width = cells.shape[-2] * cells.shape[-1]
+    return cells.reshape(*cells.shape[:-2], width).view((np.void, width))[..., 0]
 
 
 def _declare_write(tensor: torch.Tensor, blocks: Indices, offsets: Indices, old: Cells, new: Cells) -> None:

@@ -52,7 +52,7 @@ def of_heads(words: Words, salts: Words, count: int) -> Cells:
 
 
 def are_equal(found: Cells, expected: Cells) -> bool:
-    """Compare cells of the same shape. For a few thousand cells, this is much quicker than NumPy's own way."""
+    """Compare the same number of cells. For a few thousand cells, this is much quicker than NumPy's own way."""
     return found.tobytes() == expected.tobytes()
 
 
