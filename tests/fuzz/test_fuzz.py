@@ -14,6 +14,7 @@ from ascendsim.fuzz.saving import saved_report
 from ascendsim.parallel.threads import ThreadExecutor
 from ascendsim.replay.options import Options, with_options
 from ascendsim.replay.preparing import blank_report
+from ascendsim.targets.catalog import DEFAULT_TARGET
 
 OLD = "0.26.0rc1"
 ASYNC = [
@@ -24,8 +25,8 @@ ASYNC = [
 
 @pytest.fixture
 def fuzz(target, servers_for, tmp_path):
-    def fuzz(name, *overrides, seeds, jobs=1, snapshots=True):
-        options = Options(target, runner="light")
+    def fuzz(name, *overrides, seeds, jobs=1, snapshots=True, runner="light"):
+        options = Options(target, runner=runner)
         scenario = with_options(load(name, overrides=overrides), options)
         campaign = Campaign(
             FuzzTarget(scenario, options, snapshots), blank_report(scenario, options), lambda text: None
@@ -37,12 +38,19 @@ def fuzz(target, servers_for, tmp_path):
     return fuzz
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_campaign_in_which_nothing_was_judged_is_no_pass(fuzz):
     assert fuzz("single", "instances.server.args.distributed-executor-backend=ray", seeds=2).verdict == "unsupported"
 
 
-@pytest.mark.target(OLD)
+@pytest.mark.target(DEFAULT_TARGET)
+@pytest.mark.parametrize(("overrides", "runner"), [((), "real"), (("mocks.wrapper=own_mocks:SharesMemory",), "light")])
+def test_a_snapshot_that_cannot_be_taken_says_why(fuzz, overrides, runner):
+    notes = fuzz("single", *overrides, seeds=1, runner=runner).notes
+    assert sum("a process has the shared memory" in note for note in notes) == len(overrides)
+
+
+@pytest.mark.target(DEFAULT_TARGET)
 def test_snapshots_and_jobs_change_no_digest(fuzz):
     plain, spread, fresh = (fuzz("single", seeds=4, **way) for way in ({}, {"jobs": 2}, {"snapshots": False}))
     assert (plain.verdict, plain.seeds, sum(plain.faults.values()) > 0) == ("pass", 4, True)

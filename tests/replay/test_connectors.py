@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
+from clusters import alone
 from outcomes import assert_passes, errors, on
 
 from ascendsim.targets.catalog import DEFAULT_TARGET
@@ -95,6 +96,14 @@ def test_its_crash_is_a_finding_at_its_own_line(cells, write):
     recipes = write("Crashing: {config: {kv_connector_module_path: own_connector}}")
     report = cells("Crashing/kv_consumer", recipes=recipes)["Crashing/kv_consumer"]
     assert {(each.check, each.where.split(":")[0]) for each in report.findings} == {("crash", "own_connector.py")}
+
+
+@pytest.mark.target(DEFAULT_TARGET)
+def test_its_own_http_server_answers(run):
+    config = {"kv_connector": "Serving", "kv_connector_module_path": "own_connector", "kv_role": "kv_consumer"}
+    report = run(alone({"kv-transfer-config": config}, runner="light"))
+    assert_passes(report)
+    assert "tcp://0.0.0.0:9100" in [row.address for row in report.sockets]
 
 
 @pytest.mark.target(DEFAULT_TARGET)

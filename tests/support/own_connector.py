@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 from dataclasses import dataclass, field
 
 import torch
@@ -69,3 +70,28 @@ class Faulty(Mended):
 class Crashing(Mended):
     def worker_loads(self):
         return self.no_such_thing
+
+
+class Serving(Mended):
+    """Its worker has an HTTP server, and its scheduler asks that server about each request."""
+
+    def register_kv_caches(self, kv_caches):
+        import uvicorn
+
+        async def app(scope, receive, send):
+            if scope["type"] == "lifespan":
+                await send({"type": "lifespan.startup.complete"})
+            else:
+                await send({"type": "http.response.start", "status": 200, "headers": []})
+                await send({"type": "http.response.body", "body": scope["path"].encode()})
+
+        super().register_kv_caches(kv_caches)
+        server = uvicorn.Server(uvicorn.Config(app, host="0.0.0.0", port=9100))
+        threading.Thread(target=server.run, daemon=True).start()
+
+    def get_num_new_matched_tokens(self, request, num_computed_tokens):
+        import httpx
+
+        with httpx.Client() as client:
+            assert client.get("http://127.0.0.1:9100/ready").text == "/ready"
+        return 0, False

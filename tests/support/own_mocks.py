@@ -1,5 +1,6 @@
 """Mocks as a user would write them, against the public interfaces alone."""
 
+import mmap
 import time
 
 from ascendsim import mocks
@@ -141,3 +142,24 @@ class SlowSteps(mocks.Wrapper):
 class SkipsSteps(mocks.Wrapper):
     def execute(self, step):
         pass
+
+
+class SharesAFile(mocks.Wrapper):
+    """Each rank adds its number to one file. Rank 0 takes long to get there."""
+
+    def execute(self, step):
+        import torch.distributed
+
+        rank = torch.distributed.get_rank()
+        sum(range(0 if rank else 5_000_000))
+        with open("shared.txt", "a+") as file:
+            file.write(str(rank))
+            file.seek(0)
+            print("FILE HAS", file.read())
+        self.runner.execute(step)
+
+
+class SharesMemory(mocks.Wrapper):
+    def __init__(self, runner):
+        super().__init__(runner)
+        self.memory = mmap.mmap(-1, 4096)
