@@ -394,11 +394,9 @@ class ConvolutionCache(StateCache):
 
     def _marks(self, words: stamps.Words, start: int, end: int) -> Cells:
         """Return one byte for each token from `start` to `end`. It is 0 only before the request's first token."""
-        salted = words[max(start, 0) : end] + self.salts[0]
-        marks = (salted % 255 + 1).astype(np.uint8)
-        if start < 0:
-            marks = np.concatenate((np.zeros(-start, np.uint8), marks))
-        return marks[:, None]
+        salt = int(self.salts[0])
+        marks = [(word + salt) % 2**32 % 255 + 1 for word in words[max(start, 0) : end].tolist()]
+        return np.array([0] * max(-start, 0) + marks, np.uint8)[:, None]
 
     def _read(self, row: Row, blocks: Indices) -> Mismatch | None:
         block = int(blocks[0])
