@@ -17,13 +17,8 @@ def first_command_s(checkout: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", type=Path, required=True, help="a clone of another ascendsim")
-    against = parser.parse_args().against
-    # In this order, a network or a machine that gets steadily faster favours neither.
-    first, *ours, last = map(first_command_s, (against, ROOT, ROOT, against))
-    print(f"the other {first:.0f} s and {last:.0f} s; this one {ours[0]:.0f} s and {ours[1]:.0f} s")
-    print(f"ratio {sum(ours) / (first + last):.2f}")
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print(f"{first_command_s(ROOT):.0f} s")
 
 
 if __name__ == "__main__":

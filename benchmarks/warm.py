@@ -1,27 +1,25 @@
-"""This benchmark gives the wall time of a warm run, against that of another ascendsim's cold run."""
+"""This benchmark gives the wall time of a warm run, against that of a cold one."""
 
 import json
 import shutil
 import statistics
-from pathlib import Path
 
-from measure import ROOT, ascendsim, parser, wall_s, workspace
+from measure import ascendsim, parser, wall_s, workspace
 
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 
 
 def main() -> None:
-    options = parser(__doc__, against=True).parse_args()
+    options = parser(__doc__).parse_args()
     with workspace() as folder:
         target = shutil.copytree(resolve(options.target, None, Cache()).ascend.root, folder / "checkout")
         digests = set()
 
-        def run(checkout: Path = ROOT) -> float:
+        def run(*variables: str) -> float:
             words = "run", "pd-mooncake", "--runner", "light", "--target", target, "--json", folder / "report.json"
-            seconds = wall_s(ascendsim(*words, checkout=checkout))
-            if checkout == ROOT:
-                digests.add(json.loads((folder / "report.json").read_text())["digest"])
+            seconds = wall_s(["env", *variables, *ascendsim(*words)])
+            digests.add(json.loads((folder / "report.json").read_text())["digest"])
             return seconds
 
         def run_after_an_edit() -> float:
@@ -29,7 +27,8 @@ def main() -> None:
                 file.write_text(file.read_text() + "\nEDITED = True\n")
             return run()
 
-        jobs = {"the other, cold": lambda: run(options.against), "warm": run, "after an edit": run_after_an_edit}
+        # In another folder, a command finds no warm server.
+        jobs = {"cold": lambda: run(f"XDG_RUNTIME_DIR={target}"), "warm": run, "after an edit": run_after_an_edit}
         run()
         try:
             wall_s(ascendsim("warm", target))
