@@ -116,6 +116,12 @@ def test_nor_can_it_through_a_real_zeromq(plant):
     assert "ZeroMQ socket" in report.unsupported[0].what
 
 
+def test_a_target_cannot_start_a_real_process(plant):
+    report = plant("import torch.multiprocessing as mp; mp.spawn(print)")
+    assert (report.verdict, report.findings) == ("unsupported", [])
+    assert "as a real process" in report.unsupported[0].what
+
+
 def test_a_target_cannot_write_outside_the_runs_folder(plant, tmp_path):
     assert "outside the run's folder" in plant(f'open("{tmp_path}/file", "w")').unsupported[0].what
     assert not list(tmp_path.iterdir())

@@ -1,12 +1,13 @@
 """This module keeps a simulated process away from this machine's network, programs, processes and files."""
 
+import _posixsubprocess
 import errno
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from ascendsim.guest.eventloop import loop, shared_files
 from ascendsim.guest.instrument import locations
@@ -58,6 +59,11 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         raise WithheldError(errno.EPERM, f"{event} on a real process")
 
 
+def _refuse_fork_exec(command: Sequence[str | bytes], *settings: Any) -> NoReturn:
+    """Stand in for the call with which the real `multiprocessing` starts a process. That call has no audit event."""
+    raise WithheldError(errno.EPERM, f"starting {os.path.basename(os.fsdecode(command[0]))} as a real process")
+
+
 @contextmanager
 def recording_reads() -> Iterator[set[str]]:
     """Collect the files that are opened and the folders that are listed. A second audit hook would slow every run."""
@@ -71,3 +77,4 @@ def recording_reads() -> Iterator[set[str]]:
 
 def install() -> None:
     sys.addaudithook(_audit)
+    vars(_posixsubprocess)["fork_exec"] = _refuse_fork_exec
