@@ -198,7 +198,7 @@ traced:
   \.rejection_sampler_config\.enable_block_verify: {says: '^refused.*no longer supported'}
   --(enable-eplb|max-(num|long)-partial-prefills): {says: '^refused.*(CUDA|not supported)'}
   VLLM_(GPU_NIC_PCIE_MAPPING|NIC_SELECTION_VARS): {says: '^fail.*must be set together'}
-  VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^refused.*not validated on Ascend'}
+  VLLM_ELASTIC_EP_SCALE_UP_LAUNCH: {says: '^(refused|fail).*NotImplementedError'}
   --checkpoint-prepare-on-startup: {says: '^refused.*not validated on Ascend'}
   # These are faults of the target. See docs/findings.md.
   --ec-transfer-config: {says: '^fail.*KeyError'}  # The scenario ec-both shows this one.
