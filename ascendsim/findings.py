@@ -51,13 +51,10 @@ class Details:
         if level == "check":
             return (cls.check,)
         facts = [without_numbers(str(values.get(name) or "")) for name in cls.cause_fields]
+        if level == "file":
+            return cls.code, *facts, instance, (where or "").partition(":")[0]
         cause = (cls.family or cls.code, *facts)
-        if level == "cause":
-            return cause
-        if level == "line":
-            return (*cause, where)
-        file = (where or "").partition(":")[0]
-        return (*cause, instance, file)
+        return (*cause, where) if level == "line" else cause
 
 
 class Raised(Details):
@@ -106,8 +103,8 @@ class Finding:
         """Return a value that is equal for two findings if they count as the same one.
 
         - `check`: the same check reports both.
-        - `cause`: they have the same code and the same facts, apart from numbers and ids. This outlasts a moved file.
-        - `file`: they have one cause, in the same instance and the same file. This outlasts an edit of that file.
+        - `cause`: their codes are of one family, and their facts differ only in numbers. This outlasts a moved file.
+        - `file`: they have one cause and one code, in the same instance and file. This outlasts an edit of that file.
         - `line`: they have one cause, at the same line. This suits several runs of one target.
         """
         return self.details.identity(level, vars(self.details), self.instance, self.where)

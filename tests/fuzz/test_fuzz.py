@@ -38,11 +38,13 @@ def fuzz(target, servers_for, tmp_path):
     return fuzz
 
 
+@pytest.mark.releases
 @pytest.mark.target(DEFAULT_TARGET)
 def test_a_campaign_in_which_nothing_was_judged_is_no_pass(fuzz):
     assert fuzz("single", "instances.server.args.distributed-executor-backend=ray", seeds=2).verdict == "unsupported"
 
 
+@pytest.mark.releases
 @pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize(("overrides", "runner"), [((), "real"), (("mocks.wrapper=own_mocks:SharesMemory",), "light")])
 def test_a_snapshot_that_cannot_be_taken_says_why(fuzz, overrides, runner):

@@ -84,6 +84,7 @@ def check(plan, checkout, servers_for):
     return check
 
 
+@pytest.mark.releases
 @pytest.mark.target(RELEASE, group="followers")
 def test_a_slip_in_the_runner_of_rank_1_fails(check):
     assert errors(check(SINGLE, "runner1")[0]) == ["wrong-kv"]

@@ -39,6 +39,7 @@ def test_it_is_handed_over(run, kind, target):
     assert_passes(run(split(args, args, connector=connector_for(kind, target), model=CACHES[kind].model, **FEW)), 2)
 
 
+@pytest.mark.releases
 @each_kind(in_ci=True)
 def test_it_is_handed_to_fewer_ranks(run, kind, target):
     decode = CACHES[kind].args | EAGER

@@ -72,7 +72,7 @@ def test_an_embedding_that_is_not_found_is_no_reuse(cells):
     assert errors(report) == ["no-reuse"]
 
 
-@pytest.mark.target(DEFAULT_TARGET)
+@pytest.mark.target("0.26.0rc1")
 @pytest.mark.parametrize("runner", ["real", "light"])
 def test_another_images_embedding_changes_the_tokens(cells, runner):
     config = "instances.server.args.ec-transfer-config"

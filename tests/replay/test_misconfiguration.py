@@ -44,6 +44,7 @@ def test_two_instances_cannot_share_an_http_port_or_a_whole_device(play, setting
     assert words in finding(report, check).message
 
 
+@pytest.mark.target("0.26.0rc1")
 def test_a_pool_is_useless_without_a_common_hash_seed(play):
     unset = (f"instances.{name}.env.PYTHONHASHSEED=null" for name in ("first", "second"))
     assert errors(play("kv-pool", *unset, runner="light")) == ["no-reuse"]

@@ -27,6 +27,7 @@ def test_a_store_that_scrambles_values_gives_wrong_kv(play):
     assert set(errors(play("kv-pool", "mocks.store=own_mocks:ScramblingStore", runner="light"))) == {"wrong-kv"}
 
 
+@pytest.mark.target("0.26.0rc1")
 def test_a_wire_that_loses_everything_hangs_the_lookup(play):
     assert errors(play("kv-pool", "mocks.transport=own_mocks:CutWire", runner="light")) == ["hang"]
 

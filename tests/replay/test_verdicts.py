@@ -53,6 +53,7 @@ def test_the_oracle_follows_the_overridden_config(run):
     assert_passes(run(alone({"hf-overrides": overrides, "enforce-eager": True}, **FEW)))
 
 
+@pytest.mark.target("0.26.0rc1")
 def test_an_argmax_over_ranks_finds_the_token(run):
     args = {"tensor-parallel-size": 2, "additional-config": {"enable_reduce_sample": True}, "enforce-eager": True}
     assert_passes(run(alone(args, **FEW)))
@@ -85,12 +86,14 @@ def test_a_pool_with_ssd_offload_starts(run, write):
     assert any("SSD tier" in note for note in report.notes)
 
 
+@pytest.mark.target("0.26.0rc1")
 @pytest.mark.parametrize("saves", [True, False])
 def test_a_switch_makes_a_consumer_save(run, saves):
     assert_passes(report := run(pooled("kv_consumer", consumer_is_to_load=True, consumer_is_to_put=saves)))
     assert any("no-reuse" in item for item in report.unchecked) != saves
 
 
+@pytest.mark.target("0.26.0rc1")
 def test_a_switch_that_means_something_else_in_this_release_expects_nothing(run):
     assert_passes(report := run(pooled("kv_consumer", consumer_is_to_load=True, save_decode_cache=True)))
     assert "no-reuse" in report.unchecked[0]
@@ -135,6 +138,7 @@ def test_a_headless_instance_alone_is_named_as_untried(run):
     assert (errors(report), report.unchecked[0]) == ([], "the instances that served no request: server")
 
 
+@pytest.mark.target("0.26.0rc1")
 def test_a_file_that_only_the_server_has_is_our_gap(run):
     config = {"eplb_config": {"expert_map_path": "/srv/only/there.json"}}
     report = run(alone({"additional-config": config}, model="moe-tiny", **LIGHT))

@@ -34,6 +34,7 @@ def test_what_is_no_single_result_is_refused(write, content):
         calibration.read_benchmark(write(content, "result.json"))
 
 
+@pytest.mark.releases
 @pytest.mark.target(DEFAULT_TARGET)
 def test_a_fit_finds_the_figures_that_made_the_measurement(write, target, servers_for):
     scenario = load(

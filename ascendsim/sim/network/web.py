@@ -32,6 +32,11 @@ class _Connection:
     free_ns: int = 0  # No later message may arrive before this time.
 
 
+def _other_end(key: ConnectionKey) -> ConnectionKey:
+    """Return the key of a connection's other end. A server's is negative, because one process may have both ends."""
+    return key[0], ~key[1]
+
+
 class Web:
     """This class carries HTTP messages between simulated processes, in order and with a delay."""
 
@@ -61,25 +66,29 @@ class Web:
             return
         request, reader = self._watch(listener.process, request)
         connection = self._connections[key] = _Connection(process, listener.process, reader)
-        self._carry(connection, connection.server, key, "request", request)
+        self._carry(connection, connection.server, _other_end(key), "request", request)
 
     def send(self, process: SimProcess, key: ConnectionKey, kind: str, *fields: Any) -> None:
-        if (connection := self._connections.get(key)) is None:
+        clients_key = max(key, _other_end(key))
+        if (connection := self._connections.get(clients_key)) is None:
             return
         if kind == "reset" or (kind == "body" and not fields[1]):
-            del self._connections[key]
-        if process is connection.server and connection.reader:
+            del self._connections[clients_key]
+        if key != clients_key and connection.reader:
             connection.reader(kind, *fields)
-        receiver = connection.server if process is connection.client else connection.client
-        self._carry(connection, receiver, key, kind, *fields)
+        receiver = connection.server if key == clients_key else connection.client
+        self._carry(connection, receiver, _other_end(key), kind, *fields)
 
     def hang_up(self, key: ConnectionKey) -> None:
         if key in self._connections:
             self.send(self._connections[key].client, key, "reset")
 
     def forget(self, process: SimProcess) -> None:
-        for key in [key for key, each in self._connections.items() if process in (each.client, each.server)]:
-            self.send(process, key, "reset")
+        for key, connection in list(self._connections.items()):
+            if process is connection.client:
+                self.send(process, key, "reset")
+            elif process is connection.server:
+                self.send(process, _other_end(key), "reset")
 
     def _carry(self, connection: _Connection, receiver: SimProcess, *message: Any) -> None:
         delay_ns = _LATENCY_NS + self._faults.outage_ns(connection.client.host, connection.server.host)

@@ -49,6 +49,7 @@ def test_a_check_has_a_second_turn_and_a_preemption_behind_the_real_proxy(plan, 
     assert max(each.tokens for each in seen if isinstance(each, events.StepRan) and each.instance == "decode") > 100
 
 
+@pytest.mark.releases
 @pytest.mark.target(DEFAULT_TARGET)
 @pytest.mark.parametrize(("folder", "verdict"), [("/srv/images", "pass"), ("/srv/other", "fail")])
 def test_an_encoder_gets_images(plan, target, servers_for, folder, verdict):

@@ -36,6 +36,7 @@ def on_a_terminal(*arguments, **env):
     return written.decode(errors="replace")
 
 
+@pytest.mark.releases
 def test_two_commands_share_the_server_and_get_the_digest_of_a_cold_run(kept_checkout, tmp_path):
     def run(name, **env):
         said = on_a_terminal("run", "pd-mooncake", "--target", kept_checkout, "--json", tmp_path / name, **env)

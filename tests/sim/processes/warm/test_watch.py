@@ -76,6 +76,7 @@ def test_check_follows_a_file_that_the_script_includes(write, scratch):
         assert "settings.sh has changed" in next_run()
 
 
+@pytest.mark.releases
 def test_what_no_edit_can_correct_ends_the_command():
     for arguments in (["check", "-"], ["bubble"]):
         assert ascendsim(*arguments, "--watch").returncode == 2
