@@ -5,12 +5,15 @@ import functools
 import os
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from measure import ROOT, remembered
 
 import ascendsim
+from ascendsim.findings import verdict_of
 from ascendsim.report.output.junit import summary
+from ascendsim.report.report import Report
 
 _NEEDED = ("vllm_ascend", "csrc", "setup.py", "requirements.txt", "Dockerfile*", ".github/vllm-*")
 
@@ -23,12 +26,22 @@ def git(clone: Path, *arguments: str, **variables: str) -> str:
 def outcomes(clone: Path, scenario: Path, folder: Path) -> list[str]:
     """Return the outcomes of the fix's parent and of the fix. Only the folder is written to, never the clone."""
     fix = git(clone, "log", "-1", "--format=%H", "--extended-regexp", rf"--grep=^\[.*\(#{scenario.stem}\)$").strip()
-    found = []
+    reports = []
     for commit in (f"{fix}^", fix):
         restore = f"--work-tree={folder / 'tree'}", "restore", f"--source={commit}", "--staged", "--worktree"
         git(clone, *restore, "--", *_NEEDED, GIT_INDEX_FILE=str(folder / "index"))
-        found.append(summary(ascendsim.run(scenario, target=folder / "tree")))
-    return found
+        reports.append(ascendsim.run(scenario, target=folder / "tree"))
+    before, after = reports
+    return [summary_without_races_of(after, before), summary_without_races_of(before, after)]
+
+
+def summary_without_races_of(other: Report, report: Report) -> str:
+    """Return the report's summary. A race that both commits have says nothing about the fix, so it is only counted."""
+    races = {each.identity("cause") for each in other.findings if each.check == "race"}
+    own = [each for each in report.findings if each.identity("cause") not in races]
+    text = summary(replace(report, findings=own, verdict=verdict_of(own, report.unsupported)))
+    shared = len(report.findings) - len(own)
+    return f"{text} (races on both commits: {shared})" if shared else text
 
 
 def main() -> None:
