@@ -14,6 +14,7 @@ from ascendsim.scenario.schema import Scenario, source_of
 _SERVER_MB = 900
 _PROCESS_MB = 40
 _WORKER_MB = {"real": 160, "light": 100}
+_FOLLOWER_MB = 120
 _TURNS_PER_CORE = 4
 
 
@@ -23,7 +24,7 @@ def _cluster_mb(scenario: Scenario, *, followers: bool = False) -> int:
     following = sum(
         workers_of(scenario.instances[name].args) * (size - REAL_RANKS) // size for name, size in sizes.items()
     )
-    workers_mb = (running_workers(scenario) - following) * _WORKER_MB[scenario.runner] + following * _WORKER_MB["light"]
+    workers_mb = (running_workers(scenario) - following) * _WORKER_MB[scenario.runner] + following * _FOLLOWER_MB
     return 2 * len(scenario.instances) * _PROCESS_MB + workers_mb
 
 
