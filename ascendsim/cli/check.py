@@ -82,9 +82,8 @@ def check(
 
     with redactor.guarding(), common.session() as (chosen, servers):
         other, ranges = replace(chosen, target=against, vllm=None), firewall.Ranges()
-        blank_report(
-            plan.scenario, replace(chosen, followers=True)
-        )  # This refuses bad input before a release is fetched.
+        # This refuses bad input before a release is fetched.
+        blank_report(plan.scenario, replace(chosen, followers=True))
         targets = [find_target(plan.scenario, each) for each in ([chosen, other] if against else [chosen])]
         plan = with_only_needs(plan, targets, redactor)
         store(plan.scenario)

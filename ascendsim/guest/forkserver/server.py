@@ -115,9 +115,8 @@ def _try_import(spec: ProcessSpec, module: str) -> ImportFailure | None:
 
 def _begin(run: RunSpec) -> None:
     """Take the run's own seed. From here on, a fork of a snapshot must not differ from a newly booted process."""
-    _process.spec = replace(
-        _process.spec, run=replace(run, runner=_process.spec.run.runner)
-    )  # A follower keeps its own.
+    runner = _process.spec.run.runner  # A follower keeps its own.
+    _process.spec = replace(_process.spec, run=replace(run, runner=runner))
     entropy.seed(f"{run.seed}/{_process.spec.number}")
     watchdog.start()  # a fork has no timers
     gc.freeze()  # which also sets when the collector next runs
