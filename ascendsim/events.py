@@ -80,6 +80,20 @@ class InstanceDown(Event):
     instance: str
 
 
+class InstanceStopped(Event):
+    """The program that started the instance has ended it."""
+
+    instance: str
+
+
+class ProgramFailed(Event):
+    """A user's own program has ended with an error."""
+
+    exit_code: int
+    where: str | None
+    error: str | None = field(repr=False)
+
+
 # The target was checking or building this when it raised.
 Topic = Literal[
     "connector", "kv-cache-memory", "weights", "parallel-config", "model-config", "arguments", "missing-file",
@@ -182,6 +196,20 @@ class Observation(Event):
 
 class OnRequest(Observation):
     """This observation is recorded only for one form of report. So it is no part of the digest."""
+
+    def for_digest(self) -> str:
+        return ""
+
+
+class MadeUpUsed(Observation):
+    """A user's own code has met something that real hardware, or a real network, would have given otherwise.
+
+    With `lacked`, we had nothing to give. With `got`, the code holds a value that we made up, and with `inspected`, it
+    has looked into that value.
+    """
+
+    how: Literal["lacked", "got", "inspected"]
+    what: str
 
     def for_digest(self) -> str:
         return ""

@@ -11,6 +11,7 @@ from ascendsim.checks.kv_events import KVEventsCheck
 from ascendsim.checks.leak import LeakCheck
 from ascendsim.checks.memory import MemoryCheck
 from ascendsim.checks.no_reuse import NoReuseCheck
+from ascendsim.checks.program import ProgramCheck
 from ascendsim.checks.race import RaceCheck
 from ascendsim.checks.request_error import RequestErrorCheck
 from ascendsim.checks.reserved_port import ReservedPortCheck
@@ -41,4 +42,5 @@ CHECKS: tuple[type[Check], ...] = (
     UnusedSocketCheck,
     UnreadKeyCheck,
     ReservedPortCheck,
+    ProgramCheck,
 )

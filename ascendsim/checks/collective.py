@@ -51,8 +51,15 @@ class CollectiveCheck:
                 if not self._interrupted:
                     self._due_ns = event.time_ns - _LONGEST_STEP_NS
                 self._interrupted = True
+            case events.InstanceStopped():  # It may have been in the middle of a step.
+                self._forget_since(event.instance, self._due_ns)
             case events.RestReached() if not self._interrupted:
                 self._due_ns = event.time_ns
+
+    def _forget_since(self, instance: str, time_ns: int) -> None:
+        for queue in (queue for queues in self._waiting.values() for queue in queues.values()):
+            while queue and queue[-1][0].instance == instance and queue[-1][0].time_ns >= time_ns:
+                queue.pop()
 
     def _match(self, last: events.Collective) -> None:
         """Compare the oldest waiting call of each rank in the group, if every rank has one."""

@@ -37,6 +37,7 @@ class LeakCheck:
 
     def __init__(self) -> None:
         self._rest_ns = 0
+        self._rests_ns: dict[str, int] = {}  # An instance's counts belong to this rest.
         self._counts: dict[str, list[events.BlocksCounted]] = defaultdict(list)
         self._cut_off: set[str] = set()
         self._crashed = False
@@ -47,6 +48,7 @@ class LeakCheck:
             case events.RestReached():
                 self._rest_ns = event.time_ns
             case events.BlocksCounted(instance=instance):
+                self._rests_ns[instance] = self._rest_ns
                 self._counts[instance].append(event)
             case events.InstanceDown(instance=instance):
                 self._counts.pop(instance, None)
@@ -61,11 +63,12 @@ class LeakCheck:
         if self._cut_short:
             return
         for instance, counts in self._counts.items():
-            late = [count for count in counts if count.blocks and count.time_ns - self._rest_ns >= _LONG_NS]
+            rest_ns = self._rests_ns[instance]
+            late = [count for count in counts if count.blocks and count.time_ns - rest_ns >= _LONG_NS]
             if not late:
                 continue
-            held_s = (late[-1].time_ns - self._rest_ns) // events.SECOND
+            held_s = (late[-1].time_ns - rest_ns) // events.SECOND
             if counts[-1].blocks:
-                yield Finding.at(self._rest_ns, instance, BlocksHeld(late[-1].blocks, held_s))
+                yield Finding.at(rest_ns, instance, BlocksHeld(late[-1].blocks, held_s))
             elif instance not in self._cut_off and not self._crashed:
-                yield Finding.at(self._rest_ns, instance, BlocksTimedOut(late[0].blocks, held_s))
+                yield Finding.at(rest_ns, instance, BlocksTimedOut(late[0].blocks, held_s))

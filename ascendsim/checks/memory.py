@@ -59,7 +59,7 @@ class MemoryCheck:
                 self._machines[event.instance] = event.machine
             case events.DeviceClaimed():
                 self._on_claim(event)
-            case events.InstanceDown(instance=instance):
+            case events.InstanceDown(instance=instance) | events.InstanceStopped(instance=instance):
                 for claims in self._claims.values():
                     for key in [key for key in claims if key[0] == instance]:
                         del claims[key]

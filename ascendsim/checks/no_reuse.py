@@ -111,9 +111,9 @@ class NoReuseCheck:
             case events.FaultInjected(kind=kind) if KINDS[kind].may_lose_a_save:
                 self._pools_spoiled |= kind != "abort" or bool(self._computed)
                 self._disturbed |= KINDS[kind].excuses_errors
-            case events.PoolEvicted() | events.InstanceDown():
+            case events.PoolEvicted() | events.InstanceDown() | events.InstanceStopped():
                 self._pools_spoiled = True
-                self._disturbed |= isinstance(event, events.InstanceDown)
+                self._disturbed |= not isinstance(event, events.PoolEvicted)
             case events.LegSubmitted(request=request) if request in self._requests:
                 self._confirm_stored(event.time_ns)
                 self._expect(self._requests[request], event)

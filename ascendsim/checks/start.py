@@ -53,6 +53,8 @@ class StartCheck:
                 self._hit.add(instance)
             case events.InstanceDown(instance=instance):
                 self._down.add(instance)
+            case events.InstanceStopped(instance=instance) if not self._starting.get(instance):
+                self._starting.pop(instance, None)
             case events.ThreadBlocked(instance=instance, where=where):
                 self._blocked.setdefault(instance, where)
             case events.GapHit() | events.ThreadSpun():

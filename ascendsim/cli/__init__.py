@@ -13,7 +13,21 @@ from typing import Annotated
 
 import typer
 
-from ascendsim.cli import bisect, bubble, calibrate, check, doctor, fuzz, gate, matrix, run, scenarios, targets, warm
+from ascendsim.cli import (
+    bisect,
+    bubble,
+    calibrate,
+    check,
+    doctor,
+    fuzz,
+    gate,
+    matrix,
+    programs,
+    run,
+    scenarios,
+    targets,
+    warm,
+)
 from ascendsim.cli.console import CRASHED, UNUSABLE, complain
 from ascendsim.errors import AscendsimError, CrashError
 from ascendsim.findings import Gap
@@ -30,6 +44,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(check.check)
+app.command(context_settings=programs.PASSING_ON)(programs.python)
+app.command(context_settings=programs.PASSING_ON)(programs.pytest)
 app.command()(matrix.matrix)
 app.command()(fuzz.fuzz)
 app.command()(gate.gate)

@@ -20,7 +20,7 @@ from ascendsim.scenario.workload import Request, Traffic
 # Longer than upstream's longest time-out, the 480 s for which prefill holds blocks that nobody fetches.
 TIMEOUT_NS = 600 * SECOND
 _REST_NS = SECOND
-_RECOUNTS_S = (0, 1, 10, 30, 60, 120, 240, 500, 600)
+RECOUNTS_S = (0, 1, 10, 30, 60, 120, 240, 500, 600)
 _SPARSE_NOTE = (
     "In each checked request, `wrong-kv` compared the first token, the last, and one for each block of KV. "
     "With `workload.verify`, it compares them all."
@@ -212,7 +212,7 @@ class Driver:
         holders = [name for name, role in self._roles.items() if role.stage != "encode"]
         rest_ns = self._backend.now_ns
         self._emit(events.RestReached(rest_ns))
-        for seconds in _RECOUNTS_S:
+        for seconds in RECOUNTS_S:
             self._sleep(rest_ns + seconds * SECOND - self._backend.now_ns)
             holders = [name for name in holders if name not in self._proxy.down]
             for name in filter(self._needs_settling, holders):

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.protocol.oracle import ModelShape, Sample
+from ascendsim.protocol.programs import ProgramSpec
 from ascendsim.protocol.vector_clocks import Agent, VectorClock
 
 DEVICES_PER_HOST = 16  # A process sees so many, unless ASCEND_RT_VISIBLE_DEVICES lists others.
@@ -137,6 +138,8 @@ class RunSpec:
     followed: Mapping[str, int] = field(default_factory=dict)  # These instances have followers, and this TP size.
     shares_devices: bool = False  # Some instances use the same device.
     serving: str | None = None  # With `frontend: real`, this folder has the further packages of the API server.
+    has_own_clients: bool = False  # The driver sends no requests. So the frontends report the ones that they get.
+    program: ProgramSpec | None = None  # A user's own program starts the instances.
 
     @property
     def counts_python(self) -> bool:
@@ -234,7 +237,7 @@ class Errno(NamedTuple):
 class Debugging(NamedTuple):
     """A process sends this in place of an answer, while its debugger has stopped it. It then waits for a reply."""
 
-    kind: Literal["breakpoint", "error", "prompt", "resume", "quit"]
+    kind: Literal["breakpoint", "stop", "error", "prompt", "resume", "quit"]
     text: str
 
 

@@ -3,7 +3,7 @@
 import re
 
 PROXY = "the proxy"  # A proxy that really runs has this name, beside the instances.
-aliases: dict[str, int] = {}  # Such a proxy has given the requests these ids.
+aliases: dict[str, int] = {}  # Such a proxy, or a client of the user's, has given the requests these ids.
 
 
 def header_id(number: int, attempt: int = 0) -> str:
@@ -16,6 +16,8 @@ def request_id(number: int, attempt: int = 0) -> str:
 
 
 def request_number(name: str) -> int | None:
+    if name in aliases:
+        return aliases[name]
     found = re.match(r"(?:chat)?cmpl-([rs])(\d+)a\d+", name)
     if found:
         return int(found[2]) * (1 if found[1] == "r" else -1)

@@ -1,6 +1,6 @@
 """This module gives a run's events to the checks and the readers, and makes the report of their results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from ascendsim.checks import CHECKS
@@ -28,8 +28,11 @@ _UNEXPANDED = "The scenario ran as written. `ascendsim matrix` runs the cells of
 class Judge:
     """A judge reads the events of one run as they come. It keeps none of them."""
 
-    def __init__(self, setup: Setup, observers: tuple[Observer, ...]) -> None:
-        scenario, self._setup = setup.scenario, setup
+    def __init__(
+        self, setup: Setup, observers: tuple[Observer, ...], setups: Mapping[str, Setup] | None = None
+    ) -> None:
+        """`setups` has the instances that are not in the scenario, because a user's own program starts them."""
+        scenario, self._setup, self._setups = setup.scenario, setup, {} if setups is None else setups
         self._tally, self._metrics, self._capacities = Tally(), Metrics(), Capacities()
         self._unchecked, self._logged = Unchecked(), LoggedErrors()
         self._timing = _timing_of(setup)
@@ -85,7 +88,7 @@ class Judge:
         for check in self._checks:
             findings += check.findings()
         if self._setup.backend == "sim":
-            findings, doubts = within_limits(findings, self._setup)
+            findings, doubts = within_limits(findings, lambda name: self._setups.get(name, self._setup))
             gaps += doubts
         findings = with_consequences(sorted(findings, key=_rank))
         return [self._logged.shown_with(finding) for finding in findings], gaps

@@ -55,7 +55,7 @@ def prepare(scenario: Scenario, options: Options, inputs: Inputs) -> Setup:
     target = find_target(scenario, options)
     uncut, aside, supplied = as_run(scenario, target, inputs, options.backend)
     scenario, cut = uncut, None
-    notes = [*target.notes, *inputs.model.guesses, *supplied, *aside.notes()]
+    notes = [*target.notes, *inputs.model.notes, *inputs.model.guesses, *supplied, *aside.notes()]
     if real := scenario.stands_in_for:
         notes.append(f"{scenario.model} is only similar in name to {real}, whose config may differ.")
     if options.backend == "sim":

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ascendsim.checks.memory import DeviceFull
 from ascendsim.checks.request_error import AllRejected
@@ -23,11 +23,11 @@ _FORCED = {"tokenizer": "a server that needs its tokenizer", "weight-loader": "a
 _PATH = re.compile(r"[^\s\"',:=]*(?:/[^\s\"',:=]+|\.(?:json|ya?ml|conf|txt|pt|py|jinja))(?![^\s\"',:=])")
 
 
-def within_limits(findings: list[Finding], setup: Setup) -> tuple[list[Finding], list[Gap]]:
+def within_limits(findings: list[Finding], setup_of: Callable[[str], Setup]) -> tuple[list[Finding], list[Gap]]:
     """Return the findings that hold on a real server too, and a gap for each of the others."""
     kept, gaps = [], []
     for finding in findings:
-        if limit := next(_limits_behind(finding, setup), None):
+        if limit := next(_limits_behind(finding, setup_of(finding.instance or "")), None):
             gaps.append(Gap(f"{limit}. The server ended with {finding.message}", finding.instance, finding.where))
         else:
             kept.append(finding)
@@ -82,7 +82,7 @@ def _words_of_keys(path: str, args: str) -> set[str]:
 
 def _rests_on_guessed_weights(full: DeviceFull, setup: Setup) -> bool:
     """Return whether the device might fit the real weights. A KV cache that fills the rest would grow with the room."""
-    flags = {sizing_flag(setup.scenario.instances[name].args) for name in full.instances}
+    flags = {sizing_flag(each.args) for name, each in setup.scenario.instances.items() if name in full.instances}
     if full.kv_bytes and flags == {UTILIZATION}:
         return False
     excess_bytes = full.used_bytes - full.hbm_bytes

@@ -13,11 +13,17 @@ from ascendsim.errors import suggest
 from ascendsim.files.watched import note_input
 from ascendsim.protocol.messages import Quantisation
 from ascendsim.protocol.oracle import ModelShape
-from ascendsim.scenario import drafters
+from ascendsim.scenario import drafters, hubs
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.presets import PRESETS, merged, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
-from ascendsim.scenario.tokenizer import ASCII_TOKENS, LETTER_TOKENS, byte_tokenizer, letter_tokenizer
+from ascendsim.scenario.tokenizer import (
+    ASCII_TOKENS,
+    LETTER_TOKENS,
+    byte_tokenizer,
+    letter_tokenizer,
+    without_tokenizer,
+)
 
 _MAX_CONFIG_BYTES = 16 << 20
 
@@ -35,6 +41,8 @@ class Model:
     files: dict[str, str]  # what the target finds in the model's folder
     quantisation: Quantisation | None = None
     guesses: tuple[str, ...] = ()  # These say what about the config is not known to be true.
+    folder: Path | None = None  # The config came from this folder, and not from a preset.
+    notes: tuple[str, ...] = ()
 
     @property
     def architectures(self) -> list[str]:
@@ -79,7 +87,7 @@ def find_model(scenario: Scenario) -> Model:
 def _with_letters(model: Model) -> Model:
     """Return the model with the tokenizer of a real frontend. Its letters end before the marks of images."""
     count = max(1, min(LETTER_TOKENS, model.shape.vocab_size - ASCII_TOKENS, *model.marks))
-    files = {name: text for name, text in model.files.items() if not re.match("tokenizer|chat_|vocab|merges", name)}
+    files = without_tokenizer(model.files)
     files |= letter_tokenizer(count, model.files, model.image_marks)
     return replace(model, shape=replace(model.shape, vocab_size=count), files=files)
 
@@ -153,11 +161,13 @@ def _find(scenario: Scenario) -> Model:
         model = _model(config, files | tokenizer)
         shape = replace(model.shape, **preset.get("largest_items", {}))
         return replace(model, shape=shape, quantisation=choice.quantisation, guesses=choice.guesses)
-    path = source.path("model", name)
+    path, notes = source.path("model", name), []
     if os.path.exists(path):
         note_input(file := path / "config.json" if path.is_dir() else path)
-    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        file = _from_hub(scenario)
+    elif hubs.is_hub_id(name, source.path("model", ".")):
+        fetched = _from_hub(scenario)
+        file = fetched.folder / hubs.CONFIG
+        notes.append(f"The config of {name} came from {fetched.hub}.")
     else:
         raise source.error(("model",), f"'{name}' is no preset, folder or hub id", suggest(name, PRESETS))
     try:
@@ -165,7 +175,8 @@ def _find(scenario: Scenario) -> Model:
             config = json.loads(stream.read(_MAX_CONFIG_BYTES))
         patterns = (_QUANTISATION, *(_BESIDE_THE_CONFIG if "vision_config" in config else ()))
         others = (other for pattern in patterns for other in file.parent.glob(pattern))
-        return _model(config, {other.name: other.read_text(errors="replace") for other in others})
+        model = _model(config, {other.name: other.read_text(errors="replace") for other in others})
+        return replace(model, folder=file.parent, notes=tuple(notes))
     except OSError as error:
         problem = f"cannot read {file}: {error.strerror}"
     except json.JSONDecodeError as error:
@@ -200,15 +211,10 @@ def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
     )
 
 
-def _from_hub(scenario: Scenario) -> Path:
-    import huggingface_hub  # slow to import
-
+def _from_hub(scenario: Scenario) -> hubs.Fetched:
     try:
-        cached = huggingface_hub.try_to_load_from_cache(scenario.model, "config.json")
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(scenario.model, "config.json")
-        )
-    except Exception as error:  # its errors share no base class
-        problem = f"'{scenario.model}' is no folder, and the hub gave no config.json for it ({type(error).__name__})"
+        return hubs.fetch(scenario.model)
+    except hubs.NotFetchedError as error:
+        problem = f"'{scenario.model}' is no folder, and no hub gave a config.json for it ({error})"
         remedy = "Check the name and the network, or use one of the presets in docs/models.md."
         raise source_of(scenario).error(("model",), problem, remedy) from None

@@ -15,7 +15,7 @@ MOST_UNCUT_WORKERS = 12
 REAL_RANKS = 3  # These are ranks 0, 1 and the last of a TP group that has followers.
 _CONTEXT_PARALLEL = ("prefill-context-parallel-size", "decode-context-parallel-size", "-pcp", "-dcp")
 _SIZE, _LOCAL = "data-parallel-size", "data-parallel-size-local"
-_LAYERS_NOTE = (
+LAYERS_NOTE = (
     "In each forward pass, equal layers ran only once, and so did equal dummy batches. "
     "Every layer's KV was still checked, but times and counts of ops are too low. `scale: full` runs everything."
 )
@@ -61,7 +61,7 @@ def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
     if scenario.scale == "full" or scenario.budget or scenario.slo or not (is_large or scenario.scale == "cut"):
         return scenario, None, []
     instances = dict(scenario.instances)
-    notes = [_LAYERS_NOTE] if scenario.runner == "real" else []
+    notes = [LAYERS_NOTE] if scenario.runner == "real" else []
     stages = {name: role.stage for name, role in roles_of(scenario).items()}
     shares: dict[str, float] = {}
     resized: dict[tuple[str, int], int] = {}  # This maps a stage and a group's full size to its new size.

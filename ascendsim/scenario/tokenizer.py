@@ -8,12 +8,17 @@ from collections.abc import Mapping, Sequence
 from ascendsim.protocol.oracle import text_of
 
 LETTER_TOKENS, ASCII_TOKENS = 1024, 128  # Every process loads the tokenizer, so it is small.
+# Byte-level BPE writes a printable byte as itself, and each other byte as a character from 256 on.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_INVISIBLE = [byte for byte in range(256) if byte not in _VISIBLE]
+ALPHABET = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(code) for code, byte in enumerate(_INVISIBLE, 256)}
+BYTEWISE = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 _PARTS = (
     "{% for part in message.content %}{% if part.type == 'text' %}{{ part.text }}{% else %}IMAGE{% endif %}{% endfor %}"
 )
 
 
-def _added_tokens(tokens: Mapping[int, str], *, special: bool) -> list[dict[str, object]]:
+def added_tokens(tokens: Mapping[int, str], *, special: bool) -> list[dict[str, object]]:
     """Return the tokens as entries of `added_tokens` in a tokenizer.json."""
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": special}
     return [{"id": index, "content": token, **flags} for index, token in sorted(tokens.items())]
@@ -21,19 +26,14 @@ def _added_tokens(tokens: Mapping[int, str], *, special: bool) -> list[dict[str,
 
 def byte_tokenizer(special: list[str], first_special: int) -> str:
     """Return a tokenizer with a token for each byte. Tokens that no text gives fill the room up to the special ones."""
-    # Byte-level BPE writes a printable byte as itself, and each other byte as a character from 256 on.
-    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    substitutes = range(256, 512 - len(visible))
-    alphabet = [chr(code) for code in (*visible, *substitutes)]
     fillers = [f"t{index}" for index in range(256, first_special)]
-    plain = alphabet + fillers
-    bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    plain = [*ALPHABET.values(), *fillers]
     return json.dumps(
         {
             "version": "1.0",
-            "added_tokens": _added_tokens(dict(enumerate(special, len(plain))), special=True),
-            "pre_tokenizer": bytewise,
-            "decoder": bytewise,
+            "added_tokens": added_tokens(dict(enumerate(special, len(plain))), special=True),
+            "pre_tokenizer": BYTEWISE,
+            "decoder": BYTEWISE,
             "model": {"type": "BPE", "vocab": {token: index for index, token in enumerate(plain)}, "merges": []},
         }
     )
@@ -45,6 +45,17 @@ def special_tokens(files: Mapping[str, str]) -> dict[int, str]:
     config = json.loads(files.get("tokenizer_config.json", "{}"))
     listed = {int(token): each["content"] for token, each in config.get("added_tokens_decoder", {}).items()}
     return listed | {each["id"]: each["content"] for each in own.get("added_tokens", ())}
+
+
+def tokenizer_config(files: Mapping[str, str]) -> dict[str, object]:
+    """Return the config for a tokenizer of ours. It keeps the roles that the model gives its special tokens."""
+    given = json.loads(files.get("tokenizer_config.json", "{}"))
+    config = {key: value for key, value in given.items() if re.fullmatch(r"(?!add_|bos_).*_token|extra_.*", key)}
+    return config | {"tokenizer_class": "PreTrainedTokenizerFast"}
+
+
+def without_tokenizer(files: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in files.items() if not re.match("tokenizer|chat_|vocab|merges", name)}
 
 
 def letter_tokenizer(count: int, files: Mapping[str, str], image_marks: Sequence[int]) -> dict[str, str]:
@@ -64,12 +75,10 @@ def letter_tokenizer(count: int, files: Mapping[str, str], image_marks: Sequence
     vocabulary = letters | special | ascii_tokens
     model = {"type": "BPE", "vocab": {content: token for token, content in vocabulary.items()}, "merges": []}
     # For some model types, transformers puts its own splitting of text in place of ours. Added tokens come before that.
-    added = [*_added_tokens(letters, special=False), *_added_tokens(special, special=True)]
+    added = [*added_tokens(letters, special=False), *added_tokens(special, special=True)]
     tokenizer = {"version": "1.0", "added_tokens": added, "decoder": {"type": "Fuse"}, "model": model}
     image = "".join(special.get(mark, "") for mark in image_marks)
     content = _PARTS.replace("IMAGE", image) if image else "{{ message.content }}"
-    given = json.loads(files.get("tokenizer_config.json", "{}"))
-    config = {key: value for key, value in given.items() if re.fullmatch(r"(?!add_|bos_).*_token|extra_.*", key)}
-    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    config = tokenizer_config(files)
     config["chat_template"] = f"{{% for message in messages %}}{content}{{% endfor %}}"
     return {"tokenizer.json": json.dumps(tokenizer), "tokenizer_config.json": json.dumps(config)}

@@ -85,10 +85,18 @@ class Coordinator:
         ]
         world.on_activity = self._retry_waits
 
-    def launch(self, server: ForkServer, place: SimProcess, name: str, env: dict[str, str], entry: bytes) -> Process:
+    def launch(
+        self,
+        server: ForkServer,
+        place: SimProcess,
+        name: str,
+        env: dict[str, str],
+        entry: bytes,
+        run: RunSpec | None = None,
+    ) -> Process:
         process = Process(place.instance, name, place.host, place.container, guest=self.fork(server), server=server)
         self.processes.append(process)
-        spec = ProcessSpec(self._run, place.instance, name, len(self.processes), place.host, env)
+        spec = ProcessSpec(run or self._run, place.instance, name, len(self.processes), place.host, env)
         self.deliver(process, Delivery.start, spec, entry)
         return process
 
@@ -143,7 +151,7 @@ class Coordinator:
         self.world.events.append(event)
         if isinstance(event, Crashed) and event.fatal:
             # `vllm serve` exits once any of its processes dies. All that its shutdown would add is noise.
-            self.take_down(process.instance)
+            self.take_down(event.instance)
 
     def tell_proxy(self, process: Process, clock: VectorClock) -> None:
         self.proxy_clock = joined(self.proxy_clock, clock)
@@ -155,8 +163,9 @@ class Coordinator:
     def exit(self, process: Process, code: int) -> None:
         self.end(process, code)
 
-    def kill(self, process: Process, number: int, code: int) -> None:
+    def kill(self, process: Process, number: int, code: int) -> Generator[Any, Any, None] | None:
         self.end(self.processes[number - 1], code)
+        return None
 
     def held_by_others(self, process: Process, device: int) -> int:
         """Return how many bytes of the device the processes of other instances hold."""

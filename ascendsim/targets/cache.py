@@ -11,16 +11,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
-import platformdirs
 
 from ascendsim.errors import TargetError
+from ascendsim.files.cache_folder import cache_folder
 from ascendsim.targets.inventory import Inventory, evident_damage
 
 Progress = Callable[[str], None]
 Build = Callable[[Path, Path], None]
 
 # These folders have no entries. Other programs fill them, or a real backend keeps its logs there.
-_PLAIN_FOLDERS = ("bytecode", "triton", "vllm-cache-cpu", "vllm-cache-npu", "logs")
+_PLAIN_FOLDERS = ("bytecode", "triton", "vllm-cache-cpu", "vllm-cache-npu", "logs", "modelscope")
 _KINDS = ("vllm_ascend", "vllm_ascend_sources", "vllm_ascend_examples", "vllm", "torch_npu", "meta_kernels")
 _KINDS_OF_RUNS = ("runtimes", "weights", "commits", "gate")
 _LARGE_ENTRY_FILES, _RECHECK_S = 2000, 60
@@ -31,8 +31,7 @@ class Cache:
     """The cache is the folder that keeps downloaded releases, runtimes and built files between runs."""
 
     def __init__(self, root: Path | None = None, progress: Progress = lambda text: None) -> None:
-        chosen = root or os.environ.get("ASCENDSIM_CACHE") or platformdirs.user_cache_dir("ascendsim")
-        self.root = Path(chosen).expanduser().absolute()
+        self.root = root.expanduser().absolute() if root else cache_folder()
         self.progress = progress
         self.mended: list[str] = []  # Each sentence names a damage that was mended.
 

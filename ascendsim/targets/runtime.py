@@ -47,6 +47,13 @@ def ensure_serving(vllm: Tree, cache: Cache) -> Path:
     return cache.ensure("runtimes", entry_name("serving", wanted), partial(_build_overlay, wanted, cache))
 
 
+def ensure_testing(cache: Cache) -> Path:
+    """Return the folder with pytest, for the tests that run in the simulation."""
+    wanted = list(map(Requirement, catalog.TESTING))
+    build = partial(_build_overlay, wanted, cache)
+    return cache.ensure("runtimes", entry_name("testing", wanted), build, needs=["pytest/__init__.py"])
+
+
 def own_requirements(of_vllm: list[Requirement], of_ascend: list[Requirement]) -> list[Requirement]:
     """Return the requirements that the base does not meet.
 

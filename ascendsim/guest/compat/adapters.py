@@ -252,6 +252,11 @@ def blocks_in_use(scheduler: Any) -> int:
     return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks() - settling_blocks  # One block is the null block.
 
 
+def waits_for_a_step(scheduler: Any) -> bool:
+    """Return whether an idle scheduler keeps finished requests. Old ones hear from their connector only in a step."""
+    return bool(scheduler.requests) and not scheduler.has_requests()
+
+
 def concurrency(vllm_config: Any, kv_cache_config: Any, tokens: int) -> float:
     """Return how many requests of `tokens` tokens the KV cache holds, by vLLM's own count."""
     from vllm.v1.core.kv_cache_utils import get_max_concurrency_for_kv_cache_config

@@ -88,7 +88,7 @@ def check_modelled(config: Any) -> None:
     """Report a gap if the config needs an executor or a kind of model that ascendsim does not simulate."""
     executor = config.parallel_config.distributed_executor_backend
     runner_type = config.model_config.runner_type
-    if executor not in ("uni", "mp"):
+    if executor not in ("uni", "mp") and not (executor == "external_launcher" and run_spec().program):
         unsupported(f"the executor {executor}")
     if runner_type != "generate":
         unsupported("models that do not generate text")

@@ -70,6 +70,8 @@ def _pay(phase: str, scheduled: Any, share: float) -> None:
 def count_blocks() -> int | None:
     if _small_cache is None:
         return None
+    if run_spec().has_own_clients and adapters.waits_for_a_step(_engine.scheduler):
+        return 0  # The driver would send a settling request.
     return adapters.blocks_in_use(_engine.scheduler) - _small_cache.taken_blocks
 
 

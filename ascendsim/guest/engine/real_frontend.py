@@ -14,6 +14,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from ascendsim.events import InstanceReady, PromptExpanded
 from ascendsim.guest.compat import arguments
 from ascendsim.guest.engine import frontend
+from ascendsim.guest.engine.request_log import RequestLog
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, imports, locations
 from ascendsim.guest.instrument.process_context import run_spec, this_process
@@ -33,7 +34,7 @@ async def _run_sync(function: Callable[..., Any], *args: Any, **options: Any) ->
     return await asyncio.in_thread(lambda: function(*args))
 
 
-def _prepare() -> None:
+def prepare() -> None:
     sys.path.append(run_spec().serving or "")
     anyio.to_thread.run_sync = _run_sync  # type: ignore[assignment]  # FastAPI would start real threads.
 
@@ -72,12 +73,16 @@ def _check_tokenizer(engine: Any) -> None:
         unsupported("a real frontend with this model's kind of tokenizer")
 
 
+def _log_requests(engine: Any) -> None:
+    RequestLog(engine)
+
+
 def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
     if args.get("headless"):
         frontend.serve(args, set_aside)
         return
     frontend.check_at_full_size(args, set_aside)
-    _prepare()
+    prepare()
     run_server, made = _run_server(), list[Any]()
 
     def create_engine_config(create: Any, /, *given: Any, **options: Any) -> Any:
@@ -96,8 +101,11 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         )
 
     patch(EngineArgs, "create_engine_config", create_engine_config)
-    after(AsyncLLM, "__init__", _check_tokenizer)
-    _watch_prompts()
+    if run_spec().has_own_clients:
+        after(AsyncLLM, "__init__", _log_requests)
+    else:
+        after(AsyncLLM, "__init__", _check_tokenizer)
+        _watch_prompts()
     uvicorn.when_listening(report_ready)
     if isinstance(address := frontend.claim_port(parsed := arguments.parse(args)), str):
         loop.post(services.Zmq.release_port, address)  # The server binds it by itself.
@@ -106,7 +114,7 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
 
 def proxy(script: str, words: Sequence[str]) -> None:
     """Run a proxy's script as a program. It counts as a part of the target."""
-    _prepare()
+    prepare()
     aiohttp.install()
     file, sys.argv = Path(script), [script, *words]
     imports.add_packages({file.stem: str(file.parent)})  # uvicorn may import it again, by its name.

@@ -5,6 +5,7 @@ import logging
 import logging.config
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from ascendsim.guest.eventloop import loop
@@ -12,6 +13,7 @@ from ascendsim.guest.instrument import locations, logged_errors
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _wanted = True
+_forward: list[Callable[[int, str], None]] = []
 
 
 class _Lines(io.TextIOBase):
@@ -23,7 +25,9 @@ class _Lines(io.TextIOBase):
         self._descriptor, self._partial = descriptor, ""
 
     def write(self, text: str) -> int:
-        if _wanted:
+        if _forward:
+            _forward[0](self._descriptor, text)
+        elif _wanted:
             *lines, self._partial = (self._partial + text.replace("\r", "\n")).split("\n")
             loop.log.extend(
                 (loop.now_ns, _COLOUR.sub("", locations.strip_scratch_path(line))) for line in lines if line.strip()
@@ -60,6 +64,11 @@ def _make_configuring_cheap() -> None:
     config: Any = logging.config
     handle = config._handle_existing_loggers
     config._handle_existing_loggers = lambda existing, children, disable: handle(existing, set(children), disable)
+
+
+def forward(write: Callable[[int, str], None]) -> None:
+    """Give all further text to this function, with the descriptor of its stream."""
+    _forward[:] = [write]
 
 
 def show(wanted: bool) -> None:

@@ -37,6 +37,7 @@ _timers: list["Timer"] = []
 _requests: list[tuple[int | None, str, tuple[Any, ...]]] = []
 _observations: list[Event] = []
 _callers: dict[int, "SimThread"] = {}
+_left_behind: list["SimThread"] = []  # A greenlet that is freed would run its `finally` blocks.
 _sequence = itertools.count(1)
 _between_threads = ThreadState()
 
@@ -238,6 +239,17 @@ def run_turn(time_ns: int, horizon_ns: int, inbox: list[tuple[Any, ...]]) -> Tur
 def _reply(ticket: int, answer: Any) -> None:
     thread = _callers.pop(ticket)
     thread.answer = answer
+    thread.wake()
+
+
+def go_on_alone(ident: int) -> None:
+    """Let only this thread go on, as after a fork. The call in which it waits answers 0."""
+    [thread] = (each for each in threads if each.ident == ident)
+    _left_behind.extend(threads)
+    threads[:] = [thread]
+    _timers.clear()
+    _callers.clear()
+    thread.answer = 0
     thread.wake()
 
 

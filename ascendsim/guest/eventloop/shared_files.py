@@ -13,11 +13,14 @@ from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.protocol.messages import MODEL_FOLDER
 
 _wait_for_earlier_turns: list[Callable[[], None]] = []
+watchers: list[Callable[[Any], None]] = []  # These get each path before it is used.
 _ordered_turn = 0  # This turn has waited already.
 
 
 def note_access(path: Any) -> None:
     """Wait if the path is in the run's folder, where connectors keep their files. Nobody writes the model's."""
+    for watcher in watchers:
+        watcher(path)
     if _ordered_turn == loop.turns or isinstance(path, int) or not loop.current():
         return
     folder, full = run_spec().folder, os.path.abspath(os.fsdecode(path))

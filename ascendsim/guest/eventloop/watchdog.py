@@ -9,7 +9,7 @@ from types import FrameType
 
 from ascendsim.events import ThreadSpun
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import locations
+from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import this_process
 
 _TICK_S = 1.0  # of this process's own CPU time
@@ -47,6 +47,10 @@ def _is_in_one_long_call(frame: FrameType | None) -> bool:
     return is_same and _call_ticks < _LIBRARY_TICKS
 
 
+def _is_the_users(frame: FrameType | None) -> bool:
+    return attribution.is_the_users_process() and not locations.is_upstream(frame)
+
+
 def _tick(number: int, frame: FrameType | None) -> None:
     global _last, _ticks, _call
     if _last != (loop.switches, _progress) or loop.current() is None or _importing(frame):
@@ -56,6 +60,8 @@ def _tick(number: int, frame: FrameType | None) -> None:
         return
     _ticks += 1
     naps = _ticks - _PATIENT_TICKS
+    if naps >= len(_NAPS_S) and _is_the_users(frame):  # A user's own program may compute for as long as it likes.
+        naps = 0
     if naps >= len(_NAPS_S):
         process = this_process()
         loop.emit(

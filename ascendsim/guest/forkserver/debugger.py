@@ -65,7 +65,9 @@ def _stop(*args: Any, **options: Any) -> None:
     frame: FrameType = sys._getframe(1)
     if os.environ.get("PYTHONBREAKPOINT") != "0":
         file, line = frame.f_code.co_filename, frame.f_lineno
-        _ask("breakpoint", f"{locations.target_location(file, line) or f'{file}:{line}'}\n{_place()}")
+        where = locations.target_location(file, line) or f"{file}:{line}"
+        # A user's own program may give its debugger a script on standard input, as it could without us.
+        _ask("stop" if attribution.is_the_users_process() else "breakpoint", f"{where}\n{_place()}")
         _Debugger().set_trace(frame)
 
 

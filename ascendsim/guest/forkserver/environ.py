@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
+from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
 
 # Every instance has its own value for this, and vllm-ascend keeps a copy in a module's global. A copy decides
@@ -15,6 +16,8 @@ from ascendsim.guest.instrument.attribution import pass_on
 _DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 _copies: list[tuple[dict[str, Any], str]] = []
 _set_by_import: dict[str, str] = {}
+_switches: set[str] = set()  # The target's own import has read these.
+_READERS = ("os", "collections.abc", "_collections_abc")
 
 
 @contextmanager
@@ -38,6 +41,8 @@ def recording(env: Mapping[str, str]) -> Iterator[set[str]]:
                 _copies.append(copy)
             else:
                 names.add(os.fsdecode(name))
+                if _is_read_by_the_target(reader):
+                    _switches.add(os.fsdecode(name))
         return pass_on(lookup, self, name)
 
     kind.__getitem__, kind.__iter__ = looked_up, iterated
@@ -48,9 +53,20 @@ def recording(env: Mapping[str, str]) -> Iterator[set[str]]:
         _set_by_import.update({name: value for name, value in os.environ.items() if env.get(name) != value})
 
 
+def _is_read_by_the_target(frame: FrameType | None) -> bool:
+    while frame and frame.f_globals.get("__name__") in _READERS:
+        frame = frame.f_back
+    return frame is not None and bool(locations.target_location(frame.f_code.co_filename, 0))
+
+
+def switches(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables of `env` that the target reads at import, unless the import itself has set them."""
+    return {name: env[name] for name in sorted(_switches & env.keys()) if env[name] != _set_by_import.get(name)}
+
+
 def _plain_copy(frame: FrameType | None) -> tuple[dict[str, Any], str] | None:
     """Return the global that a module's body sets with `NAME = os.getenv(...)`, if the body does not use it."""
-    while frame and frame.f_globals["__name__"] in ("os", "collections.abc", "_collections_abc"):
+    while frame and frame.f_globals["__name__"] in _READERS:
         frame = frame.f_back
     if frame is None or frame.f_code.co_name != "<module>":
         return None

@@ -33,6 +33,7 @@ def serve(descriptor: int) -> NoReturn:
     debugger.install(lambda: channel)
     shared_files.install(lambda: _await_earlier_turns(channel))
     loop.deliveries.add(Delivery.start, _start)
+    loop.deliveries.add(Delivery.forked, _forked)
     loop.deliveries.add(Delivery.switch_threads, thread_switches.enable)
     try:
         while True:
@@ -60,6 +61,7 @@ def _commands() -> Handlers:
     commands.add(Server.load_libraries, loading.load_libraries)
     commands.add(Server.load_target, loading.load_target)
     commands.add(Server.load_model, loading.load_model)
+    commands.add(Server.switches, environ.switches)
     commands.add(Server.libraries, loading.libraries)
     commands.add(Server.connectors, _connectors)
     commands.add(Server.try_import, _try_import)
@@ -120,6 +122,14 @@ def _begin(run: RunSpec) -> None:
     entropy.seed(f"{run.seed}/{_process.spec.number}")
     watchdog.start()  # a fork has no timers
     gc.freeze()  # which also sets when the collector next runs
+
+
+def _forked(spec: ProcessSpec, thread: int) -> None:
+    """Become the child of a simulated process that has called `os.fork`."""
+    _process.spec = replace(_process.spec, name=spec.name, number=spec.number)
+    entropy.seed(f"{spec.run.seed}/{spec.number}")
+    watchdog.start()
+    loop.go_on_alone(thread)
 
 
 def _start(spec: ProcessSpec, entry: bytes) -> None:

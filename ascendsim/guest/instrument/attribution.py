@@ -1,5 +1,6 @@
 """This module decides whose fault an exception is: ours, a user's mock's, the configuration's or the target's."""
 
+import contextlib
 import dis
 import functools
 import gc
@@ -18,17 +19,19 @@ from ascendsim.guest.instrument.process_context import OutsideThreadError, run_s
 from ascendsim.guest.instrument.unsupported import Unmodelled, WithheldError, unsupported
 from ascendsim.protocol import known_messages
 from ascendsim.protocol.messages import MockFailed
+from ascendsim.protocol.programs import Failure
 
 _MESSAGE_CHARACTERS = 2000
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
 _EMULATED = "_ascendsim_emulated"
 _ABSENT = "_ascendsim_absent"
+_REPORTED = "_ascendsim_reported"
 _read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
 _got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
 _NEAREST_CALLERS = 3
 _QUANTISATION_PARTS = ("scale", "offset", "quant_bias")
-_configuring = False
+_configuring = _is_the_users_process = False
 error_watchers: list[Callable[[BaseException], None]] = []  # They get each exception that the target reports.
 
 Result = TypeVar("Result")
@@ -112,9 +115,47 @@ def fatal_on_error(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return pass_on(function, *args, **kwargs)
         except (Exception, Unmodelled) as error:
-            die_of(error)
+            if not _is_the_users_process:
+                die_of(error)
+            report_once(error)
+            raise
 
     return guarded
+
+
+def pass_errors_to_the_user() -> None:
+    """Let this process outlive its instances. A user's own program gets their exceptions, as it would without us."""
+    global _is_the_users_process
+    _is_the_users_process = True
+
+
+def is_the_users_process() -> bool:
+    return _is_the_users_process
+
+
+def report_once(error: BaseException) -> None:
+    """Report an exception that ends an instance, and that goes on to the user's own code."""
+    if not any(hasattr(link, _REPORTED) for link in _chain(error)):
+        setattr(error, _REPORTED, True)
+        check_for_gap(error)
+        _emit(error, fatal=True)
+
+
+@contextlib.contextmanager
+def printing_errors() -> Iterator[None]:
+    """Print an exception of the user's own code, and go on."""
+    try:
+        yield
+    except Exception as error:
+        check_for_gap(error)
+        print_for_the_user(error)
+
+
+def print_for_the_user(error: BaseException) -> None:
+    """Print a traceback as Python would, without our own frames."""
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = (frame for frame in shown.stack if not locations.our_location(frame.filename, 0))
+    print(*shown.format(), sep="", end="", file=sys.stderr)
 
 
 def die_of(error: BaseException) -> NoReturn:
@@ -125,6 +166,12 @@ def die_of(error: BaseException) -> NoReturn:
 def report(error: BaseException, *, fatal: bool) -> None:
     traceback.print_exception(error)
     check_for_gap(error)
+    is_users_thread = _is_the_users_process and any(locations.is_users_frame(each.tb_frame) for each in _entries(error))
+    if not is_users_thread:
+        _emit(error, fatal=fatal)
+
+
+def _emit(error: BaseException, *, fatal: bool) -> None:
     outer = _inside_validation(error)
     refusal = _is_refusal(outer)
     cause = outer if refusal else _unwrapped(outer)
@@ -156,6 +203,17 @@ def report(error: BaseException, *, fatal: bool) -> None:
 def described(error: BaseException) -> tuple[str, str | None]:
     """Return an exception's type and text, and the target's line that has raised it."""
     return _describe(error), locations.first_relevant(filter(None, map(_location, reversed([*_entries(error)]))))
+
+
+def failure_of(error: BaseException, function: CodeType | None = None) -> Failure:
+    """Describe an exception that has ended a user's own program, or a test that has this function."""
+    entries = list(_entries(error))
+    own = [each for each in entries if locations.is_users_frame(each.tb_frame)]
+    inner = entries[entries.index(own[-1]) :] if own else entries
+    where = f"{os.path.relpath(own[-1].tb_frame.f_code.co_filename)}:{own[-1].tb_lineno}" if own else None
+    line = next((each.tb_lineno for each in own if each.tb_frame.f_code is function), 0)
+    target_line = locations.first_relevant(filter(None, map(_location, reversed(inner))))
+    return Failure(locations.strip_scratch_path(_describe(error))[:_MESSAGE_CHARACTERS], where, line, target_line)
 
 
 def _topic(error: BaseException) -> Topic | None:
@@ -312,7 +370,7 @@ def _our_place(error: BaseException, entries: list[TracebackType]) -> str | None
         return None
     for entry in reversed(entries):
         code = entry.tb_frame.f_code
-        if _location(entry) or code is pass_on.__code__:
+        if _location(entry) or code is pass_on.__code__ or locations.is_users_frame(entry.tb_frame):
             return None
         if ours := locations.our_location(code.co_filename, entry.tb_lineno):
             return ours

@@ -21,6 +21,7 @@ from ascendsim.guest.instrument.attribution import pass_on
 _homes: dict[str, str] = {}  # This maps a top-level package to the folder that holds it.
 _generated: dict[str, Mapping[str, Any]] = {}
 _virtual: dict[str, ModuleType] = {}
+_for_users: dict[str, ModuleType] = {}
 
 
 def add_packages(homes: Mapping[str, str]) -> None:
@@ -40,6 +41,14 @@ def provide(real: ModuleType, **replacements: Any) -> ModuleType:
     return module
 
 
+def provide_to_users(real: ModuleType, **replacements: Any) -> ModuleType:
+    """Register a module that only a user's own program gets. Other names fall through to what the target gets."""
+    below = _virtual.get(real.__name__, real)
+    module = _for_users[real.__name__] = ModuleType(real.__name__)
+    vars(module).update(replacements, __getattr__=lambda name: getattr(below, name))
+    return module
+
+
 def virtual(name: str) -> Any:
     return _virtual[name]
 
@@ -52,7 +61,26 @@ def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Sequen
     return _virtual.get(bound_name, real)
 
 
+def _import_for_users(*args: Any, **kwargs: Any) -> Any:
+    module = _import(*args, **kwargs)
+    return _for_users.get(getattr(module, "__name__", ""), module)
+
+
 _BUILTINS = dict(vars(builtins), __import__=_import)
+USERS_BUILTINS = dict(vars(builtins), __import__=_import_for_users)
+
+
+class _Builtins(ModuleType):
+    """With this class, a change to the module `builtins` reaches our copies of it. Tests patch `open` and `print`."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name != "__import__":
+            _BUILTINS[name] = USERS_BUILTINS[name] = value
+
+
+def follow_builtins() -> None:
+    builtins.__class__ = _Builtins
 
 
 def rerun(module: ModuleType, **overrides: Any) -> dict[str, Any]:
@@ -98,8 +126,10 @@ def one_function(name: str, file: Path, module: str, given: Mapping[str, Any] | 
 class TargetLoader(SourceFileLoader):
     """This loader gives a module of the target the virtual libraries in place of the real ones."""
 
+    builtins = _BUILTINS
+
     def exec_module(self, module: ModuleType) -> None:
-        module.__builtins__ = _BUILTINS  # type: ignore[attr-defined]
+        module.__builtins__ = self.builtins  # type: ignore[attr-defined]
         if coverage.wanted(self.path):
             coverage.execute(module, self.path)
         else:

@@ -1,5 +1,6 @@
 """This module names a place in the target's source, in words that are the same on every machine."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ _our_folders = [f"{PACKAGE}{os.sep}"]
 _target_folders: list[str] = []
 _user_packages: set[str] = set()
 _scratch_paths: list[str] = []
+_library_folders: list[str] = []  # These are known only in a run of a user's own program.
 
 # vLLM's own machinery between the API server, the engine core and the workers.
 _PLUMBING = ("vllm/v1/engine/", "vllm/v1/executor/", "vllm/distributed/device_communicators/shm_broadcast.py")
@@ -27,6 +29,30 @@ def add_user_packages(run: messages.RunSpec) -> None:
     """Register the user's own packages. A user's connector is under test, so it counts as the target."""
     _user_packages.update(run.user_packages)
     add_target(os.path.join(run.user_packages[name], name) for name in run.connector_packages)
+
+
+def add_libraries(folders: Iterable[str]) -> None:
+    """Name all the folders of libraries. From now on, any other code that is not the target's or ours is the user's."""
+    _library_folders.extend(os.path.join(folder, "") for folder in folders)
+    is_users.cache_clear()
+
+
+@functools.cache
+def is_users(path: str) -> bool:
+    """Return whether a file or a folder belongs to a user's own program."""
+    if not _library_folders or (path.startswith("<") and path != "<stdin>"):
+        return False
+    return not os.path.join(path, "").startswith(
+        (*_library_folders, *_our_folders, *(f"{each}/" for each in _target_folders))
+    )
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    """Return whether a frame runs the user's code. Code that a library has generated belongs to that library."""
+    file = frame.f_code.co_filename
+    if file == "<string>":
+        return bool(_library_folders) and frame.f_globals.get("__name__") == "__main__"
+    return is_users(file)
 
 
 def add_ours(package: ModuleType) -> None:
@@ -81,11 +107,11 @@ def here() -> str | None:
 
 
 def is_upstream(frame: FrameType | None) -> bool:
-    """Return whether the nearest caller is vLLM or vllm-ascend, and not a user's package.
+    """Return whether the nearest caller is vLLM or vllm-ascend, and not a user's own code.
 
     Libraries and our code are skipped.
     """
-    while frame:
+    while frame and not is_users_frame(frame):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package in ("vllm", "vllm_ascend") or package in _user_packages:
             return package not in _user_packages
@@ -102,6 +128,11 @@ def sender() -> str:
             return code.co_name
         frame = frame.f_back
     return ""
+
+
+def is_client(where: str | None) -> bool:
+    """Return whether this place is in one of vLLM's clients. It saves only the results that its user has asked for."""
+    return where is not None and where.startswith("vllm/benchmarks/")
 
 
 def is_plumbing(where: str | None) -> bool:

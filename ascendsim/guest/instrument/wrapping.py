@@ -7,10 +7,15 @@ from typing import Any
 
 from ascendsim.guest.instrument import attribution, extra_config
 from ascendsim.guest.instrument.attribution import pass_on
+from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.upstream import after, assign, probe, require
 
 Around = Callable[[str, tuple[Any, ...]], AbstractContextManager[Any]]  # given a call's name and arguments
 WARM_UP_CALLS = ("determine_available_memory", "compile_or_warm_up_model")
+_ENGINES_OWN_CALLS = (
+    "init_device", "load_model", "get_kv_cache_spec", "initialize_from_config", *WARM_UP_CALLS,
+    "execute_model", "sample_tokens", "execute_dummy_batch", "take_draft_token_ids",
+)  # fmt: skip
 
 
 def make_fatal(owner: object, *names: str) -> None:
@@ -59,10 +64,19 @@ def guard_worker(wrapper: Any, around: Around) -> None:
 
 
 def _guarded(wrapper: Any, holder: Any, name: str, around: Around) -> Callable[..., Any]:
-    @attribution.fatal_on_error
     def call(*args: Any, **kwargs: Any) -> Any:
         method = getattr(type(wrapper), name).__get__(wrapper) if holder is wrapper else getattr(holder, name)
         with around(name, (*args, *kwargs.values())):
             return pass_on(method, *args, **kwargs)
 
-    return call
+    def call_for_a_client(*args: Any, **kwargs: Any) -> Any:
+        """A client may expect the error of a call that it has asked for, and the engine survives that error."""
+        try:
+            return call(*args, **kwargs)
+        except Exception as error:
+            attribution.check_for_gap(error)
+            raise
+
+    if run_spec().has_own_clients and name not in _ENGINES_OWN_CALLS:
+        return call_for_a_client
+    return attribution.fatal_on_error(call)

@@ -80,6 +80,7 @@ def note_cache_op(tensors: Iterable[torch.Tensor]) -> None:
 def mark_made_up(tensor: torch.Tensor, made_up: bool = True) -> None:
     if store := backing(tensor):
         store.made_up = made_up
+        npu.has_made_up_values |= made_up
 
 
 @functools.cache
@@ -149,6 +150,7 @@ def start_of(storage: Any, key: Any) -> Any:
 
 def _tensor(store: Backing, layout: Layout) -> torch.Tensor:
     storage = _storage(store)
+    npu.has_made_up_values |= store.made_up
     if npu.watches_launches:
         store.shadow = npu.races.allocated(store.nbytes)
     if npu.index:

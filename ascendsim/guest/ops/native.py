@@ -65,6 +65,8 @@ class NativeOp:
         if tensors and all(tensor.is_meta for tensor in tensors):  # The caller asks only for the shapes.
             return pass_on(self._rule_for(self._overload), *args, **kwargs)
 
+        npu.has_made_up_values = True
+
         # The rule runs only once for each form of call.
         key = signature(args), signature(tuple(kwargs.items()))
         if key not in self._layouts:

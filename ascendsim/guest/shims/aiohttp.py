@@ -1,5 +1,6 @@
-"""A proxy gets a virtual aiohttp client, which reaches only the simulated servers."""
+"""A proxy, or a user's own program, gets a virtual aiohttp client, which reaches only the simulated servers."""
 
+import http.client
 import json
 from collections.abc import AsyncIterator, Generator
 from http import HTTPStatus
@@ -31,6 +32,7 @@ class ClientResponse:
     async def __aenter__(self) -> Self:
         self._end = connections.connect(self._request)
         self.status, headers = await self._next()
+        self.ok, self.reason = self.status < HTTPStatus.BAD_REQUEST, http.client.responses.get(self.status)
         self.headers = {name.decode(): value.decode() for name, value in headers}
         return self
 
@@ -64,6 +66,15 @@ class ClientResponse:
         while self._has_more:
             data, self._has_more = await self._next()
             yield data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        rest = b""
+        async for data in self.iter_any():
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                yield line + b"\n"
+        if rest:
+            yield rest
 
     async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
         async for data in self.iter_any():
@@ -100,7 +111,7 @@ class ClientSession:
     def request(
         self, method: str, url: str, *, headers: dict[str, str] | None = None, **options: Any
     ) -> ClientResponse:
-        for name in options.keys() - {"json", "timeout"}:
+        for name in options.keys() - {"json", "timeout", "ssl"}:
             unsupported(f"the argument {name} of an aiohttp request")
         parts, content = urlsplit(self._base_url + url), json.dumps(options["json"]) if "json" in options else ""
         given = {"content-type": "application/json"} | {name.lower(): value for name, value in (headers or {}).items()}

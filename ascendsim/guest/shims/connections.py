@@ -17,6 +17,7 @@ Message = tuple[Any, ...]
 _ends: dict[Key, "End"] = {}
 _numbers = itertools.count()
 _acceptors: dict[int, Callable[["End", HttpRequest], object]] = {}  # by port
+watchers: list[Callable[[HttpRequest, "End"], None]] = []  # These get each request that this process sends.
 
 
 class End:
@@ -66,6 +67,8 @@ def _wake(future: "asyncio.Future[None]") -> None:
 
 def connect(request: HttpRequest) -> End:
     end = End(key := (this_process().spec.number, next(_numbers)))
+    for watcher in watchers:
+        watcher(request, end)
     loop.tell_proxy()
     loop.post(services.Web.open, key, request)
     return end

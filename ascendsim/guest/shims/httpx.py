@@ -1,6 +1,7 @@
 """The target gets httpx's own clients, on a transport that reaches only the simulated servers."""
 
 import contextlib
+import functools
 import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -17,11 +18,13 @@ from ascendsim.guest.shims.stdlib.asyncio import in_thread
 from ascendsim.protocol import services
 from ascendsim.protocol.messages import HttpRequest
 
-_ERRORS = {"refused": httpx.ConnectError, "timeout": httpx.ReadTimeout, "reset": httpx.RemoteProtocolError}
+_ERRORS = {"refused": "ConnectError", "timeout": "ReadTimeout", "reset": "RemoteProtocolError"}
 
 
-class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+class _Body:
     """This is the body of a response from a server that runs as a simulated process."""
+
+    library: Any
 
     def __init__(self, request: httpx.Request) -> None:
         self._request = request
@@ -34,7 +37,9 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
 
     def _checked(self, message: connections.Message) -> connections.Message:
         if message[0] in _ERRORS:
-            raise emulated(_ERRORS[message[0]](f"connection {message[0]}", request=self._request))
+            raise emulated(
+                getattr(self.library, _ERRORS[message[0]])(f"connection {message[0]}", request=self._request)
+            )
         return message[1:]
 
     def response(self) -> httpx.Response:
@@ -42,14 +47,14 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             failing.callback(self.close)
             status, headers = self._checked(self._end.take(self._timeout_s))
             failing.pop_all()
-        return httpx.Response(status, headers=headers, stream=self)
+        return self.library.Response(status, headers=headers, stream=self)
 
     async def async_response(self) -> httpx.Response:
         with contextlib.ExitStack() as failing:
             failing.callback(self.close)  # A cancelled request hangs up too. So an abort reaches prefill.
             status, headers = self._checked(await self._end.wait(self._timeout_s))
             failing.pop_all()
-        return httpx.Response(status, headers=headers, stream=self)
+        return self.library.Response(status, headers=headers, stream=self)
 
     def __iter__(self) -> Iterator[bytes]:
         has_more = True
@@ -70,6 +75,12 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
         self._end.close()
 
 
+@functools.cache
+def body_for(library: Any) -> type[_Body]:
+    """Return the class of a response's body, for httpx or for a fork of it."""
+    return type("Body", (_Body, library.SyncByteStream, library.AsyncByteStream), {"library": library})
+
+
 def _is_for_a_server(request: httpx.Request) -> bool:
     """Return whether a simulated process answers the request. Otherwise the driver does, as the proxy."""
     return bool(run_spec().serving or loop.call(services.Web.is_in_cluster, request.url.host))
@@ -80,7 +91,7 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         if _is_for_a_server(request):
-            return _Body(request).response()
+            return body_for(httpx)(request).response()
         body = json.loads(request.content) if "json" in request.headers.get("content-type", "") else None
         loop.tell_proxy()
         status = loop.call(
@@ -94,7 +105,7 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if _is_for_a_server(request):
-            return await _Body(request).async_response()
+            return await body_for(httpx)(request).async_response()
         return await in_thread(lambda: self.handle_request(request))
 
 

@@ -6,6 +6,7 @@ import importlib
 import os
 import traceback
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any
 
 from ascendsim.guest.eventloop import loop
@@ -49,9 +50,19 @@ class Server:
     """This stands in for `uvicorn.Server`. It serves an ASGI app on the simulated network."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.should_exit, self.started = config, False, False
+        self.config, self.started = config, False
+        self._exit: Future[None] = imports.virtual("concurrent.futures").Future()
         self._state: dict[str, Any] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def should_exit(self) -> bool:
+        return self._exit.done()
+
+    @should_exit.setter
+    def should_exit(self, wanted: bool) -> None:
+        if wanted and not self._exit.done():
+            self._exit.set_result(None)
 
     def run(self, sockets: Any = None) -> None:
         virtual_asyncio.run(self.serve(sockets))
@@ -65,16 +76,19 @@ class Server:
         if (answer := await outbound.get())["type"] != "lifespan.startup.complete":
             raise attribution.emulated(RuntimeError(answer.get("message")))
         host, port = sockets[0].getsockname() if sockets else (config.host or "*", config.port)
-        if not sockets and isinstance(
-            loop.call(services.Zmq.claim_port, f"tcp://{host}:{port}", "HTTP", locations.here()), Errno
-        ):
+        address = f"tcp://{host}:{port}"
+        claimed = None if sockets else loop.call(services.Zmq.claim_port, address, "HTTP", locations.here())
+        if isinstance(claimed, Errno):
             raise attribution.emulated(OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE)))
         connections.accept(port, lambda *call: events.call_soon_threadsafe(self._begin, self._exchange(*call)))
         loop.post(services.Web.listen, port)
         self.started = True
         for callback in _on_listening:
             callback()
-        await events.create_future()
+        await imports.virtual("asyncio").wrap_future(self._exit)
+        loop.post(services.Web.stop_listening, port)
+        if isinstance(claimed, str):
+            loop.post(services.Zmq.release_port, claimed)
 
     def _begin(self, job: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.get_running_loop().create_task(job))

@@ -64,6 +64,8 @@ class _Kernel:
             launched = accesses.launch(self.name, [t for t in tensors if all(t is not out for out in written)], written)
         if _needs_values(self.name, arguments):
             npu.read_back(self.name)
+            for tensor in tensors:
+                npu.on_host_read(tensor)
         if not tensors:
             result = self._create(args, kwargs)
         elif self.name == "histc" and not outputs and memory.is_made_up(args[0]):
@@ -215,6 +217,7 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
     kind = "a copy to the device" if source.is_cpu else "a copy"
     if destination.is_cpu:
         kind = "a copy to the host"
+        npu.on_host_read(source)
     # torch_npu waits for the stream after a copy from or to pageable memory, whatever `non_blocking` says.
     # A host tensor that is not contiguous goes through a pageable one.
     on_host = destination if destination.is_cpu else source
@@ -292,6 +295,7 @@ def _item(tensor: torch.Tensor) -> Any:
         unsupported("reading a value of KV")
     accesses.launch("item", [tensor])
     npu.read_back("item")
+    npu.on_host_read(tensor)
     if memory.is_made_up(tensor):
         attribution.mark_caller_read_fake_value()
     return memory.host(tensor).item()
@@ -302,6 +306,8 @@ def _allclose(one: torch.Tensor, other: torch.Tensor, *args: Any, **kwargs: Any)
     if memory.holds_kv(one) or memory.holds_kv(other):
         unsupported("reading a value of KV")
     npu.read_back("allclose")
+    npu.on_host_read(one)
+    npu.on_host_read(other)
     if memory.is_made_up(one) or memory.is_made_up(other):
         return True
     return pass_on(torch.allclose, memory.host(one), memory.host(other), *args, **kwargs)

@@ -40,6 +40,8 @@ class Tally:
             case events.EndpointOpened():
                 row = SocketRow(event.instance, event.process, event.type, event.mode, event.address, 0)
                 self._endpoints[event.endpoint] = row
+                if event.instance not in self._instances:  # A user's own program has sockets too.
+                    self._instances.append(event.instance)
                 self._messages[row] += 0
             case events.MessageCarried():
                 self._messages[self._endpoints[event.endpoint]] += 1

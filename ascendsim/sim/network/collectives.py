@@ -10,6 +10,11 @@ from ascendsim.protocol.services import NOT_YET, Wait
 from ascendsim.sim.world import SimProcess, World
 
 
+def _is_of(key: Hashable, rendezvous: Hashable) -> bool:
+    """Return whether a key begins with the name of a meeting point, at any depth."""
+    return key == rendezvous or (isinstance(key, tuple) and _is_of(key[0], rendezvous))
+
+
 class Collectives:
     """This is the coordinator's side of `services.Groups`."""
 
@@ -27,6 +32,15 @@ class Collectives:
 
     def partners(self, instance: str) -> list[str]:
         return [other for members in self._members.values() if instance in members for other in members]
+
+    def leave(self, instance: str) -> None:
+        """Forget what an instance that has ended was waiting for, because a later one may meet at the same address."""
+        for rendezvous, members in list(self._members.items()):
+            if members.pop(instance, True) is None and not members:
+                del self._members[rendezvous]
+                for table in (self._open, self._mail, self._values):
+                    for key in [key for key in table if _is_of(key, rendezvous)]:
+                        del table[key]
 
     def all_gather(
         self, process: SimProcess, call: Hashable, rank: int, size: int, value: Any

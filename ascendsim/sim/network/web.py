@@ -54,9 +54,16 @@ class Web:
     def listen(self, process: SimProcess, port: int) -> None:
         self._listening.add((process, port))
 
+    def stop_listening(self, process: SimProcess, port: int) -> None:
+        self._listening.discard((process, port))
+
     def is_in_cluster(self, process: SimProcess, host: str) -> bool:
         _, owner, _ = self._addresses.parse(process, 0, f"tcp://{host}:1", bind=False).key
         return owner is not None
+
+    def has_listener(self, process: SimProcess, host: str, port: int) -> bool:
+        listener = self._addresses.find(self._addresses.parse(process, 0, f"tcp://{host}:{port}", bind=False))
+        return listener is not None and (listener.acceptor is not None or (listener.process, port) in self._listening)
 
     def open(self, process: SimProcess, key: ConnectionKey, request: HttpRequest) -> None:
         address = self._addresses.parse(process, 0, f"tcp://{request.host}:{request.port}", bind=False)

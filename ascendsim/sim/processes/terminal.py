@@ -44,9 +44,10 @@ class Terminal:
             return self._read(text)
         if kind == "error" and self._has_shown_error:
             return False
-        if kind == "breakpoint":
+        if kind in ("breakpoint", "stop"):
             where, _, text = text.partition("\n")
-            self.require("this breakpoint", where)
+            if kind == "breakpoint":
+                self.require("this breakpoint", where)
         self._has_shown_error |= kind == "error"
         self.hide_progress()
         print(text if kind == "resume" else f"Stopped in {text}\n", end="")

@@ -6,6 +6,7 @@ A collective on phantoms has nothing to move. A collective on real values or on 
 virtual time. The fake group would leave garbage in the result, so a collective that is not modelled is a gap.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -267,11 +268,15 @@ def install() -> None:
     init, make_group, is_available = dist.init_process_group, dist.new_group, dist.is_backend_available
 
     def init_process_group(
-        backend: Any = None, init_method: str | None = None, world_size: int = 1, rank: int = 0, **options: Any
+        backend: Any = None, init_method: str | None = None, world_size: int = -1, rank: int = -1, **options: Any
     ) -> None:
         if options.get("device_id") is not None and options["device_id"].type == "cuda":
             unsupported("a process group that is bound to a CUDA device")
         store = options.get("store")
+        if init_method in (None, "env://") and store is None and "MASTER_PORT" in os.environ:
+            init_method = f"tcp://{os.environ.get('MASTER_ADDR')}:{os.environ['MASTER_PORT']}"
+        world_size = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+        rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
         groups.enter_world(f"tcp://{store.host}:{store.port}" if isinstance(store, TCPStore) else init_method)
         init("fake", store=dist.HashStore(), world_size=world_size, rank=rank)
 

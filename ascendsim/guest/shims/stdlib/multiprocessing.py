@@ -21,7 +21,7 @@ from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.shims.stdlib import pipes, shared_memory, shared_objects, threading
 from ascendsim.protocol import services
 
-_NO_SUCH_PID = 1 << 23  # above Linux's limit, so that a signal to it can hit no real process
+NO_SUCH_PID = 1 << 23  # above Linux's limit, so that a signal to it can hit no real process
 _own_name = "MainProcess"
 
 
@@ -49,13 +49,11 @@ class Process:
         job = bytes(ForkingPickler.dumps(self._job))
         entry = pickle.dumps((f"{__name__}:run_child", (self.name, job)))
         short = process_context.child_name(this_process().spec.name, self.name)
-        self.pid = _NO_SUCH_PID + loop.call(
-            services.Processes.spawn, short, dict(os.environ), entry, pipes.passed_on[:]
-        )
+        self.pid = NO_SUCH_PID + loop.call(services.Processes.spawn, short, dict(os.environ), entry, pipes.passed_on[:])
 
     @property
     def exitcode(self) -> int | None:
-        return self.pid and loop.call(services.Processes.exit_code, self.pid - _NO_SUCH_PID)
+        return self.pid and loop.call(services.Processes.exit_code, self.pid - NO_SUCH_PID)
 
     def is_alive(self) -> bool:
         return self.pid is not None and self.exitcode is None
@@ -65,14 +63,18 @@ class Process:
 
     def terminate(self) -> None:
         if self.pid:
-            loop.call(services.Processes.kill, self.pid - _NO_SUCH_PID, -signal.SIGTERM)
+            loop.call(services.Processes.kill, self.pid - NO_SUCH_PID, -signal.SIGTERM)
 
     kill = terminate
 
 
-def run_child(name: str, job: bytes) -> None:
+def take_name(name: str) -> None:
     global _own_name
     _own_name = name
+
+
+def run_child(name: str, job: bytes) -> None:
+    take_name(name)
     target, args, kwargs = pass_on(pickle.loads, job)
     pass_on(target, *args, **kwargs)
 

@@ -13,6 +13,7 @@ from ascendsim.protocol import services
 
 numbers = itertools.count(1)
 passed_on: list[int] = []  # These writing ends were pickled for the child that is being started.
+held: set[int] = set()  # This process has these writing ends open, and so has a fork of it.
 
 
 def new_pipe() -> int:
@@ -25,6 +26,8 @@ class Connection:
 
     def __init__(self, incoming: int | None, outgoing: int | None) -> None:
         self.incoming, self._outgoing, self.closed = incoming, outgoing, False
+        if outgoing:
+            held.add(outgoing)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._outgoing:
@@ -52,6 +55,7 @@ class Connection:
     def close(self) -> None:
         if self._outgoing and not self.closed:
             loop.post(services.Pipes.release, self._outgoing)
+            held.discard(self._outgoing)
         self.closed = True
 
     def __enter__(self) -> Self:

@@ -2,12 +2,13 @@
 
 import pickle
 import queue
+import threading
 from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any
+from typing import Any, Self
 
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.attribution import emulated
-from ascendsim.guest.shims.stdlib.pipes import new_pipe
+from ascendsim.guest.shims.stdlib.pipes import new_pipe, wait
 from ascendsim.protocol import services
 
 _POLL_NS = 100_000  # A loop that asks a queue again and again must let time pass.
@@ -67,6 +68,89 @@ class Queue:
     def full(self) -> bool:
         return self._room is not None and _is_empty(self._room)
 
+    def close(self) -> None:
+        """Do nothing, because no thread feeds this queue."""
+
+    join_thread = cancel_join_thread = close
+
+
+class Semaphore:
+    """This stands in for a lock or a semaphore of `multiprocessing`. A pipe holds a message for each free place."""
+
+    def __init__(self, value: int = 1) -> None:
+        self._pipe = new_pipe()
+        for _ in range(value):
+            self.release()
+
+    def acquire(self, block: bool = True, timeout: float | None = None) -> bool:
+        try:
+            _read(self._pipe, block, timeout, queue.Empty)
+        except queue.Empty:
+            return False
+        return True
+
+    def release(self, *error: object) -> None:
+        _write(self._pipe, None)
+
+    __enter__, __exit__ = acquire, release
+
+
+class Event:
+    """This stands in for `multiprocessing.Event`. It is set while its pipe holds a message."""
+
+    def __init__(self) -> None:
+        self._pipe = new_pipe()
+
+    def set(self) -> None:
+        _write(self._pipe, None)
+
+    def clear(self) -> None:
+        while self.is_set():
+            _read(self._pipe, True, None, queue.Empty)
+
+    def is_set(self) -> bool:
+        return not _is_empty(self._pipe)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return bool(wait([self._pipe], timeout))
+
+
+class Barrier:
+    """This stands in for `multiprocessing.Barrier`. Two gates take turns, so that it can be used again."""
+
+    def __init__(self, parties: int, action: None = None, timeout: float | None = None) -> None:
+        self.parties, self._timeout = parties, timeout
+        self._arrivals, self._gates = Value("i", 0), (Semaphore(0), Semaphore(0))
+
+    def wait(self, timeout: float | None = None) -> int:
+        with self._arrivals.get_lock():
+            passage, index = divmod(self._arrivals.value, self.parties)
+            self._arrivals.value += 1
+        gate = self._gates[passage % 2]
+        for _ in range(self.parties if index == self.parties - 1 else 0):
+            gate.release()
+        if not gate.acquire(timeout=timeout or self._timeout):
+            raise emulated(threading.BrokenBarrierError())
+        return int(index)
+
+
+class Value:
+    """This stands in for `multiprocessing.Value`."""
+
+    def __init__(self, typecode_or_type: object, value: Any = 0, *, lock: object = True) -> None:
+        self._content, self._lock = SharedDict(value=value), Semaphore()
+
+    def get_lock(self) -> Semaphore:
+        return self._lock
+
+    @property
+    def value(self) -> Any:
+        return self._content["value"]
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._content["value"] = value
+
 
 class SharedDict(MutableMapping[Any, Any]):
     """This stands in for the dictionary of a `multiprocessing.Manager`.
@@ -104,9 +188,14 @@ class SharedDict(MutableMapping[Any, Any]):
 
 
 class Manager:
-    """This stands in for `multiprocessing.Manager()`. It offers only shared dictionaries."""
+    """This stands in for `multiprocessing.Manager()`. It offers no shared list."""
 
-    dict = SharedDict
+    dict, Queue, Event, Lock, Barrier, Value = SharedDict, Queue, Event, Semaphore, Barrier, Value
 
-    def shutdown(self) -> None:
+    def shutdown(self, *error: object) -> None:
         """Do nothing, because no process serves these objects."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    __exit__ = shutdown

@@ -5,6 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import greenlet
@@ -12,7 +13,6 @@ import greenlet
 from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import attribution, imports
 from ascendsim.guest.instrument.attribution import emulated, pass_on
-from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.shims.stdlib.time import monotonic
 from ascendsim.protocol.vector_clocks import NOTHING, joined
 
@@ -308,11 +308,12 @@ def get_ident() -> int:
 
 
 def install() -> None:
+    for_barrier = {"Condition": Condition, "Lock": Lock, "BrokenBarrierError": threading.BrokenBarrierError}
     imports.provide(
         threading,
         **{kind.__name__: kind for kind in (Lock, RLock, Semaphore, BoundedSemaphore, Condition, Event, Thread, Timer)},
         local=Local,
-        Barrier=lambda *args, **kwargs: unsupported("threading.Barrier"),
+        Barrier=imports.one_function("Barrier", Path(threading.__file__), "threading", for_barrier),
         current_thread=current_thread,
         get_ident=get_ident,
         get_native_id=get_ident,
