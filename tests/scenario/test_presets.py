@@ -18,7 +18,12 @@ from ascendsim.scenario.presets import PRESETS, is_only_similar, preset_for, qua
         ("qwen2.5-32b", "qwen2.5-32b", None),
         ("/root/.cache/modelscope/hub/Qwen/Qwen2___5-32B-Instruct", "qwen2.5-32b", None),
         ("/m/DeepSeek-V3.7", None, None),
-        ("/m/Qwen3.5-9B", None, None),
+        ("/m/Qwen3.5-7B", None, None),
+        ("vllm-ascend/DeepSeek-V3.2-W8A8-Pruning", "deepseek-v3.2-pruning", "w8a8"),
+        ("vllm-ascend/DeepSeek-V3.2-W8A8", "deepseek-v3.2", "w8a8"),
+        ("wemaster/deepseek_mtp_main_random_bf16", "deepseek-mtp-main-random", None),
+        ("vllm-ascend/ilama-3.2-1B", "ilama-3.2-1b", None),
+        ("deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B", "deepseek-r1-distill-qwen-1.5b", None),
     ],
 )
 def test_a_path_names_its_preset_and_its_quantisation(path, preset, bits):
