@@ -3,7 +3,6 @@
 pytest loads this wherever ascendsim is installed, so it imports the rest only once it has met a scenario.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ascendsim.errors import AscendsimError
+from ascendsim.files.sniffing import has_instances
 
 if TYPE_CHECKING:
     from ascendsim.matrix.cells import Cell
@@ -39,10 +39,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.suffix not in (".yaml", ".yml"):
         return None
     with file_path.open("rb") as stream:
-        text = stream.read(_SNIFFED_BYTES).replace(b"\0", b"")  # UTF-16 too
-    # Other tools have a list called `instances`. Ours is a mapping.
-    has_instances = re.search(rb"(?:^|[\r\n\xbf\xfe\xff])[\"']?instances[\"']?\s*:(?!\s*[-\[])", text)
-    if has_instances or file_path.stem.endswith(".scenario"):
+        is_scenario = has_instances(stream.read(_SNIFFED_BYTES))
+    if is_scenario or file_path.stem.endswith(".scenario"):
         return ScenarioFile.from_parent(parent, path=file_path)
     return None
 

@@ -25,6 +25,7 @@ from ascendsim.cli import (
     programs,
     run,
     scenarios,
+    serve,
     targets,
     warm,
 )
@@ -46,6 +47,7 @@ app.command()(run.run)
 app.command()(check.check)
 app.command(context_settings=programs.PASSING_ON)(programs.python)
 app.command(context_settings=programs.PASSING_ON)(programs.pytest)
+app.command()(serve.serve)
 app.command()(matrix.matrix)
 app.command()(fuzz.fuzz)
 app.command()(gate.gate)

@@ -14,7 +14,36 @@ from ascendsim.report.output.terminal import print_report
 from ascendsim.report.report import Report
 
 if TYPE_CHECKING:
+    from ascendsim.preflight.planning.building import Plan
+    from ascendsim.preflight.reading.shell.state import Reading
+    from ascendsim.preflight.secrecy.redactor import Redactor
     from ascendsim.scenario.schema import Scenario
+
+Variables = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable, argument or <placeholder>.")
+]
+Model = Annotated[str | None, typer.Option(help="A preset, folder or hub id to use instead of their model.")]
+SameHost = Annotated[bool, typer.Option("--same-host", help="Put all the servers on one host.")]
+Deployment = Annotated[int | None, typer.Option(min=1, help="Which deployment of a page, or which test case.")]
+
+
+def read_plan(
+    common: options.Common,
+    scripts: list[Path],
+    redactor: "Redactor",
+    reading: "Reading",
+    model: str | None,
+    *,
+    same_host: bool,
+) -> "Plan":
+    from ascendsim.preflight.planning.building import build
+    from ascendsim.preflight.reading.sources import read_into
+    from ascendsim.preflight.secrecy.needs import show_names
+
+    with redactor.guarding():
+        launches = read_into(reading, scripts)
+        show_names(launches, redactor)
+        return build(launches, model, common.overrides or (), same_host=same_host, target=common.target)
 
 
 @options.with_common_options(without=("host_network", "logs"))
@@ -26,14 +55,10 @@ def check(
             help="Shell scripts, Markdown pages, compose files or Kubernetes manifests. - is standard input."
         ),
     ],
-    var: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable, argument or <placeholder>.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="A preset, folder or hub id to use instead of their model.")] = None,
-    same_host: Annotated[bool, typer.Option("--same-host", help="Put all the servers on one host.")] = False,
-    deployment: Annotated[
-        int | None, typer.Option(min=1, help="Which deployment of a page, or which test case.")
-    ] = None,
+    var: Variables = None,
+    model: Model = None,
+    same_host: SameHost = False,
+    deployment: Deployment = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the scenario to this file.")] = None,
     against: Annotated[
         str | None, typer.Option(metavar="VERSION|PATH", help="Compare with this release, for an upgrade.")
@@ -47,10 +72,9 @@ def check(
     Exits with 0 for pass, 1 for fail or refused, 2 for unusable input, and 3 for unsupported.
     """
     from ascendsim.errors import AscendsimError
-    from ascendsim.preflight.planning.building import build
     from ascendsim.preflight.reading.shell.state import Reading
-    from ascendsim.preflight.reading.sources import read_into, read_variables
-    from ascendsim.preflight.secrecy.needs import show_names, with_only_needs
+    from ascendsim.preflight.reading.sources import read_variables
+    from ascendsim.preflight.secrecy.needs import with_only_needs
     from ascendsim.preflight.secrecy.redactor import Redactor
 
     if common.backend != "sim":
@@ -60,10 +84,7 @@ def check(
     files = common.files(scripts, others=[save])
     reading = Reading(read_variables(var or ()), deployment=deployment)
     redactor = Redactor(reading, [*(common.overrides or ()), model or ""])
-    with redactor.guarding():
-        launches = read_into(reading, scripts)
-        show_names(launches, redactor)
-        plan = build(launches, model, common.overrides or (), same_host=same_host, target=common.target)
+    plan = read_plan(common, scripts, redactor, reading, model, same_host=same_host)
 
     from ascendsim.preflight import firewall, upgrade
     from ascendsim.preflight.alternatives import with_alternatives

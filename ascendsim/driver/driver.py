@@ -42,7 +42,7 @@ class Shrinkable(Protocol):
         """
 
 
-class _EndedEarly(Exception):
+class EndedEarly(Exception):
     """The run cannot go on, because of a gap, a hang, or an instance that did not start."""
 
 
@@ -88,7 +88,7 @@ class Driver:
     def run(self, launches: Sequence[Launch]) -> None:
         """Run the scenario from the launch of its instances to their stop. The backend stops in any case."""
         try:
-            with contextlib.suppress(_EndedEarly):
+            with contextlib.suppress(EndedEarly):
                 self._start(launches)
                 self._serve()
                 self._fill_caches()
@@ -153,7 +153,7 @@ class Driver:
         if not self._until(lambda: self._starting <= self._failed, self._backend.start_patience_ns):
             self._show_blocked()
         if self._starting:
-            raise _EndedEarly
+            raise EndedEarly
 
     def _serve(self) -> None:
         """Send the workload, and wait until every request has ended and every timed fault has fired."""
@@ -245,7 +245,7 @@ class Driver:
                 self._show_blocked()
                 for active in list(self._proxy.active_requests.values()):
                     self._proxy.end(active, "stuck")
-                raise _EndedEarly
+                raise EndedEarly
 
     def _sleep(self, duration_ns: int) -> None:
         """Handle events for this long."""
@@ -273,7 +273,7 @@ class Driver:
             return
         match event:
             case events.GapHit() | events.ThreadSpun():
-                raise _EndedEarly
+                raise EndedEarly
             case events.InstanceReady(instance=instance):
                 self._starting.discard(instance)
                 self._proxy.down.discard(instance)

@@ -41,6 +41,7 @@ class Setup:
     set_aside: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the flags of each instance
     serving: Path | None = None  # A real frontend needs the packages in this folder.
     proxy_script: Path | None = None
+    has_own_clients: bool = False  # The requests come from the user's own clients, and not from the driver.
 
     def mooncake_version(self) -> tuple[int, ...] | None:
         """Return the version that the simulator presents. There is none on a device that Mooncake does not serve."""
@@ -67,4 +68,5 @@ class Setup:
             backend=self.backend,
             most_requests=self.most_requests,
             serving=str(self.serving) if self.serving else None,
+            has_own_clients=self.has_own_clients,
         )

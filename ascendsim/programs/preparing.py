@@ -50,7 +50,7 @@ def prepare_program(settings: Scenario, options: Options, *, is_suite: bool) -> 
     is_cut = scenario.scale == "cut"
     notes = (*setup.target.notes, *([LAYERS_NOTE] if is_cut and scenario.runner == "real" else []))
     setup = replace(setup, sample=Sample(), most_requests=None, cut=Cut({}, {}) if is_cut else None, notes=notes)
-    setup = replace(setup, serving=ensure_serving(setup.target.vllm, cache))
+    setup = replace(setup, serving=ensure_serving(setup.target.vllm, cache), has_own_clients=True)
     packages = (setup.serving, ensure_testing(cache)) if is_suite else (setup.serving,)
     site_packages = (*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []))
     program = ProgramSpec(tuple(map(str, packages)), site_packages, is_suite)

@@ -50,7 +50,7 @@ class Simulation:
         self._folder, setup = Path(tempfile.mkdtemp(dir=servers.scratch)), prepared.setup
         (self._folder / "tmp").mkdir()
         run = replace(setup.run_spec(self._folder, ""), mooncake=setup.mooncake_version(), shares_devices=True)
-        run = replace(run, has_own_clients=True, program=prepared.program)
+        run = replace(run, program=prepared.program)
         self.coordinator = ProgramCoordinator(setup, run, servers, terminal, env.get("VLLM_HOST_IP", HOST_ADDRESS))
         self.instances, self._world = self.coordinator.instances, self.coordinator.world
         self.is_over = False

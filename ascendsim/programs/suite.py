@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 from rich.console import Console
 
@@ -67,7 +68,7 @@ class Suite:
             raise AscendsimError(problem, "Its own message is above. Its arguments come after `--`.")
         counted = [test for test in tests if test.counts]
         gaps = [*own.unsupported, *(gap for test in counted for gap in test.unsupported)]
-        fields = vars(own) | {
+        fields: dict[str, Any] = vars(own) | {
             "scenario": "pytest",
             "verdict": _verdict(counted, is_whole=code is not None and not own.unsupported),
             "findings": [each for test in counted for each in test.findings],
@@ -122,7 +123,7 @@ class Suite:
             self._streams.print(message)
         if isinstance(message, BaseException):
             raise message
-        return message and self._taken(message)
+        return None if message is None else self._taken(message)
 
     def _taken(self, ran: Ran) -> Shown:
         """Keep a result, and return how pytest must show it. Without details, pytest's own reports are right."""

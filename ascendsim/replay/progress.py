@@ -59,5 +59,7 @@ class Progress:
             self._show(f"{self._starting}: {share:.0%}{self._pace.time_left(share)}")
 
     def _show_requests(self) -> None:
+        if not self._requests:  # Real clients send as many as they like.
+            return
         left = self._pace.time_left(self._ended / max(self._requests, 1))
         self._show(f"{self._phase}: {self._ended} of {self._requests} requests ended{left}")

@@ -11,9 +11,10 @@ from pydantic_core import ErrorDetails
 
 from ascendsim.errors import ScenarioError, suggest
 from ascendsim.files.package import PACKAGE
+from ascendsim.files.sniffing import has_instances
 from ascendsim.files.watched import note_input
 from ascendsim.scenario import flags, schema
-from ascendsim.scenario.document import Document, KeyPath, Source, parse, read_document
+from ascendsim.scenario.document import MAX_BYTES, Document, KeyPath, Source, parse, read_document
 from ascendsim.scenario.explanations import FAULTS, dotted, first_error, problem_and_remedy
 from ascendsim.scenario.limits import check_sizes
 from ascendsim.scenario.recipes import AddressKey, Option, Recipe
@@ -34,6 +35,15 @@ def bundled() -> dict[str, Path]:
     shipped = PACKAGE / "data" / "scenarios"
     folder = shipped if shipped.is_dir() else PACKAGE.parent / "scenarios"  # an editable install has no copy
     return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
+
+
+def names_a_scenario(path: Path) -> bool:
+    """Return whether a path is meant as a scenario, and not as a launch script or a manifest."""
+    if not path.is_file():
+        return str(path) != "-" and path.suffix in ("", ".yaml", ".yml")
+    with path.open("rb") as stream:
+        start = stream.read(MAX_BYTES)
+    return has_instances(start) or (start.lstrip().startswith(b"{") and b'"instances"' in start)
 
 
 def load(path_or_name: str | os.PathLike[str], *, overrides: Sequence[str] = ()) -> Scenario:

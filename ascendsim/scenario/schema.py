@@ -14,7 +14,7 @@ MAX_TOKENS = 4_000_000
 CheckName = Literal[
     "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
     "unused-socket", "unread-key", "reserved-port", "collective", "kernel-input", "race", "growth", "kv-events",
-    "mismatch", "slo", "response", "script", "transport",
+    "mismatch", "slo", "response", "script", "transport", "program",
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]

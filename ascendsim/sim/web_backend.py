@@ -97,11 +97,23 @@ class WebBackend(SimBackend):
         path, body = completions.request_of(leg, self._setup.scenario.workload, as_chat=only_chats)
         self._images |= dict.fromkeys(completions.images_in(body), leg.request)
         key = self._keys[leg.request] = 0, next(self._numbers)
-        self._answers[key], (host, port) = Answer(on_part), self._addresses[instance]
+        self._answers[key] = Answer(on_part)
+        headers = ((b"content-type", b"application/json"),)
+        self.send(instance, key, "POST", path.encode(), headers, json.dumps(body).encode())
+
+    def send(
+        self,
+        instance: str,
+        key: ConnectionKey,
+        method: str,
+        target: bytes,
+        headers: tuple[tuple[bytes, bytes], ...],
+        content: bytes,
+    ) -> None:
+        host, port = self._addresses[instance]
         launch = self._launches.get(instance) or next(iter(self._launches.values()))
         host = str(launch.args.get("host") or host) if instance != PROXY else host
-        headers = ((b"content-type", b"application/json"),)
-        request = HttpRequest(host, port, "POST", path.encode(), headers, json.dumps(body).encode())
+        request = HttpRequest(host, port, method, target, headers, content)
         self._web.open(SimProcess("", "client", launch.host, ""), key, request)
 
     def abort(self, instance: str, request: int) -> None:

@@ -69,10 +69,10 @@ class _Collected:
         return data
 
 
-class _Unlocked(streams.Input, io.BufferedIOBase):
+class _Unlocked(streams.Input, io.BufferedIOBase):  # type: ignore[misc]
     """This stream has no lock, unlike `io.BufferedReader`. So one thread can close it while another one waits."""
 
-    read1 = io.RawIOBase.read  # type: ignore[assignment]
+    read1 = io.RawIOBase.read
 
 
 class _ToChild(io.RawIOBase):

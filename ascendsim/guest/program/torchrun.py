@@ -23,12 +23,13 @@ def _command(given: Any, rank: int) -> list[str]:
 
 def run(module: str, words: list[str]) -> None:
     given = pass_on(importlib.import_module(module).parse_args, words)
-    if not str(given.nnodes).isdecimal():
+    nodes, *other = set(str(given.nnodes).split(":"))
+    if other:
         unsupported("torchrun with a changing number of nodes")
     size = int(given.nproc_per_node) if str(given.nproc_per_node).isdecimal() else torch.npu.device_count()
     address, _, port = given.rdzv_endpoint.partition(":")
     shared = {
-        "WORLD_SIZE": int(given.nnodes) * size,
+        "WORLD_SIZE": int(nodes) * size,
         "LOCAL_WORLD_SIZE": size,
         "GROUP_RANK": given.node_rank,
         "MASTER_ADDR": address or given.master_addr,

@@ -67,6 +67,11 @@ class JITFunction:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *args, **kwargs: self._launch(grid, args, kwargs)
 
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> None:
+        """Launch the kernel. vLLM tells a Triton kernel from a plain function by this method."""
+        if not warmup:
+            self._launch(grid, args, kwargs)
+
     def warmup(self, *args: Any, **kwargs: Any) -> Self:
         """Return the kernel, because there is nothing to compile. Some callers launch what they get."""
         return self
