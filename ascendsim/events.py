@@ -679,6 +679,25 @@ class KVMisread(Observation):
     misread: Misread
 
 
+WeightFlaw = Literal["never-filled", "filled-twice", "wrong-place", "not-taken", "wrong-slice", "moved"]
+
+
+class WeightsChecked(Observation):
+    """A worker has loaded a checkpoint of phantoms."""
+
+    instance: str
+
+
+class WeightWrong(Observation):
+    """A worker does not hold the checkpoint's weights where its model uses them."""
+
+    instance: str
+    process: str
+    flaw: WeightFlaw
+    tensor: str
+    where: str | None
+
+
 class KVRecomputed(Observation):
     """The worker computes the place of its misread again, so the scheduler has thrown that step away."""
 

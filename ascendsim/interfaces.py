@@ -39,6 +39,7 @@ class Leg:
     last: bool = True  # its tokens go to the client
     sampling: Mapping[str, Any] = field(default_factory=dict)  # These are further arguments of SamplingParams.
     priority: int = 0
+    adapter: str = ""  # This is the name of a LoRA adapter.
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Fault:
     factor: float = 1.0
     call: str = ""
     raises: bool = False
+    level: int = 0
 
 
 class Backend(Protocol):

@@ -20,6 +20,7 @@ from ascendsim.checks.start import StartCheck
 from ascendsim.checks.transport import TransportCheck
 from ascendsim.checks.unread_key import UnreadKeyCheck
 from ascendsim.checks.unused_socket import UnusedSocketCheck
+from ascendsim.checks.weights import WeightsCheck
 from ascendsim.checks.wrong_kv import WrongKVCheck
 
 CHECKS: tuple[type[Check], ...] = (
@@ -31,6 +32,7 @@ CHECKS: tuple[type[Check], ...] = (
     HangCheck,
     CollectiveCheck,
     KernelInputCheck,
+    WeightsCheck,
     WrongKVCheck,
     RaceCheck,
     RequestErrorCheck,

@@ -45,7 +45,7 @@ class ReservedPortCheck:
         warnings = FirstOfEach()
         for bound in self._bound:
             port = int(bound.address.rpartition(":")[2])
-            host = self._hosts[bound.instance]
+            host = self._hosts.get(bound.instance, "")  # A user's own program is no instance.
             if reserved := self._range_with(port, host):
                 details = ReservedPort(bound.process, bound.address, host, reserved.user, reserved.first, reserved.last)
                 warnings.add(Finding.at(bound.time_ns, bound.instance, details, bound.where, severity="warning"))
@@ -54,6 +54,6 @@ class ReservedPortCheck:
     def _range_with(self, port: int, host: str) -> events.PortsReserved | None:
         """Return the first reserved range on this host that contains the port."""
         for reserved in self._ranges:
-            if self._hosts[reserved.instance] == host and reserved.first <= port <= reserved.last:
+            if self._hosts.get(reserved.instance) == host and reserved.first <= port <= reserved.last:
                 return reserved
         return None

@@ -14,6 +14,7 @@ _MATERIAL: dict[str, type[events.Event]] = {
     "wrong-kv": events.TokensCompared,
     "collective": events.CollectivesIssued,
     "race": events.RacesWatched,
+    "weights": events.WeightsChecked,
 }
 
 

@@ -1,4 +1,4 @@
-"""This module has the commands `ascendsim python` and `ascendsim pytest`."""
+"""This module has the commands `ascendsim python`, `pytest` and `census`."""
 
 import io
 import os
@@ -93,3 +93,23 @@ def pytest(
     finally:
         files.write(report)
     return report
+
+
+def census(
+    target: Annotated[str | None, typer.Argument(metavar="[VERSION|PATH]", help=_TARGET)] = None,
+    vllm: Annotated[str | None, typer.Option(metavar="VERSION|PATH", help="By default, the target's own.")] = None,
+) -> None:
+    """Print the native ops and calls in a target's source that have no stand-in, and no known reason for that.
+
+    Exits with 3 if there are any, because a run that reaches one is unsupported.
+    """
+    from ascendsim.programs.census import take_census
+
+    with options.Common(target=target, vllm=vllm).session() as (chosen, servers):
+        found = take_census(chosen, servers)
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    for name, where in found.new.items():
+        console.print(f"{name}  at {where}")
+    covered, new = found.names - len(found.lacking), len(found.new)
+    console.print(f"{found.target} has {found.names} native names: {covered} have a stand-in, and {new} are new.")
+    raise typer.Exit(3 if new else 0)

@@ -80,6 +80,7 @@ class Client(Proxy):
             images=request.images,
             sampling=request.sampling,
             priority=request.priority,
+            adapter=request.adapter,
         )
         self._backend.submit(PROXY if is_proxied else active.instance, leg)
 

@@ -10,7 +10,18 @@ from ascendsim import events
 from ascendsim.driver.fault_impact import FaultImpact
 from ascendsim.driver.proxy import Proxy
 from ascendsim.interfaces import Backend, Fault
-from ascendsim.scenario.faults import Abort, FullPool, Kill, NativeError, Partition, Preempt, SlowWorker, ThreadSwitches
+from ascendsim.scenario.faults import (
+    Abort,
+    FullPool,
+    Kill,
+    NativeError,
+    Partition,
+    Preempt,
+    Sleep,
+    SlowWorker,
+    ThreadSwitches,
+    Update,
+)
 from ascendsim.scenario.schema import Scenario
 
 
@@ -48,8 +59,8 @@ class Faults:
                 self._after(fault.at, partial(self._kill, fault))
             elif isinstance(fault, FullPool | Partition | SlowWorker):
                 self._after(fault.at, partial(self._begin, Fault(**fault.model_dump(exclude={"at"}))))
-            elif isinstance(fault, Preempt):
-                self._after(fault.at, partial(self._backend.inject, Fault(fault.kind, instance=fault.instance)))
+            elif isinstance(fault, Preempt | Sleep | Update):
+                self._after(fault.at, partial(self._backend.inject, Fault(**fault.model_dump(exclude={"at"}))))
             elif isinstance(fault, ThreadSwitches):
                 self._begin(Fault(**fault.model_dump()))
             elif not isinstance(fault, Abort | NativeError):  # The backend plans the latter as it starts.

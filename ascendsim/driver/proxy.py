@@ -177,6 +177,8 @@ class Proxy:
             return
         if answer.finish == "rejected":
             self.end(active, "rejected", answer.error)
+        elif answer.finish == "pooled":
+            self.end(active, "completed")
         elif answer.finish == "recomputed" and active.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
             active.attempt += 1
             self._begin(active)
@@ -229,7 +231,8 @@ class Proxy:
         )
         self._emit(ended)
         if tokens and request.number in self._sample and reason != "wrong-count":
-            whole = Leg(request.number, active.expanded or request.prompt, len(tokens), images=request.images)
+            prompt = active.expanded or request.prompt
+            whole = Leg(request.number, prompt, len(tokens), images=request.images, adapter=request.adapter)
             for event in self._backend.verify(active.route[-1], whole, tokens):
                 self._emit(event)
         if outcome == "completed" and request.later_turns:
@@ -307,6 +310,7 @@ class Proxy:
             last=is_last,
             sampling=sampling,
             priority=request.priority,
+            adapter=request.adapter,
         )
         self._backend.submit(instance, leg)
         prefill = active.route[0] if is_last and len(active.route) > 1 else None

@@ -36,6 +36,8 @@ def body_of(leg: Leg, prompt: str | Sequence[int], *, is_chat: bool) -> tuple[st
     body = {"temperature": 0, **leg.sampling, "max_tokens": leg.max_tokens, "ignore_eos": True}
     if leg.priority:
         body["priority"] = leg.priority
+    if leg.adapter:
+        body["model"] = leg.adapter
     if not is_chat:
         return "/v1/completions", body | {"prompt": prompt}
     content: Any = prompt

@@ -50,5 +50,7 @@ KINDS = {
     "connection-reset": FaultKind(counts="message", needs="message", weight=2, severs=True),
     "partition": FaultKind(needs="hosts", weight=1, looks_like="connection-reset", severs=True, removes_keys=True),
     "preempt": FaultKind(excuses_errors=False, changes_only_timing=True, may_lose_a_save=False),
+    "reload": FaultKind(excuses_errors=False, may_lose_a_save=False),
+    "sleep": FaultKind(excuses_errors=False),
     "native-error": FaultKind(),
 }

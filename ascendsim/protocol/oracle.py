@@ -5,8 +5,10 @@ Workers write such hashes into the KV cache, and check each one that a layer rea
 prefix's hash, and is spoilt if a check has failed. The client computes the tokens from the prompt alone.
 """
 
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +17,8 @@ Hashes = NDArray[np.uint64]
 _U64 = np.uint64
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
 _FIRST_LETTER = 0x4E00
+_POOLED_STEP = 2.0**-20  # Its multiples are exact in float32.
+ANSWER = "ascendsim_answer"  # With this key of `extra_args`, a request scripts the text of its answer.
 NOT_COMPUTED = 0  # The light runner gives this token where it does not compute one.
 DRAFT = 0  # A drafter without weights proposes this token.
 SPOILT = _U64(1)  # This bit of a prefix's hash says that the token was computed from wrong KV.
@@ -78,11 +82,36 @@ def next_tokens(prefixes: Hashes, shape: ModelShape) -> list[int]:
     return tokens
 
 
-def expected_tokens(shape: ModelShape, prompt: Sequence[int], output: Sequence[int]) -> list[int]:
-    """Return the right token in each place of `output`, given the prompt and the output before it."""
+def first_sum(adapter: str) -> int:
+    """Return the sum before a request's first token. A LoRA adapter changes all KV, so it changes every hash."""
+    return zlib.crc32(adapter.encode())
+
+
+def expected_tokens(
+    shape: ModelShape,
+    prompt: Sequence[int],
+    output: Sequence[int],
+    adapter: str = "",
+    chosen: Mapping[int, int] | None = None,
+) -> list[int]:
+    """Return the right token in each place of `output`, given the prompt and the output before it.
+
+    `chosen` has the tokens that a script or a grammar has decided, by the hash of their prefix.
+    """
     if not output:
         return []
-    return next_tokens(prefix_hashes(prefix_sums([*prompt, *output[:-1]])[len(prompt) - 1 :]), shape)
+    prefixes = prefix_hashes(prefix_sums([*prompt, *output[:-1]], 0, first_sum(adapter))[len(prompt) - 1 :])
+    tokens = next_tokens(prefixes, shape)
+    return list(map(chosen.get, prefixes.tolist(), tokens)) if chosen else tokens
+
+
+def pooled(token: int) -> float:
+    """Return the number that a pooling model gives in place of a token."""
+    return (token + 1) * _POOLED_STEP
+
+
+def token_in(pooled_output: Any) -> int:
+    return round(float(pooled_output.flatten()[-1]) / _POOLED_STEP) - 1
 
 
 def text_of(tokens: Iterable[int]) -> str:

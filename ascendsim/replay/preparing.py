@@ -44,6 +44,12 @@ def find_inputs(scenario: Scenario, options: Options) -> Inputs:
     """Raise for input that cannot be used. This is quick, so it comes before a target is fetched."""
     device = options.device or find_device(scenario)
     mocks = find_mocks(scenario)
+    for index, fault in enumerate(scenario.faults):
+        if fault.kind in ("reload", "sleep") and (options.backend != "sim" or scenario.has_real_frontend):
+            remedy = "Use `frontend: stand-in` on `sim`, or call the server from a program."
+            raise source_of(scenario).error(("faults", index), f"this run cannot {fault.kind} an instance", remedy)
+    if options.backend != "sim" and any(scenario.workload.adapters):
+        raise source_of(scenario).error(("workload", "adapters"), "only `sim` has stand-ins for adapters", "Use it.")
     model = find_model(scenario)
     check_capacity(scenario, followers=options.followers)
     traffic = plan_traffic(scenario, model.text_tokens, simulated=options.backend == "sim")

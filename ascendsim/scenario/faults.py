@@ -77,6 +77,21 @@ class Preempt(Timed):
     instance: Name
 
 
+class Update(Timed):
+    """A trainer updates the weights once the instance is idle. New requests wait for that."""
+
+    kind: Literal["reload"]
+    instance: Name
+
+
+class Sleep(Timed):
+    """The instance sleeps once it is idle, and wakes again. After level 2, it reloads its weights."""
+
+    kind: Literal["sleep"]
+    instance: Name
+    level: Annotated[int, Field(ge=1, le=2), Number] = 1
+
+
 class FullPool(Timed):
     """No pool has room for a write."""
 
@@ -111,6 +126,8 @@ AnyFault = (
     | ThreadSwitches
     | Kill
     | Preempt
+    | Update
+    | Sleep
     | FullPool
     | Partition
     | SlowWorker

@@ -13,7 +13,7 @@ from ascendsim.errors import suggest
 from ascendsim.files.watched import note_input
 from ascendsim.protocol.messages import Quantisation
 from ascendsim.protocol.oracle import ModelShape
-from ascendsim.scenario import drafters, hubs
+from ascendsim.scenario import drafters, hubs, safetensors
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.presets import PRESETS, merged, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
@@ -75,7 +75,9 @@ def find_model(scenario: Scenario) -> Model:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")
     if (_is_quantised(scenario) or model.quantisation) and _QUANTISATION not in model.files:
-        schemes = model.quantisation or quantisation_named(quantisation_in(scenario.model) or _usual_bits(scenario))
+        schemes = model.quantisation or quantisation_named(
+            quantisation_in(scenario.model) or _usual_bits(scenario), model.config
+        )
         model = replace(model, quantisation=schemes, files=model.files | {_QUANTISATION: _describe(model, schemes)})
     if speculative := next(filter(drafters.has_draft_model, drafters.speculative_configs(scenario)), None):
         model = _with_draft_model(model, speculative, scenario)
@@ -175,7 +177,8 @@ def _find(scenario: Scenario) -> Model:
             config = json.loads(stream.read(_MAX_CONFIG_BYTES))
         patterns = (_QUANTISATION, *(_BESIDE_THE_CONFIG if "vision_config" in config else ()))
         others = (other for pattern in patterns for other in file.parent.glob(pattern))
-        model = _model(config, {other.name: other.read_text(errors="replace") for other in others})
+        files = {other.name: other.read_text(errors="replace") for other in others}
+        model = _model(config, files | safetensors.headers_in(file.parent))
         return replace(model, folder=file.parent, notes=tuple(notes))
     except OSError as error:
         problem = f"cannot read {file}: {error.strerror}"

@@ -62,7 +62,7 @@ def preset_named(name: str) -> Choice | None:
         guesses.append(f"No config of {base} is public, so {_NAMES[base]} stands in for it.")
     elif preset.get("guessed"):
         guesses.append(f"Some dimensions of {base} are not public, and are guessed.")
-    return Choice(preset, quantisation_named(suffix) if suffix else None, tuple(guesses))
+    return Choice(preset, quantisation_named(suffix, preset["config"]) if suffix else None, tuple(guesses))
 
 
 def preset_for(path: str) -> str | None:
@@ -107,14 +107,17 @@ def quantisation_in(path: str) -> str | None:
     return suffix
 
 
-def quantisation_named(suffix: str) -> Quantisation:
-    """Return the schemes that ModelSlim usually gives such a model. Only routed experts get fewer than 8 bits."""
+def quantisation_named(suffix: str, config: dict[str, Any]) -> Quantisation:
+    """Return the schemes that ModelSlim usually gives such a model. Mostly, only routed experts get 4 bits."""
     bits = suffix.removesuffix("-mxfp").removesuffix("c8").upper()
     is_mx = suffix.endswith("-mxfp")
     if bits.endswith("A16"):
         linear = "W8A16" if bits == "W8A16" else "FLOAT"
         experts = "W4A16" if bits == "W4A16" else "FLOAT"
         return Quantisation(linear, experts, False)
+    has_experts = any("experts" in key and value for key, value in (config.get("text_config") or config).items())
+    if bits == "W4A4" and not (is_mx or has_experts):  # Only dense models come with integers of 4 bits.
+        return Quantisation("W4A4_FLATQUANT_DYNAMIC", "W4A4_FLATQUANT_DYNAMIC", "c8" in suffix)
     linear = "W8A8_MXFP8" if is_mx or bits == "W4A4" else "W8A8_DYNAMIC"
     if bits == "W8A8":
         experts = linear

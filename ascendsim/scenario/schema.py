@@ -14,7 +14,7 @@ MAX_TOKENS = 4_000_000
 CheckName = Literal[
     "start", "crash", "hang", "request-error", "leak", "wrong-kv", "no-reuse", "address", "budget", "behaviour",
     "unused-socket", "unread-key", "reserved-port", "collective", "kernel-input", "race", "growth", "kv-events",
-    "mismatch", "slo", "response", "script", "transport", "program",
+    "mismatch", "slo", "response", "script", "transport", "program", "weights",
 ]  # fmt: skip
 Stage = Literal["encode", "prefill", "decode", "all"]
 RunnerName = Literal["real", "light"]
@@ -125,6 +125,9 @@ class Workload(Section):
     trace: str | None = Field(default=None, description="Mooncake JSONL, or Azure or BurstGPT CSV, to replay instead.")
     arrivals: tuple[Arrival, ...] = Field(default=(), description="Each request, instead of drawing them.")
     sampling: Sampling = Sampling()
+    adapters: Annotated[tuple[Name | None, ...], Field(max_length=64)] = Field(
+        default=(), description="The requests name these LoRA adapters in turn. null is the base model."
+    )
     turns: Annotated[Positive, Field(le=64)] = Field(
         default=1, description="Each further turn sends the last prompt and its output again, and some new tokens."
     )

@@ -19,7 +19,7 @@ _PATTERNS: dict[Part, str] = {
     r"|--default-chat-template-kwargs|--(tool|reasoning)-(.*-)?(parser|plugin|config)|--enable-auto-tool-choice"
     r"|reasoning_parser(_plugin)?|VLLM_USE_FASTOKENS",
     "the weights' files": r"--load-format|--model-loader-extra-config|--safetensors-.*|--download-dir"
-    r"|--hf-config-path|--generation-config|--lora-modules|VLLM_USE_MODELSCOPE",
+    r"|--hf-config-path|--generation-config|VLLM_USE_MODELSCOPE",
     "the API server": r"--api-server-count|--renderer-num-workers|--allowed-(local-)?media-.*|--ssl-.*|--api-key"
     r"|--middleware|--mm-processor-cache-type|--grpc-port|VLLM_(USE_)?RUST_.*",
     "the server's own files and tools": r"--profiler-config|--otlp-.*|--collect-detailed-traces|--log-config-file"

@@ -35,6 +35,7 @@ class Request:
     via: tuple[str, ...] = ()
     sampling: Mapping[str, Any] = field(default_factory=dict)
     priority: int = 0
+    adapter: str = ""
     later_turns: tuple[tuple[int, list[int]], ...] = ()  # the number and the new tokens of each
 
     @property
@@ -54,6 +55,7 @@ class Request:
             prefix_tokens=len(self.prompt),
             sampling=self.sampling,
             priority=self.priority,
+            adapter=self.adapter,
             later_turns=tuple(later),
         )
 
@@ -126,7 +128,10 @@ def _varied(
     sampling = workload.sampling
     priorities = itertools.cycle(sampling.priority or [0])
     params = sampling.model_dump(mode="json", exclude_defaults=True, exclude={"n", "priority"})
-    for request, priority in zip(requests, priorities, strict=False):
+    adapters = itertools.cycle(workload.adapters or [None])
+    for drawn, priority, adapter in zip(requests, priorities, adapters, strict=False):
+        # A request can reuse only the KV of its own adapter.
+        request = replace(drawn, adapter=adapter, prefix=f"{drawn.prefix} of {adapter}") if adapter else drawn
         listed = workload.arrivals[request.number : request.number + 1]
         own_turns = listed[0].turns if listed else None
         rounds = range(own_turns or workload.turns)

@@ -187,6 +187,9 @@ class SimBackend:
         elif fault.kind == "preempt":
             for process in coordinator.living(fault.instance):
                 coordinator.deliver(process, Delivery.fill_cache)
+        elif fault.kind in ("reload", "sleep"):
+            for process in coordinator.living(fault.instance)[:1]:  # The first is its frontend.
+                coordinator.deliver(process, Delivery.maintain, fault.kind, fault.level)
         elif fault.kind == "slow-worker":
             living = coordinator.living(fault.instance)
             workers = [each for each in living if "worker" in each.name] or [e for e in living if "engine" in e.name]
@@ -239,7 +242,7 @@ class SimBackend:
         return [event for answer in answers for event in answer or ()]
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
-        expected = oracle.expected_tokens(self._setup.model.shape, leg.prompt, tokens)
+        expected = oracle.expected_tokens(self._setup.model.shape, leg.prompt, tokens, leg.adapter)
         if self._setup.sample.sparse:
             expected[1:] = (
                 token if token == oracle.NOT_COMPUTED else right

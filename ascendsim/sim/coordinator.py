@@ -66,6 +66,7 @@ class Coordinator:
         self._stores = Stores(world, self, self.faults, mocks.new_store, pool_rules, engines.engines)
         self._memcache = MemCache(world, self, self.faults, mocks.new_store)
         self._groups = Collectives(world)
+        self._chosen: dict[int | None, dict[int, int]] = {}  # Scripts and grammars have decided these tokens.
         self.http = Http(world)
         self.services: Services = {
             "Processes": self,
@@ -166,6 +167,12 @@ class Coordinator:
     def kill(self, process: Process, number: int, code: int) -> Generator[Any, Any, None] | None:
         self.end(self.processes[number - 1], code)
         return None
+
+    def choose(self, process: Process, request: int | None, prefix: int, token: int) -> None:
+        self._chosen.setdefault(request, {})[prefix] = token
+
+    def take_chosen(self, process: Process, request: int) -> dict[int, int]:
+        return self._chosen.pop(request, {})
 
     def held_by_others(self, process: Process, device: int) -> int:
         """Return how many bytes of the device the processes of other instances hold."""

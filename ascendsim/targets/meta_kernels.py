@@ -80,9 +80,8 @@ def _read(target: Target) -> tuple[str, list[str]]:
         raise NoMetaKernelsError("the target comes without csrc/, which has its meta kernel")
     binding = _code(folder / "torch_binding.cpp")
     meta = _code(folder / "torch_binding_meta.cpp")
-    # Each file registers its ops for the 310P first, and then for the other devices.
-    texts = _schemas(binding.rpartition("\nTORCH_LIBRARY_EXPAND(")[2])
-    schemas = {text.partition("(")[0].strip(): text for text in texts}
+    # Each file registers its ops for the 310P first. If the other devices have an op of the same name, theirs counts.
+    schemas = {text.partition("(")[0].strip(): text for text in _schemas(binding)}
     headers = (folder / name for name in re.findall(r'#include "(.+meta\.h)"', meta))
     body = re.split(r"(?:#ifdef \w+\s*)?namespace\s*\{\s*TORCH_LIBRARY_IMPL_EXPAND", meta)[0]
     body = re.sub(r"(?m)^#(include|pragma).*", "", "".join(map(_with_own_headers, headers)) + body)

@@ -16,6 +16,7 @@ from ascendsim.guest.instrument import import_hooks, imports, locations
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.instrument.upstream import assign, assign_everywhere, has, patch, probe, require
+from ascendsim.protocol import oracle
 from ascendsim.protocol.messages import TargetSpec
 from ascendsim.protocol.request_ids import request_number
 
@@ -112,7 +113,7 @@ def registered_connectors() -> list[tuple[str, str, str | None]]:
     return found
 
 
-def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any, int], Any]:
+def request_maker(config: Any, tasks: tuple[str, ...]) -> Callable[..., Any]:
     """Return a function that builds an EngineCoreRequest, with the API server's own checks and request ids."""
     try:
         from vllm.v1.engine.input_processor import InputProcessor
@@ -125,16 +126,16 @@ def request_maker(config: Any) -> Callable[[str, dict[str, Any], Any, int], Any]
         processor = InputProcessor(config, tokenizer=_tokenizer(config))
     else:
         processor = InputProcessor(config)
-    options = accepting(processor.process_inputs, supported_tasks=("generate",))
+    options = accepting(processor.process_inputs, supported_tasks=tasks)
     # The renderer marks a prompt that it has tokenised, and only those are taken without a warning.
     marks = {"type": "token"} if options else {}
 
-    def make(request_id: str, prompt: dict[str, Any], sampling: Any, priority: int) -> Any:
+    def make(request_id: str, prompt: dict[str, Any], sampling: Any, priority: int, lora: Any) -> Any:
         if "multi_modal_data" not in prompt:
             prompt = marks | prompt
         elif marks and has(processor, "renderer"):
             [prompt] = processor.renderer.render_cmpl([prompt])
-        made = processor.process_inputs(request_id, prompt, sampling, priority=priority, **options)
+        made = processor.process_inputs(request_id, prompt, sampling, lora_request=lora, priority=priority, **options)
         request = made[-1] if isinstance(made, tuple) else made
         if has(processor, "assign_request_id"):
             processor.assign_request_id(request)
@@ -149,6 +150,13 @@ def _tokenizer(config: Any) -> Any:
         return None
     _, module = file_defining("get_tokenizer", "tokenizers/*.py", "transformers_utils/*.py")
     return importlib.import_module(module).get_tokenizer(config.model_config.tokenizer)
+
+
+def tokens_of(output: Any) -> list[int]:
+    """Return the new tokens of an EngineCoreOutput. The output of a pooling model stands for one."""
+    if output.pooling_output is not None:
+        return [oracle.token_in(output.pooling_output)]
+    return list(map(int, output.new_token_ids))
 
 
 def is_rejection(error: Exception) -> bool:

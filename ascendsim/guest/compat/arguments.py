@@ -90,5 +90,5 @@ def check_modelled(config: Any) -> None:
     runner_type = config.model_config.runner_type
     if executor not in ("uni", "mp") and not (executor == "external_launcher" and run_spec().program):
         unsupported(f"the executor {executor}")
-    if runner_type != "generate":
-        unsupported("models that do not generate text")
+    if runner_type not in ("generate", "pooling"):
+        unsupported(f"the runner {runner_type}")

@@ -1,20 +1,22 @@
 """The frontend is an instance's first process. It does what the API server does, without HTTP and tokenising."""
 
 import asyncio
-import functools
 import itertools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from vllm.lora.request import LoRARequest
+from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-from ascendsim.events import InstanceReady, LegAnswered, PromptExpanded
+from ascendsim.events import FaultInjected, InstanceReady, LegAnswered, PromptExpanded
 from ascendsim.guest.compat import adapters, arguments
 from ascendsim.guest.engine import held_tokens
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution
+from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model import images
@@ -23,6 +25,8 @@ from ascendsim.interfaces import Leg
 from ascendsim.protocol import services
 from ascendsim.protocol.commands import Delivery
 from ascendsim.protocol.request_ids import request_id
+
+_POLL_S = 0.01
 
 
 @dataclass
@@ -36,31 +40,21 @@ class _Stream:
 class _Frontend:
     """This class passes legs to the engine, and reports the engine's outputs as events."""
 
-    def __init__(self, config: Any) -> None:
-        self._config = config
-        self._make_request = adapters.request_maker(config)
-        self._client = adapters.engine_client(config)
+    def __init__(self, config: Any, client: Any, tasks: tuple[str, ...]) -> None:
+        self._config, self._client, self._tasks = config, client, tasks
+        self._make_request = adapters.request_maker(config, tasks)
+        self._adapters: dict[str, int] = {}
         self._ids: dict[int, str] = {}
         self._streams: dict[str, _Stream] = {}
 
     async def submit(self, leg: Leg) -> None:
         limit, length = self._config.model_config.max_model_len, len(leg.prompt) + len(leg.generated)
-        if length + leg.max_tokens > limit:
+        if length + leg.max_tokens * ("generate" in self._tasks) > limit:
             self._reject(leg, f"{length} input and {leg.max_tokens} output tokens exceed the model's {limit}")
             return
-        sampling = functools.partial(
-            SamplingParams,
-            **{"temperature": 0.0, **leg.sampling},
-            max_tokens=leg.max_tokens,
-            ignore_eos=True,
-            detokenize=False,
-            output_kind=RequestOutputKind.DELTA,
-            extra_args={"kv_transfer_params": leg.kv_transfer_params} if leg.kv_transfer_params else None,
-        )
         try:
-            request = self._make_request(
-                request_id(leg.request, leg.attempt), images.prompt_of(leg, self._config), sampling(), leg.priority
-            )
+            name, prompt = request_id(leg.request, leg.attempt), images.prompt_of(leg, self._config)
+            request = self._make_request(name, prompt, self._params(leg), leg.priority, self._lora(leg.adapter))
         except Exception as error:
             if not adapters.is_rejection(error):
                 raise
@@ -77,10 +71,42 @@ class _Frontend:
         self._streams[request.request_id] = _Stream(leg.request)
         await self._client.add_request_async(request)
 
+    def _params(self, leg: Leg) -> Any:
+        """Return the leg's parameters. A pooling model gets its first task that has one output for a prompt."""
+        if "generate" not in self._tasks:
+            return pass_on(PoolingParams, task=min(self._tasks, key=lambda task: ("_" in task, task)))
+        return pass_on(
+            SamplingParams,
+            **{"temperature": 0.0, **leg.sampling},
+            max_tokens=leg.max_tokens,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+            extra_args={"kv_transfer_params": leg.kv_transfer_params} if leg.kv_transfer_params else None,
+        )
+
+    def _lora(self, name: str) -> Any:
+        number = self._adapters.setdefault(name, len(self._adapters) + 1)
+        return LoRARequest(name, number, name) if name else None
+
     async def abort(self, number: int) -> None:
         if number in self._ids:
             del self._streams[name := self._ids.pop(number)]
             await self._client.abort_requests_async([name])
+
+    async def maintain(self, kind: str, level: int) -> None:
+        """Make the calls that a trainer makes between two rounds of requests."""
+        while self._streams:
+            await asyncio.sleep(_POLL_S)
+        loop.emit(FaultInjected, kind=kind, instance=this_process().spec.instance)
+        if kind == "sleep":
+            await self._client.reset_prefix_cache_async()
+            await self._client.sleep_async(level)
+            await self._client.wake_up_async(["weights"])
+        if kind == "reload" or level == 2:
+            await self._client.collective_rpc_async("reload_weights")
+        if kind == "sleep":
+            await self._client.wake_up_async(["kv_cache"])
 
     async def relay_outputs(self) -> None:
         while True:
@@ -93,6 +119,7 @@ class _Frontend:
         if finish:
             del self._streams[self._ids.pop(stream.number)]
             finish = "recomputed" if output.stop_reason == "recomputed" else finish
+            finish = finish if output.pooling_output is None else "pooled"
         # The proxy gets these as JSON, so tuples become lists and keys become text.
         params = output.kv_transfer_params and json.loads(json.dumps(output.kv_transfer_params))
         error = probe(output, "error")
@@ -103,7 +130,7 @@ class _Frontend:
             LegAnswered,
             request=stream.number,
             instance=this_process().spec.instance,
-            tokens=tuple(map(int, output.new_token_ids)),
+            tokens=tuple(adapters.tokens_of(output)),
             finish=finish,
             kv_transfer_params=params,
             error=error and str(error),
@@ -162,7 +189,9 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
 
 
 async def _serve(config: Any) -> None:
-    frontend, asyncio_loop, jobs = _Frontend(config), asyncio.get_running_loop(), asyncio.Queue[Any]()
+    client, is_pooling = adapters.engine_client(config), config.model_config.runner_type == "pooling"
+    tasks = tuple(await client.get_supported_tasks_async()) if is_pooling else ("generate",)
+    frontend, asyncio_loop, jobs = _Frontend(config, client, tasks), asyncio.get_running_loop(), asyncio.Queue[Any]()
 
     async def work() -> None:
         while True:
@@ -180,6 +209,7 @@ async def _serve(config: Any) -> None:
     ticks = itertools.cycle(range(1000))  # asyncio's timers of one instant fire in no set order
     loop.deliveries.add(Delivery.submit, lambda leg: queue(frontend.submit(leg)))
     loop.deliveries.add(Delivery.abort, lambda number: queue(frontend.abort(number)))
+    loop.deliveries.add(Delivery.maintain, lambda kind, level: queue(frontend.maintain(kind, level)))
     cache = config.cache_config
     loop.emit(
         InstanceReady,

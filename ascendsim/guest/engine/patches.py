@@ -31,9 +31,11 @@ from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import rotary
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import follower, light, real, steps
+from ascendsim.guest.runners import follower, light, loras, real, steps
 from ascendsim.guest.shims import message_queue
 from ascendsim.guest.shims.distributed import collectives, followers, groups, issued
+from ascendsim.guest.weights import loading
+from ascendsim.guest.weights.moves import Moves
 from ascendsim.protocol import services
 
 _HOST_MEMORY_BYTES = 1 << 40
@@ -66,19 +68,20 @@ def install() -> None:
 def _watch_worker(wrapper: Any) -> None:
     worker, device_memory = wrapper.worker, DeviceMemory()
     patch(worker, "load_model", functools.partial(_load_model, worker, device_memory))
-    guard_worker(wrapper, functools.partial(_around, device_memory))
+    guard_worker(wrapper, functools.partial(_around, device_memory, Moves(worker)))
 
 
 @contextlib.contextmanager
-def _around(device_memory: DeviceMemory, name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
+def _around(device_memory: DeviceMemory, moves: Moves, name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
     context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    moves.before_call(name)
     if name == "execute_model":
         growth.note_step(arguments[0])
     if name in ("execute_model", "sample_tokens"):
         context = steps.timed(name, arguments)
     elif name == "execute_dummy_batch" and run_spec().runner == "real":
         context = steps.idle()
-    elif name in WARM_UP_CALLS:
+    elif name in (*WARM_UP_CALLS, "wake_up"):  # A worker may capture its graphs again when it wakes.
         context = npu.warm_up()
     with context, followers.apart() if name in _RUNNER_CALLS else contextlib.nullcontext():
         yield
@@ -90,6 +93,9 @@ def _load_model(worker: Any, device_memory: DeviceMemory, load: Callable[..., No
     follower.choose_runner()
     config, is_light = worker.vllm_config, run_spec().runner == "light"
     quantisation.describe_on_demand(config.quant_config)
+    loading.install(config)
+    if config.lora_config:
+        loras.stand_in_for_files()
     npu.loading_weights = True
     with device_memory.loading(worker):
         load(*args, **kwargs)

@@ -89,6 +89,8 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         made.append(create(*given, **options))
         attribution.end_configuring()
         arguments.check_modelled(made[-1])
+        if made[-1].model_config.runner_type == "pooling" and not run_spec().has_own_clients:
+            unsupported("a workload for a pooling model with `frontend: real`. `ascendsim serve` has its endpoints")
         return made[-1]
 
     def report_ready() -> None:

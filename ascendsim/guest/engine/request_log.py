@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
@@ -18,6 +19,8 @@ class _Leg:
 
     prompt: list[int]
     most_tokens: int
+    adapter: str
+    has_choices: bool
     tokens: list[int] = field(default_factory=list)
     times_ns: list[int] = field(default_factory=list)
 
@@ -34,23 +37,29 @@ class RequestLog:
         patch(engine.output_processor, "abort_requests", self._abort_requests)
 
     def _add_request(self, add: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        _check_modelled(request)
+        if request.prompt_token_ids is None:
+            unsupported("a prompt that is given as embeddings")
         if request.request_id in self._legs and probe(request, "resumable"):
             unsupported("a prompt that arrives in parts")
         result = add(request, *args, **kwargs)
         prompt = images.expanded(request.prompt_token_ids, request.mm_features)
         sampling, name = request.sampling_params, request.request_id
-        room = self._config.model_config.max_model_len - len(prompt)
-        self._legs[name] = _Leg(prompt, min(sampling.max_tokens or room, room))
-        is_handed_on = bool((sampling.extra_args or {}).get("kv_transfer_params"))
+        room, extra = self._config.model_config.max_model_len - len(prompt), probe(sampling, "extra_args") or {}
+        self._legs[name] = _Leg(
+            prompt,
+            most_tokens=min(sampling.max_tokens or room, room) if sampling else 1,
+            adapter=request.lora_request.lora_name if request.lora_request else "",
+            has_choices=oracle.ANSWER in extra or bool(probe(sampling, "structured_outputs")),
+        )
+        is_handed_on = bool(extra.get("kv_transfer_params"))
         request_ids.aliases[name] = loop.call(services.Requests.begin, self._instance, name, prompt, is_handed_on)
         return result
 
     def _process_outputs(self, process: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         for output in outputs:
             if leg := self._legs.get(output.request_id):
-                if output.new_token_ids:
-                    leg.tokens += map(int, output.new_token_ids)
+                if tokens := adapters.tokens_of(output):
+                    leg.tokens += tokens
                     leg.times_ns.append(loop.now_ns)
                 if output.finish_reason is not None:
                     self._end(output.request_id, str(output.finish_reason))
@@ -70,17 +79,9 @@ class RequestLog:
             return
         count, wrong_count, expected = len(leg.tokens), None, None
         if probe(probe(self._config, "ec_transfer_config"), "ec_role") != "ec_producer":
-            expected = tuple(oracle.expected_tokens(self._shape, leg.prompt, leg.tokens))
+            chosen = loop.call(services.Processes.take_chosen, request_ids.aliases[name]) if leg.has_choices else None
+            expected = tuple(oracle.expected_tokens(self._shape, leg.prompt, leg.tokens, leg.adapter, chosen))
             if count > max(leg.most_tokens, 1) or (finish == "length" and count < leg.most_tokens):
                 wrong_count = f"{count} tokens, not {leg.most_tokens}"
         end = LegEnd(finish, tuple(leg.tokens), expected, tuple(leg.times_ns), wrong_count)
         loop.post(services.Requests.end, self._instance, name, end)
-
-
-def _check_modelled(request: Any) -> None:
-    if request.prompt_token_ids is None:
-        unsupported("a prompt that is given as embeddings")
-    if request.lora_request:
-        unsupported("a request that names a LoRA adapter")
-    if probe(request.sampling_params, "structured_outputs"):
-        unsupported("structured output, because the oracle's tokens follow no grammar")

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.protocol.unmodelled import reason_for
 
 
 class Placeholder(type):
@@ -20,7 +21,8 @@ class Placeholder(type):
         return child
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        unsupported(cls._path)
+        reason = reason_for(cls._path)
+        unsupported(f"{cls._path}, because {reason}" if reason else cls._path)
 
     # What a placeholder stands for may be a number.
     __index__ = __float__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __call__

@@ -18,6 +18,7 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.model import explanations
 from ascendsim.guest.model.caches import Mismatch
+from ascendsim.guest.model.choices import Place
 from ascendsim.guest.model.layers import Layer
 from ascendsim.guest.model.rows import History, Row
 from ascendsim.guest.npu.device import npu
@@ -45,6 +46,7 @@ class Ledger:
         self._reported: dict[tuple[str, bool], int] = {}
         self._written: set[Layer] = set()
         self._read: set[Layer] = set()
+        self._sampled: oracle.Hashes = np.zeros(0, np.uint64)
 
     @functools.cached_property
     def model_layers(self) -> list[Layer]:
@@ -151,7 +153,7 @@ class Ledger:
         hashes = np.full(count, oracle.SPOILT)
         for row in self.rows:
             room = max(0, count - row.first)
-            own = row.history.prefixes[row.done : row.length][:room]
+            own = row.history.outputs(slice(row.done, row.length))[:room]
             if row.spoilt:
                 own = own | oracle.SPOILT
             hashes[row.first : row.first + len(own)] = own
@@ -164,4 +166,19 @@ class Ledger:
             # A hash is spoilt if the ranks disagree on it, or if one of them has spoilt it.
             is_spoilt = (share != first) | (share & oracle.SPOILT)
             first = first | is_spoilt.astype(np.uint64)
-        return oracle.next_tokens(first, run_spec().shape)
+        self._sampled = first
+        tokens = oracle.next_tokens(first, run_spec().shape)
+        if any(row.history.has_choices for row in self.rows):
+            for index, place in enumerate(self.places()):
+                if place and place.row.history.has_choices:
+                    tokens[index] = place.choose()
+        return tokens
+
+    def places(self) -> list[Place | None]:
+        """Return the place of each hash that was last sampled. Padding has none."""
+        known = {}
+        for row in self.rows:
+            positions = np.arange(row.length - row.drafts - 1, row.length)
+            for position, output in zip(positions.tolist(), row.history.outputs(positions).tolist(), strict=True):
+                known |= {output | is_spoilt: Place(row, position, is_spoilt) for is_spoilt in (False, True)}
+        return list(map(known.get, self._sampled.tolist()))

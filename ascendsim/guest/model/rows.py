@@ -1,5 +1,6 @@
 """A row is one request's part of a step. Both runners describe their steps to the ledger as rows."""
 
+import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model import stamps
 from ascendsim.protocol import oracle
 
@@ -17,8 +19,19 @@ Indices = NDArray[Any]
 class History:
     """A history holds the hash of each prefix of a request, as far as this worker knows the tokens."""
 
-    def __init__(self, known: Sequence[int], *, has_images: bool = False) -> None:
-        self.has_images = has_images
+    def __init__(self, known: Sequence[int], request: Any = None) -> None:
+        """`request` is the scheduler's `NewRequestData`."""
+        sampling, lora = probe(request, "sampling_params"), probe(request, "lora_request")
+        answer = (probe(sampling, "extra_args") or {}).get(oracle.ANSWER)
+        self.answer = None if answer is None else str(answer)
+        self.has_choices = answer is not None or bool(probe(sampling, "structured_outputs"))
+        # Requests with equal tokens may have other scripts or grammars, so the hashes of their outputs differ by this.
+        self._tag = np.uint64(zlib.crc32(request.req_id.encode()) << 1 if self.has_choices else 0)
+        self.has_prompt_logprobs = probe(sampling, "prompt_logprobs") is not None
+        self.adapter_id: int = lora.lora_int_id if lora else 0
+        self._first_sum = oracle.first_sum(lora.lora_name if lora else "")
+        self.has_images = bool(probe(request, "mm_features"))
+        self.prompt_length = len(probe(request, "prompt_token_ids", known))
         self.given = len(known)  # The request came with this number of tokens.
         self._tokens = np.zeros(0, np.int64)
         self._sums = np.zeros(0, np.uint64)
@@ -29,12 +42,17 @@ class History:
     def __len__(self) -> int:
         return len(self._tokens)
 
+    def outputs(self, positions: Any) -> oracle.Hashes:
+        """Return the hashes that the model gives at these positions."""
+        hashes: oracle.Hashes = self.prefixes[positions] ^ self._tag
+        return hashes
+
     def first_unexpected(self, start: int, tokens: Indices) -> tuple[int, int] | None:
         """Return the first position at which these are not the request's tokens, and the right token for it.
 
         After the prompt, only the first token is certain. The others may be drafts.
         """
-        if start >= self.given:
+        if start >= self.given and not self.has_choices:
             right = np.array(oracle.next_tokens(self.prefixes[start - 1 : start], run_spec().shape))
         else:
             right = self._tokens[start : self.given][: len(tokens)]
@@ -48,7 +66,7 @@ class History:
         new = np.asarray(tokens, np.int64)
         if np.array_equal(self._tokens[start : start + len(new)], new):
             return
-        sum_before = int(self._sums[start - 1]) if start else 0
+        sum_before = int(self._sums[start - 1]) if start else self._first_sum
         sums = oracle.prefix_sums(new, start, sum_before)
         prefixes = oracle.prefix_hashes(sums)
         self._tokens = np.concatenate((self._tokens[:start], new))

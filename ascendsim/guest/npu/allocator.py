@@ -3,10 +3,11 @@
 import mmap
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.process_context import run_spec
@@ -35,6 +36,7 @@ class Allocator:
         self.phantoms: weakref.WeakValueDictionary[int, Backing] = weakref.WeakValueDictionary()
         self.writes: deque[Any] = deque(maxlen=_REMEMBERED_WRITES)  # This log explains wrong KV.
         self.on_free: Callable[[Any, int], None] = lambda shadow, nbytes: None
+        self.pool: MutableMapping[int, Backing] | None = None  # New tensors belong to this pool of sleep mode.
         self._next_address = PHANTOM_BASE
         self._host_tables: list[NDArray[np.uint8]] = []
 
@@ -119,6 +121,8 @@ class Backing:
             self._block = allocator.segments.take(nbytes)
         allocator.allocated_bytes += self._counted_bytes
         allocator.reach(0)
+        if allocator.pool is not None and nbytes:
+            allocator.pool[address] = self
 
     def __del__(self) -> None:
         self.release()
@@ -131,6 +135,32 @@ class Backing:
         if self._block and self.allocator.segments:
             self.allocator.segments.give_back(self._block)
         self._counted_bytes, self._block = 0, None
+
+    def unmap(self) -> None:
+        """Lose the contents, and stop counting this memory until `map`."""
+        self.restore({})
+        self.release()
+
+    def map(self) -> None:
+        self.allocator.allocated_bytes += self.nbytes - self._counted_bytes
+        self._counted_bytes = self.nbytes
+        self.allocator.reach(0)
+
+    def _pages(self) -> dict[int, NDArray[np.uint8]]:
+        """Return the parts of the memory that may not be zero."""
+        if self.host is not None:
+            return (
+                {} if self.untouched else {0: torch.empty(0, dtype=torch.uint8, device="cpu").set_(self.host).numpy()}
+            )
+        written = np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
+        return {page: self.ensure_cells()[page * _PAGE_CELLS :][:_PAGE_CELLS] for page in written}
+
+    def contents(self) -> dict[int, NDArray[np.uint8]]:
+        return {page: view.copy() for page, view in self._pages().items()}
+
+    def restore(self, contents: dict[int, NDArray[np.uint8]]) -> None:
+        for page, view in self._pages().items():
+            view[:] = contents.get(page, 0)
 
     def ensure_cells(self) -> NDArray[np.uint8]:
         """Return the cells. Whoever writes to some of them must also call `mark_written`."""

@@ -167,12 +167,21 @@ def allocate(layout: Layout, *, computed: bool = False) -> torch.Tensor:
     large = nbytes >= LARGE_BYTES
     if dtype.is_floating_point or dtype.is_complex:
         phantom = len(layout.shape) >= 2 or large
-    else:  # KV caches are allocated as bytes
-        phantom = large and (computed or dtype in (torch.int8, torch.uint8))
+    else:  # KV caches are allocated as bytes. A step's own table of flags is bookkeeping.
+        is_table = len(layout.shape) == 2 and npu.timeline.stepping and npu.scope == "runner"
+        phantom = large and (computed or (dtype in (torch.int8, torch.uint8) and not is_table))
     if phantom and npu.allocator.use_phantoms:
         return _tensor(npu.allocator.phantom(nbytes), layout)
     store = npu.allocator.real(nbytes, torch.from_numpy(lazy_zeros(max(nbytes, 1))).untyped_storage())
     store.untouched, store.made_up = True, computed
+    return _tensor(store, layout)
+
+
+def on_the_host(layout: Layout) -> torch.Tensor:
+    """Return a phantom that stands for host memory, and so takes none of the device's."""
+    before, npu.allocator.in_graph_pool = npu.allocator.in_graph_pool, True
+    store = npu.allocator.phantom(layout.nbytes)
+    npu.allocator.in_graph_pool = before
     return _tensor(store, layout)
 
 

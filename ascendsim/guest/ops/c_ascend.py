@@ -25,6 +25,7 @@ from ascendsim.protocol import services
 from ascendsim.protocol.messages import META_NAMESPACE, Program
 
 _libraries: list[Any] = []
+_ruled: set[str] = set()
 
 
 def install(rules: Mapping[str, Rule], effects: Mapping[str, Effect]) -> None:
@@ -35,7 +36,19 @@ def install(rules: Mapping[str, Rule], effects: Mapping[str, Effect]) -> None:
         parameters = functools.partial(_parameters, name)
         return NativeOp(f"_C_ascend.{name}", lambda overload: rule, parameters, effects.get(name))
 
+    _ruled.update(rules)
     vars(torch.ops._C_ascend)["_make"] = make
+
+
+def has_shapes(name: str) -> bool:
+    """Return whether the op has a rule, a meta kernel of the target's, or no results."""
+    if name in _ruled or any(not each.returns for each in _schemas(name)):
+        return True
+    _load_compiled(name)
+    qualified = f"{META_NAMESPACE}::{name}"
+    return bool(_schemas(name)) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        qualified, "CompositeExplicitAutograd"
+    )
 
 
 @functools.cache
@@ -119,15 +132,19 @@ def load(folder: Path, soc_name: str) -> None:
     soc_variable.value = soc_name.encode()
 
 
-def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run the target's own meta kernel of the op. The first call loads the compiled kernels."""
-    if not _schemas(name):
-        unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")
+def _load_compiled(name: str) -> None:
     if not _libraries:
         folder, problem = loop.call(services.Ops.meta_kernels)
         if problem:
             unsupported(f"the op _C_ascend.{name}, because {problem}")
         load(Path(folder), torch.npu.get_device_name())
+
+
+def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run the target's own meta kernel of the op. The first call loads the compiled kernels."""
+    if not _schemas(name):
+        unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")
+    _load_compiled(name)
     packet = getattr(getattr(torch.ops, META_NAMESPACE), name, None)
     if packet is None:
         unsupported(f"the op _C_ascend.{name}, because the target's source does not define it")

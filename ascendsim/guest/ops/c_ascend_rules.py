@@ -199,6 +199,7 @@ RULES: dict[str, Rule] = {
     "npu_sparse_attn_sharedkv": _shared_kv_attention,
     "compressor": _compressor,
     "compressor_metadata": _compressor_metadata,
+    "compressor_metadata_out": lambda *args: args[-3:],
     "npu_hc_pre_v2": _hyper_connection,
     "npu_hc_post": lambda x, residual, *args: like(residual),
     "attn_res_fwd": _attention_residual,

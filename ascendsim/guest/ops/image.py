@@ -20,6 +20,7 @@ UNCHANGED["npu_format_cast_"] = UNCHANGED["npu_format_cast"]
 UNCHANGED_C_ASCEND: dict[str, Any] = {
     "weak_ref_tensor": lambda tensor: tensor,
     "get_npu_view_from_cpu_tensor": memory.adopt,
+    "supports_eccpu_offload": lambda: True,
 }
 
 

@@ -47,6 +47,7 @@ class NativeOp:
         self._rule_for = rule_for
         self._effect = effect
         self._overload = ""
+        self.has_shapes = True
         self.__name__ = path.rpartition(".")[2]
         self._layouts: dict[Any, Any] = {}
 

@@ -41,6 +41,13 @@ def _without_unused_scales(results: Any, *, weight_quant_mode: int = 0, **option
     return results if weight_quant_mode else (*results[:4], None, *results[5:])
 
 
+def _fusion_attention(query: Tensor, key: Tensor, value: Tensor, head_num: int, *args: Any, **options: Any) -> Any:
+    """Return the output, the softmax's statistics, and the state of the dropout. The target uses only the first."""
+    width = value.shape[-1] if query.dim() > 3 or query.shape[1] == head_num else query.shape[-1]
+    statistics = [query.new_empty(0, dtype=torch.float32) for _ in range(3)]
+    return query.new_empty((*query.shape[:-1], width)), *statistics, 0, 0, 0
+
+
 def plan(*args: Any, **options: Any) -> Tensor:
     """Return the buffer in which an op plans how a later kernel splits its work."""
     return torch.empty(1024, dtype=torch.int32, device="meta")
@@ -56,6 +63,8 @@ TORCH_NPU: dict[str, Rule] = {
     **dict.fromkeys(_ATB.split(), inert),
     "_npu_paged_attention_get_workspace": workspace,
     "npu_top_k_top_p": like,
+    "npu_convert_weight_to_int4pack": lambda x, *args, **options: x.new_empty((*x.shape[:-1], x.shape[-1] // 8)),
+    "npu_fusion_attention": _fusion_attention,
     "npu_apply_rotary_pos_emb": lambda query, key, *args, **options: (query, key),
     "npu_mrope": lambda positions, query, key, *args, **options: (like(query), like(key)),
 }

@@ -8,6 +8,7 @@ import difflib
 import functools
 import importlib.util
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ import torch
 
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import pass_on
-from ascendsim.guest.instrument.placeholders import Placeholder
+from ascendsim.guest.instrument.placeholders import Placeholder, inert
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.npu.operands import tensors_in
 from ascendsim.guest.ops import sizes
@@ -75,12 +76,18 @@ class TorchNpu:
             ops[name] = NativeOp(f"torch_npu.{name}", rule_for, parameters, effects.get(name))
         module = importlib.import_module("torch_npu")
         for holder in (module, torch.ops.npu):
-            vars(holder).update({name: op for name, op in ops.items() if name not in vars(holder)})
+            # A library that has only imported a name has left a placeholder there.
+            kept = {name: op for name, op in vars(holder).items() if not isinstance(op, Placeholder)}
+            vars(holder).update(ops | kept)
         version = self._image.torch_npu_version
         vars(module).update(_TYPES, __version__=version, version=Bundle(__version__=version), _complete="npu_")
         vars(module).update(Format=FORMAT, _explain_absence=self._explain_absence)
         vars(torch.ops.npu).update(_complete="npu_", _explain_absence=self._explain_absence)
         self._load_meta_kernels()
+        shaped = {name.partition(".")[0] for name in (*self._rules, *self._kernels)}
+        for name, schemas in self._schemas.items():
+            is_in_place = any(re.search(r"-> *(\(\)|\(?Tensor\(\w!)", each) for each in schemas)
+            ops[name].has_shapes = name in shaped or "workspace" in name or is_in_place
 
     def _explain_absence(self, error: AttributeError) -> AttributeError:
         """Return the error for a name that we lack. If the target's own torch_npu lacks it too, that is a finding."""
@@ -202,6 +209,7 @@ def present_cann(version: str) -> None:
         "_is_gte_cann_version": lambda wanted, module="CANN": numbers(version) >= numbers(wanted),
     }
     torch.version.cann = version
+    vars(importlib.import_module("torch_npu.npu.utils")).update(_erase_stream=inert)
     for name in ("torch_npu.npu.utils", "torch_npu.utils.collect_env"):
         vars(importlib.import_module(name)).update(functions)
     vars(importlib.import_module("torch_npu.npu._backends")).update(get_soc_version=torch.npu.get_soc_version)

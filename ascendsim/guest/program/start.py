@@ -15,6 +15,7 @@ from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.program import (
+    assets,
     children,
     clients,
     engines,
@@ -49,7 +50,7 @@ def _prepare_for_the_user() -> None:
     _prepare_any()
     attribution.pass_errors_to_the_user()
     real_frontend.prepare()
-    for module in (exits, multiprocessing, clients, engines, reads):
+    for module in (exits, multiprocessing, assets, clients, engines, reads):
         module.install()
     vars(asyncio.get_event_loop_policy())["_loop_factory"] = Loop  # A library's real loop would never wake.
 

@@ -34,6 +34,7 @@ class Request:
     computed: int
     images: list[Any]  # vLLM's MultiModalFeatureSpec
     checked: bool
+    given: Any  # vLLM's NewRequestData
     last_position: int  # of the token whose step gives the last output
     scheduled: int | None = None  # This was its length in its last step, with all the drafts.
 
@@ -50,6 +51,8 @@ class Requests(dict[str, Request]):
             self.pop(name, None)
         self._ledger.forget(scheduled.finished_req_ids)
         for new in scheduled.scheduled_new_reqs:
+            if new.sampling_params is None or probe(new.sampling_params, "structured_outputs"):
+                unsupported("pooling and structured output on the light runner. Use the real one")
             tokens = np.asarray(adapters.known_tokens(new)).tolist()
             self[new.req_id] = Request(
                 tokens=tokens,
@@ -57,6 +60,7 @@ class Requests(dict[str, Request]):
                 blocks=[list(each) for each in new.block_ids],
                 computed=new.num_computed_tokens,
                 images=list(new.mm_features or ()),
+                given=new,
                 checked=(request_number(new.req_id) or 0) in run_spec().sample,
                 last_position=len(new.prompt_token_ids) + new.sampling_params.max_tokens - 2,
             )
@@ -133,7 +137,7 @@ class Step:
     def _row(self, name: str, request: Request, start: int, tokens_of: Callable[[Request, range], list[int]]) -> Row:
         """Return the request's row. It ends with the last draft that is right, so no state has to be taken back."""
         if name not in self._ledger.histories:
-            self._ledger.histories[name] = History(images.expanded(request.tokens, request.images))
+            self._ledger.histories[name] = History(images.expanded(request.tokens, request.images), request.given)
         history, scheduled = self._ledger.histories[name], self._lengths[name]
         span = range(min(start, len(history)), scheduled - len(self._drafts.get(name, ())))
         # A position past the last known token is one whose sample the scheduler has already thrown away.
@@ -185,11 +189,11 @@ class Step:
         rows = [row for row in ledger.rows if row.name in last]
         if not rows and ledger.ranks.count == 1:
             return dict.fromkeys(last, oracle.NOT_COMPUTED)
-        hashes = np.array([row.history.prefixes[row.length - 1] | np.uint64(row.spoilt) for row in rows], np.uint64)
+        hashes = np.array([row.history.outputs(row.length - 1) | np.uint64(row.spoilt) for row in rows], np.uint64)
         computed = zip((row.name for row in rows), ledger.sample(hashes), strict=True)
         return dict.fromkeys(last, oracle.NOT_COMPUTED) | dict(computed)
 
 
 def _is_draft_right(history: History, position: int) -> bool:
     [right] = oracle.next_tokens(history.prefixes[[position - 1]], run_spec().shape)
-    return right == oracle.DRAFT
+    return right == oracle.DRAFT and not history.has_choices

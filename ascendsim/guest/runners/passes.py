@@ -13,7 +13,7 @@ from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Blocks, History, Indices, Row
 from ascendsim.guest.npu import memory, rotary
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import steps
+from ascendsim.guest.runners import loras, steps
 from ascendsim.guest.shims.distributed import followers, groups
 from ascendsim.protocol import oracle
 
@@ -23,6 +23,7 @@ class Passes:
 
     def __init__(self, runner: Any, ledger: Ledger, costs: PassCosts) -> None:
         self._ledger, self._costs, self._reader = ledger, costs, batches.BatchReader(runner)
+        self._runner = runner
         self._scheduled: Any = None
         self._local: Any = None
         self._tokens: dict[str, Indices] = {}
@@ -42,7 +43,7 @@ class Passes:
         self._ledger.forget(scheduled.finished_req_ids)
         for new in scheduled.scheduled_new_reqs:
             tokens = images.expanded(adapters.known_tokens(new), new.mm_features)
-            self._ledger.histories[new.req_id] = History(tokens, has_images=bool(new.mm_features))
+            self._ledger.histories[new.req_id] = History(tokens, new)
 
     def begin(self, tokens: Indices | None, positions: Indices) -> None:
         """Begin a pass. A later pipeline stage is given no tokens."""
@@ -69,6 +70,8 @@ class Passes:
                 # Drafts that come with the end of a prompt are only padding.
                 count = len(own) - row.drafts * (row.done < row.history.given)
                 self._check_positions(row, positions[..., row.first : row.first + count])
+        for row, flaw in loras.flaws(self._runner, rows) if batch.local is None else ():
+            ledger.misread(row, explanations.wrong_input(row, flaw))
         steps.model_called("ordinary", *(() if tokens is None else (tokens, positions)))
         self._costs.begin()
 
@@ -143,7 +146,7 @@ class Passes:
         hashes = np.full(count, oracle.SPOILT)
         starts, positions = memory.values(local.query_start_loc), memory.values(local.positions)
         for name, start, end in zip(local.req_ids, starts, starts[1:], strict=False):
-            hashes[start:end] = rows[name].history.prefixes[positions[start:end]] | np.uint64(name in spoilt)
+            hashes[start:end] = rows[name].history.outputs(positions[start:end]) | np.uint64(name in spoilt)
         return hashes
 
     def finish_drafts(self) -> None:

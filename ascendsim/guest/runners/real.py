@@ -17,17 +17,16 @@ from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.scheduler_output import decode_tokens
 from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.instrument.upstream import has, patch, probe
-from ascendsim.guest.model import embeddings, following
+from ascendsim.guest.model import embeddings, following, hidden
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import Scope, npu
-from ascendsim.guest.runners import dummies, encoder_peak, passes, steps
+from ascendsim.guest.runners import dummies, encoder_peak, passes, pooling, steps
+from ascendsim.guest.runners.grammars import Grammars
 from ascendsim.guest.runners.pieces import Pieces
 from ascendsim.guest.runners.sampling import Sampling
 from ascendsim.guest.runners.warm_up import WarmUp
-
-_HASH_CELLS = 8
 
 
 class RealRunner:
@@ -39,6 +38,7 @@ class RealRunner:
         self._runner = runner = worker.model_runner
         self._ledger, self._warm_up = ledger, WarmUp(worker, costs.layers)
         self._passes, self._sampling = passes.Passes(runner, ledger, costs), Sampling()
+        self._grammars = Grammars(runner, ledger, self._sampling)
         self._awaits_logits = self._has_prefill = False
         model, drafter = runner.get_model(), batches.drafter_of(runner)
         self._drafts = [each for each in [probe(drafter, "model")] if isinstance(each, torch.nn.Module)]
@@ -46,7 +46,6 @@ class RealRunner:
             npu.has_bypassed_compiler = True
             note(adapters.COMPILER_BYPASSED)
         patch(model, "forward", self.forward)
-        patch(model, "compute_logits", self.compute_logits)
         if encoder_cache is not None:
             patch(model, "embed_multimodal", functools.partial(self.embed_multimodal, encoder_cache))
         self._has_images = encoder_cache is not None
@@ -54,8 +53,14 @@ class RealRunner:
             patch(model, "embed_input_ids", self.embed_input_ids)
         if drafter is not None:
             self._set_drafter_apart(drafter)
-        self._sampling.attach(runner)
-        patch(runner, "sample_tokens" if has(runner, "sample_tokens") else "execute_model", self.last_call)
+        if runner.model_config.runner_type == "pooling":
+            patch(model.pooler, "forward", functools.partial(pooling.pool, ledger))
+        else:
+            patch(model, "compute_logits", self.compute_logits)
+            self._sampling.attach(runner, self._grammars.settle)
+            patch(runner, "sample_tokens" if has(runner, "sample_tokens") else "execute_model", self.last_call)
+        if has(worker, "sample_tokens"):
+            patch(worker, "sample_tokens", self.sample_tokens)
         patch(worker, "execute_model", self.execute_model)
 
     @functools.cached_property
@@ -81,8 +86,13 @@ class RealRunner:
 
     def execute_model(self, execute: Any, scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:
         self._passes.follow(scheduler_output)
+        self._grammars.follow(scheduler_output)
         self._has_prefill = scheduler_output.total_num_scheduled_tokens > decode_tokens(scheduler_output)
         return execute(scheduler_output, *args, **kwargs)
+
+    def sample_tokens(self, sample: Any, grammar_output: Any, *args: Any, **kwargs: Any) -> Any:
+        self._grammars.expect(grammar_output)
+        return sample(grammar_output, *args, **kwargs)
 
     def forward(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
         """Run the model's own forward pass, and write each token's hash into its output."""
@@ -107,13 +117,11 @@ class RealRunner:
         if stages.index < stages.count - 1:
             npu.queue.launch(lambda: self._passes.end(count))
             return output
-        hidden = output[0] if isinstance(output, tuple) else output  # The rest is for a drafter.
-        if not isinstance(hidden, torch.Tensor) or hidden.dim() != 2:
-            unsupported("a model whose output is not one hidden state for each token")
-        cells = memory.cells(hidden, writing=True)[:, :_HASH_CELLS]
+        states = output[0] if isinstance(output, tuple) else output  # The rest is for a drafter.
+        cells = hidden.cells_for_hashes(states)
 
         def end() -> None:
-            cells[...] = passes.own_share(self._passes.end(count), hidden)[:, None].view(np.uint8)
+            cells[...] = passes.own_share(self._passes.end(count), states)[:, None].view(np.uint8)
             self._awaits_logits = True
 
         npu.queue.launch(end)
@@ -151,13 +159,9 @@ class RealRunner:
 
     def compute_logits(self, compute_logits: Any, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         """Read the hashes of the rows that the runner has picked, and tell the sampler their tokens."""
-        if not npu.warming_up and npu.scope == "runner":
-            if npu.queue.stalled or npu.queue.recording:
-                unsupported("logits that are computed inside a graph, or before its parameters are updated")
-            if not memory.holds_kv(hidden_states):
-                unsupported("the way from the model's output to its logits")
-            hashes = np.ascontiguousarray(memory.cells(hidden_states)[:, :_HASH_CELLS]).view(np.uint64)[:, 0]
-            self._sampling.pending.extend(filter(None, [self._ledger.sample(hashes)]))
+        is_for_prompts = not self._awaits_logits and any(row.history.has_prompt_logprobs for row in self._ledger.rows)
+        if not npu.warming_up and npu.scope == "runner" and not is_for_prompts:
+            self._sampling.pending.extend(filter(None, [self._ledger.sample(hidden.hashes_in(hidden_states))]))
             self._awaits_logits = False
         with npu.within("model"):
             return compute_logits(hidden_states, *args, **kwargs)

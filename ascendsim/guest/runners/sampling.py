@@ -5,6 +5,7 @@ import importlib
 import inspect
 import itertools
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,9 @@ class Sampling:
         self._last: list[int] = []
         self._choices = 1  # The last reduction, which did not cover the vocabulary, has chosen among so many.
 
-    def attach(self, runner: Any) -> None:
+    def attach(self, runner: Any, on_begin: Callable[[], None]) -> None:
         """Model runner V1 samples with argmax. V2 has a Triton kernel for sampling, and one for drafts."""
+        self._on_begin = on_begin
         npu.on_argmax = self._fill
         assign_everywhere("gumbel_sample", self._sample, optional=True)
         verifier = probe(runner, "rejection_sampler")
@@ -39,6 +41,8 @@ class Sampling:
 
     def _fill(self, sampled: torch.Tensor, choices: int) -> None:
         """Give an argmax its result. It may take several: one within each rank's logits, then one over the ranks."""
+        if npu.scope == "runner":
+            self._on_begin()
         is_whole = npu.scope == "runner" and choices >= run_spec().shape.vocab_size
         if is_whole and not self.pending and 0 < sampled.numel() <= len(self._last):
             self.pending.append(self._last)  # A sampler may take both a greedy and a random sample, and then choose.
@@ -54,11 +58,12 @@ class Sampling:
     def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         npu.timeline.count("device_ops", "sample")
         sampled = torch.empty(len(logits), dtype=torch.int64, device=logits.device)
-        self._fill(sampled, run_spec().shape.vocab_size)
+        self._fill(sampled, max(run_spec().shape.vocab_size, logits.shape[-1]))
         return sampled
 
     def _verify_with_argmax(self, verify: Any, metadata: Any, *args: Any, **kwargs: Any) -> Any:
         """Let the target's own rejection sampler run. It samples the bonus tokens first, then the drafts' places."""
+        self._on_begin()
         if self.pending:
             tokens = np.array(self.pending.popleft())
             places = map(memory.values, (metadata.bonus_logits_indices, metadata.target_logits_indices))
@@ -68,6 +73,7 @@ class Sampling:
     def _verify(self, signature: inspect.Signature, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """Accept each request's drafts up to the first wrong one, as greedy rejection sampling does."""
         npu.timeline.count("device_ops", "rejection_sample")
+        self._on_begin()
         given = signature.bind_partial(*args, **kwargs).arguments
         ends, drafts = memory.values(given["cu_num_logits"]).tolist(), memory.values(given["draft_sampled"])
         right = self.pending.popleft() if self.pending else [0] * len(given["target_logits"])

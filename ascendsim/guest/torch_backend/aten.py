@@ -214,6 +214,8 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         return destination
     if source.shape != destination.shape:
         pass_on(torch.broadcast_to, memory.meta(source), destination.shape)  # raises if the shapes do not agree
+    if npu.on_copy:
+        npu.on_copy(destination, source)
     kind = "a copy to the device" if source.is_cpu else "a copy"
     if destination.is_cpu:
         kind = "a copy to the host"

@@ -14,7 +14,7 @@ from torch._higher_order_ops import effects
 
 from ascendsim.guest.instrument.placeholders import StandIn, inert, stand_in
 from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
-from ascendsim.guest.torch_backend import aten, streams, torch_api
+from ascendsim.guest.torch_backend import aten, memory_pools, streams, torch_api
 from ascendsim.guest.triton.kernels import MODULES
 
 _TORCH_NPU_VERSION = "2.10.0"
@@ -92,7 +92,8 @@ def install(generation: str, own: Kernels) -> None:
             "torch_npu.op_plugin.atb._atb_ops": {"_register_atb_extensions": inert},
             "torch_npu.profiler.dynamic_profile": {"step": inert},
             **MODULES,
-            "vllm_ascend.vllm_ascend_C": {"init_module": inert},
+            "vllm_ascend.vllm_ascend_C": memory_pools.EXTENSION,
+            "acl.rt": {"memcpy": memory_pools.memcpy},
             **{name: {} for name in _ONLY_IMPORTED},
         }
     )

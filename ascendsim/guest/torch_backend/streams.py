@@ -7,7 +7,8 @@ again on replay.
 
 import functools
 import itertools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
@@ -27,6 +28,7 @@ from ascendsim.protocol.messages import Launched
 _POOL_STREAMS = 32  # torch_npu hands out the streams of its pool in turn.
 _numbers = itertools.cycle(range(1, _POOL_STREAMS + 1))
 _updating = ExitStack()
+graphs: "weakref.WeakSet[NPUGraph]" = weakref.WeakSet()
 
 
 def _state(stream: "Stream | None") -> StreamState:
@@ -177,6 +179,8 @@ class NPUGraph:
         self._launches: list[Launch | Gate] = []
         self._collectives: list[Collective] = []
         self._captured: accesses.Captured = {}
+        self.addresses: set[int] = set()  # Its kernels use the storages that begin here.
+        self.on_replay: Callable[[], None] | None = None  # This is called once.
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
         capture.check_task_queue()
@@ -187,6 +191,9 @@ class NPUGraph:
         self._collectives, npu.collectives = npu.collectives, []
         npu.allocator.in_graph_pool = True
         npu.add_graphs(1)
+        self.addresses, self.on_replay = set(), None
+        accesses.addresses_in_graph = self.addresses
+        graphs.add(self)
 
     def capture_end(self) -> None:
         npu.captured_stream = None
@@ -200,6 +207,9 @@ class NPUGraph:
         npu.collectives += self._collectives
         accesses.replay(self._captured)
         if not npu.warming_up:
+            if self.on_replay:
+                self.on_replay()
+                self.on_replay = None
             npu.timeline.count_graph_call("graph replay")
             npu.replay_stream = stream_state.current()
             npu.queue.replay(self._launches)

@@ -21,7 +21,7 @@ from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.allocator import lazy_zeros
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import pinned
-from ascendsim.guest.torch_backend import streams
+from ascendsim.guest.torch_backend import memory_pools, streams
 from ascendsim.interfaces import DeviceProfile
 from ascendsim.protocol import known_messages
 from ascendsim.protocol.messages import DEVICES_PER_HOST
@@ -148,12 +148,7 @@ def _module(generation: str) -> StandIn:
         graph_pool_handle=lambda: (0, 1),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
         config=Bundle(allow_internal_format=True),
-        # No run puts a server to sleep, so the pools of sleep mode hold nothing.
-        memory=Bundle(
-            NPUPluggableAllocator=lambda *names: Bundle(_allocator=None),
-            MemPool=lambda allocator: Bundle(snapshot=list),
-            use_mem_pool=lambda pool: contextlib.nullcontext(),
-        ),
+        memory=memory_pools.MEMORY,
     )
     return module
 

@@ -18,6 +18,7 @@ from ascendsim.protocol.messages import Launched
 
 Captured = dict[Hashable, tuple[Shadow, Region, Mode]]
 
+addresses_in_graph: set[int] = set()  # The graph that is being captured uses the storages that begin here.
 _captured: Captured = {}
 _layer_kernels: dict[int, tuple[Launched, Launched]] = {}  # the first and the last one that got each cache
 _replay: Launched | None = None
@@ -32,7 +33,7 @@ def launch(
     global _latest
     _latest = None
     if npu.queue.recording:
-        if npu.capturing and run_spec().finds_races:
+        if npu.capturing:
             _capture(reads, "read")
             _capture(writes, "write")
         return None
@@ -123,7 +124,10 @@ def leave_layer() -> None:
 
 def _capture(tensors: Iterable[torch.Tensor], mode: Mode) -> None:
     for tensor in tensors:
-        if (store := memory.backing(tensor)) and not store.made_up:  # A graph's activations are its own.
+        if (store := memory.backing(tensor)) is None:
+            continue
+        addresses_in_graph.add(store.address)
+        if run_spec().finds_races and not store.made_up:  # A graph's activations are its own.
             key = tensor.data_ptr(), tensor.shape, tensor.stride(), mode
             _captured[key] = shadow_of(store), regions.of_tensor(tensor), mode
 
