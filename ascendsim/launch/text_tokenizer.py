@@ -18,6 +18,7 @@ from ascendsim.scenario.models import Model
 MADE_UP = "No model was run, so the text of the answers is made up. Each token was checked against the oracle."
 _APPROXIMATE = "A small tokenizer stood in for the model's own, so a text has only about as many tokens as in reality."
 _PIECES = 16_000
+_LETTERS = 256  # Each is an added token, and transformers copies those many times in each process.
 _SPECIAL = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 _FOR_PARSERS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 
@@ -50,7 +51,7 @@ def _without_code(model: Model) -> Model:
 def _with_small_tokenizer(model: Model, runtime: tuple[Path, ...]) -> Model:
     """The oracle's tokens are letters, as with `frontend: real`. The pieces of a prompt get the ids after them."""
     size, own = model.shape.vocab_size, tokenizer.special_tokens(model.files)
-    count = max(1, min(tokenizer.LETTER_TOKENS, size // 4, *model.marks))
+    count = max(1, min(_LETTERS, size // 4, *model.marks))
     free = (token for token in range(count, size) if token not in own)
     special = {token if token >= count else next(free): content for token, content in own.items()}
     special |= {next(free): content for content in _SPECIAL if content not in special.values()}

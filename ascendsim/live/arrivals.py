@@ -35,18 +35,23 @@ class Arrivals:
     def __len__(self) -> int:
         return len(self._arrivals)
 
-    def on_prompt(self, number: int, prompt: Sequence[int]) -> None:
+    def on_prompt(self, number: int, prompt: Sequence[int], most_tokens: int) -> None:
+        """Take one leg of a request. Only its last leg asks for the whole answer."""
+        if known := self._arrivals.get(number):
+            known.output_tokens = max(known.output_tokens, most_tokens)
+            return
         pieces = (tuple(prompt[end - _PIECE : end]) for end in range(_PIECE, len(prompt) + 1, _PIECE))
         hashes = list(itertools.accumulate(pieces, lambda before, piece: hash((before, piece)), initial=0))
-        self._arrivals[number] = _Arrival(hashes[1:], len(prompt))
+        self._arrivals[number] = _Arrival(hashes[1:], len(prompt), output_tokens=max(1, most_tokens))
 
     def on(self, event: events.Event) -> None:
         if isinstance(event, events.RequestArrived):
             self._arrivals[event.request].time_ns = event.time_ns
         elif isinstance(event, events.RequestEnded):
             arrival = self._arrivals[event.request]
-            arrival.output_tokens = max(1, len(event.tokens) + (event.outcome != "completed"))
-            if event.outcome == "aborted":
+            if event.outcome == "completed":
+                arrival.output_tokens = max(1, len(event.tokens))
+            elif event.outcome == "aborted":
                 since_ns = event.first_token_ns if event.tokens else arrival.time_ns
                 arrival.abort = {
                     "kind": "abort",

@@ -24,7 +24,7 @@ _TO_ONE_INSTANCE = re.compile(rb"/instances/([^/]+)(/.*)")
 class LiveBackend(WebBackend):
     """Completions go to the proxy, or to the instances in turn. Any other call goes to the first that decodes."""
 
-    def __init__(self, setup: Setup, servers: ServerPool, on_prompt: Callable[[int, Sequence[int]], None]) -> None:
+    def __init__(self, setup: Setup, servers: ServerPool, on_prompt: Callable[[int, Sequence[int], int], None]) -> None:
         super().__init__(setup, servers)
         self._on_prompt = on_prompt
         self._calls: dict[ConnectionKey, Call] = {}

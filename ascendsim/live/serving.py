@@ -71,9 +71,9 @@ class Endpoint:
         )
         return judge.report(blank)
 
-    def _on_prompt(self, number: int, prompt: Sequence[int]) -> None:
+    def _on_prompt(self, number: int, prompt: Sequence[int], most_tokens: int) -> None:
         if self.arrivals is not None:
-            self.arrivals.on_prompt(number, prompt)
+            self.arrivals.on_prompt(number, prompt, most_tokens)
 
     def _named(self) -> Scenario:
         names = list(dict.fromkeys([*self.names, self.scenario.model]))

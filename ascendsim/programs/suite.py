@@ -106,8 +106,13 @@ class Suite:
             [self._settings], given.jobs, self._ray, self._servers, given.progress, _CLUSTERS_PER_JOB
         )
         self._closing.enter_context(executor)
-        self._closing.callback(self._servers.end)  # With -x, pytest ends before the jobs do.
+        self._closing.callback(self._end_the_jobs)
         threading.Thread(target=self._spread, args=(executor, files), daemon=True).start()
+
+    def _end_the_jobs(self) -> None:
+        """With -x, pytest ends before the jobs do."""
+        if not self._results.keys() >= set(self._order):
+            self._servers.end()
 
     def _spread(self, executor: Executor, files: list[File]) -> None:
         try:

@@ -163,7 +163,7 @@ def _known_gaps(scenario: Scenario, model: Model, backend: str) -> Iterator[str]
         yield "log-probabilities through a real frontend"
     if scenario.proxy_script and backend != "sim":
         yield "a `proxy_script` on a real backend"
-    if scenario.has_real_frontend and scenario.workload.images and not model.image_marks:
+    if scenario.has_real_frontend and scenario.workload.has_images and not model.image_marks:
         yield "this model's way of marking an image in a prompt"
     if backend != "sim":
         from ascendsim_backend.limits import lacking

@@ -71,7 +71,7 @@ def find_model(scenario: Scenario) -> Model:
     model, flags = _find(scenario), {flag for each in scenario.instances.values() for flag in each.args}
     model = replace(model, shape=_overridden_shape(model, scenario))
     model = _with_letters(model) if scenario.has_real_frontend else model
-    if scenario.workload.images and "vision_config" not in model.config:
+    if scenario.workload.has_images and "vision_config" not in model.config:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")
     if (_is_quantised(scenario) or model.quantisation) and _QUANTISATION not in model.files:

@@ -27,7 +27,8 @@ def _check_workload(scenario: Scenario) -> None:
         if clashing:
             key = min(clashing)
             raise error(("workload", key), f"a trace has its own {key}", "Remove it, or remove the trace.")
-    if workload.turns > 1 and workload.images:
+    has_both = any((each.turns or workload.turns) > 1 and each.images for each in workload.arrivals)
+    if has_both or (workload.turns > 1 and workload.images):
         raise error(("workload", "turns"), "a request with images has only one turn", "Remove turns, or images.")
     if workload.shared_prefix_tokens > workload.input_tokens[0]:
         problem = f"the shared prefix is longer than the shortest prompt, of {workload.input_tokens[0]} tokens"

@@ -90,6 +90,7 @@ class Arrival(Section):
         default=(), description="An instance, or a prefill and a decode instance. By default, the next in turn."
     )
     turns: Annotated[Positive, Field(le=64)] | None = Field(default=None, description="By default, the workload's.")
+    images: Annotated[Count, Field(le=64)] | None = Field(default=None, description="By default, the workload's.")
 
 
 class Sampling(Section):
@@ -134,6 +135,10 @@ class Workload(Section):
     fill_cache: bool = Field(
         default=False, description="Afterwards, conversations keep each KV cache full. A large one is shrunk for that."
     )
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.images or any(each.images for each in self.arrivals))
 
     @property
     def count(self) -> int:

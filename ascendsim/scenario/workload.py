@@ -160,7 +160,7 @@ def _listed(workload: Workload, vocabulary: range, seed: int) -> Iterator[Reques
     for number, each in enumerate(workload.arrivals[: workload.count]):
         lengths = each.input_tokens, each.shared_prefix_tokens, each.output_tokens
         prefix = f"{each.prefix}/{each.shared_prefix_tokens}"  # so that equal names mean equal tokens
-        yield replace(maker.request(number, each.at, prefix, lengths), via=each.via)
+        yield replace(maker.request(number, each.at, prefix, lengths, each.images), via=each.via)
 
 
 class _Maker:
@@ -177,7 +177,9 @@ class _Maker:
         self._first_users: list[int] = []  # Each of these requests was the first to have that turn at a prefix.
         self._has_echoed = False
 
-    def request(self, number: int, arrival_s: float, prefix: str, lengths: tuple[int, int, int]) -> Request:
+    def request(
+        self, number: int, arrival_s: float, prefix: str, lengths: tuple[int, int, int], images: int | None = None
+    ) -> Request:
         """Make one request. `lengths` counts the tokens of the whole prompt, of its prefix and of the output."""
         total, shared, output = lengths
         name = prefix.partition("/")[0]
@@ -189,7 +191,9 @@ class _Maker:
             prompt += itertools.islice(itertools.cycle(prompt[-period:]), total - shared)
         else:
             prompt += drawn_tokens(f"{self._seed}/{owner}", total - shared, self._vocabulary)
-        pictures = tuple(f"{self._seed}/{number}/{index}" for index in range(self._images))
+        pictures = tuple(
+            f"{self._seed}/{number}/{index}" for index in range(self._images if images is None else images)
+        )
         return Request(number, to_ns(arrival_s), prompt, output, prefix, shared, pictures)
 
     def _owner_of_the_rest(self, prefix: str, number: int) -> int:

@@ -168,6 +168,9 @@ class Coordinator:
         self.end(self.processes[number - 1], code)
         return None
 
+    def look_at_the_clock(self, process: Process) -> None:
+        """Do nothing. The call has ended a long turn, so `--timeout` can take effect."""
+
     def choose(self, process: Process, request: int | None, prefix: int, token: int) -> None:
         self._chosen.setdefault(request, {})[prefix] = token
 

@@ -34,12 +34,14 @@ class OwnClients:
 
     coordinator: Coordinator
     stage_of: Callable[[str], str]
-    on_prompt: Callable[[int, Sequence[int]], None] = lambda number, prompt: None
+    on_prompt: Callable[[int, Sequence[int], int], None] = lambda number, prompt, most_tokens: None
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     _requests: list[_Request] = field(default_factory=list)
     _legs: dict[tuple[str, str], _Request] = field(default_factory=dict)  # by instance, and the engine's id
 
-    def begin(self, process: SimProcess, instance: str, name: str, prompt: Sequence[int], is_handed_on: bool) -> int:
+    def begin(
+        self, process: SimProcess, instance: str, name: str, prompt: Sequence[int], most_tokens: int, is_handed_on: bool
+    ) -> int:
         world, stage = self.coordinator.world, self.stage_of(instance)
         is_prefill = is_handed_on and stage == "prefill"
         waiting = (
@@ -49,7 +51,7 @@ class OwnClients:
         if request is None:
             self._requests.append(request := _Request(next(self._numbers), prompt, is_handed_on))
             world.emit(events.RequestArrived, request.number, len(prompt), "", 0)
-            self.on_prompt(request.number, prompt)
+        self.on_prompt(request.number, request.prompt, most_tokens)
         if is_prefill:
             request.prefill = instance
         else:

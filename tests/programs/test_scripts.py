@@ -5,8 +5,10 @@ import re
 
 import pytest
 from command import ascendsim
-from outcomes import assert_passes, edit, errors, finding, on
+from outcomes import assert_passes, errors, finding, on
 
+from ascendsim.programs.census import take_census
+from ascendsim.replay.options import Options
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
 default = pytest.mark.target(DEFAULT_TARGET)
@@ -23,10 +25,8 @@ def test_five_lines_run_and_the_report_says_that_the_text_is_made_up(python, cap
 @default
 @pytest.mark.releases
 def test_a_fault_of_the_target_is_a_finding_although_the_program_ends_well(python, copy_of, target, capfd):
-    checkout = copy_of(target)
-    edit(
-        checkout / "vllm_ascend/attention/attention_v1.py", "value_cache=self.value_cache", "value_cache=self.key_cache"
-    )
+    file = (checkout := copy_of(target)) / "vllm_ascend/attention/attention_v1.py"
+    file.write_text(file.read_text().replace("value_cache=self.value_cache", "value_cache=self.key_cache"))
     assert "wrong-kv" in errors(python("offline.py", on=checkout))
     assert capfd.readouterr().out == "8 tokens\n8 tokens\n"
 
@@ -37,6 +37,8 @@ def test_a_fault_of_the_target_is_a_finding_although_the_program_ends_well(pytho
     ("script", "completed", "output"),
     [
         ("streaming.py", 1, r"\[True, False\]"),
+        ("pooling.py", 5, r"\[384, 384\]\n3"),
+        ("tools.py", 2, r"I must look. .*weather.*Oslo.*\nNone .*weather"),
         ("ranks.py", 2, "rank 0 has 4 tokens\nrank 1 has 4 tokens"),
         ("own_server.py", 7, r"(?s)tokens: 5\n.*generated tokens: +42 .*Mean TTFT \(ms\): +\d\d?\.\d"),
     ],
@@ -73,7 +75,7 @@ def test_a_programs_own_error_fails_it(python, code, text):
     ("code", "gap"),
     [
         ("import subprocess; subprocess.run(['touch', 'escaped'], check=True)", "touch"),
-        ("import os; assert os.system('touch escaped') == 0", "process"),
+        ("import os; assert os.system('touch escaped') == 0", "touch"),
         ("import urllib.request; urllib.request.urlopen('http://models.example/')", "models.example"),
         ("import vllm; vllm.LLM('nobody/no-such-model')", "no-such-model"),
         ("import torch; x = torch.ones(4, 4, dtype=torch.half, device='npu'); print((x @ x).cpu())", "device tensor"),
@@ -97,3 +99,16 @@ def test_what_we_lack_is_a_gap_and_nothing_escapes(python, folder, code, gap):
 def test_unusable_input_is_named(words, text):
     done = ascendsim(*words)
     assert (done.returncode, text in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+@default
+@pytest.mark.releases
+def test_each_native_name_has_a_stand_in_or_a_reason_and_a_new_one_is_listed(target, servers_for, copy_of):
+    found = take_census(Options(target), servers_for(target))
+    assert (found.new, found.names > 400) == ({}, True)
+    calls = "torch_npu.npu_brand_new(); torch.ops._C_ascend.fresh; tl.novel(); torch_npu.npu_swiglu(); tl.load()"
+    imports = "import torch, torch_npu\nfrom vllm.triton_utils import tl\n"
+    ((checkout := copy_of(target)) / "vllm_ascend/new.py").write_text(imports + calls)
+    new = take_census(Options(str(checkout)), servers_for(str(checkout))).new
+    names = "torch.ops._C_ascend.fresh", "torch_npu.npu_brand_new", "triton.language.novel"
+    assert new == dict.fromkeys(names, "vllm_ascend/new.py:3")

@@ -13,6 +13,7 @@ FEW = {"device": "a3", "workload": {"requests": 2, "input_tokens": 300, "output_
 EAGER, TP = {"enforce-eager": True}, {"tensor-parallel-size": 2}
 GRAPHS = {"compilation-config": {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [12]}}
 EXPERTS, ROOM = {"enable-expert-parallel": True}, {"num-gpu-blocks-override": 2048}
+ON_310P = {"dtype": "float16", "async-scheduling": False}
 QUANTISED = {"quantization": "ascend"}
 
 
@@ -43,13 +44,15 @@ FEATURES = {
     "W4A8": served("deepseek-tiny-w4a8", EAGER | TP | EXPERTS | QUANTISED),
     "8-bit KV": served("qwen3-tiny-w8a8c8", EAGER | QUANTISED),
     "FlashComm": served("moe-tiny", EAGER | TP | EXPERTS | {"additional-config": {"enable_flashcomm1": True}}),
-    "LoRA": served("qwen3-tiny", EAGER | {"enable-lora": True}),
+    "W4A4": served("qwen3-tiny-w4a4", EAGER | QUANTISED),
+    "pooling": served("qwen3-tiny", EAGER | {"runner": "pooling"}),
+    "recurrent states on a 310P": served("qwen3.5-4b", EAGER | ON_310P, device="310p3", scale="cut"),
     "DCP": served("deepseek-tiny", EAGER | TP | {"decode-context-parallel-size": 2}),
     "PCP": served("deepseek-tiny", EAGER | {"prefill-context-parallel-size": 2}),
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
     "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),
-    "a 310P": served("qwen3-tiny", EAGER | {"dtype": "float16", "async-scheduling": False}, device="310p3"),
+    "a 310P": served("qwen3-tiny", EAGER | ON_310P, device="310p3"),
 }
 IN_CI = (
     "experts over data-parallel ranks",

@@ -152,6 +152,12 @@ def _tokenizer(config: Any) -> Any:
     return importlib.import_module(module).get_tokenizer(config.model_config.tokenizer)
 
 
+def has_choices(sampling: Any) -> bool:
+    """Return whether a request's parameters decide some of its tokens, so that the oracle cannot."""
+    names = "structured_outputs", "trace_decode_token_ids", "allowed_token_ids"
+    return oracle.ANSWER in (probe(sampling, "extra_args") or {}) or any(probe(sampling, name) for name in names)
+
+
 def tokens_of(output: Any) -> list[int]:
     """Return the new tokens of an EngineCoreOutput. The output of a pooling model stands for one."""
     if output.pooling_output is not None:

@@ -49,10 +49,11 @@ class RequestLog:
             prompt,
             most_tokens=min(sampling.max_tokens or room, room) if sampling else 1,
             adapter=request.lora_request.lora_name if request.lora_request else "",
-            has_choices=oracle.ANSWER in extra or bool(probe(sampling, "structured_outputs")),
+            has_choices=adapters.has_choices(sampling),
         )
         is_handed_on = bool(extra.get("kv_transfer_params"))
-        request_ids.aliases[name] = loop.call(services.Requests.begin, self._instance, name, prompt, is_handed_on)
+        leg = self._instance, name, prompt, self._legs[name].most_tokens, is_handed_on
+        request_ids.aliases[name] = loop.call(services.Requests.begin, *leg)
         return result
 
     def _process_outputs(self, process: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -11,6 +11,7 @@ from ascendsim.events import ThreadSpun
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, locations
 from ascendsim.guest.instrument.process_context import this_process
+from ascendsim.protocol import services
 
 _TICK_S = 1.0  # of this process's own CPU time
 _PATIENT_TICKS = 8
@@ -62,6 +63,7 @@ def _tick(number: int, frame: FrameType | None) -> None:
     naps = _ticks - _PATIENT_TICKS
     if naps >= len(_NAPS_S) and _is_the_users(frame):  # A user's own program may compute for as long as it likes.
         naps = 0
+        loop.call(services.Processes.look_at_the_clock)
     if naps >= len(_NAPS_S):
         process = this_process()
         loop.emit(

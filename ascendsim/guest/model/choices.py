@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model.rows import Row
 from ascendsim.protocol import oracle, services
 from ascendsim.protocol.request_ids import request_number
@@ -37,13 +38,20 @@ class Place:
         history = self.row.history
         prefix = history.prefixes[self.position : self.position + 1]
         [token] = oracle.next_tokens(prefix, run_spec().shape)
-        script = _tokens_of(history.answer) if history.answer is not None else ()
+        if few := probe(history.sampling, "allowed_token_ids"):
+            token = few[token % len(few)]
+        script = _script_of(history.sampling)
         if 0 <= (index := self.position + 1 - history.prompt_length) < len(script):
             token = script[index]
         if allowed is not None and not (script and allowed[token]):
             token = _by_grammar(token, int(prefix[0]) >> 8, allowed)
         loop.post(services.Processes.choose, request_number(self.row.name), int(prefix[0]), token)
         return spoilt(token, allowed) if self.is_spoilt else token
+
+
+def _script_of(sampling: Any) -> list[int]:
+    answer = (sampling.extra_args or {}).get(oracle.ANSWER)
+    return probe(sampling, "trace_decode_token_ids") or ([] if answer is None else _tokens_of(str(answer)))
 
 
 def spoilt(token: int, allowed: Mask | None = None) -> int:

@@ -18,7 +18,7 @@ from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import explanations, kernel_checks, stamps
 from ascendsim.guest.model.caches import Cache, Mismatch, TokenCache
 from ascendsim.guest.model.kernel_calls import KernelCall
-from ascendsim.guest.model.layers import Layer
+from ascendsim.guest.model.layers import Layer, is_nz
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Indices, Row, WholeRead
 from ascendsim.guest.npu import memory
@@ -216,6 +216,8 @@ class Follower:
         key = tensor.data_ptr(), tensor.shape, tensor.stride()
         if key not in self._views:
             if tensor.dim() not in (3, 4) or not memory.is_cache(tensor) or not memory.fits_granules(tensor):
+                return None
+            if is_nz(tensor):  # Its shape may look like [block, token, head, cell] by chance.
                 return None
             cells = memory.cells(tensor, writing=True, by_row=True)
             if cells.ndim != 4:

@@ -35,6 +35,11 @@ class Layer:
         return plain[0], plain[1]
 
 
+def is_nz(tensor: torch.Tensor) -> bool:
+    """Return whether a cache is in the NZ format, which is [block, piece, token, element]."""
+    return tensor.dim() == 4 and tensor.shape[-1] == _NZ_WIDTH and tensor.shape[2] >= _SMALLEST_NZ_BLOCK
+
+
 def layers_of(runner: Any, kv_cache_config: Any) -> list[Layer]:
     """Return the layers of the runner's model and of its drafter, with their caches."""
     config = runner.vllm_config
@@ -97,7 +102,7 @@ class _Maker:
             return None
         if tensor.dim() == 3:
             tensor = tensor[:, :, None]
-        elif spec.head_major or (tensor.shape[-1] == _NZ_WIDTH and tensor.shape[2] >= _SMALLEST_NZ_BLOCK):
+        elif spec.head_major or is_nz(tensor):
             tensor = tensor.transpose(1, 2)
         # Releases disagree on whether a compressed block's size counts tokens or slots. The tensor tells.
         slots = tensor.shape[1] * max(1, len(tensor) // self._blocks)

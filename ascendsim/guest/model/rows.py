@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ascendsim.guest.compat import adapters
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model import stamps
@@ -22,9 +23,7 @@ class History:
     def __init__(self, known: Sequence[int], request: Any = None) -> None:
         """`request` is the scheduler's `NewRequestData`."""
         sampling, lora = probe(request, "sampling_params"), probe(request, "lora_request")
-        answer = (probe(sampling, "extra_args") or {}).get(oracle.ANSWER)
-        self.answer = None if answer is None else str(answer)
-        self.has_choices = answer is not None or bool(probe(sampling, "structured_outputs"))
+        self.sampling, self.has_choices = sampling, adapters.has_choices(sampling)
         # Requests with equal tokens may have other scripts or grammars, so the hashes of their outputs differ by this.
         self._tag = np.uint64(zlib.crc32(request.req_id.encode()) << 1 if self.has_choices else 0)
         self.has_prompt_logprobs = probe(sampling, "prompt_logprobs") is not None

@@ -18,7 +18,7 @@ from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import assign, has, patch, probe
-from ascendsim.guest.program import hub, user_code
+from ascendsim.guest.program import hub, patches, user_code
 from ascendsim.protocol import services
 from ascendsim.protocol.messages import RunSpec
 
@@ -120,6 +120,8 @@ def _start_engine(start: Any, engine: Any, vllm_config: Any, *args: Any, **kwarg
     _begin(vllm_config)
     attribution.fatal_on_error(start)(engine, vllm_config, *args, **kwargs)
     RequestLog(engine)
+    if not _has_core:
+        patches.note_if_any()
     _report_ready(engine.vllm_config)
 
 

@@ -62,11 +62,25 @@ def _without_weights(module: Any) -> None:
     module.PreTrainedModel.from_pretrained = classmethod(from_pretrained)
 
 
+def _from_config(module: Any) -> None:
+    build = module._BaseAutoModelClass.from_config.__func__
+
+    def from_config(cls: type, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return pass_on(build, cls, *args, **kwargs)
+        except ValueError:
+            made_up.note("lacked", "a model's own code, which is never downloaded")
+            raise
+
+    module._BaseAutoModelClass.from_config = classmethod(from_config)
+
+
 def install() -> None:
     shared_files.watchers.append(_fill)
     envs.environment_variables["VLLM_USE_MODELSCOPE"] = lambda: False
     import_hooks.after("huggingface_hub", lambda module: vars(module).update(snapshot_download=snapshot_download))
     import_hooks.after("transformers.modeling_utils", _without_weights)
+    import_hooks.after("transformers.models.auto.auto_factory", _from_config)
     names = {"snapshot_download": snapshot_download, "__version__": "1.37.0"}
     publish({"modelscope": names, "modelscope.hub": {}, "modelscope.hub.snapshot_download": names})
     import_hooks.after("modelscope", lambda module: vars(module).update(__getattr__=_of_transformers))

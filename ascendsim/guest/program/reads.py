@@ -1,7 +1,9 @@
 """This module watches each way by which the user's code can get a value that no real model or kernel has computed."""
 
 import json
+import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +13,7 @@ from vllm import LLM, outputs
 from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.serial_utils import MsgpackEncoder
 
-from ascendsim.guest.instrument import attribution, import_hooks, locations
+from ascendsim.guest.instrument import attribution, import_hooks, imports, locations
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import unsupported
@@ -25,6 +27,8 @@ from ascendsim.protocol.messages import HttpRequest
 
 _LOGPROBS, _ACCEPTANCE = "log-probabilities", "the acceptance of drafts"
 _TENSOR = "the values of a device tensor, which no kernel has computed here"
+# A test measures with the first clock. The others also serve for deadlines.
+_CLOCKS: dict[str, made_up.How] = {"perf_counter": "inspected", "time": "got", "monotonic": "got"}
 _TEXT_KEYS = ("text", "content", "reasoning", "reasoning_content")
 
 
@@ -159,6 +163,18 @@ def _has_users_caller() -> bool:
     return any(locations.is_users_frame(frame) for frame, _ in traceback.walk_stack(None))
 
 
+def _watching_clock(name: str, how: made_up.How) -> Callable[[], Any]:
+    read = getattr(imports.virtual("time"), name)
+
+    def clock() -> Any:
+        caller = sys._getframe(1)
+        if os.path.basename(caller.f_code.co_filename).startswith("test_") and locations.is_users_frame(caller):
+            made_up.note(how, "a time, which is only estimated here")
+        return read()
+
+    return clock
+
+
 def watch_device() -> None:
     npu.on_host_read = _on_host_read
 
@@ -171,6 +187,8 @@ def install() -> None:
     patch(LLM, "get_metrics", _get_metrics)
     patch(MsgpackEncoder, "enc_hook", _encode)
     connections.watchers.append(_watch_metrics)
+    clocks = {name: _watching_clock(name, how) for name, how in _CLOCKS.items()}
+    imports.provide_to_users(time, **clocks)
     _watch_json()
     _watch_text(requests)
     for name in ("httpx", "httpx2"):

@@ -24,6 +24,7 @@ from ascendsim.guest.program import (
     hub,
     interpreter,
     multiprocessing,
+    patches,
     psutil,
     reads,
     streams,
@@ -50,7 +51,7 @@ def _prepare_for_the_user() -> None:
     _prepare_any()
     attribution.pass_errors_to_the_user()
     real_frontend.prepare()
-    for module in (exits, multiprocessing, assets, clients, engines, reads):
+    for module in (exits, multiprocessing, assets, clients, engines, patches, reads):
         module.install()
     vars(asyncio.get_event_loop_policy())["_loop_factory"] = Loop  # A library's real loop would never wake.
 

@@ -8,7 +8,7 @@ from ascendsim.preflight.reading.shell.state import Reading
 from ascendsim.scenario.cluster import size_of
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.roles import roles_of
-from ascendsim.scenario.scale import running_workers
+from ascendsim.scenario.scale import followed, running_workers
 from ascendsim.scenario.schema import MAX_TOKENS, Scenario
 
 _BURST = 8
@@ -16,6 +16,7 @@ _PAUSE_S = 5
 _OUTPUT_TOKENS = 8
 _PROBE_TOKENS = 2  # Each step costs seconds in a large deployment. The first request and the burst decode for longer.
 _IMAGE_TOKENS = 400  # An image of ours takes fewer.
+_LIMITS_TO_TEXT = ("language-model-only", "limit-mm-per-prompt", "mm-encoder-only", "skip-tokenizer-init")
 # A prompt costs time and memory for each token in each layer of each worker, and for each step.
 _MOST_WORK = 4_000_000
 _MOST_STEPS = 24
@@ -27,7 +28,7 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
     """Return the workload and the faults of a check.
 
     One request warms the caches, and single ones then probe each instance. The last of them has a second turn. Then
-    comes a burst, of which one request is preempted, and at last the longest prompt.
+    comes a burst, of which one request is preempted, and the longest prompt. A vision model also gets an image.
     """
     stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
     probes = 1
@@ -51,8 +52,30 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
     burst = max(_BURST, 2 * len(decoding))
     arrivals += [arrival(probes + 1, output=2 * _OUTPUT_TOKENS) for _ in range(burst)]
     arrivals.append(arrival(probes + 2, longest))
+    if not images and longest > _IMAGE_TOKENS and _takes_images(scenario):
+        arrivals.append(
+            {"at": _PAUSE_S * (probes + 3), "input_tokens": 16, "output_tokens": _PROBE_TOKENS, "images": 1}
+        )
     faults = [{"kind": "preempt", "at": _PAUSE_S * (probes + 1), "instance": name} for name in decoding[:1]]
-    return {"workload": {"arrivals": arrivals, "images": images, "fill_cache": True}, "faults": faults}
+    workload = {"arrivals": arrivals, "images": images, "fill_cache": True}
+    if adapters := _adapters(scenario):
+        workload["adapters"] = [None, None, *adapters]  # So the base model still reuses its own prefix.
+    return {"workload": workload, "faults": faults}
+
+
+def _takes_images(scenario: Scenario) -> bool:
+    """Return whether we know how the model marks an image, and no instance is limited to text or to one stage."""
+    model, args = find_model(scenario), [each.args for each in scenario.instances.values()]
+    is_limited = any(flag.startswith(_LIMITS_TO_TEXT) for each in args for flag in each)
+    is_whole = all(role.stage == "all" for role in roles_of(scenario).values())
+    has_processor = {"preprocessor_config.json", "tokenizer.json"} <= model.files.keys()
+    return bool(model.image_marks) and has_processor and is_whole and not is_limited and not followed(scenario)
+
+
+def _adapters(scenario: Scenario) -> list[str]:
+    """Return two adapters, if every instance has LoRA. A real frontend would know only those of its flags."""
+    has_lora = all(each.args.get("enable-lora") for each in scenario.instances.values())
+    return ["first", "second"] if has_lora and not scenario.has_real_frontend else []
 
 
 def _longest_request(scenario: Scenario, reading: Reading) -> int:

@@ -10,7 +10,7 @@ import pytest
 
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.program import made_up
+from ascendsim.guest.program import made_up, patches
 from ascendsim.guest.program.testing import session
 from ascendsim.protocol import services
 from ascendsim.protocol.programs import OwnResult
@@ -55,6 +55,7 @@ class _Worker:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._result = OwnResult("passed")
         made_up.forget()
+        patches.patched.clear()
         npu.has_made_up_values = self._has_made_up_values
         loop.call(services.Tests.begin, nodeid)
 
