@@ -21,7 +21,7 @@ from measure import parser
 from ascendsim.files.saving import write_json
 
 _ENGINE = re.compile(
-    r"VllmRunner\(|vllm_runner|\bLLM\(|AsyncLLM|LLMEngine|Remote\w+Server\(|['\"]serve['\"]|offline_\w+\.py"
+    r"VllmRunner\(|vllm_runner|\bLLM\(|AsyncLLM|LLMEngine|Remote\w+Server\(|['\"]serve['\"]|api_server|offline_\w+\.py"
 )
 _Definition = tuple[Path, ast.AST]
 

@@ -12,7 +12,7 @@ _MOST_HEADER_BYTES = 100_000_000  # The format has this limit.
 def headers_in(folder: Path) -> dict[str, str]:
     """Return a file with each tensor's shape and type. A checkpoint that is not whole gives none."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        tensors = {}
+        tensors: dict[str, tuple[list[int], str]] = {}
         for file in _files_in(folder):
             with file.open("rb") as stream:
                 header = json.loads(stream.read(min(int.from_bytes(stream.read(8), "little"), _MOST_HEADER_BYTES)))

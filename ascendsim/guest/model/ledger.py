@@ -176,7 +176,7 @@ class Ledger:
 
     def places(self) -> list[Place | None]:
         """Return the place of each hash that was last sampled. Padding has none."""
-        known = {}
+        known: dict[int, Place] = {}
         for row in self.rows:
             positions = np.arange(row.length - row.drafts - 1, row.length)
             for position, output in zip(positions.tolist(), row.history.outputs(positions).tolist(), strict=True):

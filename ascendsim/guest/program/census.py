@@ -4,7 +4,7 @@ It runs as a simulated process, so it asks the very stand-ins that a run would g
 """
 
 import ast
-import importlib
+import importlib.util
 import json
 import sys
 from collections.abc import Iterator

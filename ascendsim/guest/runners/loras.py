@@ -36,12 +36,12 @@ def flaws(runner: Any, rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
     """Yield the rows whose tokens the LoRA kernels give another adapter than their request names."""
     if not any(row.history.adapter_id for row in rows):
         return
-    ids = runner.lora_manager._adapter_manager.lora_index_to_id
+    ids = dict(enumerate(runner.lora_manager._adapter_manager.lora_index_to_id))
     slots = memory.values(_last_layer(runner.get_model()).punica_wrapper.token_lora_indices)
     for row in rows:
-        given = {ids[slot] if slot >= 0 else 0 for slot in slots[row.first : row.first + row.length - row.done]}
+        given = {ids.get(slot) or 0 for slot in slots[row.first : row.first + row.length - row.done]}
         if wrong := given - {row.history.adapter_id}:
-            yield row, f"the LoRA kernels get the adapter {wrong.pop() or 'of none'}, not {row.history.adapter_id}"
+            yield row, f"the LoRA kernels get adapter {wrong.pop() or None}, and not {row.history.adapter_id or None}"
 
 
 @functools.cache
