@@ -25,3 +25,7 @@ def request_number(name: str) -> int | None:
     while stem and stem not in aliases:
         stem = stem.rpartition("-")[0]
     return aliases.get(stem)
+
+
+def add_alias(name: str, number: int) -> None:
+    aliases[name] = number

@@ -69,7 +69,7 @@ def test_a_pass_names_what_it_did_not_try(run):
     scenario["instances"]["spare"] = scenario["instances"]["server"]
     assert run(scenario).unchecked == [
         "the instances that served no request: spare",
-        "the checks that had nothing to look at: collective, race, no-reuse",
+        "the checks that had nothing to look at: collective, race, weights, no-reuse",
     ]
 
 

@@ -53,7 +53,7 @@ class RequestLog:
         )
         is_handed_on = bool(extra.get("kv_transfer_params"))
         leg = self._instance, name, prompt, self._legs[name].most_tokens, is_handed_on
-        request_ids.aliases[name] = loop.call(services.Requests.begin, *leg)
+        request_ids.add_alias(name, loop.call(services.Requests.begin, *leg))
         return result
 
     def _process_outputs(self, process: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:

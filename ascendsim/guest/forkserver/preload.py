@@ -56,7 +56,7 @@ def virtual_world(generation: str, commands: Handlers) -> None:
     loop.deliveries.add(Delivery.fill_cache, engine_core.fill_cache)
     loop.deliveries.add(Delivery.shrink_cache, engine_core.shrink_cache)
     loop.deliveries.add(Delivery.slow_down, npu.timeline.slow_down)
-    loop.deliveries.add(Delivery.name_request, request_ids.aliases.__setitem__)
+    loop.deliveries.add(Delivery.name_request, request_ids.add_alias)
 
     import tqdm
 

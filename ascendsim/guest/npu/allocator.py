@@ -1,5 +1,6 @@
 """The allocator gives out the device's memory, and counts how much of it is in use."""
 
+import ctypes
 import mmap
 import weakref
 from collections import deque
@@ -7,7 +8,6 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.process_context import run_spec
@@ -149,9 +149,8 @@ class Backing:
     def _pages(self) -> dict[int, NDArray[np.uint8]]:
         """Return the parts of the memory that may not be zero."""
         if self.host is not None:
-            return (
-                {} if self.untouched else {0: torch.empty(0, dtype=torch.uint8, device="cpu").set_(self.host).numpy()}
-            )
+            raw = (ctypes.c_uint8 * self.nbytes).from_address(self.address)
+            return {} if self.untouched else {0: np.frombuffer(raw, np.uint8)}
         written = np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
         return {page: self.ensure_cells()[page * _PAGE_CELLS :][:_PAGE_CELLS] for page in written}
 

@@ -49,7 +49,8 @@ def _register(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Cal
 
 
 def _unregister(function: Callable[..., Any]) -> None:
-    children.at_exit[:] = (each for each in children.at_exit if getattr(each, "func", None) != function)
+    for each in [each for each in children.at_exit if getattr(each, "func", None) == function]:
+        children.at_exit.remove(each)
 
 
 def install() -> None:

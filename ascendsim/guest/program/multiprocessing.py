@@ -57,7 +57,8 @@ class Process:
                 _started.clear()
                 exits.run(self.bootstrap)
         else:
-            pipes.passed_on[:] = [self.sentinel]
+            pipes.passed_on.clear()
+            pipes.passed_on.append(self.sentinel)
             arguments = user_code.inherited(), pass_on(pickle.dumps, self)
             self._child = children.start(self.name.lower(), os.environ, "spawned", arguments, pipes.passed_on[:])
         if not _started:

@@ -191,13 +191,14 @@ class NPUGraph:
         self._collectives, npu.collectives = npu.collectives, []
         npu.allocator.in_graph_pool = True
         npu.add_graphs(1)
-        self.addresses, self.on_replay = set(), None
-        accesses.addresses_in_graph = self.addresses
+        self.on_replay = None
         graphs.add(self)
 
     def capture_end(self) -> None:
         npu.captured_stream = None
         npu.capturing, self._captured = False, accesses.take_captured()
+        self.addresses = accesses.addresses_in_graph.copy()
+        accesses.addresses_in_graph.clear()
         self._collectives, npu.collectives = npu.collectives, self._collectives
         npu.allocator.in_graph_pool = False
         npu.queue.end_recording()
