@@ -99,6 +99,7 @@ def full_devices(report):
 
 
 @pytest.mark.target("0.35.0rc1")
+@pytest.mark.releases
 def test_a_cache_of_a_given_size_must_fit(run):
     def report(gib):
         server = {"args": f"--kv-cache-memory-bytes {gib * GIB} --max-model-len 1024"}

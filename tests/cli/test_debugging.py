@@ -89,6 +89,7 @@ def test_a_breakpoint_without_a_terminal_is_bad_input(with_breakpoints):
     assert "needs a terminal" in result.stderr
 
 
+@pytest.mark.releases
 def test_pdb_opens_where_the_first_error_is_raised(copy_of):
     checkout = copy_of(RELEASE)
     edit(

@@ -81,6 +81,7 @@ def test_aborts_during_a_load_are_found_shrunk_and_confirmed_and_are_gone_later(
 
 
 @pytest.mark.target(OLD)
+@pytest.mark.releases
 def test_a_seed_gets_the_transport_that_a_run_gets(fuzz):
     assert "transport" not in [each.check for each in fuzz("kv-pool", seeds=1).failures]
 

@@ -38,6 +38,7 @@ def test_a_priority_reaches_the_scheduler(run):
 
 
 @pytest.mark.target(NEW)
+@pytest.mark.releases
 def test_a_later_turn_must_load_the_earlier_prompt_from_the_pool(play):
     turns, log = ("workload={requests: 1, input_tokens: 400, turns: 2}", "runner=light"), []
     assert_passes(play("kv-pool", *turns, observers=(log.append,)), completed=2)

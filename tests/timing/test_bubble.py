@@ -89,6 +89,7 @@ def test_a_target_against_itself_shows_no_difference(account, target):
 
 
 @pytest.mark.target(OLD, group="copies")
+@pytest.mark.releases
 def test_one_more_item_breaks_the_budget_at_its_line(account, copy_of, target):
     copy, anchor = copy_of(target), "        self.log_memory_stats()\n"
     worker = copy / "vllm_ascend/worker/worker.py"

@@ -110,7 +110,7 @@ def test_a_copy_of_a_managers_dictionary_shares_its_content(simulation):
 
 
 @pytest.mark.parametrize(("way", "knows"), [("lock", False), ("later item", False), ("item", True), ("event", True)])
-def test_a_thread_learns_only_what_was_handed_to_it(simulation, way, knows):
+def test_a_thread_learns_only_what_was_handed_to_it(simulation, library, way, knows):
     import queue as real
 
     from ascendsim.guest.eventloop import loop
