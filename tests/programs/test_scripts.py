@@ -65,7 +65,7 @@ def test_a_program_has_its_arguments_its_input_and_its_own_files(python, capfd, 
 
 
 @default
-@pytest.mark.parametrize(("code", "text"), [("{}['key']", "KeyError"), ("raise SystemExit(4)", "code 4")])
+@pytest.mark.parametrize(("code", "text"), [("{}['key']", "KeyError"), ("exit(4)", "code 4")])
 def test_a_programs_own_error_fails_it(python, code, text):
     assert text in finding(python("-c", code), "program").message
 

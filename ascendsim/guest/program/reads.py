@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import requests
+import torch
 from vllm import LLM, outputs
 from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.serial_utils import MsgpackEncoder
@@ -175,6 +176,12 @@ def _watching_clock(name: str, how: made_up.How) -> Callable[[], Any]:
     return clock
 
 
+def _mem_get_info(get: Any, *args: Any, **kwargs: Any) -> Any:
+    program = run_spec().program
+    made_up.note_use("got" if program and program.is_suite else "inspected", "a device's memory, which is estimated")
+    return get(*args, **kwargs)
+
+
 def watch_device() -> None:
     npu.on_host_read = _on_host_read
 
@@ -184,6 +191,7 @@ def install() -> None:
         for name, give in fields.items():
             _watch_field(kind, name, give)
     patch(OutputProcessor, "add_request", _add_request)
+    patch(torch.npu, "mem_get_info", _mem_get_info)
     patch(LLM, "get_metrics", _get_metrics)
     patch(MsgpackEncoder, "enc_hook", _encode)
     connections.watchers.append(_watch_metrics)

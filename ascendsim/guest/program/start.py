@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import os
 import pickle
+import site
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -50,6 +51,7 @@ def _prepare_any() -> None:
 def _prepare_for_the_user() -> None:
     _prepare_any()
     attribution.pass_errors_to_the_user()
+    site.setquit()  # The fork server starts without `site`, which defines `exit` and `quit`.
     real_frontend.prepare()
     for module in (exits, multiprocessing, assets, clients, engines, patches, reads):
         module.install()
