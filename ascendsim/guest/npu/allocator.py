@@ -149,7 +149,7 @@ class Backing:
     def _pages(self) -> dict[int, NDArray[np.uint8]]:
         """Return the parts of the memory that may not be zero."""
         if self.host is not None:
-            raw = (ctypes.c_uint8 * self.nbytes).from_address(self.address)
+            raw = memoryview((ctypes.c_char * self.nbytes).from_address(self.address))
             return {} if self.untouched else {0: np.frombuffer(raw, np.uint8)}
         written = np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
         return {page: self.ensure_cells()[page * _PAGE_CELLS :][:_PAGE_CELLS] for page in written}
