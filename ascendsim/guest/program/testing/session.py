@@ -1,9 +1,11 @@
 """This module holds what the controller and the workers have in common."""
 
 import contextlib
+import importlib.metadata
+import importlib.util
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import pytest
@@ -41,6 +43,14 @@ def failure_of(call: Any, item: Any = None) -> Failure | None:
     return attribution.failure_of(error, getattr(function, "__code__", None))
 
 
+def _without_lost_plugins() -> Iterator[str]:
+    """Turn off a plugin of the user's package if the target's own version of that package lacks it."""
+    for distribution in importlib.metadata.distributions():
+        for plugin in distribution.entry_points.select(group="pytest11"):
+            if plugin.module.partition(".")[0] in sys.modules and not importlib.util.find_spec(plugin.module):
+                yield from ("-p", f"no:{plugin.name}")
+
+
 def run_pytest(words: Sequence[str], plugin: object) -> NoReturn:
     execute = AssertionRewritingHook.exec_module
 
@@ -54,4 +64,4 @@ def run_pytest(words: Sequence[str], plugin: object) -> NoReturn:
         vars(module)["__tracebackhide__"] = True  # Their functions only pass a call on.
     vars(this_process())["halt"] = _halt
     sys.argv = ["pytest", *words]
-    raise SystemExit(int(pytest.main([*_OUR_WORDS, *words], [plugin])))
+    raise SystemExit(int(pytest.main([*_OUR_WORDS, *_without_lost_plugins(), *words], [plugin])))
