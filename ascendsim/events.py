@@ -331,6 +331,16 @@ class NegativeLengthGiven(Observation):
     where: str | None
 
 
+class FakeKernelDiffers(Observation):
+    """A Python op of the target has given other shapes or types than its fake kernel promises the compiler."""
+
+    instance: str
+    op: str
+    real: str
+    fake: str
+    where: str | None
+
+
 @dataclass(frozen=True)
 class Touch:
     """A touch is one side of a race."""

@@ -40,6 +40,7 @@ class Leg:
     sampling: Mapping[str, Any] = field(default_factory=dict)  # These are further arguments of SamplingParams.
     priority: int = 0
     adapter: str = ""  # This is the name of a LoRA adapter.
+    tools: bool = False  # A real frontend gets it as a chat that offers a tool.
 
 
 @dataclass(frozen=True)

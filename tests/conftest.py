@@ -39,10 +39,11 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_warm_server(tmp_path_factory):
-    """The tests do not see a warm server that the developer has started."""
+def _on_their_own(tmp_path_factory):
+    """The tests do not see a warm server that the developer has started, and ask no hub."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
         yield
 
 

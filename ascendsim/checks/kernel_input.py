@@ -29,6 +29,17 @@ class CallRefused(Raised, check="kernel-input", code="call-refused", cause=("err
         return self.error
 
 
+class WrongFakeKernel(Details, check="kernel-input", code="wrong-fake-kernel", cause=("op",)):
+    """A Python op and its fake kernel disagree. That does harm only if the compiled code uses what differs."""
+
+    op: str
+    real: str
+    fake: str
+
+    def describe(self) -> str:
+        return f"{self.op} gives {self.real}, but its fake kernel tells the compiler {self.fake}"
+
+
 class KernelInputCheck:
     """This check reports the native calls that break a precondition, once for each instance and line."""
 
@@ -39,6 +50,9 @@ class KernelInputCheck:
         if isinstance(event, events.NegativeLengthGiven):
             details = NegativeLength(event.op, event.argument, event.value, event.process)
             self._found.add(Finding.at(event.time_ns, event.instance, details, event.where))
+        elif isinstance(event, events.FakeKernelDiffers):
+            fake = WrongFakeKernel(event.op, event.real, event.fake)
+            self._found.add(Finding.at(event.time_ns, event.instance, fake, event.where, severity="warning"))
         elif isinstance(event, events.Crashed) and event.topic == "kernel-input":
             refusal = CallRefused(event.message, topic=event.topic)
             self._found.add(Finding.at(event.time_ns, event.instance, refusal, event.where, event.stack))

@@ -81,6 +81,7 @@ class Client(Proxy):
             sampling=request.sampling,
             priority=request.priority,
             adapter=request.adapter,
+            tools=request.tools,
         )
         self._backend.submit(PROXY if is_proxied else active.instance, leg)
 

@@ -17,10 +17,10 @@ from ascendsim.scenario.faults import (
     NativeError,
     Partition,
     Preempt,
+    Reload,
     Sleep,
     SlowWorker,
     ThreadSwitches,
-    Update,
 )
 from ascendsim.scenario.schema import Scenario
 
@@ -59,7 +59,7 @@ class Faults:
                 self._after(fault.at, partial(self._kill, fault))
             elif isinstance(fault, FullPool | Partition | SlowWorker):
                 self._after(fault.at, partial(self._begin, Fault(**fault.model_dump(exclude={"at"}))))
-            elif isinstance(fault, Preempt | Sleep | Update):
+            elif isinstance(fault, Preempt | Sleep | Reload):
                 self._after(fault.at, partial(self._backend.inject, Fault(**fault.model_dump(exclude={"at"}))))
             elif isinstance(fault, ThreadSwitches):
                 self._begin(Fault(**fault.model_dump()))

@@ -17,16 +17,20 @@ from ascendsim.protocol.request_ids import header_id
 from ascendsim.scenario.schema import Workload
 
 _SHOWN = 300
+_CITY = {"type": "object", "properties": {"city": {"type": "string"}}}
+_TOOL = {"type": "function", "function": {"name": "weather", "description": "Get the weather.", "parameters": _CITY}}
 
 
 def request_of(leg: Leg, workload: Workload, *, as_chat: bool = False) -> tuple[str, dict[str, Any]]:
     """Return the path and the body for a simulated API server, whose tokenizer has one letter for each token."""
     prompt = text_of(leg.prompt)
-    is_chat = as_chat or workload.prompt == "chat" or bool(leg.images)
+    is_chat = as_chat or workload.prompt == "chat" or bool(leg.images) or leg.tools
     if is_chat or workload.prompt == "text":
         path, body = body_of(leg, prompt, is_chat=is_chat)
     else:
         path, body = body_of(leg, leg.prompt, is_chat=False)
+    if leg.tools:
+        body |= {"tools": [_TOOL], "tool_choice": "auto"}
     # A proxy passes `user` on, and so the request is known under any id.
     return path, body | {"stream": workload.stream, "include_stop_str_in_output": True, "user": header_id(leg.request)}
 

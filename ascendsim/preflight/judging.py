@@ -53,7 +53,7 @@ def judge(
     try:
         report = run(plan)
         # The stand-in cannot avoid a worker's gap. Only images reach a worker in another form with it.
-        is_a_workers = gaps and "worker" in gaps[0].process and not plan.scenario.workload.images
+        is_a_workers = gaps and "worker" in gaps[0].process and not plan.scenario.workload.has_images
         if is_a_workers or not _ours(report):
             return report, plan
         reason = _ours(report)[0].statement

@@ -23,6 +23,7 @@ IMAGE_PIXELS = 256  # A request's images are squares with this side.
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
 CHECKPOINT_HEADERS = "checkpoint-headers.json"  # In a model's folder, this lists the tensors of its real checkpoint.
+MOST_TENSORS = 2500  # A larger checkpoint is not loaded. Each tensor costs every worker about half a millisecond.
 MODEL_FOLDER = "model"  # This is in the run's folder. Its name goes into hashes, so it is the same in every run.
 OWN_CRASH = "The fork server has failed.\n"  # In its log, a traceback follows this line.
 PHANTOM_BASE = 1 << 56  # Device memory starts here. It is no valid x86 or Arm address, so a stray access faults.

@@ -77,7 +77,7 @@ class Preempt(Timed):
     instance: Name
 
 
-class Update(Timed):
+class Reload(Timed):
     """A trainer updates the weights once the instance is idle. New requests wait for that."""
 
     kind: Literal["reload"]
@@ -126,7 +126,7 @@ AnyFault = (
     | ThreadSwitches
     | Kill
     | Preempt
-    | Update
+    | Reload
     | Sleep
     | FullPool
     | Partition

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from ascendsim.files.atomic import replace_file
 from ascendsim.files.cache_folder import cache_folder
+from ascendsim.scenario import safetensors
 
 CONFIG = "config.json"
 BESIDE_THE_CONFIG = (
@@ -59,32 +61,48 @@ def _is_set(variable: str) -> bool:
 def _from_hugging_face(name: str, is_offline: bool) -> Path:
     import huggingface_hub  # This is slow to import.
 
+    folder = cache_folder() / "huggingface" / name
     if not is_offline:
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, CONFIG), timeout=_TIMEOUT_S)
-        for file in BESIDE_THE_CONFIG:
-            with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
-                huggingface_hub.hf_hub_download(name, file)
-    # The config comes last, so that a download that was cut off is tried again.
-    return Path(huggingface_hub.hf_hub_download(name, CONFIG, local_files_only=is_offline)).parent
+        headers = huggingface_hub.utils.build_hf_headers()
+        return _download(folder, lambda file: huggingface_hub.hf_hub_url(name, file), headers)
+    if (folder / CONFIG).is_file():
+        return folder
+    return Path(huggingface_hub.hf_hub_download(name, CONFIG, local_files_only=True)).parent
 
 
 def _from_modelscope(name: str, is_offline: bool) -> Path:
     """Fetch the files by the URL that ModelScope's own client uses."""
-    import httpx2
-
     folder = cache_folder() / "modelscope" / name
     if is_offline:
         (folder / CONFIG).stat()
         return folder
     domain = os.environ.get("MODELSCOPE_DOMAIN") or "www.modelscope.cn"
     url = f"{domain if '://' in domain else f'https://{domain}'}/api/v1/models/{name}/repo"
+    return _download(folder, lambda file: f"{url}?{urlencode({'Revision': 'master', 'FilePath': file})}", {})
+
+
+def _download(folder: Path, url_of: Callable[[str], str], headers: Mapping[str, str]) -> Path:
+    """Save the small files, and the headers of the weights' files."""
+    import httpx2
+
+    def read_start(file: str, count: int) -> bytes:
+        start = b""
+        with client.stream("GET", url_of(file), headers={"Range": f"bytes=0-{count - 1}"}) as answer:
+            for chunk in answer.iter_bytes() if answer.is_success else ():
+                if len(start := start + chunk) >= count:  # A server may ignore the range.
+                    break
+        return start[:count]
+
     files = {}
-    with httpx2.Client(timeout=_TIMEOUT_S, follow_redirects=True) as client:
-        for file in (CONFIG, *BESIDE_THE_CONFIG):
-            answer = client.get(url, params={"Revision": "master", "FilePath": file})
+    with httpx2.Client(timeout=_TIMEOUT_S, follow_redirects=True, headers=dict(headers)) as client:
+        for file in (CONFIG, *BESIDE_THE_CONFIG, safetensors.INDEX):
+            answer = client.get(url_of(file))
             if file == CONFIG or answer.status_code != httpx2.codes.NOT_FOUND:
                 files[file] = answer.raise_for_status().content
+        with contextlib.suppress(httpx2.HTTPError):
+            listed = safetensors.headers_of(files.pop(safetensors.INDEX, None), read_start)
+            files |= {name: text.encode() for name, text in listed.items()}
     folder.mkdir(parents=True, exist_ok=True)
-    for file, content in reversed(files.items()):
+    for file, content in reversed(files.items()):  # The config comes last, so a download that was cut off is repeated.
         replace_file(folder / file, content)
     return folder

@@ -91,6 +91,7 @@ class Arrival(Section):
     )
     turns: Annotated[Positive, Field(le=64)] | None = Field(default=None, description="By default, the workload's.")
     images: Annotated[Count, Field(le=64)] | None = Field(default=None, description="By default, the workload's.")
+    tools: bool = Field(default=False, description="A real frontend gets it as a chat that offers a tool.")
 
 
 class Sampling(Section):

@@ -9,15 +9,16 @@ from typing import Any, Literal
 from ascendsim.scenario.schema import Instance, Scenario
 
 Part = Literal[
-    "torch.compile", "the tokenizer", "the weights' files", "the API server", "the server's own files and tools"
-]
+    "torch.compile", "the tokenizer", "tool calls", "the weights' files", "the API server",
+    "the server's own files and tools",
+]  # fmt: skip
 
 # Each pattern matches a flag with its dashes, a key inside a flag's JSON, or an environment variable.
 _PATTERNS: dict[Part, str] = {
     "torch.compile": r"VLLM_USE_(STANDALONE_COMPILE|AOT_COMPILE|MEGA_AOT_ARTIFACT)",
     "the tokenizer": r"--(no-)?skip-tokenizer-init|--tokenizer(-mode|-revision)?|--chat-template.*"
-    r"|--default-chat-template-kwargs|--(tool|reasoning)-(.*-)?(parser|plugin|config)|--enable-auto-tool-choice"
-    r"|reasoning_parser(_plugin)?|VLLM_USE_FASTOKENS",
+    r"|--default-chat-template-kwargs|--reasoning-(parser|config).*|reasoning_parser(_plugin)?|VLLM_USE_FASTOKENS",
+    "tool calls": r"--tool-(.*-)?(parser|plugin|config)|--enable-auto-tool-choice",
     "the weights' files": r"--load-format|--model-loader-extra-config|--safetensors-.*|--download-dir"
     r"|--hf-config-path|--generation-config|VLLM_USE_MODELSCOPE",
     "the API server": r"--api-server-count|--renderer-num-workers|--allowed-(local-)?media-.*|--ssl-.*|--api-key"
@@ -50,6 +51,8 @@ def part_needing(name: str) -> Part | None:
 def set_aside(scenario: Scenario, lacking: Collection[Part] = ALL_PARTS) -> tuple[Scenario, SetAside]:
     """Return the scenario without all that concerns the lacking parts, and what was taken out."""
     taken = SetAside()
+    if scenario.has_real_frontend and any(each.tools for each in scenario.workload.arrivals):
+        lacking = set(lacking) - {"tool calls"}
 
     def take(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         """Remove the keys that concern a lacking part from `values`, and return them with their values."""

@@ -36,6 +36,7 @@ class Request:
     sampling: Mapping[str, Any] = field(default_factory=dict)
     priority: int = 0
     adapter: str = ""
+    tools: bool = False
     later_turns: tuple[tuple[int, list[int]], ...] = ()  # the number and the new tokens of each
 
     @property
@@ -160,7 +161,7 @@ def _listed(workload: Workload, vocabulary: range, seed: int) -> Iterator[Reques
     for number, each in enumerate(workload.arrivals[: workload.count]):
         lengths = each.input_tokens, each.shared_prefix_tokens, each.output_tokens
         prefix = f"{each.prefix}/{each.shared_prefix_tokens}"  # so that equal names mean equal tokens
-        yield replace(maker.request(number, each.at, prefix, lengths, each.images), via=each.via)
+        yield replace(maker.request(number, each.at, prefix, lengths, each.images), via=each.via, tools=each.tools)
 
 
 class _Maker:

@@ -90,6 +90,7 @@ class RealBackend:
         lacking: dict[Part, bool] = {
             "the weights' files": self._weights.random,
             "the tokenizer": not self._weights.has_tokenizer,
+            "tool calls": not self._weights.has_tokenizer,
         }
         _, aside = set_aside(scenario, [part for part, is_lacking in lacking.items() if is_lacking])
         launches = [

@@ -93,6 +93,25 @@ def test_an_adapter_that_is_left_out_of_the_prefix_hash_gives_wrong_kv(run, chec
 
 @default
 @pytest.mark.releases
+def test_a_fake_kernel_must_agree_with_its_op(run, checkout):
+    assert run(alone({}, **ONE), on=checkout).findings == []
+    wrong = finding(run(alone({}, **ONE), "instances.server.env.PLANT=wrong fake", on=checkout), "kernel-input")
+    assert (wrong.code, wrong.details.op) == ("wrong-fake-kernel", "vllm::unquantized_gemm")
+
+
+@default
+@pytest.mark.releases
+def test_a_chat_with_a_tool_meets_the_servers_parser(run, checkout):
+    flags = EAGER | {"enable-auto-tool-choice": True, "tool-call-parser": "hermes"}
+    chat = {"arrivals": [{"input_tokens": 20, "output_tokens": 2, "tools": True}]}
+    scenario = alone(flags, frontend="real", workload=chat)
+    assert_passes(run(scenario, on=checkout, runner="light"), 1)
+    broken = run(scenario, "instances.server.env.PLANT=old parser", on=checkout, runner="light")
+    assert "no_such_field" in finding(broken, "request-error").message
+
+
+@default
+@pytest.mark.releases
 def test_a_folders_own_headers_are_the_checkpoint(run, write):
     sizes = {"hidden_size": 256, "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 512}
     sizes |= {"num_hidden_layers": 1, "vocab_size": 512, "tie_word_embeddings": True, "torch_dtype": "bfloat16"}

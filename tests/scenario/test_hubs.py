@@ -9,11 +9,15 @@ import pytest
 
 from ascendsim import load
 from ascendsim.errors import AscendsimError
+from ascendsim.preflight.planning.building import build
+from ascendsim.preflight.reading.sources import read_launches
 from ascendsim.scenario import hubs
 from ascendsim.scenario.models import find_model
 from ascendsim.scenario.presets import PRESETS
 
 FILES = {"config.json": json.dumps(PRESETS["qwen3-tiny"]["config"]), "tokenizer.json": "{}", "modeling.py": "1 / 0"}
+HEADER = json.dumps({"model.norm.weight": {"shape": [8], "dtype": "BF16"}}).ljust(100)
+FILES["model.safetensors"] = f"{chr(len(HEADER))}\0\0\0\0\0\0\0{HEADER}the weights"
 
 
 @pytest.fixture
@@ -54,8 +58,30 @@ def model_of(name):
 def test_modelscope_gives_the_small_files_once_and_the_report_says_so(asked, monkeypatch):
     assert model_of("team/chat").notes == ("The config of team/chat came from ModelScope.",)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert sorted(file.name for file in hubs.fetch("team/chat").folder.iterdir()) == ["config.json", "tokenizer.json"]
-    assert sorted(asked) == sorted([hubs.CONFIG, *hubs.BESIDE_THE_CONFIG])
+    kept = {file.name: file.read_text() for file in hubs.fetch("team/chat").folder.iterdir()}
+    assert kept.keys() == {"config.json", "tokenizer.json", "checkpoint-headers.json"}
+    assert json.loads(kept["checkpoint-headers.json"]) == {"model.norm.weight": [[8], "BF16"]}
+    assert asked.count(hubs.CONFIG) == 1 and "modeling.py" not in asked
+
+
+@pytest.mark.parametrize(
+    ("script", "is_asked"),
+    [
+        ("vllm serve team/chat", True),
+        ("HF_HUB_OFFLINE=1 vllm serve team/chat", False),
+        ("vllm serve models/chat", False),
+        ("vllm serve /team/chat", False),
+    ],
+)
+def test_a_script_names_a_hub_id(asked, tmp_path, script, is_asked):
+    (tmp_path / "serve.sh").write_text(script)
+    launches = read_launches([tmp_path / "serve.sh"], {})
+    if is_asked:
+        assert build(launches, None, ()).scenario.model == "team/chat"
+    else:
+        with pytest.raises(AscendsimError, match=r"copy only config\.json"):
+            build(launches, None, ())
+    assert bool(asked) == is_asked
 
 
 def test_an_unknown_model_names_both_hubs(asked):

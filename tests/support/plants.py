@@ -21,6 +21,12 @@ _IN_A_WORKER = f"""
         if {ON("adapter not hashed")}:
             hashing._gen_lora_extra_hash_keys = lambda request: []
 """
+_IN_THE_API_SERVER = f"""
+        if {ON("old parser")}:
+            from vllm.tool_parsers.hermes_tool_parser import Hermes2ProToolParser
+
+            Hermes2ProToolParser.adjust_request = lambda self, request: request.no_such_field
+"""
 _AFTER_A_RELOAD = f"""
         if {ON("moved weight")}:
             weight = self.model_runner.get_model().model.layers[0].mlp.down_proj.weight
@@ -33,6 +39,14 @@ def planted(checkout):
     start = "    def init_device(self):\n"
     edit(package / "worker/worker.py", start, start + _IN_A_WORKER)
     edit(package / "worker/worker.py", reload, reload + _AFTER_A_RELOAD)
+    fake = "def unquantized_gemm_fake(\n"
+    wider = (
+        f"def wider(x, weight, bias=None):\n    return unquantized_gemm_fake(x, weight)[:, int({ON('wrong fake')}):]\n"
+    )
+    edit(package / "ops/linear.py", fake, wider + fake)
+    edit(package / "ops/linear.py", "fake_impl=unquantized_gemm_fake", "fake_impl=wider")
+    patching = "        adapt_patch(is_global_patch=True)\n"
+    edit(package / "platform.py", patching, patching + _IN_THE_API_SERVER)
     mask = package / "ops/triton/apply_grammar_bitmask.py"
     edit(
         mask,

@@ -48,6 +48,12 @@ def file_defining(function: str, *patterns: str) -> tuple[Path, str]:
     unsupported(f"a vLLM without {function}()")
 
 
+def tool_parsers() -> Any:
+    """Return vLLM's registry of tool parsers."""
+    homes = "vllm.tool_parsers", "vllm.entrypoints.openai.tool_parsers"
+    return importlib.import_module(next(filter(importlib.util.find_spec, homes))).ToolParserManager
+
+
 def serve_arguments() -> Any:
     """Return the module with `make_arg_parser` and `validate_parsed_serve_args`."""
     _, module = file_defining("make_arg_parser", "entrypoints/**/cli_args.py", "entrypoints/**/*.py")

@@ -13,7 +13,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from ascendsim.events import InstanceReady, PromptExpanded
 from ascendsim.guest.compat import arguments
-from ascendsim.guest.engine import frontend
+from ascendsim.guest.engine import frontend, tool_parsers
 from ascendsim.guest.engine.request_log import RequestLog
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import attribution, imports, locations
@@ -107,6 +107,8 @@ def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
         after(AsyncLLM, "__init__", _log_requests)
     else:
         after(AsyncLLM, "__init__", _check_tokenizer)
+        if args.get("tool-call-parser"):
+            after(AsyncLLM, "__init__", lambda engine: tool_parsers.suit(parsed, engine.tokenizer))
         _watch_prompts()
     uvicorn.when_listening(report_ready)
     if isinstance(address := frontend.claim_port(parsed := arguments.parse(args)), str):

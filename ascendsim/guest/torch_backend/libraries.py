@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import inspect
 import os
 import sys
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from torch._higher_order_ops import effects
 
 from ascendsim.guest.instrument.placeholders import StandIn, inert, stand_in
 from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
-from ascendsim.guest.torch_backend import aten, memory_pools, streams, torch_api
+from ascendsim.guest.torch_backend import aten, fake_kernels, memory_pools, streams, torch_api
 from ascendsim.guest.triton.kernels import MODULES
 
 _TORCH_NPU_VERSION = "2.10.0"
@@ -40,6 +41,18 @@ def _ignore_compiler_hints(namespace: str) -> None:
     torch.library.Library.impl = impl
     declare = effects._register_effectful_op
     effects._register_effectful_op = lambda op, effect: declare(op, effect) if isinstance(op, _REAL_OPS) else None
+
+
+def _check_fake_kernels() -> None:
+    """Hold each Python op that the target registers for the device against its fake kernel."""
+    register = torch.library.Library.impl
+
+    def impl(library: Any, name: Any, kernel: Any, *args: Any, **kwargs: Any) -> None:
+        if library.ns == "vllm" and inspect.isfunction(kernel) and "PrivateUse1" in (*args, *kwargs.values()):
+            kernel = fake_kernels.checked(f"vllm::{name}", kernel)
+        register(library, name, kernel, *args, **kwargs)
+
+    torch.library.Library.impl = impl
 
 
 def _do_without_native_libraries() -> None:
@@ -102,3 +115,4 @@ def install(generation: str, own: Kernels) -> None:
     torch.ops.npu = _namespace("torch.ops.npu", kernels)
     torch.ops._C_ascend = _namespace("torch.ops._C_ascend", own.c_ascend)
     _ignore_compiler_hints("_C_ascend")
+    _check_fake_kernels()

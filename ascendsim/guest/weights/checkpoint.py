@@ -1,6 +1,7 @@
 """This module lists a checkpoint's tensors: from its own headers, or from the config of a well-known architecture."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,8 @@ ARCHITECTURES = tuple(
 )
 
 
-def listing_for(model_config: Any) -> Listing | None:
-    """Return the name, the shape and the type of each tensor, or None if they are not known."""
+def listing_for(model_config: Any, most: float = math.inf) -> Listing | None:
+    """Return the name, the shape and the type of each tensor, or None if they are not known or too many."""
     folder = Path(run_spec().model_folder)
     config = model_config.hf_config.to_dict()
     if model_config.runner_type != "generate" or model_config.is_multimodal_model:
@@ -46,6 +47,8 @@ def listing_for(model_config: Any) -> Listing | None:
             if model_config.quantization
             else {name: (shape, model_config.dtype)}
         )
+        if len(found) > most:
+            return None
     return found
 
 

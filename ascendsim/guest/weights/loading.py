@@ -1,6 +1,5 @@
 """vLLM's loader of dummy weights gives the model a checkpoint of phantoms here, if we know what that holds."""
 
-import functools
 import re
 import weakref
 from collections import defaultdict
@@ -25,8 +24,7 @@ from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.shims.distributed import groups
 from ascendsim.guest.weights import checkpoint, slices
 from ascendsim.guest.weights.slices import Box, Copy, Flaw
-
-MOST_TENSORS = 2500  # Each costs every worker about half a millisecond.
+from ascendsim.protocol.messages import MOST_TENSORS
 
 
 class _Books:
@@ -97,20 +95,19 @@ def _load(model: Any, listing: checkpoint.Listing) -> None:
 
 def install(config: Any) -> None:
     """Take over the loading of the instance's model. A drafter keeps its dummy weights."""
-    listing = functools.cache(lambda: checkpoint.listing_for(config.model_config))
     is_checked = run_spec().runner == "real" and this_process().spec.instance not in run_spec().followed
 
     def load_weights(load: Any, loader: Any, model: Any, model_config: Any, *args: Any, **kwargs: Any) -> None:
         nonlocal is_checked
-        tensors = listing() if is_checked and model_config is config.model_config else None
-        is_checked = False
-        if tensors and len(tensors) <= MOST_TENSORS:
+        is_own = is_checked and model_config is config.model_config
+        tensors, is_checked = is_own and checkpoint.listing_for(model_config, MOST_TENSORS), False
+        if tensors:
             _load(model, tensors)
         else:
             load(loader, model, model_config, *args, **kwargs)
 
     def get_all_weights(loader: Any, model_config: Any, model: Any) -> Iterator[tuple[str, torch.Tensor]]:
-        if model_config is not config.model_config or not (tensors := listing()):
+        if model_config is not config.model_config or not (tensors := checkpoint.listing_for(model_config)):
             unsupported("reloading the weights of a model whose checkpoint it does not know")
         return _phantoms(tensors, _Books())
 

@@ -28,7 +28,8 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
     """Return the workload and the faults of a check.
 
     One request warms the caches, and single ones then probe each instance. The last of them has a second turn. Then
-    comes a burst, of which one request is preempted, and the longest prompt. A vision model also gets an image.
+    comes a burst, of which one request is preempted, and the longest prompt. A vision model also gets an image, and a
+    server with a tool parser gets a chat with a tool.
     """
     stages = {name: role.stage for name, role in roles_of(scenario).items() if not role.headless}
     probes = 1
@@ -56,6 +57,8 @@ def probing(scenario: Scenario, reading: Reading) -> dict[str, Any]:
         arrivals.append(
             {"at": _PAUSE_S * (probes + 3), "input_tokens": 16, "output_tokens": _PROBE_TOKENS, "images": 1}
         )
+    if _takes_tools(scenario):
+        arrivals.append(arrival(probes + 4, output=_PROBE_TOKENS) | {"tools": True})
     faults = [{"kind": "preempt", "at": _PAUSE_S * (probes + 1), "instance": name} for name in decoding[:1]]
     workload = {"arrivals": arrivals, "images": images, "fill_cache": True}
     if adapters := _adapters(scenario):
@@ -70,6 +73,13 @@ def _takes_images(scenario: Scenario) -> bool:
     is_whole = all(role.stage == "all" for role in roles_of(scenario).values())
     has_processor = {"preprocessor_config.json", "tokenizer.json"} <= model.files.keys()
     return bool(model.image_marks) and has_processor and is_whole and not is_limited and not followed(scenario)
+
+
+def _takes_tools(scenario: Scenario) -> bool:
+    """Return whether each API server has one of the target's own tool parsers."""
+    servers = [scenario.instances[name].args for name, role in roles_of(scenario).items() if not role.headless]
+    has_parser = all(each.get("enable-auto-tool-choice") and each.get("tool-call-parser") for each in servers)
+    return has_parser and not any(each.get("tool-parser-plugin") for each in servers)
 
 
 def _adapters(scenario: Scenario) -> list[str]:
