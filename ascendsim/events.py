@@ -33,6 +33,16 @@ Fields = ParamSpec("Fields")
 EventKind = Callable[Concatenate[int, Fields], Event]  # This is a class of event. `Fields` are those after its time.
 
 
+class Frame(NamedTuple):
+    """A frame is a line of the target, and the name of its function."""
+
+    where: str
+    function: str
+
+
+Stack = tuple[Frame, ...]  # The innermost comes first.
+
+
 # Instances and their processes
 
 
@@ -195,7 +205,7 @@ class Observation(Event):
 
 
 class OnRequest(Observation):
-    """This observation is recorded only for one form of report. So it is no part of the digest."""
+    """This observation only explains a run, and no check reads it. So it is no part of the digest."""
 
     def for_digest(self) -> str:
         return ""
@@ -680,6 +690,14 @@ class Misread:
     last_writer: str | None = None
 
 
+class LocalWrite(NamedTuple):
+    """A worker remembers this write to its own KV cache."""
+
+    time_ns: int
+    writer: str
+    stack: Stack
+
+
 class KVMisread(Observation):
     """This is a request's first misread on one worker, in the model or in its drafter."""
 
@@ -687,6 +705,9 @@ class KVMisread(Observation):
     process: str
     request: int | None
     misread: Misread
+    stack: Stack = field(default=(), repr=False)
+    address: int | None = field(default=None, repr=False)
+    writes: tuple[LocalWrite, ...] = field(default=(), repr=False)  # These are the last ones to that address.
 
 
 WeightFlaw = Literal["never-filled", "filled-twice", "wrong-place", "not-taken", "wrong-slice", "moved"]

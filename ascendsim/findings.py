@@ -68,6 +68,19 @@ class Raised(Details):
 
 
 @dataclass(frozen=True)
+class Moment:
+    """A moment is one event in the story of a finding."""
+
+    time_s: float
+    instance: str
+    what: str
+    where: str | None  # This line of the target has done it.
+    process: str | None = None
+    function: str | None = None
+    callers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     """A finding is one thing that a check has found wrong with the target, or with the deployment."""
 
@@ -82,6 +95,10 @@ class Finding:
     code: str
     details: Details
     follows_from: str | None = field(default=None, kw_only=True)  # It only follows from the crash of this instance.
+    # The findings of one run that have one cause share this number. The first of them is nearest to that cause.
+    cause: int | None = field(default=None, kw_only=True)
+    story: tuple[Moment, ...] = field(default=(), kw_only=True)
+    sources: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False)  # by each line that it names
 
     @classmethod
     def at(
@@ -146,11 +163,9 @@ def verdict_of(findings: list[Finding], gaps: list[Gap]) -> Verdict:
     return "unsupported" if gaps else "pass"
 
 
-def by_crash(findings: Sequence[Finding]) -> list[tuple[Finding, list[Finding]]]:
-    """Return the findings that stand alone, each with those that only follow from it."""
-    roots = [each for each in findings if not each.follows_from]
-    crashes = {each.instance: each for each in reversed(roots) if isinstance(each.details, Raised)}
-    return [
-        (root, [each for each in findings if each.follows_from and crashes.get(each.follows_from) is root])
-        for root in roots
-    ]
+def by_cause(findings: Sequence[Finding]) -> list[tuple[Finding, list[Finding]]]:
+    """Return each cause among the findings of one run, with the findings that stand under it."""
+    groups: dict[int, list[Finding]] = {}
+    for index, finding in enumerate(findings):
+        groups.setdefault(finding.cause or -index, []).append(finding)
+    return [(cause, effects) for cause, *effects in groups.values()]

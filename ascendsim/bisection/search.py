@@ -6,7 +6,7 @@ from typing import Literal
 
 from ascendsim.bisection.history import History
 from ascendsim.errors import AscendsimError, TargetError
-from ascendsim.findings import Finding, by_crash
+from ascendsim.findings import Finding
 from ascendsim.report.bisection import BisectReport, Edge, Step
 from ascendsim.report.output.junit import summary
 from ascendsim.report.report import Report
@@ -123,7 +123,7 @@ class Search:
 
 def _chosen(report: Report, wanted: str | None) -> Finding:
     """Return the finding to follow: the first with the wanted check or code, or else the first error."""
-    found = [each for each, _ in by_crash(report.findings)]
+    found = [each for each in report.findings if not each.follows_from]
     if wanted:
         fitting = [each for each in found if wanted in (each.check, each.code)]
     else:

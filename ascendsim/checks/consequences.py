@@ -1,14 +1,41 @@
-"""After a crash, requests hang and blocks stay held. This module marks the findings that only follow from one."""
+"""One fault often gives several findings. This module groups them by cause, with the cause first."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from ascendsim.checks.race import Race
 from ascendsim.findings import Finding, Raised
 
-_AFTER_EFFECTS = ("hang", "request-error", "leak", "no-reuse", "collective", "unused-socket")
+_AFTER_A_CRASH = ("hang", "request-error", "leak", "no-reuse", "collective", "unused-socket")
+# An error of each of these checks is enough to explain the findings of those beside it. The earlier ones go first.
+_EFFECTS = {
+    "address": ("start", "hang", "request-error", "no-reuse", "unused-socket"),
+    "transport": ("start", "request-error", "no-reuse", "wrong-kv"),
+    "collective": ("hang",),
+    "race": ("wrong-kv",),
+    "wrong-kv": ("wrong-kv",),
+    "hang": ("hang", "no-reuse", "unused-socket"),
+    "request-error": ("request-error", "no-reuse", "unused-socket"),
+}
+_OF_THE_HOST = ("host-write", "host-read")
 
 
-def with_consequences(findings: list[Finding]) -> list[Finding]:
-    """Return the findings, with `follows_from` set on those that only follow from the first crash."""
+def with_consequences(findings: Sequence[Finding]) -> list[Finding]:
+    """Return the findings with the numbers of their causes. Those of one cause stand together."""
+    findings = _with_the_first_crash(findings)
+    groups: list[list[Finding]] = []
+    for finding in sorted(findings, key=_nearness_to_a_cause):
+        group = next((each for each in groups if _explains(each, finding)), None)
+        if group:
+            group.append(finding)
+        else:
+            groups.append([finding])
+    places = {id(each): index for index, each in enumerate(findings)}
+    groups.sort(key=lambda group: min(places[id(each)] for each in group))
+    return [replace(each, cause=number) for number, group in enumerate(groups, 1) for each in group]
+
+
+def _with_the_first_crash(findings: Sequence[Finding]) -> list[Finding]:
     crashes = [each for each in findings if isinstance(each.details, Raised)]
     if not crashes:
         return list(findings)
@@ -22,4 +49,37 @@ def _follows(finding: Finding, crash: Finding) -> bool:
         return False
     if finding.check == "crash" or (finding.check, crash.check) == ("start", "kernel-input"):
         return finding.instance == crash.instance
-    return finding.check in _AFTER_EFFECTS or finding.code in ("never-ready", "no-listener")
+    return finding.check in _AFTER_A_CRASH or finding.code in ("never-ready", "no-listener")
+
+
+def _nearness_to_a_cause(finding: Finding) -> tuple[bool, str, int]:
+    order = [*_EFFECTS, finding.check].index(finding.check)
+    return bool(finding.follows_from), finding.severity, order
+
+
+def _explains(group: list[Finding], finding: Finding) -> bool:
+    cause = group[0]
+    if finding.follows_from:
+        return any(isinstance(each.details, Raised) and each.instance == finding.follows_from for each in group)
+    if isinstance(finding.details, Race):
+        return any(_lack_one_order(each, finding) for each in group)
+    if finding.where and cause.identity("line") == finding.identity("line"):
+        return True
+    if cause.severity != "error" or finding.check not in _EFFECTS.get(cause.check, ()):
+        return False
+    if isinstance(cause.details, Race):  # Only a race on KV changes a simulated token.
+        return cause.details.holds_kv or cause.details.kind == "transfer"
+    if finding.check == "start":
+        return finding.instance == cause.instance or finding.code == "never-ready"
+    return finding.check != cause.check or finding.where in (None, cause.where)
+
+
+def _lack_one_order(one: Finding, other: Finding) -> bool:
+    """Return whether one wait would mend both races. The host's wait for a stream guards every buffer."""
+    first, second = one.details, other.details
+    if not (isinstance(first, Race) and isinstance(second, Race) and first.kind == second.kind):
+        return False
+    if first.kind in _OF_THE_HOST:
+        return first.first.what == second.first.what
+    shares_a_line = {first.first.where, first.second.where} & {second.first.where, second.second.where}
+    return bool(shares_a_line) or set(first.files.split(" and ")) == set(second.files.split(" and "))

@@ -11,7 +11,7 @@ from ascendsim.cli import options
 from ascendsim.report.output.bisection import print_bisection
 from ascendsim.report.report import Report
 
-_LEFT_OUT = ("target", "backend", "host_network", "logs", "trace", "watch", "html", "junit", "pdb")
+_LEFT_OUT = ("target", "backend", "host_network", "logs", "trace", "watch", "junit", "pdb")
 _TARGET = "RELEASE|REV"
 
 

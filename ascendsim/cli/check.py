@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 
 from ascendsim.cli import options
-from ascendsim.files.saving import write_atomically
+from ascendsim.files.saving import write_atomically, write_each
 from ascendsim.report.output.terminal import print_report
 from ascendsim.report.report import Report
 
@@ -64,8 +64,11 @@ def check(
         str | None, typer.Option(metavar="VERSION|PATH", help="Compare with this release, for an upgrade.")
     ] = None,
     alternatives: Annotated[
-        bool, typer.Option(help="Try other settings after a crash with a connector, or a lack of memory.")
+        bool, typer.Option(help="After a failure, run again with other settings, to find what helps.")
     ] = True,
+    events: options.Events = None,
+    markdown: options.Markdown = None,
+    details: options.Details = False,
 ) -> Report:
     """Tell whether launch scripts will start and serve. They are read, and never executed.
 
@@ -81,16 +84,19 @@ def check(
         raise AscendsimError("`check` only simulates", "Use --save, and then `ascendsim run --backend`.")
     if common.watch and Path("-") in scripts:
         raise AscendsimError("--watch cannot watch standard input", "Save the script to a file, and name that.")
-    files = common.files(scripts, others=[save])
+    files = common.files(scripts, [save, markdown], events)
     reading = Reading(read_variables(var or ()), deployment=deployment)
     redactor = Redactor(reading, [*(common.overrides or ()), model or ""])
     plan = read_plan(common, scripts, redactor, reading, model, same_host=same_host)
 
+    from ascendsim.cli.sharing import shared
     from ascendsim.preflight import firewall, upgrade
     from ascendsim.preflight.alternatives import with_alternatives
+    from ascendsim.preflight.culprits import with_culprit
     from ascendsim.preflight.excerpts import with_excerpts
     from ascendsim.preflight.fitting import with_fitting
     from ascendsim.preflight.judging import judge
+    from ascendsim.replay.options import command_options, with_options
     from ascendsim.replay.preparing import blank_report, find_target
     from ascendsim.scenario.saving import scenario_text
 
@@ -115,14 +121,19 @@ def check(
         if alternatives:
             report = with_alternatives(report, used, chosen, servers)
             report = with_fitting(report, used, chosen, servers)
+            report = with_culprit(report, used, chosen, servers)
         compared = upgrade.against(judge(plan, other, servers)[0], plan, *targets) if against else None
-        report = replace(report, firewall=firewall.openings(plan, report, ranges), against=compared)
+        report = replace(
+            report, firewall=firewall.openings(plan, report, ranges), against=compared, events=list(report.events)
+        )
         report = with_excerpts(redactor.report(report), reading, redactor)
     vllm_option = ["--vllm", common.vllm] if common.vllm else []
     command = shlex.join(["ascendsim", "run", str(save), *vllm_option]) if save else None
     result = replace(report, scenario=name, replay=command)
     try:
-        print_report(result, Console(highlight=False))
+        print_report(result, Console(highlight=False), details=details)
     finally:
         files.write(result)
+        words = command_options(with_options(used.scenario, chosen), result.target, chosen)
+        write_each((markdown, lambda: shared(result, [scenario_text(used.scenario)], words)))
     return result

@@ -32,6 +32,7 @@ def matrix(
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write each cell there as a scenario, and run none.")
     ] = None,
+    details: options.Details = False,
 ) -> None:
     """Run every cell of a scenario's matrix, or every connector that the target registers in every role.
 
@@ -72,9 +73,9 @@ def matrix(
     )
     try:
         if len(reports) == 1 and not old:
-            print_report(reports[0], Console(highlight=False))
+            print_report(reports[0], Console(highlight=False), details=details)
         else:
-            print_matrix(report, Console(highlight=False), labels)
+            print_matrix(report, Console(highlight=False), labels, details=details)
     finally:
         files.write(report, strict=strict)
     raise typer.Exit(options.exit_code(report))

@@ -48,6 +48,13 @@ _SET = "Change a dotted key of the scenario."
 Vllm = Annotated[str | None, typer.Option(metavar="VERSION|PATH", help=_VLLM)]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report to this file, as JSON.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="How many cores to use. By default, all. It changes no result.")]
+Events = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the run's events, as JSON lines.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write text for an issue or a pull request.")]
+Details = Annotated[bool, typer.Option("--details", help="Show every table, note and line of source.")]
+Coverage = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write the target's lines that ran, as LCOV or, for .xml, Cobertura."),
+]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")]
 
 
@@ -79,8 +86,10 @@ class Common:
 
         return load(scenario, overrides=self.overrides or ())
 
-    def files(self, inputs: Sequence[Path], others: Sequence[Path | None] = ()) -> ReportFiles:
-        return ReportFiles(self.json, self.junit, self.trace, self.html, others, inputs)
+    def files(
+        self, inputs: Sequence[Path], others: Sequence[Path | None] = (), events: Path | None = None
+    ) -> ReportFiles:
+        return ReportFiles(self.json, self.junit, self.trace, self.html, others, inputs, events)
 
     def options(self) -> "Options":
         from ascendsim.protocol.messages import Watch

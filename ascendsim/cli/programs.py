@@ -27,6 +27,8 @@ def python(
     common: options.Common,
     words: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="Or -m MODULE, or -c CODE.")],
     target: Target = None,
+    events: options.Events = None,
+    details: options.Details = False,
 ) -> Report:
     """Run a Python program in the simulation, and judge each engine that it starts.
 
@@ -37,13 +39,13 @@ def python(
     from ascendsim.programs.script import run_script
 
     _check_words(words)
-    settings, files = settings_of(common.overrides or (), scale="full"), common.files([Path(words[0])])
+    settings, files = settings_of(common.overrides or (), scale="full"), common.files([Path(words[0])], events=events)
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     with common.session() as (chosen, servers):
         report = run_script(words, settings, chosen.recorded(files), servers)
     try:
-        print_report(report, Console(stderr=True, highlight=False))
+        print_report(report, Console(stderr=True, highlight=False), details=details)
     finally:
         files.write(report)
     return report

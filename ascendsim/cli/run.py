@@ -9,6 +9,7 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
+from ascendsim.files.saving import write_each
 from ascendsim.report.comparing.backends import compared
 from ascendsim.report.comparison import ComparedReport
 from ascendsim.report.output.comparison import print_comparison
@@ -21,6 +22,9 @@ def run(
     common: options.Common,
     scenario: Annotated[str, typer.Argument(help="A file, or one of `ascendsim scenarios`.")],
     compare: Annotated[str | None, typer.Option(metavar="sim", help="Simulate it too, and list what differs.")] = None,
+    events: options.Events = None,
+    markdown: options.Markdown = None,
+    details: options.Details = False,
 ) -> Report:
     """Replay a scenario and judge it.
 
@@ -28,10 +32,12 @@ def run(
     """
     if compare and (compare != "sim" or common.backend == "sim"):
         raise AscendsimError("--compare compares a real run with sim", "Use --backend cpu or npu, with --compare sim.")
-    loaded, files = common.load(scenario), common.files([Path(scenario)])
+    loaded, files = common.load(scenario), common.files([Path(scenario)], [markdown], events)
 
-    from ascendsim.replay.options import with_options
+    from ascendsim.cli.sharing import shared
+    from ascendsim.replay.options import command_options, with_options
     from ascendsim.replay.running import replay
+    from ascendsim.scenario.saving import scenario_text
 
     with common.session() as (chosen, servers):
         report = replay(loaded, chosen.recorded(files), servers)
@@ -41,9 +47,11 @@ def run(
                 replay(with_options(loaded, chosen), replace(chosen, backend="sim", target=report.target), servers),
             )
     try:
-        print_report(report, Console(highlight=False))
+        print_report(report, Console(highlight=False), details=details)
         if isinstance(report, ComparedReport):
             print_comparison(report, Console(highlight=False))
     finally:  # also when the reader of our output has left
         files.write(report)
+        words = command_options(with_options(loaded, chosen), report.target, chosen)
+        write_each((markdown, lambda: shared(report, [scenario_text(loaded)], words)))
     return report

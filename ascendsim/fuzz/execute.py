@@ -52,8 +52,9 @@ class Outcome:
 
     @property
     def finding(self) -> Finding | None:
-        """Return the first error. Later errors mostly follow from it."""
-        return next((each for each in self.report.findings if each.severity == "error"), None)
+        """Return the first error. A race comes last, because the light runner cannot show one."""
+        errors = [each for each in self.report.findings if each.severity == "error" and not each.follows_from]
+        return min(errors, key=lambda each: (each.check == "race", each.time_s), default=None)
 
     @property
     def has_line(self) -> bool:

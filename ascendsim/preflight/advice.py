@@ -32,6 +32,7 @@ from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.set_aside import part_needing, set_aside
 
 NO_REMEDY = "The target fails with these flags."
+CHANGE_THIS_COMMAND = "Change this command as the message says."
 ONLY_WHEN_FULL = "This showed only once the KV cache was full, so a real server gets there under load."
 _NO_PREEMPTION = missed_note("preempt", 1)
 _CONFIG = "kv-transfer-config"
@@ -286,4 +287,4 @@ def _for_a_start(details: StartFailed, served: Served, connectors: list[str]) ->
     if keys or (config and (details.topic == "connector" or any(name in error for name in connectors))):
         what = f"{keys[0]} in --{_CONFIG}" if keys else f"--{_CONFIG}, or the flag that it contradicts,"
         yield served.where(_CONFIG, *keys), f"Set {what} as the message says."
-    yield served.where(), "Change this command as the message says."
+    yield served.where(), CHANGE_THIS_COMMAND

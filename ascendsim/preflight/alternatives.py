@@ -51,7 +51,9 @@ def _for_risks(report: CheckReport, plan: Plan, options: Options, servers: Serve
     for risk in risks:
         is_avoided = trial.verdict == "pass" and cause_of(risk) not in remaining
         outcome = "that avoids it" if is_avoided else "that does not help"
-        findings[findings.index(risk)] = replace(risk, remedy=f"{risk.remedy} We tried --{flag}, and {outcome}.")
+        findings[findings.index(risk)] = replace(
+            risk, remedy=f"{risk.remedy} We tried --{flag}, and {outcome}.", is_tried=True
+        )
     return replace(report, findings=findings)
 
 
@@ -83,7 +85,10 @@ def _for_a_crash(report: CheckReport, plan: Plan, options: Options, servers: Ser
     else:
         return report
     return replace(
-        report, findings=[replace(each, remedy=remedy) if each is crash else each for each in report.findings]
+        report,
+        findings=[
+            replace(each, remedy=remedy, is_tried=bool(passing)) if each is crash else each for each in report.findings
+        ],
     )
 
 

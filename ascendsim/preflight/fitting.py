@@ -53,7 +53,7 @@ def with_fitting(report: CheckReport, plan: Plan, options: Options, servers: Ser
     findings = list(report.findings)
     for index, finding in enumerate(findings):
         if finding in failures and isinstance(finding, ScriptFinding):
-            findings[index] = replace(finding, remedy=f"{finding.remedy} {outcome}")
+            findings[index] = replace(finding, remedy=f"{finding.remedy} {outcome}", is_tried=True)
     return replace(report, findings=findings)
 
 

@@ -17,8 +17,8 @@ def result_of(test: str, own: OwnResult | None, report: Report, used: Mapping[st
     `own` is None if the test has not reached its end.
     """
     findings, gaps, failure = report.findings, report.unsupported, own.failure if own else None
-    if own and own.outcome == "passed":  # The test has got the error of such a start, so it has expected that.
-        findings = [each for each in findings if each.check != "start"]
+    if own and own.outcome == "passed":  # The test has got such an error itself, so it has expected that.
+        findings = [each for each in findings if each.check not in ("start", "request-error")]
     errors = [each for each in findings if each.severity == "error"]
     outcome: Outcome
     if errors:

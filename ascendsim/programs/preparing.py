@@ -9,13 +9,13 @@ from pathlib import Path
 from ascendsim.errors import AscendsimError, suggest
 from ascendsim.launch.setup import Setup
 from ascendsim.protocol.messages import Cut
+from ascendsim.protocol.notes import LAYERS_CUT
 from ascendsim.protocol.oracle import Sample
 from ascendsim.protocol.programs import ProgramSpec
 from ascendsim.replay.options import Options, with_options
 from ascendsim.replay.preparing import blank_report, find_inputs, prepare
 from ascendsim.report.report import Report
 from ascendsim.scenario.loading import overridden
-from ascendsim.scenario.scale import LAYERS_NOTE
 from ascendsim.scenario.schema import Scenario
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.runtime import ensure_serving, ensure_testing
@@ -48,7 +48,7 @@ def prepare_program(settings: Scenario, options: Options, *, is_suite: bool) -> 
     inputs = find_inputs(scenario, options)
     setup, cache = prepare(scenario, options, inputs), Cache(progress=options.progress)
     is_cut = scenario.scale == "cut"
-    notes = (*setup.target.notes, *([LAYERS_NOTE] if is_cut and scenario.runner == "real" else []))
+    notes = (*setup.target.notes, *([LAYERS_CUT] if is_cut and scenario.runner == "real" else []))
     setup = replace(setup, sample=Sample(), most_requests=None, cut=Cut({}, {}) if is_cut else None, notes=notes)
     setup = replace(setup, serving=ensure_serving(setup.target.vllm, cache), has_own_clients=True)
     packages = (setup.serving, ensure_testing(cache)) if is_suite else (setup.serving,)

@@ -91,6 +91,7 @@ class Watch:
     meta_kernels: bool = False  # Our rules for the target's ops are compared with its compiled meta kernels.
     dummy_steps: bool = False  # an idle engine runs one before each request, as an idle data-parallel rank does
     races: bool = True
+    events: bool = False  # The report keeps the public events.
     without_sync: str | None = None  # The sync at this line still waits, but it counts as no order.
 
     @property

@@ -9,14 +9,18 @@ from ascendsim.checks.check import Check
 from ascendsim.checks.consequences import with_consequences
 from ascendsim.checks.logged import LoggedErrors
 from ascendsim.checks.slo import SLOCheck
+from ascendsim.checks.stories.past import Past
+from ascendsim.checks.stories.telling import with_story
 from ascendsim.checks.unchecked import Unchecked
 from ascendsim.events import Event
 from ascendsim.findings import Finding, Gap, verdict_of
 from ascendsim.launch.setup import Setup
 from ascendsim.replay.cut_ranks import CutRanks
 from ascendsim.replay.simulation_limits import within_limits
+from ascendsim.replay.sources import with_sources
 from ascendsim.report.readers.capacity import Capacities
 from ascendsim.report.readers.metrics import Metrics
+from ascendsim.report.readers.public_events import PublicEvents
 from ascendsim.report.readers.tally import Tally
 from ascendsim.report.report import Report, Timing
 from ascendsim.scenario.schema import SLO, source_of
@@ -26,7 +30,7 @@ _UNEXPANDED = "The scenario ran as written. `ascendsim matrix` runs the cells of
 
 
 class Judge:
-    """A judge reads the events of one run as they come. It keeps none of them."""
+    """A judge reads the events of one run as they come."""
 
     def __init__(
         self, setup: Setup, observers: tuple[Observer, ...], setups: Mapping[str, Setup] | None = None
@@ -43,7 +47,9 @@ class Judge:
             self._checks.append(self._slo)
         self._checks.append(self._budget)
         readers = self._unchecked.on, self._tally.on, self._metrics.on, self._capacities.on, self._logged.on
-        self._observers = [*readers, *(check.on for check in self._checks), *observers]
+        self._past, self._events = Past(), PublicEvents()
+        self._observers: list[Observer] = [self._events.on] if setup.watch.events else []
+        self._observers += [self._past.on, *readers, *(check.on for check in self._checks), *observers]
         self._cut_ranks = None
         if setup.uncut and setup.cut and setup.cut.shares:
             self._cut_ranks = CutRanks(setup.uncut, setup.cut)
@@ -78,6 +84,7 @@ class Judge:
             logs=tally.logs,
             timing=self._timing,
             notes=notes,
+            events=self._events.result(),
         )
 
     def _results(self) -> tuple[list[Finding], list[Gap]]:
@@ -91,7 +98,8 @@ class Judge:
             findings, doubts = within_limits(findings, lambda name: self._setups.get(name, self._setup))
             gaps += doubts
         findings = with_consequences(sorted(findings, key=_rank))
-        return [self._logged.shown_with(finding) for finding in findings], gaps
+        told = (with_story(self._logged.shown_with(finding), self._past) for finding in findings)
+        return [with_sources(finding, self._setup) for finding in told], gaps
 
     def _of_the_cut_ranks(self) -> tuple[list[Finding], list[Gap]]:
         if self._cut_ranks is None:

@@ -37,9 +37,10 @@ class Options:
     jobs: int | None = None  # The run may use so many cores. By default, it may use all.
 
     def recorded(self, files: ReportFiles) -> "Options":
-        """Return these options with the observers that the user's `--html` and `--trace` files need."""
+        """Return these options with the observers that the user's files need."""
         observers = files.observers()
-        return replace(self, watch=replace(self.watch, spans=bool(observers)), observers=(*self.observers, *observers))
+        watch = replace(self.watch, spans=bool(observers), events=bool(files.events))
+        return replace(self, watch=watch, observers=(*self.observers, *observers))
 
 
 def require_linux() -> None:

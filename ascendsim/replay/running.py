@@ -9,6 +9,7 @@ from ascendsim.driver.driver import Driver
 from ascendsim.events import Event
 from ascendsim.interfaces import Backend
 from ascendsim.launch.setup import Setup
+from ascendsim.protocol.messages import Watch
 from ascendsim.replay.judging import Judge
 from ascendsim.replay.options import Options, replay_command, with_options
 from ascendsim.replay.preparing import blank_report, find_inputs, prepare
@@ -45,6 +46,7 @@ def run(
         runner=runner,
         seed=seed,
         host_network=host_network,
+        watch=Watch(events=True),
     )
     with ServerPool() as servers:
         return replay(loaded, options, servers)

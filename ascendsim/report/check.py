@@ -13,6 +13,7 @@ class ScriptFinding(Finding):
     script: str = ""  # file and line
     remedy: str = ""
     is_explained: bool = True  # If not, we know of no setting that is wrong, and the remedy is only general advice.
+    is_tried: bool = False  # The remedy says what a further run has shown.
     excerpt: str = ""  # the script's lines around that one
     needs_full_cache: bool = False  # It showed only while the check filled the KV caches.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascendsim.findings import Gap, Verdict
-from ascendsim.report.matrix import CellReport, MatrixReport, Regression, by_cause
+from ascendsim.report.matrix import CellReport, MatrixReport, Regression, shared_findings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ def gate_report(
         runner="real",
         seed=0,
         digest=hashlib.sha256(repr(digests).encode()).hexdigest()[:16],
-        findings=by_cause([cell for cell in cells if cell.name in worse]),
+        findings=shared_findings([cell for cell in cells if cell.name in worse]),
         unsupported=list(dict.fromkeys(gaps)),
         notes=notes,
         cells=cells,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ascendsim.findings import Finding, Verdict, by_crash
+from ascendsim.findings import Finding, Verdict
 from ascendsim.report.report import Report
 
 
@@ -44,11 +44,11 @@ class MatrixReport(Report):
     ranking: list[str] | None = None  # These cells meet their SLO, the best first. It is None without an SLO.
 
 
-def by_cause(cells: Sequence[CellReport]) -> list[Finding]:
+def shared_findings(cells: Sequence[CellReport]) -> list[Finding]:
     """Group the findings by cause. A finding without a line is shared only among the cells of one connector."""
     causes: dict[object, SharedFinding] = {}
     for cell in cells:
-        for finding, _ in by_crash(cell.findings):
+        for finding in (each for each in cell.findings if not each.follows_from):
             connector = None if finding.where else cell.values.get("connector")
             key = finding.identity("line"), connector
             shared = causes.get(key) or SharedFinding(**vars(finding))
@@ -101,7 +101,7 @@ def combine(
         runner=", ".join(dict.fromkeys(cell.runner for cell in cells)),
         seed=cells[0].seed,
         digest=hashlib.sha256(repr([(cell.name, cell.digest) for cell in cells]).encode()).hexdigest()[:16],
-        findings=by_cause(cells),
+        findings=shared_findings(cells),
         unsupported=list(dict.fromkeys(gap for cell in cells for gap in cell.unsupported)),
         cells=cells,
         regressions=regressions,

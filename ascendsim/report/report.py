@@ -1,5 +1,9 @@
 """This module defines report format 1."""
 
+import functools
+import json
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -34,6 +38,33 @@ class Capacity:
     concurrency: float  # The KV cache holds so many requests of `max_model_len` tokens.
 
 
+class PublicEvent(dict[str, Any]):
+    """An event has `kind`, `time_s`, `instance` and the fields of its kind. Each is a key, and an attribute too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class EventLog(Sequence[PublicEvent]):
+    """The log has a run's public events in the order of time. It stays packed until somebody reads it."""
+
+    def __init__(self, packed: bytes = zlib.compress(b"")) -> None:
+        self._packed = packed
+
+    @functools.cached_property
+    def _events(self) -> list[PublicEvent]:
+        lines = zlib.decompress(self._packed).splitlines()
+        return sorted(map(PublicEvent, map(json.loads, lines)), key=lambda each: each.time_s)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._events[index]
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """A report is the result of one run: its verdict, its findings, its metrics and how to replay it."""
@@ -59,6 +90,7 @@ class Report:
     unchecked: list[str] = field(default_factory=list)  # The verdict says nothing about these.
     replay: str | None = None
     logs: str | None = None  # the folder, on a real backend
+    events: Sequence[PublicEvent] = field(default=(), repr=False, compare=False)  # The JSON report leaves them out.
 
     @property
     def has_crashed(self) -> bool:
@@ -71,4 +103,4 @@ class Report:
         return ""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self, dict_factory=lambda fields: {name: value for name, value in fields if name != "events"})

@@ -63,7 +63,7 @@ def _from_hugging_face(name: str, is_offline: bool) -> Path:
 
     folder = cache_folder() / "huggingface" / name
     if not is_offline:
-        headers = huggingface_hub.utils.build_hf_headers()
+        headers = {"Authorization": f"Bearer {token}"} if (token := huggingface_hub.get_token()) else {}
         return _download(folder, lambda file: huggingface_hub.hf_hub_url(name, file), headers)
     if (folder / CONFIG).is_file():
         return folder

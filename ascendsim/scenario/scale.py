@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ascendsim.protocol.messages import Cut
+from ascendsim.protocol.notes import LAYERS_CUT
 from ascendsim.scenario.cluster import plan_cluster, replicas_of, sharing_devices, size_of, workers_of
 from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.schema import Instance, Scenario
@@ -15,10 +16,6 @@ MOST_UNCUT_WORKERS = 12
 REAL_RANKS = 3  # These are ranks 0, 1 and the last of a TP group that has followers.
 _CONTEXT_PARALLEL = ("prefill-context-parallel-size", "decode-context-parallel-size", "-pcp", "-dcp")
 _SIZE, _LOCAL = "data-parallel-size", "data-parallel-size-local"
-LAYERS_NOTE = (
-    "In each forward pass, equal layers ran only once, and so did equal dummy batches. "
-    "Every layer's KV was still checked, but times and counts of ops are too low. `scale: full` runs everything."
-)
 
 
 class Rank(NamedTuple):
@@ -61,7 +58,7 @@ def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
     if scenario.scale == "full" or scenario.budget or scenario.slo or not (is_large or scenario.scale == "cut"):
         return scenario, None, []
     instances = dict(scenario.instances)
-    notes = [LAYERS_NOTE] if scenario.runner == "real" else []
+    notes = [LAYERS_CUT] if scenario.runner == "real" else []
     stages = {name: role.stage for name, role in roles_of(scenario).items()}
     shares: dict[str, float] = {}
     resized: dict[tuple[str, int], int] = {}  # This maps a stage and a group's full size to its new size.

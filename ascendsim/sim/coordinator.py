@@ -218,7 +218,7 @@ class Coordinator:
 
     def write(self, process: SimProcess, pieces: Sequence[tuple[int, bytes]], writer: str) -> bool:
         packed = [(address, len(data) if data == _zeros(len(data)) else data) for address, data in pieces]
-        return bool(self._reach(process, Command.write_memory, packed, writer))
+        return bool(self._reach(process, Command.write_memory, packed, writer, self.world.now_ns))
 
     def announce(self, process: SimProcess, launch: Launched, spans: Sequence[Span], writes: bool) -> None:
         self._reach(process, Command.note_transfer, launch, spans, writes)

@@ -16,6 +16,7 @@ from ascendsim.launch.completions import Answer
 from ascendsim.launch.setup import Setup
 from ascendsim.protocol.commands import Delivery
 from ascendsim.protocol.messages import HttpRequest
+from ascendsim.protocol.notes import ONE_PROXY_WORKER
 from ascendsim.protocol.request_ids import PROXY, header_id, request_number
 from ascendsim.protocol.services import ConnectionKey
 from ascendsim.scenario.roles import behind_the_proxy, roles_of
@@ -60,7 +61,7 @@ class WebBackend(SimBackend):
         words = ["--host", beside.env["VLLM_HOST_IP"], "--port", str(port), *self._lists_of_servers()]
         if '"--workers"' in script.read_text(errors="replace"):
             words += ["--workers", "1"]
-            self._coordinator.world.emit(Noted, text="The proxy ran with one worker process.")
+            self._coordinator.world.emit(Noted, text=ONE_PROXY_WORKER)
         env, entry = self._environment(beside), pickle.dumps((f"{_MODULE}:proxy", (str(script), words)))
         self._coordinator.launch(self._server(env), SimProcess(PROXY, "", beside.host, ""), "proxy", env, entry)
 

@@ -176,11 +176,6 @@ def is_rejection(error: Exception) -> bool:
     return isinstance(error, ValueError) or any("Validation" in base.__name__ for base in type(error).__mro__)
 
 
-COMPILER_BYPASSED = (
-    "torch.compile was bypassed. Graphs were replayed through the target's wrapper, but nothing was fused."
-)
-
-
 def bypass_compiler(model: Any) -> bool:
     """Turn torch.compile off for the model. Return whether there was anything to compile."""
     compiled = [module for module in model.modules() if probe(module, "do_not_compile", True) is False]

@@ -75,7 +75,8 @@ class BatchReader:
             slots = manager._global_batch_slot_mappings
             tables = [table.gpu[batch.idx_mapping] for table in runner.block_tables.block_tables]
         parts = probe(runner.block_tables, "blocks_per_kv_block", [1] * len(tables))
-        accepted = probe(probe(runner, "model_state"), "num_accepted_tokens_gpu")
+        state = probe(runner, "model_state")  # The 310P's keeps these counts on the host.
+        accepted = probe(state, "_num_accepted_tokens_cpu", probe(state, "num_accepted_tokens_gpu"))
         drafts = probe(batch, "num_draft_tokens_per_req")
         return Batch(
             names=batch.req_ids,

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ascendsim.events import Event, ReuseDescribed, ThreadBlocked
+from ascendsim.events import Event, ReuseDescribed
 from ascendsim.guest.compat import adapters, cache_specs
-from ascendsim.guest.engine import growth, kv_events
+from ascendsim.guest.engine import block_history, growth, kv_events, waits
 from ascendsim.guest.engine.small_cache import SmallCache
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import full_cache, locations, scheduler_output
+from ascendsim.guest.instrument import full_cache, scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import patch, probe
 from ascendsim.guest.npu.device import npu
@@ -29,6 +29,7 @@ def watch(engine: Any) -> None:
     idle_since_ns: int | None = None
     growth.watch(engine.scheduler)
     kv_events.watch(engine)
+    block_history.watch(engine.scheduler)
     drafts = probe(engine.vllm_config.speculative_config, "num_speculative_tokens", 0)
     rules = cache_specs.reuse_rules(engine.scheduler)
     loop.record(ReuseDescribed(loop.now_ns, this_process().spec.instance, *rules, drafts))
@@ -38,6 +39,7 @@ def watch(engine: Any) -> None:
         tokens = scheduled.total_num_scheduled_tokens
         scheduler_output.announce(scheduled)
         growth.note_step(scheduled)
+        block_history.note_step(engine.scheduler, scheduled)
         small_cache.note_step(tokens)
         if tokens or scheduled.finished_req_ids:
             idle_since_ns = None
@@ -51,10 +53,11 @@ def watch(engine: Any) -> None:
             loop.sleep_ns(_EMPTY_STEP_NS)
         return execute(scheduled, *args, **kwargs)
 
-    def update_from_output(update: Any, scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+    def update_from_output(update: Any, scheduled: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
         if scheduled.total_num_scheduled_tokens:
             _pay("output", scheduled, _OUTPUT_SHARE)
-        return update(scheduled, *args, **kwargs)
+        block_history.note_output(engine.scheduler, output)
+        return update(scheduled, output, *args, **kwargs)
 
     patch(engine.model_executor, "execute_model", execute_model)
     patch(engine.scheduler, "update_from_output", update_from_output)
@@ -90,14 +93,4 @@ def at_rest() -> list[Event]:
 
 
 def blocked_threads() -> list[Event]:
-    """Report a main thread that waits outside vLLM's own plumbing. Such a thread blocks its whole instance."""
-    main = loop.threads[0] if loop.threads else None
-    frame = main.gr_frame if main else None
-    while frame and locations.our_location(frame.f_code.co_filename, 0):
-        if frame.f_globals["__name__"] == __name__:  # between two polls
-            return []
-        frame = frame.f_back
-    where = locations.first_relevant(locations.callers(frame)) if frame else None
-    if where is None or locations.is_plumbing(where):
-        return []
-    return [ThreadBlocked(loop.now_ns, this_process().spec.instance, this_process().spec.name, where)]
+    return [*waits.of_threads(__name__), *(waits.of_requests(_engine.scheduler) if _engine else ())]

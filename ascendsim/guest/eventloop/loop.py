@@ -52,6 +52,7 @@ class SimThread(greenlet.greenlet):
         super().__init__(parent=_hub)
         self.body, self.name, self.handle, self.ident = body, name, handle, next(_sequence)
         self.answer: Any = None
+        self.suspended_ns = now_ns
         self.started_at = locations.here() if handle else None
         self.state = ThreadState(self.ident, thread_state().clock)
         self._instant_ns, self._polls, self._charges = -1, 0, 0
@@ -74,6 +75,7 @@ class SimThread(greenlet.greenlet):
         """Give the CPU to the other threads, until a timer wakes this one."""
         loop = asyncio._get_running_loop()  # it is the OS thread's, and so shared
         asyncio._set_running_loop(None)
+        self.suspended_ns = now_ns
         with _while_suspended():
             _hub.switch()
         asyncio._set_running_loop(loop)

@@ -2,10 +2,12 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
 
+from ascendsim.events import Frame, Stack
 from ascendsim.files.package import PACKAGE
 from ascendsim.protocol import messages
 
@@ -17,12 +19,14 @@ _library_folders: list[str] = []  # These are known only in a run of a user's ow
 
 # vLLM's own machinery between the API server, the engine core and the workers.
 _PLUMBING = ("vllm/v1/engine/", "vllm/v1/executor/", "vllm/distributed/device_communicators/shm_broadcast.py")
+_DEEPEST = 3
 _HELPERS = ("vllm/utils/", "vllm/logger.py")
 
 
 def add_target(folders: Iterable[str]) -> None:
     """Count the packages in these folders as the target."""
     _target_folders.extend(folders)
+    _name_in_the_target.cache_clear()
 
 
 def add_user_packages(run: messages.RunSpec) -> None:
@@ -82,9 +86,15 @@ def our_location(filename: str, line: int | None) -> str | None:
 
 def target_location(filename: str, line: int | None) -> str | None:
     """Return "file:line" if the file is the target's, or else None."""
+    name = _name_in_the_target(filename)
+    return name and f"{name}:{line}"
+
+
+@functools.cache
+def _name_in_the_target(filename: str) -> str | None:
     for folder in _target_folders:
         if filename.startswith((folder + os.sep, f"{folder}.py")):
-            return f"{os.path.relpath(filename, os.path.dirname(folder))}:{line}"
+            return os.path.relpath(filename, os.path.dirname(folder))
     return None
 
 
@@ -104,6 +114,17 @@ def first_relevant(locations: Iterable[str]) -> str | None:
 
 def here() -> str | None:
     return first_relevant(callers())
+
+
+def stack(frame: FrameType | None = None, without: re.Pattern[str] | None = None) -> Stack:
+    """Return the innermost few of the target's frames, without vLLM's general helpers."""
+    frame, found = frame or sys._getframe(1), list[Frame]()
+    while frame and len(found) < _DEEPEST:
+        where = target_location(frame.f_code.co_filename, frame.f_lineno)
+        if where and not where.startswith(_HELPERS) and not (without and without.match(where)):
+            found.append(Frame(where, frame.f_code.co_name))
+        frame = frame.f_back
+    return tuple(found)
 
 
 def is_upstream(frame: FrameType | None) -> bool:

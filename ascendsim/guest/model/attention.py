@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import following
@@ -234,7 +235,7 @@ def _swap_blocks_batch(sources: Tensor, destinations: Tensor, sizes: Tensor, dir
             unsupported(contents)
         pieces = [(address, data) for address, data in zip(targets, contents, strict=True) if data]
         has_read_all = len(pieces) >= sum(size > 0 for _, size in spans)
-        if not has_read_all or by_address.write_memory(pieces, "swap_blocks_batch") is not True:
+        if not has_read_all or by_address.write_memory(pieces, "swap_blocks_batch", loop.now_ns) is not True:
             raise emulated(RuntimeError("swap_blocks_batch reaches memory that is not mapped"))
 
     npu.queue.launch(copy)

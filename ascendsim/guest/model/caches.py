@@ -14,6 +14,7 @@ import torch
 
 from ascendsim.events import Memory
 from ascendsim.guest.instrument.attribution import refuse_call
+from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.model import stamps
 from ascendsim.guest.model.rows import Blocks, Indices, Row, WholeRead
 from ascendsim.guest.model.stamps import Cells
@@ -21,6 +22,7 @@ from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.npu.races.detector import shadow_of
+from ascendsim.history import CacheTensor
 
 NULL_BLOCK = 0  # vLLM puts this block in a table where a request has none.
 _MANY_BLOCKS = 100  # For fewer, a list is quicker than an array.
@@ -82,6 +84,19 @@ class Cache:
     def bytes_per_slot(self) -> float:
         return self.tensor[0].nbytes
 
+    @property
+    def rows_per_block(self) -> int:
+        return 1
+
+    @property
+    def placed(self) -> CacheTensor:
+        store, size = memory.backing(self.tensor), self.tensor.element_size()
+        address, row_bytes = (
+            (store.address if store else 0) + self.tensor.storage_offset() * size,
+            self.tensor.stride(0) * size,
+        )
+        return CacheTensor(address, len(self.cells) * row_bytes, self.rows_per_block * row_bytes)
+
     def copy_block(self, source: int, destination: int) -> None:
         """Copy the stamps of one of the scheduler's blocks to another block."""
         raise NotImplementedError
@@ -123,6 +138,10 @@ class TokenCache(Cache):
         row.written[self.geometry] = slots
         self.store(self.tensor, self.cells, slots, row.new_words()[positions])
         return None
+
+    @property
+    def rows_per_block(self) -> int:
+        return max(1, self.block_size // (self.cells.shape[1] * self.slots_per_row))
 
     def used_blocks(self, row: Row) -> Indices:
         """Return the blocks of this tensor that hold the row's tokens. One entry of a table may stand for several."""
@@ -271,7 +290,7 @@ class TokenCache(Cache):
         return self.tensor[0, 0].nbytes / (self.slots_per_row * self.sharding.ranks)
 
     def copy_block(self, source: int, destination: int) -> None:
-        count = max(1, self.block_size // self.slots_per_row // self.cells.shape[1])
+        count = self.rows_per_block
         rows = range(destination * count, (destination + 1) * count)
         self.cells[rows.start : rows.stop] = self.cells[source * count : (source + 1) * count]
         memory.mark_rows(self.tensor, self.cells, rows)
@@ -418,6 +437,8 @@ class ConvolutionCache(StateCache):
     def _write(self, row: Row, blocks: Indices, length: int, drafts: int) -> list[int]:
         check_blocks(blocks[:1], self.cells)
         marks = self._marks(row.new_words(), length - drafts - self.window, length)
+        if len(marks) > self.cells.shape[1]:
+            unsupported("drafts for a recurrent state that has no place of its own for each draft")
         self.cells[blocks[0], : len(marks)] = marks
         return [int(blocks[0])]
 

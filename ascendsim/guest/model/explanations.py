@@ -1,12 +1,12 @@
 """This module works out what a wrong place of a cache holds instead, and who wrote it last."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ascendsim.events import Found, Misread
+from ascendsim.events import Found, LocalWrite, Misread
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.model import stamps
 from ascendsim.guest.model.caches import Mismatch
@@ -28,6 +28,7 @@ class StepWrite(NamedTuple):
 
     name: str
     slots: Mapping[Hashable, Indices]
+    time_ns: int
 
 
 class Known(NamedTuple):
@@ -50,7 +51,7 @@ def explain(row: Row, mismatch: Mismatch, known: Known, *, is_draft: bool) -> Mi
         block=mismatch.block,
         head=cache.heads[mismatch.head],
         is_draft=is_draft,
-        last_writer=_last_writer(mismatch),
+        last_writer=next((each.writer for each in writes_to(mismatch)), None),
     )
 
 
@@ -107,15 +108,19 @@ def _place_among(histories: Mapping[str, History], word: stamps.Words) -> str | 
     return None
 
 
-def _last_writer(mismatch: Mismatch) -> str | None:
-    address = memory.address_of(mismatch.cells, mismatch.cache.tensor)
+def address_of(mismatch: Mismatch) -> int:
+    return memory.address_of(mismatch.cells, mismatch.cache.tensor)
+
+
+def writes_to(mismatch: Mismatch) -> Iterator[LocalWrite]:
+    """Yield the writes to the wrong place that the worker remembers, the last one first."""
+    address = address_of(mismatch)
     for write in reversed(npu.allocator.writes):
         if isinstance(write, StepWrite):
             if mismatch.slot in write.slots.get(mismatch.cache.geometry, ()):
-                return f"a step of {_called(write.name)}"
+                yield LocalWrite(write.time_ns, f"a step of {_called(write.name)}", ())
         elif write.covers(address):
-            return write.writer
-    return None
+            yield LocalWrite(write.time_ns, write.writer, write.stack)
 
 
 def _called(name: str) -> str:

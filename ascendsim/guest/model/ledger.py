@@ -7,6 +7,7 @@ A wrong read alone is no finding. After a failed load, for example, the schedule
 """
 
 import functools
+import itertools
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 
 from ascendsim.events import KVMisread, KVRecomputed, Misread
 from ascendsim.guest.eventloop import loop
+from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.model import explanations
 from ascendsim.guest.model.caches import Mismatch
@@ -24,9 +26,11 @@ from ascendsim.guest.model.rows import History, Row
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.unwatched import unwatched
 from ascendsim.guest.shims.distributed import groups
+from ascendsim.history import CachesPlaced
 from ascendsim.protocol import oracle
 from ascendsim.protocol.request_ids import request_number
 
+_WRITES_TOLD = 2
 _ENDED_REQUESTS = 64  # The ledger remembers this number of ended requests, so that an explanation can name them.
 
 
@@ -46,6 +50,7 @@ class Ledger:
         self._reported: dict[tuple[str, bool], int] = {}
         self._written: set[Layer] = set()
         self._read: set[Layer] = set()
+        self._is_placed = False
         self._sampled: oracle.Hashes = np.zeros(0, np.uint64)
 
     @functools.cached_property
@@ -67,11 +72,15 @@ class Ledger:
 
     def begin(self, rows: Sequence[Row]) -> None:
         """Begin a step. If a row starts at or before its reported misread, report that its KV is computed again."""
+        if not self._is_placed:
+            self._is_placed, spec = True, this_process().spec
+            tensors = tuple(cache.placed for layer in self.layers for cache in layer.caches)
+            loop.record(CachesPlaced(loop.now_ns, spec.instance, spec.name, tensors))
         self.rows = rows
         self._written = set()
         self._read = set()
         for row in rows:
-            npu.allocator.writes.append(explanations.StepWrite(row.name, row.written))
+            npu.allocator.writes.append(explanations.StepWrite(row.name, row.written, loop.now_ns))
             for is_draft in (False, True):
                 if row.done <= self._reported.get((row.name, is_draft), -1):
                     del self._reported[row.name, is_draft]
@@ -122,14 +131,17 @@ class Ledger:
             row.spoilt |= not layer.is_draft
         else:
             known = explanations.Known(self.layers, self.histories, dict(self._ended))
-            self.misread(row, explanations.explain(row, mismatch, known, is_draft=layer.is_draft))
+            self.misread(row, explanations.explain(row, mismatch, known, is_draft=layer.is_draft), mismatch)
 
-    def misread(self, row: Row, misread: Misread) -> None:
+    def misread(self, row: Row, misread: Misread, mismatch: Mismatch | None = None) -> None:
         """Spoil the row's tokens, and report why. A drafter's KV decides no token."""
         row.spoilt |= not misread.is_draft
         if (row.name, misread.is_draft) not in self._reported:
             self._reported[row.name, misread.is_draft] = misread.first_position
-            loop.record(KVMisread(loop.now_ns, *self._about(row), misread))
+            address = explanations.address_of(mismatch) if mismatch else None
+            writes = tuple(itertools.islice(explanations.writes_to(mismatch), _WRITES_TOLD)) if mismatch else ()
+            stack = () if npu.queue.is_draining else locations.stack()  # A graph's kernels have no line.
+            loop.record(KVMisread(loop.now_ns, *self._about(row), misread, stack, address, writes))
 
     def _about(self, row: Row) -> tuple[str, str, int | None]:
         """Return the instance, the process and the request number, which are the common fields of our events."""

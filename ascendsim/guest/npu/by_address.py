@@ -9,13 +9,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from ascendsim.events import Stack
+from ascendsim.guest.instrument import locations
+from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import Unmodelled, unsupported
+from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import granule_bytes
 from ascendsim.protocol.messages import PHANTOM_BASE, Packed, Span
+
+_MOST_ROWS = 4096  # A write to more rows is logged as one span.
 
 
 class _Place(NamedTuple):
@@ -43,6 +50,8 @@ class Write(NamedTuple):
 
     writer: str
     spans: "array.array[int]"  # Each address is followed by a length.
+    time_ns: int
+    stack: Stack = ()
 
     def covers(self, address: int) -> bool:
         starts, lengths = np.array(self.spans, np.int64).reshape(-1, 2).T
@@ -89,6 +98,18 @@ def note_zeroing(start: int, end: int, writer: str) -> bool:
     return True
 
 
+def note_write(rows: torch.Tensor, picked: Any, writer: str, stack: Stack) -> None:
+    """Log that an op of torch writes to a KV cache: to the picked rows of this view, or else to all of them."""
+    if (store := memory.backing(rows)) and store.is_cache and rows.numel() and rows.dim():
+        if picked is None and len(rows) > _MOST_ROWS:
+            rows = rows[None]
+        size, indices = rows.element_size(), np.arange(len(rows)) if picked is None else np.ravel(picked)
+        starts = store.address + (rows.storage_offset() + indices.astype(np.int64) * rows.stride(0)) * size
+        extent = 1 + sum((count - 1) * stride for count, stride in zip(rows.shape[1:], rows.stride()[1:], strict=True))
+        spans = array.array("q", np.stack((starts, np.full_like(starts, extent * size)), axis=1).tobytes())
+        npu.allocator.writes.append(Write(writer, spans, this_process().now_ns(), stack))
+
+
 def _place_of(span: Span) -> _Place | None:
     global _last_mapper
     [place] = _last_mapper.map([span]) if _last_mapper else [None]
@@ -103,7 +124,7 @@ def _log_of(writer: str) -> "array.array[int]":
     """Return the spans that the running launch has written."""
     writes = npu.allocator.writes
     if not (writes and isinstance(writes[-1], Write) and writes[-1].writer is writer):
-        writes.append(Write(writer, array.array("q")))
+        writes.append(Write(writer, array.array("q"), this_process().now_ns(), locations.stack()))
     spans: array.array[int] = writes[-1].spans
     return spans
 
@@ -116,14 +137,14 @@ def read_memory(spans: Sequence[Span]) -> list[Packed | None] | str:
     return [place and (place.granules if place.is_zero() else place.view()[:, 0].tobytes()) for place in places]
 
 
-def write_memory(pieces: Sequence[tuple[int, Packed]], writer: str) -> bool | str:
+def write_memory(pieces: Sequence[tuple[int, Packed]], writer: str, time_ns: int) -> bool | str:
     granule = granule_bytes()
     spans = [(address, granule * (data if isinstance(data, int) else len(data))) for address, data in pieces]
     try:
         places = _Mapper().map(spans)
     except Unmodelled as error:
         return error.what
-    npu.allocator.writes.append(Write(writer, array.array("q", itertools.chain(*spans))))
+    npu.allocator.writes.append(Write(writer, array.array("q", itertools.chain(*spans)), time_ns, locations.stack()))
     for place, (_, data) in zip(places, pieces, strict=True):
         if place is None:
             return False

@@ -12,6 +12,7 @@ from ascendsim.guest.eventloop import loop, shared_files
 from ascendsim.guest.instrument import import_hooks
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.instrument.upstream import patch
 from ascendsim.guest.program import made_up
 from ascendsim.guest.shims.fake_modules import publish
 from ascendsim.protocol import services
@@ -63,16 +64,15 @@ def _without_weights(module: Any) -> None:
 
 
 def _from_config(module: Any) -> None:
-    build = module._BaseAutoModelClass.from_config.__func__
-
-    def from_config(cls: type, *args: Any, **kwargs: Any) -> Any:
+    def from_config(build: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return pass_on(build, cls, *args, **kwargs)
+            return build(*args, **kwargs)
         except ValueError:
             made_up.note("lacked", "a model's own code, which is never downloaded")
             raise
 
-    module._BaseAutoModelClass.from_config = classmethod(from_config)
+    for kind in module._BaseAutoModelClass.__subclasses__():  # Each has a copy of the method.
+        patch(kind, "from_config", from_config)
 
 
 def install() -> None:
@@ -80,7 +80,7 @@ def install() -> None:
     envs.environment_variables["VLLM_USE_MODELSCOPE"] = lambda: False
     import_hooks.after("huggingface_hub", lambda module: vars(module).update(snapshot_download=snapshot_download))
     import_hooks.after("transformers.modeling_utils", _without_weights)
-    import_hooks.after("transformers.models.auto.auto_factory", _from_config)
+    import_hooks.after("transformers.models.auto.modeling_auto", _from_config)
     names = {"snapshot_download": snapshot_download, "__version__": "1.37.0"}
     publish({"modelscope": names, "modelscope.hub": {}, "modelscope.hub.snapshot_download": names})
     import_hooks.after("modelscope", lambda module: vars(module).update(__getattr__=_of_transformers))

@@ -27,6 +27,7 @@ from ascendsim.guest.runners.grammars import Grammars
 from ascendsim.guest.runners.pieces import Pieces
 from ascendsim.guest.runners.sampling import Sampling
 from ascendsim.guest.runners.warm_up import WarmUp
+from ascendsim.protocol.notes import COMPILER_BYPASSED
 
 
 class RealRunner:
@@ -44,7 +45,7 @@ class RealRunner:
         self._drafts = [each for each in [probe(drafter, "model")] if isinstance(each, torch.nn.Module)]
         if adapters.bypass_compiler(torch.nn.ModuleList([model, *self._drafts])):
             npu.has_bypassed_compiler = True
-            note(adapters.COMPILER_BYPASSED)
+            note(COMPILER_BYPASSED)
         patch(model, "forward", self.forward)
         if encoder_cache is not None:
             patch(model, "embed_multimodal", functools.partial(self.embed_multimodal, encoder_cache))

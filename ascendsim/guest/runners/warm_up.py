@@ -22,11 +22,8 @@ from ascendsim.guest.model.following import Follower
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
 from ascendsim.guest.shims.distributed import groups
+from ascendsim.protocol.notes import QUICK_START
 
-_NOTE = (
-    "To start faster, equal layers ran only once in repeated warm-up passes, "
-    "and in the capture of graphs for larger batches than this workload can make."
-)
 _ENCODER_LAYERS = 16  # An image encoder has at least so many.
 _note_once = functools.cache(note)
 
@@ -92,7 +89,7 @@ def _once(
     key = build, *map(_form_of, (*args, *kwargs.values()))
     if key in results:
         if not run_spec().cut:
-            _note_once(_NOTE)
+            _note_once(QUICK_START)
         npu.collectives += results[key][1]
         following.launch(Follower.skipped)
         return results[key][0]

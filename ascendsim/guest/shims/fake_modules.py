@@ -7,8 +7,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ascendsim.guest.instrument import locations
+from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu.races import transfers
+from ascendsim.history import MemoryMoved, Spans
 from ascendsim.protocol.messages import Span
 
 
@@ -29,10 +32,22 @@ def spans(addresses: Iterable[Any], sizes: Iterable[Any]) -> list[Span]:
     return list(zip(ints(addresses), ints(sizes), strict=True))
 
 
-def use_pool(buffers: Iterable[list[Span]], *, loads: bool) -> None:
-    """Say which device memory a call of the pool touches."""
-    own = itertools.chain.from_iterable(buffers)
+def use_pool(keys: Iterable[str], buffers: Iterable[list[Span]], *, loads: bool) -> None:
+    """Say which device memory a call of the pool touches. Each key has its own spans."""
+    buffers = list(buffers)
+    own = list(itertools.chain.from_iterable(buffers))
+    record_move("load" if loads else "save", own, keys=tuple(zip(keys, map(len, buffers), strict=False)))
     transfers.begin("pool", "a load from the pool" if loads else "a save to the pool", own, writes=loads)
+
+
+def packed(listed: Iterable[Span]) -> "Spans[int]":
+    return Spans("Q", [number % 2**64 for span in listed for number in span])
+
+
+def record_move(op: Any, own: Iterable[Span], **more: Any) -> None:
+    process = this_process()
+    names = process.spec.instance, process.spec.name
+    process.record(MemoryMoved(process.now_ns(), *names, op, packed(own), locations.stack(), **more))
 
 
 def publish(modules: Mapping[str, Mapping[str, Any]]) -> None:

@@ -63,7 +63,9 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
         return loop.call(services.MemCache.allocate, list(keys), ints(sizes))
 
     def batch_copy(self, gva_ptrs: Any, buffer_ptrs: Any, sizes: Any, direct: int) -> int:
-        use_pool([spans(buffer_ptrs, sizes)], loads=direct not in _INTO_THE_POOL)
+        use_pool(
+            map(str, ints(gva_ptrs)), ([each] for each in spans(buffer_ptrs, sizes)), loads=direct not in _INTO_THE_POOL
+        )
         return loop.call(services.MemCache.copy, ints(gva_ptrs), spans(buffer_ptrs, sizes), direct in _INTO_THE_POOL)
 
     def batch_write_finish(self, keys: Sequence[str], results: Any) -> list[int]:
@@ -77,7 +79,7 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
 
     def _move(self, operation: str, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         buffers = list(map(spans, addresses, sizes))
-        use_pool(buffers, loads=operation == "get")
+        use_pool(keys, buffers, loads=operation == "get")
         request = services.MemCache.get if operation == "get" else services.MemCache.put
         codes = loop.call(request, _POOL, list(keys), buffers)
         return [-1 if code < 0 else 0 for code in codes]

@@ -12,9 +12,10 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import note, unsupported
 from ascendsim.guest.npu.races import transfers
 from ascendsim.guest.shims.failing_calls import fallible
-from ascendsim.guest.shims.fake_modules import ints, publish, spans, unmodelled, use_pool
+from ascendsim.guest.shims.fake_modules import ints, packed, publish, record_move, spans, unmodelled, use_pool
 from ascendsim.guest.shims.mooncake_transport import store_asks_for_fabric, transport
 from ascendsim.guest.shims.mooncake_versions import has, with_calls_of_the_version
+from ascendsim.history import EngineOpened
 from ascendsim.protocol import services
 
 _INVALID = -600
@@ -43,6 +44,7 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         if metadata_server != "P2PHANDSHAKE":
             unsupported("a Mooncake metadata server other than P2PHANDSHAKE")
         self._port = loop.call(services.Engines.open, local_hostname, transport(protocol, of_store=False))
+        loop.record(EngineOpened(loop.now_ns, this_process().spec.instance, this_process().spec.name, self._port))
         _reserve_ports()
         return 0
 
@@ -84,10 +86,14 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         return self.batch_transfer_sync_write(session, local, remote, lengths)
 
     def _transfer(self, session: str, writes: bool, local: list[int], remote: list[int], lengths: list[int]) -> int:
-        if len(local) == len(remote) == len(lengths) and (
-            launched := transfers.begin("transfer", "a transfer", zip(local, lengths, strict=True), writes=not writes)
-        ):
-            loop.post(services.Engines.announce, session, launched, spans(remote, lengths), writes)
+        if len(local) == len(remote) == len(lengths):
+            own, peers = spans(local, lengths), spans(remote, lengths)
+            port = str(session).rpartition(":")[2]
+            record_move(
+                "push" if writes else "pull", own, peer_port=int(port) if port.isdecimal() else 0, peers=packed(peers)
+            )
+            if launched := transfers.begin("transfer", "a transfer", own, writes=not writes):
+                loop.post(services.Engines.announce, session, launched, peers, writes)
         return loop.call(services.Engines.transfer, self._port or 0, session, writes, local, remote, lengths)
 
     def transfer_sync_read(self, session: str, local: int, remote: int, length: int) -> int:
@@ -211,7 +217,7 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def batch_put_from_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
-        use_pool(map(spans, buffers, sizes), loads=False)
+        use_pool(keys, map(spans, buffers, sizes), loads=False)
         return loop.call(
             services.Store.put_ranges,
             self._pool(),
@@ -232,7 +238,7 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
     def batch_get_into_multi_buffer_ranges(
         self, keys: Sequence[str], buffers: Any, sizes: Any, offsets: Any
     ) -> list[int]:
-        use_pool(map(spans, buffers, sizes), loads=True)
+        use_pool(keys, map(spans, buffers, sizes), loads=True)
         return loop.call(
             services.Store.get_ranges,
             self._pool(),
@@ -261,14 +267,14 @@ class MooncakeDistributedStore(unmodelled("MooncakeDistributedStore", _REST_OF_S
         if not _agree(keys, addresses, sizes):
             return [_INVALID] * len(keys)
         buffers = list(map(spans, addresses, sizes))
-        use_pool(buffers, loads=False)
+        use_pool(keys, buffers, loads=False)
         return loop.call(services.Store.put, self._pool(), self._own(keys), buffers, self._port, prefers_own_segment)
 
     def _get(self, keys: Sequence[str], addresses: Any, sizes: Any) -> list[int]:
         if not _agree(keys, addresses, sizes):
             return [_INVALID] * len(keys)
         buffers = list(map(spans, addresses, sizes))
-        use_pool(buffers, loads=True)
+        use_pool(keys, buffers, loads=True)
         return loop.call(services.Store.get, self._pool(), self._own(keys), buffers, self._port)
 
     def _own(self, keys: Sequence[str]) -> list[str]:

@@ -117,6 +117,8 @@ class Socket:
 
     def __getattr__(self, name: str) -> Any:
         if name.upper() not in zmq.SocketOption.__members__:
+            if not name.startswith("_") and callable(getattr(zmq.Socket, name, None)):
+                return lambda *args, **kwargs: unsupported(f"zmq.Socket.{name}")
             raise AttributeError(name, name=name, obj=self)
         return self.getsockopt(zmq.SocketOption[name.upper()])
 

@@ -242,6 +242,7 @@ def _launch_copy(destination: torch.Tensor, source: torch.Tensor) -> None:
         memory.note_cache_op((source, destination))
     elif memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
         npu.queue.launch(kv_copy_ops.copy(destination, source))
+        kv_copy_ops.note_write(destination, None, "copy")
     elif not to_phantom:
         npu.queue.launch(lambda: _copy_values(destination, source))
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 
+from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu import memory
+from ascendsim.guest.npu import by_address, memory
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import accesses
 from ascendsim.protocol.messages import Launched
 
@@ -76,7 +78,7 @@ def plan(op: Any, name: str, arguments: dict[str, Any], result: Any) -> Callable
 def declare(launched: Launched | None, name: str, arguments: dict[str, Any]) -> None:
     """Say which blocks of a KV cache the op touches, if it picks them by an index."""
     cache = arguments.get("self")
-    if launched is None or cache is None or not memory.is_cache(cache):
+    if cache is None or not memory.is_cache(cache):
         return
     if "indices" in arguments:
         picked = [(dim, each) for dim, each in enumerate(arguments["indices"]) if each is not None]
@@ -84,10 +86,23 @@ def declare(launched: Launched | None, name: str, arguments: dict[str, Any]) -> 
         picked = [(arguments["dim"], arguments["index"])] if "index" in arguments else []
     if len(picked) == 1 and picked[0][1].dim() == 1 and picked[0][1].dtype != torch.bool:
         [(dim, index)] = picked
-        mode: Any = "write" if name.endswith("_") else "read"
-        accesses.touch_rows(launched, cache.movedim(dim, 0), mode, memory.values(index))
+        rows, indices = cache.movedim(dim, 0), memory.values(index)
     elif name in ("zero_", "fill_"):
-        accesses.touch_rows(launched, cache, "write")
+        rows, indices = cache, None
+    else:
+        return
+    if launched:
+        accesses.touch_rows(
+            launched, rows, "write" if name.endswith("_") else "read", *([] if indices is None else [indices])
+        )
+    if name.endswith("_"):
+        note_write(rows, indices, name.strip("_").removesuffix("_impl"))
+
+
+def note_write(rows: torch.Tensor, indices: Any, op: str) -> None:
+    if memory.is_cache(rows):
+        stack = locations.stack()
+        npu.queue.launch(lambda: by_address.note_write(rows, indices, f"a call of {op}_", stack))
 
 
 def _may_be_kv(tensor: torch.Tensor) -> bool:

@@ -1,5 +1,7 @@
 """This module prints the report of `ascendsim bisect`."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 
 from ascendsim.report.bisection import BisectReport
@@ -16,16 +18,20 @@ def print_bisection(report: BisectReport, console: Console) -> None:
     rows = [(each.state, each.title[:_OUTCOME_CHARACTERS], each.outcome[:_OUTCOME_CHARACTERS]) for each in report.steps]
     out.table(("State", "Target", "Outcome"), rows)
     out.line()
+    for line in answer(report):
+        out.line(line)
+
+
+def answer(report: BisectReport) -> Iterator[str]:
     skipped = {each.target for each in report.steps if each.state == "skipped"}
     for verb, side, edge in (("came", "earlier", report.came), ("went", "later", report.went)):
         if edge is None:
-            out.line(f"No {side} target is known to be without it.")
+            yield f"No {side} target is known to be without it."
             continue
         if (edge.after if verb == "came" else edge.targets[-1]) in skipped:
-            out.line(f"The {side} targets refuse the scenario, or cannot run it.")
+            yield f"The {side} targets refuse the scenario, or cannot run it."
         if len(edge.titles) == 1:
-            out.line(f"It {verb} with ", (edge.titles[0], "bold"))
+            yield f"It {verb} with {edge.titles[0]}"
         else:
-            out.line(f"It {verb} with one of these {len(edge.titles)}. All but the last had to be skipped:")
-            for title in edge.titles[-_SHOWN:]:
-                out.line(f"  {title}")
+            yield f"It {verb} with one of these {len(edge.titles)}. All but the last had to be skipped:"
+            yield from (f"  {title}" for title in edge.titles[-_SHOWN:])

@@ -22,8 +22,7 @@ TITLES = {
 def print_bubble(report: BubbleReport, console: Console) -> None:
     out = Printer(console)
     out.verdict(report)
-    for finding in report.findings:
-        out.finding(finding)
+    out.findings(report.findings)
     for gap in report.unsupported:
         out.gap(gap)
     if step := report.per_step:
@@ -46,8 +45,7 @@ def print_bubble(report: BubbleReport, console: Console) -> None:
         for other in report.other_steps:
             _print_other(other, out)
     out.line()
-    for note in report.notes:
-        out.line((f"Note: {note}", "dim"))
+    out.notes(report.notes)
     out.footer(report)
 
 

@@ -18,10 +18,10 @@ def _first_problem(findings: Sequence[Finding], gaps: Sequence[Gap]) -> str:
     return "".join(problems[:1]).partition("\n")[0]
 
 
-def tables(report: Report) -> Iterator[Table]:
+def tables(report: Report, *, with_firewall: bool = True) -> Iterator[Table]:
     if not isinstance(report, CheckReport):
         return
-    if report.firewall:
+    if report.firewall and with_firewall:
         rows = [(", ".join(each.from_hosts), each.to_host, each.ports, each.purpose) for each in report.firewall]
         yield "For the firewall (TCP)", ("From", "To", "Ports", "Purpose"), rows
     if not (other := report.against):
@@ -38,5 +38,6 @@ def tables(report: Report) -> Iterator[Table]:
 def with_remedy(finding: Finding) -> str:
     """Return a finding's message. A finding of `check` adds its script's line and its remedy."""
     if isinstance(finding, ScriptFinding):
-        return f"{finding.message}\n{finding.script}: {finding.remedy}"
+        is_a_guess = finding.severity == "error" and not finding.is_tried
+        return f"{finding.message}\n{finding.script}: {finding.remedy}{' We have not tried this.' * is_a_guess}"
     return finding.message

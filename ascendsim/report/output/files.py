@@ -1,5 +1,6 @@
 """This module writes a report into the files that the user has asked for."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,11 +25,12 @@ class ReportFiles:
     html: Path | None = None
     others: Sequence[Path | None] = ()  # that the command writes itself
     inputs: Sequence[Path] = ()
+    events: Path | None = None
     traced: Trace = field(default_factory=Trace)
     recordings: list[Recording] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        paths = [path for path in (self.json, self.junit, self.trace, self.html, *self.others) if path]
+        paths = [path for path in (self.json, self.junit, self.trace, self.html, self.events, *self.others) if path]
         for index, path in enumerate(paths):
             check_writable(path)
             if path.resolve() in [other.resolve() for other in paths[:index]]:
@@ -58,4 +60,5 @@ class ReportFiles:
             (self.junit, lambda: junit_xml(report, strict=strict)),
             (self.trace, lambda: self.traced.text(report.timing)),
             (self.html, lambda: report_page(report, self.recordings)),
+            (self.events, lambda: "".join(f"{json.dumps(each)}\n" for each in report.events)),
         )

@@ -31,6 +31,5 @@ def print_fuzz(report: FuzzReport, console: Console) -> None:
         ]
         for row in columns(rows[:_FILES_SHOWN]):
             out.line((row, "dim"))
-    for note in report.notes:
-        out.line((f"Note: {note}", "dim"))
+    out.notes(report.notes)
     out.footer(report)

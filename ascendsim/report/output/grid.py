@@ -1,4 +1,4 @@
-"""This module prints a matrix: the verdict, the grid, each cause once, and each cell's sockets."""
+"""This module prints a matrix: the verdict, the grid, and each cause once."""
 
 import json
 from collections import Counter, defaultdict
@@ -7,16 +7,18 @@ from collections.abc import Iterator, Mapping
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
+from ascendsim.findings import by_cause
 from ascendsim.report.matrix import CellReport, MatrixReport, SharedFinding
 from ascendsim.report.output import sizing
+from ascendsim.report.output.findings import label_of
 from ascendsim.report.output.terminal import STYLES, Printer, columns
 
-_CELLS_SHOWN = 4
+_MESSAGE_WIDTH = 200
 
 
-def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, str]) -> None:
+def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, str], *, details: bool = False) -> None:
     """Print a matrix. `labels` has a short name for each key of the cells' values."""
-    out = Printer(console)
+    out = Printer(console, details=details)
     counts = Counter[str](cell.verdict for cell in report.cells)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in STYLES if verdict in counts)
     out.verdict(report, f": {len(report.cells)} cells, {tally}")
@@ -33,8 +35,11 @@ def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, st
         out.line(sizing.title(report))
         out.table(sizing.HEADER, sizing.rows(report))
     cells = {cell.name: cell for cell in report.cells}
-    for finding in report.findings:
-        assert isinstance(finding, SharedFinding)
+    out.line()
+    for finding in _causes(report):
+        if not details:
+            _briefly(finding, out)
+            continue
         out.finding(finding)
         _names(finding.cells, out)
         if finding.severity == "error" and not finding.refusal:
@@ -44,21 +49,37 @@ def print_matrix(report: MatrixReport, console: Console, labels: Mapping[str, st
         for gap in cell.unsupported[:1]:
             gaps[gap.what].append(cell.name)
     for what, names in gaps.items():
-        out.line()
         out.line(("unsupported", "yellow"), f": ascendsim does not model {what}")
         _names(tuple(names), out)
         if (gap := cells[names[0]].unsupported[0]).traceback:
             out.line(gap.meaning)
-    if report.ranking is None:
+    if details:
         _sockets(report.cells, out)
     out.line()
+    if report.findings and not details:
+        out.line(("--cell NAME tells one cell's story. --details tells all, with each cell's sockets.", "dim"))
     out.footer(report)
+    out.line((report.verdict.upper(), f"bold {STYLES[report.verdict]}"), f": {tally}")
 
 
-def _names(names: tuple[str, ...], out: Printer) -> None:
-    shown = names if len(names) <= _CELLS_SHOWN + 1 else (*names[:_CELLS_SHOWN], f"{len(names) - _CELLS_SHOWN} more")
-    for name in shown:
-        out.line((f"  in {name}", "dim"))
+def _causes(report: MatrixReport) -> list[SharedFinding]:
+    """Return the shared findings that are a cause in some cell."""
+    causes = {cause.identity("line") for cell in report.cells for cause, _ in by_cause(cell.findings)}
+    return [each for each in report.findings if isinstance(each, SharedFinding) and each.identity("line") in causes]
+
+
+def _briefly(finding: SharedFinding, out: Printer) -> None:
+    label = label_of(finding)
+    out.line((f"{label}: {finding.check}", STYLES[label]), f": {finding.message.splitlines()[0][:_MESSAGE_WIDTH]}")
+    _names(finding.cells, out, f"at {finding.where}, " if finding.where else "")
+
+
+def _names(names: tuple[str, ...], out: Printer, place: str = "") -> None:
+    if out.details:
+        for name in names:
+            out.line((f"  in {name}", "dim"))
+    else:
+        out.line((f"  {place}in {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}", "dim"))
 
 
 def grids(

@@ -26,8 +26,7 @@ def print_suite(report: SuiteReport, console: Console) -> None:
         if gap.traceback:
             out.gap(gap)
     out.line()
-    for note in report.notes:
-        out.line((f"Note: {note}", "dim"))
+    out.notes(report.notes)
     instances, tokens = (sum(getattr(test, name) for test in report.tests) for name in ("instances", "tokens"))
     out.line(f"The tests started {instances} instances, and {tokens:,} tokens were checked.")
     if report.base:

@@ -1,4 +1,4 @@
-"""This module prints a report: the verdict, the findings, the sockets, and the command that replays it."""
+"""This module prints a report: the verdict, the findings, the tables that matter, and how to replay it."""
 
 import io
 import unicodedata
@@ -8,9 +8,12 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from ascendsim.findings import Finding, Gap, by_crash
+from ascendsim.findings import Finding, Gap, by_cause
+from ascendsim.protocol.notes import SHORT_FORMS
+from ascendsim.report.check import CheckReport
 from ascendsim.report.output import capacity
-from ascendsim.report.output.check import tables, with_remedy
+from ascendsim.report.output.check import tables
+from ascendsim.report.output.findings import lines_of
 from ascendsim.report.readers.metrics import LATENCIES
 from ascendsim.report.report import Report
 
@@ -22,7 +25,7 @@ STYLES = {
     "error": "red",
     "warning": "yellow",
 }
-_CALLERS_SHOWN = 3
+_OF_SOCKETS = ("address-clash", "no-listener")
 
 
 def plain(text: str) -> str:
@@ -38,8 +41,8 @@ def plain(text: str) -> str:
 class Printer:
     """A printer writes the parts of a report to a terminal. It never treats the target's text as markup."""
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, *, details: bool = False) -> None:
+        self._console, self.details = console, details
 
     def line(self, *parts: str | tuple[str, str]) -> None:
         styled = ((part, "") if isinstance(part, str) else part for part in parts)
@@ -53,21 +56,22 @@ class Printer:
         style = f"bold {STYLES[report.verdict]}"
         self.line((report.verdict.upper(), style), f"  {report.scenario} on vllm-ascend {report.target}{rest}")
 
-    def finding(self, finding: Finding) -> None:
+    def finding(self, finding: Finding, effects: Sequence[Finding] = ()) -> None:
         self.line()
-        label = "refused" if finding.refusal else finding.severity
-        self.line((f"{label}: {finding.check}", STYLES[label]), _subject(finding))
-        self.line(_indent(with_remedy(finding)))
-        if finding.where:
-            self.line("  at ", (finding.where, "bold"))
-        for frame in () if finding.refusal else reversed(finding.stack[-1 - _CALLERS_SHOWN : -1]):
-            self.line((f"  from {frame}", "dim"))
+        for part in lines_of(finding, effects, details=self.details):
+            self.line(part)
 
     def findings(self, findings: Sequence[Finding]) -> None:
-        for finding, consequences in by_crash(findings):
-            self.finding(finding)
-            for each in consequences:
-                self.line((f"  then {each.check}{_subject(each)}: {each.message.splitlines()[0]}", "dim"))
+        for cause, effects in by_cause(findings):
+            self.finding(cause, effects)
+
+    def notes(self, notes: Sequence[str]) -> None:
+        usual = [] if self.details else [note for note in notes if note in SHORT_FORMS]
+        for note in notes:
+            if note not in usual:
+                self.line((f"Note: {note}", "dim"))
+        if usual:
+            self.line((f"Note: This ran with {'; '.join(SHORT_FORMS[note] for note in usual)}.", "dim"))
 
     def gap(self, gap: Gap) -> None:
         self.line()
@@ -86,45 +90,69 @@ class Printer:
         if report.replay:
             self.line("Replay: ", (report.replay, "bold"))
 
+    def conclusion(self, report: Report) -> None:
+        """Repeat the answer, for a reader who sees only the end."""
+        causes = [cause for cause, _ in by_cause(report.findings) if cause.severity == "error"]
+        places = [each.check + (f" on {each.instance}" if each.instance else "") for each in causes]
+        reason = ", ".join(dict.fromkeys(places)) or "".join(
+            gap.what.partition("\n")[0] for gap in report.unsupported[:1]
+        )
+        self.line(
+            (report.verdict.upper(), f"bold {STYLES[report.verdict]}"), f": {reason}" if reason else report.qualifier
+        )
+
 
 def as_text(report: Report) -> str:
     stream = io.StringIO()
-    print_report(report, Console(file=stream, color_system=None, highlight=False))
+    print_report(report, Console(file=stream, color_system=None, highlight=False), details=True)
     return stream.getvalue()
 
 
-def print_report(report: Report, console: Console) -> None:
-    out = Printer(console)
+def print_report(report: Report, console: Console, *, details: bool = False) -> None:
+    out = Printer(console, details=details)
     line = out.line
     out.verdict(report, report.qualifier)
     out.findings(report.findings)
     for gap in report.unsupported:
         out.gap(gap)
-    if report.sockets:
-        line()
-        sockets = [(s.instance, s.process, s.type, s.mode, s.address, str(s.messages)) for s in report.sockets]
-        out.table(("Instance", "Process", "Type", "Mode", "Address", "Messages"), sockets)
-    if report.capacity:
-        line()
-        line(f"{capacity.TITLE}:")
-        out.table(capacity.HEADER, capacity.rows(report.capacity))
-    for title, header, rows in tables(report):
-        line()
-        line(f"{title}:")
-        out.table(header, rows)
+    _print_tables(report, out)
     line()
     if report.metrics.get("completed") or report.metrics.get("failed"):
         line(_requests(report))
-    if report.metrics.get("completed"):
-        for row in _serving(report):
-            line(row)
-        line()
-    for note in report.notes:
-        line((f"Note: {note}", "dim"))
-    if report.unchecked:
+    out.notes(report.notes)
+    if report.unchecked and details:
         line(("Not checked:", "bold"))
         line(_indent("\n".join(report.unchecked)))
+    elif report.unchecked:
+        line(("Not checked: ", "bold"), "; ".join(report.unchecked))
     out.footer(report)
+    out.conclusion(report)
+
+
+def _print_tables(report: Report, out: Printer) -> None:
+    """Print the tables that answer the command's question, and those that bear on a finding."""
+    is_check, passes = isinstance(report, CheckReport), report.verdict == "pass"
+    errors = [each for each in report.findings if each.severity == "error"]
+    is_memory = any(
+        each.code == "device-full" or vars(each.details).get("topic") == "kv-cache-memory" for each in errors
+    )
+    if report.sockets and (out.details or any(each.code in _OF_SOCKETS for each in errors)):
+        out.line()
+        sockets = [(s.instance, s.process, s.type, s.mode, s.address, str(s.messages)) for s in report.sockets]
+        out.table(("Instance", "Process", "Type", "Mode", "Address", "Messages"), sockets)
+    if report.capacity and (out.details or is_memory or (is_check and not errors)):
+        out.line()
+        out.line(f"{capacity.TITLE}:")
+        out.table(capacity.HEADER, capacity.rows(report.capacity))
+    for title, header, rows in tables(report, with_firewall=out.details or not errors):
+        out.line()
+        out.line(f"{title}:")
+        out.table(header, rows)
+    asks_for_times = (passes and not is_check) or any(each.check == "slo" for each in errors)
+    if report.metrics.get("completed") and (out.details or asks_for_times):
+        out.line()
+        for row in _serving(report):
+            out.line(row)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -132,10 +160,6 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     shown = [list(map(plain, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in shown]
-
-
-def _subject(finding: Finding) -> str:
-    return f" on {finding.instance}, at {finding.time_s:.3f} s" if finding.instance else ""
 
 
 def _indent(text: str) -> str:

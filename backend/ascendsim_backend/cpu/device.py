@@ -10,6 +10,7 @@ from ascendsim.guest.instrument.upstream import after
 from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.torch_backend import libraries
+from ascendsim.protocol.notes import COMPILER_BYPASSED
 from ascendsim_backend.cpu import attention, collectives, layers, profiler, triton_floats
 
 KERNELS = libraries.Kernels(
@@ -36,4 +37,4 @@ def around_call(name: str, arguments: tuple[Any, ...]) -> contextlib.AbstractCon
 
 def _loaded(made: Any) -> None:
     if adapters.bypass_compiler(made.model_runner.get_model()):
-        note(adapters.COMPILER_BYPASSED)
+        note(COMPILER_BYPASSED)

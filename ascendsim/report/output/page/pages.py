@@ -6,12 +6,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from ascendsim.findings import by_crash
+from ascendsim.report.bisection import BisectReport
 from ascendsim.report.bubble import BubbleReport
 from ascendsim.report.comparison import ComparedReport
 from ascendsim.report.fuzz import FuzzReport
+from ascendsim.report.gate import GateReport
 from ascendsim.report.matrix import CellReport, MatrixReport, SharedFinding
-from ascendsim.report.output import sizing
+from ascendsim.report.output import bisection, gate, sizing
 from ascendsim.report.output.bubble import TITLES
 from ascendsim.report.output.grid import grids, outcome
 from ascendsim.report.output.page import sections
@@ -45,7 +46,11 @@ def report_page(report: Report, recordings: Sequence[Recording]) -> str:
     """Return the page. A run has one recording, and a fuzz report has one for each failure."""
     title = f"{report.scenario} on vllm-ascend {report.target}{report.qualifier}"
     facts = f"vLLM {report.vllm or 'not run'}, {report.backend} backend, {report.runner} runner, digest {report.digest}"
-    if isinstance(report, MatrixReport):
+    if isinstance(report, GateReport):
+        parts = _gate(report)
+    elif isinstance(report, BisectReport):
+        parts = _bisection(report)
+    elif isinstance(report, MatrixReport):
         parts = _matrix(report)
     elif isinstance(report, FuzzReport):
         parts = _fuzz(report, recordings)
@@ -61,11 +66,7 @@ def _findings(report: Report, cards: Sequence[Element]) -> Element | None:
 
 
 def _run(report: Report, recording: Recording | None) -> Iterator[Element | None]:
-    cards = [
-        finding_card(finding, *listed(f"Then {each.check} on {each.instance}: {each.message}" for each in consequences))
-        for finding, consequences in by_crash(report.findings)
-    ]
-    yield _findings(report, cards)
+    yield _findings(report, sections.cause_cards(report))
     yield section("Not checked", listed(report.unchecked))
     if isinstance(report, ComparedReport):
         differences = [f"{each.kind}: {each.message}" for each in report.comparison.differences]
@@ -144,12 +145,27 @@ def _matrix(report: MatrixReport) -> Iterator[Element | None]:
     yield section("Cells", (_cell(cell, anchors[cell.name]) for cell in report.cells))
 
 
+def _gate(report: GateReport) -> Iterator[Element | None]:
+    yield tag("p", gate.headline(report))
+    for sentence, lines in gate.sections(report):
+        yield tag("section", tag("p", tag("b", sentence)), tag("pre", "\n".join(lines)) if lines else None)
+    yield section("Findings", map(finding_card, report.findings))
+    yield section("Cells", (_cell(cell, f"cell{index}") for index, cell in enumerate(report.cells)))
+
+
+def _bisection(report: BisectReport) -> Iterator[Element | None]:
+    yield section("The answer", [tag("pre", "\n".join(bisection.answer(report)))])
+    yield section("The finding that was followed", map(finding_card, report.findings[:1]))
+    rows = [(each.state, each.title, each.outcome) for each in report.steps]
+    yield section("The targets that were tried", [table(("State", "Target", "Outcome"), rows)])
+
+
 def _badge(cell: CellReport | None, anchors: Mapping[str, str]) -> Child:
     return tag(f"a.badge.{cell.verdict}", outcome(cell), href=f"#{anchors[cell.name]}") if cell else None
 
 
 def _cell(cell: CellReport, anchor: str) -> Element:
-    cards = *map(finding_card, cell.findings), *sections.gap_cards(cell)
+    cards = *sections.cause_cards(cell), *sections.gap_cards(cell)
     content = tag("div", command(cell.replay), *cards, cluster_picture(cell, {}), id=anchor)  # a link to it unfolds it
     return tag(f"details.{cell.verdict}", tag("summary", f"{cell.name}: {outcome(cell)}"), content)
 

@@ -1,12 +1,13 @@
 """This module builds the parts of a page that every kind of report may have."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from ascendsim.findings import Finding
+from ascendsim.findings import Finding, by_cause
 from ascendsim.report.check import ScriptFinding
 from ascendsim.report.output import capacity
 from ascendsim.report.output.check import tables, with_remedy
+from ascendsim.report.output.findings import actor_of, label_of, place_of, subject_of, summary_of, teller_of
 from ascendsim.report.output.page.cluster import cluster_picture
 from ascendsim.report.output.page.lanes import step_lanes
 from ascendsim.report.output.page.markup import Child, table, tag
@@ -31,19 +32,44 @@ def command(text: str | None) -> Element | None:
     return tag("p", "Replay: ", tag("code", text)) if text else None
 
 
-def finding_card(finding: Finding, *more: Child) -> Element:
-    label = "refused" if finding.refusal else finding.severity
-    subject = f" on {finding.instance}, at {finding.time_s:.3f} s" if finding.instance else ""
+def finding_card(finding: Finding, *more: Child, effects: Sequence[Finding] = ()) -> Element:
+    label, teller = label_of(finding), teller_of(finding, effects)
     callers = "\n".join(f"from {frame}" for frame in reversed(finding.stack[-6:-1]) if not finding.refusal)
+    named = [where for where in finding.sources if where in finding.message and where != finding.where]
+    places = [part for where in filter(None, [*named, finding.where]) for part in _place(finding, where)]
     return tag(
         f"article.{label}",
-        tag("h3", f"{label}: {finding.check}{subject}"),
+        tag("h3", f"{label}: {finding.check}{subject_of(finding)}"),
         tag("pre", with_remedy(finding)),
         tag("pre.excerpt", finding.excerpt) if isinstance(finding, ScriptFinding) and finding.excerpt else None,
-        tag("pre", "at ", tag("b", finding.where)) if finding.where else None,
+        *places,
         tag("pre.dim", callers) if callers else None,
+        *listed(summary_of(each, finding) for each in effects),
+        *([tag("h4", "How it came to this"), _story(teller)] if teller else []),
         *more,
     )
+
+
+def _place(finding: Finding, where: str) -> list[Element | None]:
+    return [tag("pre", "at ", tag("b", where)), _source(finding, where)]
+
+
+def _source(finding: Finding, where: str | None) -> Element | None:
+    return tag("pre.excerpt", finding.sources[where]) if where in finding.sources else None
+
+
+def _story(finding: Finding) -> Element:
+    items = []
+    for moment in finding.story:
+        callers = "\n".join(f"from {each}" for each in moment.callers)
+        source = _source(finding, moment.where), tag("pre.dim", callers) if callers else None
+        place = tag("details", tag("summary", tag("code", place_of(moment))), *source) if moment.where else None
+        items.append(tag("li", tag("span.dim", f"{moment.time_s:.4f} s, {actor_of(moment)}: "), moment.what, place))
+    return tag("ol.story", *items)
+
+
+def cause_cards(report: Report) -> list[Element]:
+    return [finding_card(cause, effects=effects) for cause, effects in by_cause(report.findings)]
 
 
 def gap_cards(report: Report) -> Iterator[Element]:
@@ -56,11 +82,13 @@ def gap_cards(report: Report) -> Iterator[Element]:
 
 
 def messages(recording: Recording | None, findings: Iterable[Finding]) -> Iterator[Element]:
-    finding = next((each for each in findings if each.severity == "error"), None)
+    errors = [each for each in findings if each.severity == "error"]
+    finding = teller_of(errors[0], errors[1:]) or errors[0] if errors else None
     if recording and (story := recording.story(finding)):
         left_out = f" {story.skipped} more are left out." if story.skipped else ""
         caveat = "A socket message or a transfer may belong to another request on the same instances."
-        yield tag("p.dim", f"The messages of request {story.request}. {caveat}{left_out}")
+        marks = " The numbers mark the events of the finding's story." if finding and finding.story else ""
+        yield tag("p.dim", f"The messages of request {story.request}. {caveat}{left_out}{marks}")
         yield sequence_diagram(story, finding)
 
 

@@ -16,6 +16,7 @@ _LANE = 230  # This is the least distance between two parties.
 _ROW = 27
 _TOP = 58
 _MARGIN = 28
+_MOST_LETTERS = 48
 
 
 def sequence_diagram(story: Story, finding: Finding | None) -> Element:
@@ -23,7 +24,19 @@ def sequence_diagram(story: Story, finding: Finding | None) -> Element:
     if finding and finding.instance:
         end_ns = to_ns(finding.time_s)
         arrows = [arrow for arrow in arrows if arrow.time_ns <= end_ns]
-        arrows.append(Arrow(end_ns, finding.instance, finding.instance, finding.check, "end"))
+        for number, moment in enumerate(finding.story, 1):
+            party = moment.instance or CLIENT
+            arrows.append(Arrow(to_ns(moment.time_s), party, party, f"{number}. {moment.what[:_MOST_LETTERS]}", "told"))
+        arrows.sort(key=lambda arrow: arrow.time_ns)
+        arrows.append(
+            Arrow(
+                max([end_ns, *(each.time_ns for each in arrows)]),
+                finding.instance,
+                finding.instance,
+                finding.check,
+                "end",
+            )
+        )
     ends = [party for arrow in arrows for party in (arrow.source, arrow.target)]
     parties = list(dict.fromkeys([CLIENT, *ends]))
     labels = [*parties, *(arrow.label for arrow in arrows)]
@@ -47,7 +60,7 @@ def sequence_diagram(story: Story, finding: Finding | None) -> Element:
 def _drawn(arrow: Arrow, lanes: dict[str, int], y: float) -> Iterator[Element]:
     """Yield the shapes of one row: a box for the finding, a dot for an event within one party, or an arrow."""
     start, end = lanes[arrow.source], lanes[arrow.target]
-    style = "bad" if arrow.style in ("fault", "end") else ""
+    style = {"fault": "bad", "end": "bad", "told": "strong"}.get(arrow.style, "")
     if arrow.style == "end":
         yield box(start - 60, y - 15, 120, 22, "stop")
         yield text(start, y + 1, arrow.label, "middle.strong.inverse")
