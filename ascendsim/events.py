@@ -192,6 +192,14 @@ class Site(NamedTuple):
     source: str
 
 
+class Cost(NamedTuple):
+    """In one phase of a step, a site has taken so much of the host's time."""
+
+    site: Site
+    phase: str
+    host_ns: float
+
+
 class Hint(NamedTuple):
     """A hint marks an op that looks wasteful."""
 
@@ -306,6 +314,7 @@ class StepTimed(Observation):
     hints: tuple[Hint, ...] = ()
     spans: tuple[tuple[str, int, int], ...] = ()  # lane:name, start, end
     prefills: int = 0  # So many of its requests compute a part of their prompt.
+    costs: tuple[Cost, ...] = ()
 
     def for_digest(self) -> str:
         """Return the counts, if a check can read them. A page and a trace ask for steps too, but without sites."""

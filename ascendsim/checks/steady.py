@@ -7,6 +7,7 @@ from typing import Any
 from ascendsim import events
 
 _OPS = ("h2d_copies", "d2h_copies", "syncs", "device_ops", "host_ops")
+_MANY_LINES = 500
 KINDS = (*_OPS, "numpy_ops", "python_lines", "connector_waits")
 
 
@@ -41,11 +42,15 @@ class SteadySteps:
         self._recent: dict[tuple[str, str], list[events.StepTimed]] = {}
         self._groups: dict[tuple[object, ...], Steady] = {}
         self._others: dict[tuple[object, ...], Steady] = {}
+        self.slow_calls: dict[events.Site, list[int]] = {}  # Each step has run so many of a library's lines there.
 
     def on(self, event: events.Event) -> None:
         if not isinstance(event, events.StepTimed):
             return
         worker = event.instance, event.process
+        for site, count in event.sites:
+            if count >= _MANY_LINES and site.op.startswith("lines of"):
+                self.slow_calls.setdefault(site, []).append(count)
         recent = self._recent.setdefault(worker, [])
         if not event.tokens:
             if recent:
@@ -60,11 +65,18 @@ class SteadySteps:
             self._groups.setdefault((worker, step.requests, _ops_of(step)), Steady(step)).add(step)
 
     def others(self, instance: str) -> dict[str, Steady]:
-        """Return the instance's most common step of each kind other than steady decode."""
+        """Return the instance's most common step of each kind other than steady decode, and other workers' decode."""
         found: dict[str, Steady] = {}
         for (kind, *_), group in sorted(self._others.items(), key=lambda item: _most_common_first(item[1])):
             if group.first.instance == instance:
                 found.setdefault(str(kind), group)
+        usual = self.usual().get(instance)
+        seen = [_lines_of(usual)] if usual else []
+        for group in sorted(self._groups.values(), key=_most_common_first):  # A pipeline's stages differ.
+            is_another = usual and (group.first.instance, group.first.process) != (instance, usual.first.process)
+            if is_another and all(len(_lines_of(group) ^ each) > len(each) // 4 for each in seen):
+                seen.append(_lines_of(group))
+                found.setdefault(f"decode ({group.first.instance}, {group.first.process})", group)
         return found
 
     def usual(self) -> dict[str, Steady]:
@@ -76,6 +88,10 @@ class SteadySteps:
         for group in sorted(self._groups.values(), key=_most_common_first):
             found.setdefault(group.first.instance, group)
         return found
+
+
+def _lines_of(group: Steady) -> set[str]:
+    return {site.where for site, _ in group.first.sites}
 
 
 def _most_common_first(group: Steady) -> tuple[int, str]:
@@ -105,6 +121,7 @@ def _extended(step: events.StepTimed, empty: events.StepTimed) -> events.StepTim
         idle_ns=_added(step.idle_ns, empty.idle_ns),
         counts=_added(step.counts, empty.counts),
         sites=_added(step.sites, empty.sites),
+        costs=step.costs + empty.costs,
     )
 
 

@@ -46,7 +46,7 @@ def bubble(
 
     from ascendsim.timing import bubble as timing
 
-    with common.session() as (chosen, servers):
+    with common.session(many_imports=bool(against)) as (chosen, servers):
         report = timing.bubble(loaded, chosen.recorded(files), against, servers)
     try:
         print_bubble(report, Console(highlight=False))

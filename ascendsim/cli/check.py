@@ -89,7 +89,7 @@ def check(
     redactor = Redactor(reading, [*(common.overrides or ()), model or ""])
     plan = read_plan(common, scripts, redactor, reading, model, same_host=same_host)
 
-    from ascendsim.cli.sharing import shared
+    from ascendsim.cli.sharing import shared, smallest_text
     from ascendsim.preflight import firewall, upgrade
     from ascendsim.preflight.alternatives import with_alternatives
     from ascendsim.preflight.culprits import with_culprit
@@ -135,5 +135,5 @@ def check(
     finally:
         files.write(result)
         words = command_options(with_options(used.scenario, chosen), result.target, chosen)
-        write_each((markdown, lambda: shared(result, [scenario_text(used.scenario)], words)))
+        write_each((markdown, lambda: shared(result, [smallest_text(used.scenario, result)], words)))
     return result

@@ -9,20 +9,19 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
-from ascendsim.files.saving import make_folder
+from ascendsim.files.saving import make_folder, write_each
 from ascendsim.report.output.fuzz import print_fuzz
-from ascendsim.scenario.scale import at_full_scale
 
 _DEFAULT_SEEDS = 100
-_CLUSTERS_PER_JOB = 5  # its snapshots, and the run
 
 
 @options.with_common_options(without=("timeout", "trace", "watch", "pdb", "backend"))
 def fuzz(
     common: options.Common,
     scenario: Annotated[
-        str, typer.Argument(help="The scenario whose instances are used. Each seed draws the workload and faults.")
-    ],
+        str | None,
+        typer.Argument(help="Each seed draws a workload and faults for its instances. By default, any configuration."),
+    ] = None,
     seeds: Annotated[
         int | None,
         typer.Option(min=1, help=f"How many seeds to run, from --seed on. Without --time, {_DEFAULT_SEEDS}."),
@@ -40,6 +39,12 @@ def fuzz(
     snapshots: Annotated[
         bool, typer.Option(help="Start each seed from a snapshot. A new boot gives the same results.")
     ] = True,
+    corpus: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Without a scenario: where the search keeps what it has learnt."),
+    ] = None,
+    coverage: options.Coverage = None,
+    markdown: options.Markdown = None,
 ) -> None:
     """Explore faults and interleavings, and save each distinct failure as a small scenario.
 
@@ -48,45 +53,36 @@ def fuzz(
 
     if confirm not in (None, "cpu", "npu"):
         raise AscendsimError(f"there is no real backend '{confirm}'", "Use cpu or npu.", "--confirm")
-    loaded = common.load(scenario)
-    files = common.files([Path(scenario)])
+    if scenario and corpus:
+        raise AscendsimError("only a search without a scenario has a corpus", "Leave one of them out.", "--corpus")
+    if not scenario and (common.overrides or runner == options.RunnerName.light):
+        raise AscendsimError("--set and --runner light need a scenario", "Name one, or leave them out.")
+    loaded = common.load(scenario) if scenario else None
+    files = common.files([Path(scenario or ".")], [coverage, markdown])
 
-    from ascendsim.fuzz.campaign import Campaign
+    from ascendsim.cli import fuzzing
+    from ascendsim.cli.sharing import shared
     from ascendsim.fuzz.confirming import confirmed
-    from ascendsim.fuzz.execute import FuzzTarget
-    from ascendsim.fuzz.saving import saved_report
-    from ascendsim.parallel.factory import make_executor
-    from ascendsim.replay.options import with_options
-    from ascendsim.replay.preparing import blank_report, find_target
+    from ascendsim.search.records import coverage_text
 
-    exploring = runner.value if runner else None
-    if exploring is None and "runner" not in loaded.model_fields_set:
-        exploring = "light"
-    chosen = replace(common.options(), runner=exploring)
-    loaded = at_full_scale(with_options(loaded, chosen)).model_copy(update={"budget": None})
-    blank = blank_report(loaded, chosen)
     make_folder(out)
-    with common.session() as (shown, servers):
-        progress = shown.progress
-        campaign, interruption = Campaign(FuzzTarget(loaded, chosen, snapshots), blank, progress), None
-        try:
-            if not blank.unsupported:
-                find_target(loaded, replace(chosen, progress=progress))
-                with make_executor([loaded], jobs, ray, servers, progress, _CLUSTERS_PER_JOB) as executor:
-                    campaign.run(executor, seeds or (None if time else _DEFAULT_SEEDS), time)
-                    files.recordings.extend(campaign.recordings(executor) if common.html else ())
-        except (KeyboardInterrupt, SystemExit, AscendsimError) as error:
-            if not campaign.report().seeds:
-                raise
-            interruption = error
-    report = saved_report(campaign, out)
+    limits = fuzzing.Limits(seeds or (None if time else _DEFAULT_SEEDS), time, jobs, ray, out)
+    if loaded:
+        found = fuzzing.of_a_scenario(common, loaded, limits, files, snapshots=snapshots, whole=bool(coverage))
+    else:
+        found = fuzzing.of_the_space(common, corpus, limits)
+    report = found.report
     try:
-        if confirm and report.failures and not interruption:
+        if confirm and report.failures and not found.interruption:
             with common.session() as (shown, servers):
-                report = confirmed(
-                    report, replace(shown, backend=confirm, target=None if confirm == "npu" else report.target), servers
-                )
+                target = None if confirm == "npu" else report.target
+                report = confirmed(report, replace(shown, backend=confirm, target=target), servers)
         print_fuzz(report, Console(highlight=False))
     finally:
         files.write(report)
-    raise interruption or typer.Exit(options.exit_code(report))
+        words = ["--vllm", common.vllm] if common.vllm else []
+        write_each(
+            (markdown, lambda: shared(report, [Path(each.scenario).read_text() for each in report.failures], words)),
+            (coverage, lambda: coverage_text(found.reach, found.source, coverage or Path())),
+        )
+    raise found.interruption or typer.Exit(options.exit_code(report))

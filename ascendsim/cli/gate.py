@@ -14,7 +14,7 @@ from ascendsim.report.output.gate import markdown as markdown_of
 from ascendsim.report.output.gate import print_gate
 from ascendsim.report.report import Report
 
-_LEFT_OUT = ("backend", "runner", "seed", "overrides", "host_network", "logs", "trace", "watch", "html")
+_LEFT_OUT = ("backend", "runner", "seed", "overrides", "host_network", "logs", "trace", "watch")
 
 
 @options.with_common_options(without=_LEFT_OUT)
@@ -32,6 +32,11 @@ def gate(
     patterns: Annotated[
         list[str] | None, typer.Option("--cell", metavar="PATTERN", help="Only the cells of this name, with * and ?.")
     ] = None,
+    additions: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="PATH", help="Also run this scenario, launch script, program or test."),
+    ] = None,
+    coverage: options.Coverage = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")] = None,
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write each cell that got worse as a scenario.")
@@ -44,22 +49,34 @@ def gate(
 
     Exits with 1 if something got worse, 2 for unusable input, and 3 if the change could not be judged.
     """
+    from ascendsim.cli.sharing import redactor_for
     from ascendsim.gate.running import Gate, Limits
+    from ascendsim.search.records import coverage_text
     from ascendsim.targets import commits
 
-    files = common.files([], others=[markdown])
+    files = common.files([Path(each) for each in additions or ()], others=[markdown, coverage])
     if base is None:
         repository, revision = commits.split(target) or (Path(target).expanduser(), "HEAD")
         if not repository.is_dir():
             raise AscendsimError("only a checkout has a merge base", "Name the base with --base.", target)
         base = commits.label(repository.resolve(), commits.merge_base(repository, revision))
-    with common.session() as (chosen, servers):
-        limits = Limits(time, patterns or (), every_cell, exit_first, jobs, ray)
+    with common.session(many_imports=True) as (chosen, servers):
+        limits = Limits(time, patterns or (), every_cell, exit_first, jobs, ray, additions or ())
         report = (running := Gate(base, limits, replace(chosen, target=target), servers)).run()
     try:
         print_gate(report, Console(highlight=False))
     finally:
-        write_each((markdown, lambda: markdown_of(report)))
+        scenarios = running.scenarios()
+        redactor = redactor_for(list(scenarios.values()))
+        write_each(
+            (
+                markdown,
+                lambda: markdown_of(
+                    redactor.report(report), {name: redactor.value(text) for name, text in scenarios.items()}
+                ),
+            ),
+            (coverage, lambda: coverage_text(running.reach(), running.source, coverage or Path())),
+        )
         files.write(report)
         if save:
             running.save(save)

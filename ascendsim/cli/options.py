@@ -6,7 +6,7 @@ import inspect
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -110,18 +110,20 @@ class Common:
         )
 
     @contextmanager
-    def session(self) -> Iterator[tuple["Options", "ServerPool"]]:
+    def session(self, *, many_imports: bool = False) -> Iterator[tuple["Options", "ServerPool"]]:
         """Show progress, and keep fork servers, until the block ends."""
         from ascendsim.sim.processes.servers import ServerPool
         from ascendsim.sim.processes.terminal import terminal
         from ascendsim.sim.processes.warm.client import borrow
+        from ascendsim.sim.processes.warm.own import own_levels
 
         if self.pdb and self.backend != "sim":
             raise AscendsimError("--pdb works only in the simulator", "Leave --backend out.")
         if self.pdb:
             terminal.require("--pdb")
         sys.breakpointhook = terminal.stop_in_mock
-        with showing_progress() as progress, ServerPool(progress, self.lender or borrow, self.jobs) as servers:
+        lending = own_levels() if many_imports and not self.lender else nullcontext(self.lender or borrow)
+        with showing_progress() as progress, lending as lender, ServerPool(progress, lender, self.jobs) as servers:
             yield dataclasses.replace(self.options(), progress=progress), servers
             cold = servers.cold_targets
         if cold and sys.stderr.isatty() and not self.watch:

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from ascendsim.cli import options
 from ascendsim.errors import AscendsimError
+from ascendsim.files.saving import write_atomically
 from ascendsim.report.output.suite import print_suite
 from ascendsim.report.output.terminal import print_report
 from ascendsim.report.report import Report
@@ -75,6 +76,7 @@ def pytest(
     timeout: Annotated[float | None, typer.Option(min=0.001, help="Give up a test after so many seconds.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="With -s, show the target's own logs.")] = False,
     ray: options.Ray = None,
+    coverage: options.Coverage = None,
 ) -> Report:
     """Run a pytest suite in the simulation. Each test is passed, failed, undecided, unsupported or skipped.
 
@@ -84,16 +86,27 @@ def pytest(
 
     from ascendsim.programs.preparing import settings_of
     from ascendsim.programs.suite import Suite
+    from ascendsim.replay.preparing import find_target
+    from ascendsim.search import records
+    from ascendsim.search.branches import Source
 
     settings = settings_of(common.overrides or (), scale="cut")
-    files = replace(common, junit=None).files([], others=[junit])
+    files = replace(common, junit=None).files([], others=[junit, coverage])
+    if coverage and ray:
+        raise AscendsimError("--coverage sees only this machine", "Leave --ray or --coverage out.")
     given = [*([f"--junitxml={junit.absolute()}"] if junit else []), *(words or ())]
-    with common.session() as (chosen, servers):
-        report = Suite(given, settings, chosen, base, ray).judge(servers)
+    with (
+        common.session(many_imports=bool(base)) as (chosen, servers),
+        records.recording(chosen, servers.scratch) as (watching, reach),
+    ):
+        report = Suite(given, settings, watching if coverage else chosen, base, ray).judge(servers)
     try:
         print_suite(report, Console(highlight=False))
     finally:
         files.write(report)
+        if coverage:
+            source = Source(find_target(settings, common.options()).ascend.root)
+            write_atomically(coverage, records.coverage_text(reach, source, coverage))
     return report
 
 

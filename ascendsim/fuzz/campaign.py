@@ -23,7 +23,6 @@ from ascendsim.report.fuzz import FileCoverage, FuzzReport
 from ascendsim.report.readers.recording import Recording
 from ascendsim.report.report import Report, SocketRow
 
-_NOT_RUN, _RAN = 1, 2  # A file's coverage has one of these marks for each line with a statement.
 _EXPLORING_SHARE = 0.7  # of the time, once there is something to shrink
 _SMALLER: tuple[Size, ...] = ("few-blocks", "one-at-a-time")
 
@@ -40,7 +39,7 @@ class Campaign:
         self._causes: list[Cause] = []
         self._gaps: dict[Gap, list[int]] = defaultdict(list)
         self._fired: Counter[str] = Counter()
-        self._coverage: list[FileCoverage] = []
+        self.reach: dict[str, bytes] = {}
         self._notes: list[str] = []
         self._has_noted_boots = False
 
@@ -74,7 +73,7 @@ class Campaign:
             done = f"{len(self._digests)} of {seeds}" if seeds else len(self._digests)
             left = pace.time_left(len(self._digests) / seeds if seeds else (time.time() - began_s) / seconds)
             self._progress(f"Fuzzing: {done} seeds, {failed} failed{left}")
-        self._coverage = _merged(executor.everywhere(partial(_lines, self.fuzz_target)))
+        self.reach = _merged(executor.everywhere(partial(_lines, self.fuzz_target)))
 
     def causes(self) -> list[Cause]:
         """Return the causes so far. A symptom that nobody has examined yet counts as one cause."""
@@ -95,7 +94,9 @@ class Campaign:
             for gap, seeds in sorted(self._gaps.items(), key=lambda entry: min(entry[1]))
         ]
         unjudged = sum(map(len, self._gaps.values()))
-        report = FuzzReport(**vars(self._base), seeds=len(self._digests), unjudged=unjudged, coverage=self._coverage)
+        files = (FileCoverage.of(name, lines) for name, lines in sorted(self.reach.items()))
+        coverage = [each for each in files if each.covered]  # Any other file belongs to another connector.
+        report = FuzzReport(**vars(self._base), seeds=len(self._digests), unjudged=unjudged, coverage=coverage)
         if not self._digests:  # no seed ran after the survey
             if report.verdict in ("pass", "unsupported") and not report.unsupported:
                 gap = Gap("a campaign in which no seed has run. Give it more --time, or a cluster that serves requests")
@@ -181,15 +182,9 @@ def _lines(fuzz_target: FuzzTarget, job_context: JobContext) -> list[tuple[str, 
     return [(unquote(file.name), file.read_bytes()) for file in files]
 
 
-def _coverage_of(name: str, lines: bytes) -> FileCoverage:
-    missed = [number for number, mark in enumerate(lines) if mark == _NOT_RUN]
-    covered = lines.count(_RAN)
-    return FileCoverage(name, covered=covered, statements=covered + len(missed), missed=missed)
-
-
-def _merged(records: list[list[tuple[str, bytes]]]) -> list[FileCoverage]:
-    """Merge the coverage of all servers. A file in which no line ran belongs to another connector, and is left out."""
+def _merged(records: list[list[tuple[str, bytes]]]) -> dict[str, bytes]:
+    """Merge the coverage of all servers."""
     files: dict[str, bytes] = {}
     for name, lines in itertools.chain(*records):
         files[name] = bytes(map(max, lines, files.get(name, lines)))
-    return [_coverage_of(name, lines) for name, lines in sorted(files.items()) if _RAN in lines]
+    return files

@@ -93,9 +93,8 @@ class _CaseRunner:
 
     def __init__(self, fuzz_target: FuzzTarget, job_context: JobContext) -> None:
         self._servers = job_context.servers
-        self._options = replace(
-            fuzz_target.options, progress=job_context.progress, watch=Watch(coverage="connectors"), jobs=1
-        )
+        watch = Watch(coverage=fuzz_target.options.watch.coverage or "connectors")
+        self._options = replace(fuzz_target.options, progress=job_context.progress, watch=watch, jobs=1)
         self._inputs = find_inputs(fuzz_target.scenario, self._options)
         self._setup = replace(prepare(fuzz_target.scenario, self._options, self._inputs), most_requests=None)
         self._blank = replace(blank_report(fuzz_target.scenario, self._options, self._inputs), unsupported=[])

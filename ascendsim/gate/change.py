@@ -7,19 +7,18 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascendsim.errors import TargetError
+from ascendsim.search.branches import RAN, Function, Reach, functions_in, is_kernel
 from ascendsim.targets import meta_kernels
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.commits import USED, titles_between
 from ascendsim.targets.preconditions import NativeSource
 from ascendsim.targets.target import Target
 
-Reach = Mapping[str, bytes]  # `guest/instrument/coverage.py` has the format of each file's record.
-_NOT_RUN, _RAN = 1, 2
 _PLACE = re.compile(r", at csrc/\S+?:\d+")  # A check that has only moved has not changed.
 # These scores say how closely a run has touched a change.
 UNTOUCHED = 0.0
@@ -27,7 +26,6 @@ IMPORTED = 0.1  # The run has only imported a changed file.
 FUNCTION = 1.0  # It has entered a changed function.
 LINE = 2.0  # It has run a changed statement.
 _SOURCE_SUFFIXES = (".py", ".json", ".yaml", ".cpp", ".h")
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,6 @@ class FileChange:
     target: Side
     is_outside_functions: bool  # Then it may matter to whoever imports the file.
     text: str  # This has the changed lines, and the names of their functions.
-    context: str = ""  # This has those functions as a whole.
 
 
 @dataclass(frozen=True)
@@ -73,10 +70,10 @@ class Change:
         for name in self.files.keys() & reach.keys():
             change, record = self.files[name], reach[name]
             own: Side = getattr(change, side)
-            scores += [LINE for line in own.lines if record[line] == _RAN]
-            scores += [FUNCTION for span in own.functions if _RAN in record[span.start : span.stop]]
+            scores += [LINE for line in own.lines if record[line] == RAN]
+            scores += [FUNCTION for span in own.functions if RAN in record[span.start : span.stop]]
             if change.is_outside_functions:
-                scores.append(FUNCTION / 2 if _RAN in record else IMPORTED)
+                scores.append(FUNCTION / 2 if RAN in record else IMPORTED)
         return max(scores)
 
     def unreached(self, reaches: Iterable[Reach]) -> dict[str, list[int]]:
@@ -84,7 +81,7 @@ class Change:
         left = {name: set(change.target.lines) for name, change in self.files.items()}
         for reach in reaches:
             for name in left.keys() & reach.keys():
-                left[name] = {line for line in left[name] if reach[name][line] != _RAN}
+                left[name] = {line for line in left[name] if reach[name][line] != RAN}
         return {name: sorted(lines) for name, lines in left.items() if lines}
 
 
@@ -173,7 +170,7 @@ def _add_calls(files: dict[str, FileChange], ops: set[str], old: Mapping[str, by
 def _with_calls(side: Side, source: bytes, call: re.Pattern[bytes]) -> Side:
     """Return the side, with each statement that matches `call` added to its changed lines."""
     try:
-        functions = [function for _, function in _functions(ast.parse(source))]
+        functions = [function for _, function in functions_in(ast.parse(source))]
     except (SyntaxError, ValueError):
         return side
     calling = {number for number, line in enumerate(source.splitlines(), 1) if call.search(line)}
@@ -194,11 +191,11 @@ class _Module:
     def __init__(self, source: bytes) -> None:
         self.tree = _without_docstrings(ast.parse(source))
         self.lines = [line.decode(errors="replace") for line in source.splitlines()]
-        self.functions: dict[str, list[_Function]] = defaultdict(list)  # A property and its setter share a name.
-        for name, function in _functions(self.tree):
+        self.functions: dict[str, list[Function]] = defaultdict(list)  # A property and its setter share a name.
+        for name, function in functions_in(self.tree):
             self.functions[name].append(function)
 
-    def named(self, names: Iterable[str]) -> list[_Function]:
+    def named(self, names: Iterable[str]) -> list[Function]:
         """Return the functions that have these names."""
         return [function for name in names for function in self.functions[name]]
 
@@ -216,30 +213,46 @@ def file_change(old: bytes, new: bytes) -> FileChange | None:
         return FileChange(_NOTHING, _NOTHING, is_outside_functions=True, text="")
     every_name = before.functions | after.functions
     names = [name for name in every_name if _dumped(before.functions[name]) != _dumped(after.functions[name])]
-    removed, added = _edited_lines(before.lines, after.lines)
+    removed, added, cuts = _edited_lines(before.lines, after.lines)
     base = _side(before.named(names), removed)
     target = _side(after.named(names), added)
-    context = []
-    for name in names:
-        context += [ast.unparse(function) for function in after.functions[name] or before.functions[name]]
+    for gone, line in cuts:
+        if _side(before.named(names), gone).lines and not _side(after.named(names), added & {line - 1, line}).lines:
+            around = _around(line, {name: after.functions[name] for name in names}, before, gone)
+            target = replace(target, lines=target.lines | around)
     is_outside = _matters_outside(before, after, names)  # This empties the functions, so it comes last.
     if not names and not is_outside:
         return None
     removed_text = [before.lines[number - 1] for number in sorted(removed)]
     added_text = [after.lines[number - 1] for number in sorted(added)]
-    return FileChange(
-        base, target, is_outside, text="\n".join([*names, *removed_text, *added_text]), context="\n".join(context)
-    )
+    return FileChange(base, target, is_outside, text="\n".join([*names, *removed_text, *added_text]))
 
 
-def _edited_lines(old: list[str], new: list[str]) -> tuple[set[int], set[int]]:
-    """Return the numbers of the lines that only the old text has, and of those that only the new text has."""
-    removed = set(range(1, len(old) + 1))
-    added = set(range(1, len(new) + 1))
-    for old_start, new_start, size in difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
-        removed -= set(range(old_start + 1, old_start + 1 + size))
-        added -= set(range(new_start + 1, new_start + 1 + size))
-    return removed, added
+def _edited_lines(old: list[str], new: list[str]) -> tuple[set[int], set[int], list[tuple[set[int], int]]]:
+    """Return the numbers of the lines that only the old text has, and of those that only the new text has.
+
+    The third result has each run of old lines that is gone, with the new line that follows its place.
+    """
+    removed, added, cuts = set[int](), set[int](), []
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if tag != "equal":
+            removed.update(gone := set(range(start + 1, end + 1)))
+            added.update(range(new_start + 1, new_end + 1))
+            cuts += [(gone, new_start + 1)] if gone else []
+    return removed, added, cuts
+
+
+def _around(line: int, functions: Mapping[str, list[Function]], before: _Module, gone: set[int]) -> set[int]:
+    """Return the statements on both sides of a cut, in the functions that have lost a statement to it."""
+    lines = set()
+    for name in (name for name in functions if _side(before.functions[name], gone).lines):
+        nodes = (node for function in functions[name] if not is_kernel(function) for node in ast.walk(function))
+        starts = {node.lineno for node in nodes if isinstance(node, ast.stmt) and node not in functions[name]}
+        lines |= {
+            *sorted(each for each in starts if each < line)[-1:],
+            *sorted(each for each in starts if each >= line)[:1],
+        }
+    return lines
 
 
 def _matters_outside(before: _Module, after: _Module, names: list[str]) -> bool:
@@ -247,7 +260,7 @@ def _matters_outside(before: _Module, after: _Module, names: list[str]) -> bool:
     for name in names:
         if not before.functions[name] or not after.functions[name]:
             return True  # A method that comes or goes changes which one its callers get.
-    if any(_is_kernel(function) for function in before.named(names) + after.named(names)):
+    if any(is_kernel(function) for function in before.named(names) + after.named(names)):
         return True  # The lines of a Triton kernel are not recorded.
     before.strip_bodies()
     after.strip_bodies()
@@ -262,30 +275,15 @@ def _without_docstrings(tree: ast.Module) -> ast.Module:
     return tree
 
 
-def _functions(node: ast.AST, scope: str = "") -> Iterator[tuple[str, _Function]]:
-    """Yield each function and method, with its dotted name. A nested function is a part of the one around it."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, _Function):
-            yield scope + child.name, child
-        elif isinstance(child, ast.ClassDef):
-            yield from _functions(child, f"{scope}{child.name}.")
-        else:
-            yield from _functions(child, scope)
-
-
-def _dumped(functions: list[_Function]) -> str:
+def _dumped(functions: list[Function]) -> str:
     return "".join(map(ast.dump, functions))
 
 
-def _is_kernel(function: _Function) -> bool:
-    return any("jit" in ast.unparse(decorator) for decorator in function.decorator_list)
-
-
-def _side(functions: list[_Function], edited: set[int]) -> Side:
+def _side(functions: list[Function], edited: set[int]) -> Side:
     """Return the spans of these functions, and those of their statements that have an edited line."""
     lines = set()
     for function in functions:
-        if _is_kernel(function):
+        if is_kernel(function):
             continue
         for node in ast.walk(function):
             if isinstance(node, ast.stmt) and node is not function and edited.intersection(_own_lines(node)):

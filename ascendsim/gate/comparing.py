@@ -1,6 +1,6 @@
 """This module runs one cell on the target, and on the base too if the target may have got worse."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ascendsim.gate import outcomes
@@ -13,7 +13,8 @@ from ascendsim.report.comparing.baseline import worse_in
 from ascendsim.report.matrix import CellReport, Regression
 from ascendsim.scenario.faults import ThreadSwitches
 
-_STALLS = ("syncs", "d2h_copies")  # These leave the device idle. More of the other counts is only reported.
+# These leave the device idle. More of the other counts is only reported.
+_STALLS = ("syncs", "d2h_copies", "blocking_copies")
 _REPORTED = ("h2d_copies", "device_ops", "host_ops")
 _OTHER_TIMINGS = 3
 
@@ -29,6 +30,16 @@ class Compared:
     worse: tuple[Regression, ...] = ()
     costlier: tuple[Regression, ...] = ()
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
+    waiting: Hashable = None  # Cells with an equal value have run the same changed lines, and wait at the same lines.
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job is a cell, with the base's outcome if an earlier gate has kept that."""
+
+    cell: Cell
+    base: Outcome | None
+    settled: frozenset[Hashable] = frozenset()  # Cells that wait in these ways are no worse than on the base.
 
 
 @dataclass(frozen=True)
@@ -39,33 +50,33 @@ class Comparison:
     base: Options
     change: Change
 
-    def __call__(self, job_context: JobContext, item: tuple[Cell, Outcome | None]) -> Compared:
-        """Compare one cell. It comes with the base's outcome, if an earlier gate has kept that."""
-        cell, base = item
+    def __call__(self, job_context: JobContext, job: Job) -> Compared:
+        cell, base = job.cell, job.base
         report, own = outcomes.run(cell, self.target, job_context)
-        touched = self.change.touched(own.reach(self.change.files), "target")
-        if base is None and self._needs_the_base(report, own, touched):
+        reach = own.reach(self.change.files)
+        stalls = [[counts.get(kind) for kind in _STALLS] for counts in own.counts.values()]
+        waiting = repr((self.change.unreached([reach]), stalls, list(own.waits.values())))
+        runs = Compared(report, own, base, self.change.touched(reach, "target"), waiting=waiting)
+        if base is None and self._needs_the_base(runs, job):
             _, base = outcomes.run(cell, self.base, job_context)
 
         def base_with_other_timings() -> Iterator[Outcome]:
-            if not cell.scenario.faults:
-                return
-            for seed in range(_OTHER_TIMINGS):
-                _, outcome = outcomes.run(_retimed(cell, seed), self.base, job_context)
-                yield outcome
+            for seed in range(_OTHER_TIMINGS) if cell.scenario.faults else ():
+                yield outcomes.run(_retimed(cell, seed), self.base, job_context)[1]
 
-        return compare(Compared(report, own, base, touched), base_with_other_timings())
+        return compare(replace(runs, base=base), base_with_other_timings())
 
-    def _needs_the_base(self, report: CellReport, own: Outcome, touched: float) -> bool:
+    def _needs_the_base(self, runs: Compared, job: Job) -> bool:
         """Return whether this cell may have got worse, so that a run on the base is worth its time."""
         if self.change.is_empty:
             return False
-        # This holds even if no changed line ran, because a line that the change has deleted may be the cause.
-        if report.verdict != "pass" or report.findings:
+        if runs.touched == UNTOUCHED:  # It may still fail because a file is gone.
+            return runs.report.verdict == "fail"
+        if runs.report.verdict != "pass" or runs.report.findings:
             return True
         # A change may cause a wait in any file, so only the base tells whether one is new.
-        waits = any(counts.get(kind) for counts in own.counts.values() for kind in _STALLS)
-        return waits and touched > UNTOUCHED
+        waits = any(counts.get(kind) for counts in runs.target.counts.values() for kind in _STALLS)
+        return waits and runs.waiting not in job.settled
 
 
 def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
@@ -76,6 +87,10 @@ def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
     """
     report, base = runs.report, runs.base
     if base is None or _has_no_verdict(base):
+        return runs
+    # The base may ignore a setting that is new. So it is no loss if the target refuses the value that we have guessed.
+    has_a_guess = any("." in kind for kind in report.values)
+    if has_a_guess and report.verdict in ("refused", "unsupported"):
         return runs
     if report.verdict == "unsupported":
         return replace(runs, is_lost=True)
@@ -111,6 +126,6 @@ def _grown(base: Outcome, target: Outcome, kinds: tuple[str, ...]) -> Iterator[R
             now = target.counts[instance].get(kind, 0)
             if now > before:
                 what = f"a steady decode step of {instance} has {now} {kind} instead of {before}"
-                if kind == "syncs":
-                    what += f", at {', '.join(dict.fromkeys(target.waits[instance]))}"
+                lines = [each.partition(" ")[2] for each in target.waits[instance] if each.startswith(kind)]
+                what += f", at {', '.join(dict.fromkeys(lines))}" if lines else ""
                 yield Regression(target.cell.name, what)

@@ -4,26 +4,28 @@ import base64
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 import zlib
 from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from pydantic import BaseModel, ValidationError
 
 from ascendsim.checks.steady import SteadySteps
 from ascendsim.files.package import PACKAGE
 from ascendsim.files.saving import write_atomically
-from ascendsim.gate.change import Reach, digest_of, files_of, surroundings_of
+from ascendsim.gate.additions import Program
+from ascendsim.gate.change import digest_of, files_of, surroundings_of
 from ascendsim.matrix.cells import Cell
 from ascendsim.matrix.running import run_cell
 from ascendsim.parallel.executor import JobContext
+from ascendsim.programs.script import run_script
+from ascendsim.programs.terminal import Silence
 from ascendsim.replay.options import Options
 from ascendsim.report.comparing.baseline import OldCell
 from ascendsim.report.matrix import CellReport
+from ascendsim.search import records
+from ascendsim.search.branches import Reach
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import Target
 
@@ -36,7 +38,7 @@ class Outcome(BaseModel):
     cell: OldCell
     has_served: bool
     counts: dict[str, dict[str, int]]  # These are of each instance's steady decode step.
-    waits: dict[str, list[str]]  # At these lines, that step waits for the device.
+    waits: dict[str, list[str]]  # Each is a kind of wait of that step, and its line.
     packed: dict[str, str]
 
     def reach(self, files: Container[str]) -> Reach:
@@ -49,23 +51,22 @@ class Outcome(BaseModel):
 
 def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellReport, Outcome]:
     """Run one cell, and record the lines that it reaches and what its steady steps do."""
-    steady, folder = SteadySteps(), Path(tempfile.mkdtemp(dir=job_context.servers.scratch))
-    watch = replace(
-        options.watch, coverage="package", reached=str(folder), sites=not cell.scenario.faults, only_syncs=True
-    )
-    report = run_cell(replace(options, watch=watch, observers=(steady.on,)), job_context, cell)
-    packed = {
-        unquote(each.name): base64.b64encode(zlib.compress(each.read_bytes())).decode() for each in folder.glob("*.py")
-    }
-    shutil.rmtree(folder)
+    steady, scenario = SteadySteps(), cell.scenario
+    watch = replace(options.watch, sites=not scenario.faults, only_syncs=scenario.budget is None)
+    options = replace(options, watch=watch, observers=(steady.on,))
+    with records.recording(options, job_context.servers.scratch) as (watching, reach):
+        if isinstance(cell, Program):
+            own = run_script([cell.name], scenario, replace(watching, jobs=1), job_context.servers, Silence())
+            report = CellReport(**vars(own), name=cell.name, values={})
+        else:
+            report = run_cell(watching, job_context, replace(cell, arguments=()))
+    packed = {name: base64.b64encode(zlib.compress(record)).decode() for name, record in reach.items()}
     steps = {} if cell.scenario.faults else {name: each.first for name, each in steady.usual().items()}
     outcome = Outcome(
         cell=OldCell.model_validate(report.to_dict()),
         has_served=bool(report.metrics.get("completed")),
         counts={name: dict(step.counts) for name, step in steps.items()},
-        waits={
-            name: [str(site.where) for site, _ in step.sites if site.kind == "syncs"] for name, step in steps.items()
-        },
+        waits={name: [f"{site.kind} {site.where}" for site, _ in step.sites] for name, step in steps.items()},
         packed=packed,
     )
     return report, outcome

@@ -1,31 +1,38 @@
-"""This module runs the gate: as many cells as the time allows, and those that touch the change first."""
+"""This module runs the gate: as many cells as the time allows, and then the tests that bear on the change."""
 
+import math
 import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ascendsim.errors import TargetError
+from ascendsim.errors import ScenarioError
 from ascendsim.files.saving import save_scenarios
 from ascendsim.findings import Gap
-from ascendsim.gate import order, suite
-from ascendsim.gate.change import IMPORTED, UNTOUCHED, Change, change_between
-from ascendsim.gate.comparing import Compared, Comparison
+from ascendsim.gate import tests
+from ascendsim.gate.additions import Program, read_additions
+from ascendsim.gate.change import IMPORTED, UNTOUCHED, change_between
+from ascendsim.gate.comparing import Compared, Comparison, Job
 from ascendsim.gate.importing import import_faults
-from ascendsim.gate.outcomes import Outcome, Outcomes
-from ascendsim.gate.scenarios import cell_of
-from ascendsim.gate.values import Choice, Kinds, Value, connector_values, kinds_of, name_of
+from ascendsim.gate.outcomes import Outcomes
+from ascendsim.gate.planning import Planner
 from ascendsim.matrix.cells import Cell, select
-from ascendsim.matrix.registry import Registered
 from ascendsim.parallel.factory import make_executor
 from ascendsim.replay.options import Options
-from ascendsim.report.gate import GateReport, gate_report
+from ascendsim.report.gate import GateReport, Unreached, gate_report
 from ascendsim.report.matrix import Regression
-from ascendsim.sim.backend import registered_connectors
+from ascendsim.report.suite import TestResult
+from ascendsim.search import corpus, records
+from ascendsim.search.branches import Reach, Source, merged
+from ascendsim.search.scenarios import cell_of, largest_scenario
+from ascendsim.search.space import space_of
+from ascendsim.search.values import Choice, parsed
 from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.cache import Cache
-from ascendsim.targets.target import Target, resolve
+from ascendsim.targets.target import resolve
+
+_FOR_TESTS = 0.25  # Tests that nobody has asked for get at most this share of the time.
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Limits:
     exit_first: bool = False
     jobs: int | None = None
     ray: str | None = None
+    additions: Sequence[str] = ()
 
 
 class Gate:
@@ -45,181 +53,215 @@ class Gate:
 
     def __init__(self, base: str, limits: Limits, options: Options, servers: ServerPool) -> None:
         cache = Cache(progress=options.progress)
-        self._limits = limits
-        self._options = options
-        self._servers = servers
+        self._limits, self._options, self._servers = limits, options, servers
         self._target = resolve(str(options.target), options.vllm, cache)
         self._base = resolve(base, options.vllm, cache)
+        self._additions = read_additions(limits.additions, [self._target, self._base])
         self._deadline_s = time.monotonic() + limits.seconds  # Downloads do not count.
         self._change = change_between(self._base, self._target)
-        self._kept = Outcomes(self._target, cache)
-        self._kept_of_base = Outcomes(self._base, cache)
+        self.source = Source(self._target.ascend.root)
+        self._kept, self._kept_of_base = Outcomes(self._target, cache), Outcomes(self._base, cache)
+        self._cells: dict[str, Cell] = {}
         self._results: list[Compared] = []
+        self._tests: list[TestResult] = []
+        self._reach_of_tests: Reach = {}
         self._imports: list[Regression | Gap] = []
-        self._seen: set[str] = set()
-        self._untouched = 0
+        self._untouched = self._not_run = 0
 
     def run(self) -> GateReport:
         """Import the changed files, and then run cells until none is left or the time is up."""
-        self._imports = list(import_faults(self._change.edited, self._target, self._base, self._options, self._servers))
-        wants_cells = not self._change.is_empty or self._limits.every_cell or self._limits.patterns
-        if not wants_cells or self._has_to_stop():
-            return self._report(left=0)
-        self._plan()
+        limits, change = self._limits, self._change
+        self._imports = list(import_faults(change.edited, self._target, self._base, self._options, self._servers))
+        if (change.is_empty and not (limits.every_cell or limits.patterns)) or self._has_to_stop():
+            return self._report()
+        lost_a_connector = any("register_connector" in each.text for each in change.files.values())
+        self._kinds = space_of([self._target, *([self._base] if lost_a_connector else [])], self._servers)
+        known = corpus.Corpus.load(corpus.SHIPPED)
+        known.forget_changed_refusals(corpus.Code(self._target, self.source))
+        self._planner = Planner(self._kinds, known, change, self.source, Source(self._base.ascend.root))
+        folder, chosen = self._tests_of_the_change()
+        end_s = self._deadline_s
+        self._deadline_s -= limits.seconds * _FOR_TESTS * bool(chosen)
         self._run_cells()
-        return self._report(left=len(self._order.waiting))
+        self._run_tests(self._additions.tests, Path.cwd(), math.inf)
+        if folder and chosen:
+            self._run_tests(chosen, folder, max(end_s, time.monotonic() + limits.seconds * _FOR_TESTS))
+        return self._report()
+
+    def reach(self) -> Reach:
+        """Return all the lines of the target that have run."""
+        return merged([self._reach_of_tests, *(each.target.reach(self.source.texts) for each in self._results)])
+
+    def scenarios(self) -> dict[str, str]:
+        """Return the text of each cell that has got worse, by its name."""
+        worse = (self._cells[each.report.name] for each in self._results if each.worse)
+        return {cell.name: cell.text(self._target.name, None) for cell in worse if not isinstance(cell, Program)}
 
     def save(self, folder: Path) -> None:
-        """Write a scenario file for each cell that has got worse."""
-        worse = (cell_of(self._kinds, each.report.values) for each in self._results if each.worse)
-        save_scenarios({cell.name: cell.text(self._target.name, None) for cell in worse}, folder)
+        save_scenarios(self.scenarios(), folder)
 
-    def _plan(self) -> None:
-        """Queue the cells of the suite, those that aim at the change, and those that the user has named."""
-        self._kinds = _kinds([self._target, self._base], self._change, self._servers)
-        hints = order.hints_of(self._kinds, self._change)
-        named = order.named(self._kinds, hints, self._change)
-        self._order = order.Order(self._kinds, hints, named)
-        cells = suite.suite(self._kinds) | order.aimed(self._kinds, hints) | {name_of(named): named}
-        for name in self._limits.patterns:
-            if choice := _parsed(self._kinds, name):
-                cells[name] = choice
-        for name in select(cells, self._limits.patterns):
-            self._offer(cells[name])
+    def _tests_of_the_change(self) -> tuple[Path | None, list[str]]:
+        """Return the tests that the change has edited, and those of upstream's that reach it."""
+        is_asked_for_cells = self._limits.patterns or self._limits.every_cell
+        own = None if is_asked_for_cells else tests.folder_with_tests(self._target, self._servers.scratch)
+        if own is None:
+            return None, []
+        of_the_base = tests.folder_with_tests(self._base, self._servers.scratch)
+        edited = list(tests.edited_tests(own, of_the_base)) if of_the_base else []
+        reaching = [each for each in self._planner.tests(self._limits.seconds * _FOR_TESTS) if tests.is_in(own, each)]
+        chosen = [*edited, *(each for each in reaching if each.partition("[")[0] not in edited)]
+        return own, [each for each in chosen if not str(own / each).startswith(tuple(self._additions.tests))]
 
-    def _offer(self, choice: Choice) -> None:
-        """Queue a cell, unless an earlier run of it on the base shows that it cannot reach the change."""
-        name = name_of(choice)
-        if name in self._seen:
+    def _run_tests(self, chosen: Sequence[str], folder: Path, end_s: float) -> None:
+        if not chosen or self._has_to_stop():
             return
-        self._seen.add(name)
-        known = self._kept_of_base.get(name)
-        if known is None:
-            self._order.add(name, choice, None)
-            return
-        touched = self._change.touched(known.reach(self._change.files), "base")
-        is_asked_for = self._limits.every_cell or self._limits.patterns
-        is_kept = self._limits.every_cell and self._change.is_empty  # The run would only repeat the kept outcome.
-        if is_kept or (touched == UNTOUCHED and not is_asked_for):
-            self._untouched += 1
-        elif known.has_served:
-            self._order.add(name, choice, touched)
-        else:
-            self._order.add(name, choice, touched * IMPORTED)  # A cell that serves no request tests much less.
+        self._options.progress("Running tests")
+        options = replace(self._options, target=self._target.name, progress=Options.progress)
+        if end_s < math.inf:
+            options = replace(options, timeout_s=max(1, end_s - time.monotonic()))
+        with records.recording(options, self._servers.scratch) as (watching, reach):
+            results = list(tests.run_tests(chosen, folder, watching, self._base.name, self._servers, end_s))
+        is_optional = end_s < math.inf  # Nobody has asked for these, so a gap of ours in one does not stop the gate.
+        self._tests += (
+            replace(each, counts=False) if is_optional and each.outcome != "failed" else each for each in results
+        )
+        self._reach_of_tests = merged([self._reach_of_tests, reach])
 
     def _run_cells(self) -> None:
         limits = self._limits
         quiet = replace(self._options, progress=Options.progress)
-        job = Comparison(
-            target=replace(quiet, target=self._target.name),
-            base=replace(quiet, target=self._base.name),
-            change=self._change,
-        )
-        largest = [cell_of(self._kinds, {"parallel": "dp", "cache": "compressed"}).scenario]
-        with make_executor(largest, limits.jobs, limits.ray, self._servers, self._options.progress) as executor:
-            while self._order.waiting and self._has_time():
-                for result in executor.map(job, map(self._item, self._next_cells())):
+        job = Comparison(replace(quiet, target=self._target.name), replace(quiet, target=self._base.name), self._change)
+        named = self._named_cells()
+        self._not_run = len(named or ())
+        choices = iter(named or ())
+        own = iter(self._additions.cells)
+        with make_executor(
+            [largest_scenario()], limits.jobs, limits.ray, self._servers, self._options.progress
+        ) as pool:
+            count = -1
+            while len(self._results) > count:  # The last results may have given the planner further cells.
+                count = len(self._results)
+                planned = choices if named is not None else iter(self._planner.next_cell, None)
+                for result in pool.map(job, self._jobs(own, planned)):
                     self._take(result)
+        if named is None:
+            self._not_run = self._planner.left()
+
+    def _named_cells(self) -> list[Choice] | None:
+        """Return the cells of `--cell` or `--all`, or None if the planner chooses."""
+        if not (self._limits.patterns or self._limits.every_cell):
+            return None
+        cells = self._planner.every_cell()
+        cells |= {name: choice for name in self._limits.patterns if (choice := parsed(self._kinds, name))}
+        return [cells[name] for name in select(cells, self._limits.patterns)]
+
+    def _jobs(self, own: Iterator[Cell], choices: Iterator[Choice]) -> Iterator[Job]:
+        """Yield the user's own cells, whatever the time, and then ours while there is time."""
+        while not self._has_to_stop() and (cell := next(own, None)):
+            self._cells[cell.name] = cell
+            yield Job(cell, None)
+        while self._has_time() and (choice := next(choices, None)) is not None:
+            self._not_run -= 1
+            try:
+                cell = cell_of(self._kinds, choice)
+            except ScenarioError:  # Its values do not go together.
+                if self._limits.patterns:
+                    raise
+                continue
+            if self._is_pointless(cell.name):
+                self._untouched += 1
+                continue
+            self._cells[cell.name] = cell
+            settled = frozenset(each.waiting for each in self._results if each.base and not each.worse)
+            yield Job(cell, self._kept_of_base.get(cell.name), settled)
+
+    def _is_pointless(self, name: str) -> bool:
+        """Return whether an earlier run on the base shows that a cell cannot reach the change, or has its outcome."""
+        if (known := self._kept_of_base.get(name)) is None:
+            return False
+        if self._limits.every_cell or self._limits.patterns:
+            return self._limits.every_cell and self._change.is_empty
+        return self._change.touched(known.reach(self._change.files), "base") == UNTOUCHED
 
     def _has_to_stop(self) -> bool:
         """Return whether something has got worse, and the user wants to stop at the first such thing."""
-        has_worse_cell = any(each.worse for each in self._results)
-        has_worse_import = any(isinstance(each, Regression) for each in self._imports)
-        return self._limits.exit_first and (has_worse_cell or has_worse_import)
+        return self._limits.exit_first and bool(self._regressions())
 
     def _has_time(self) -> bool:
         """Return whether another cell may start. The first cell may start even after the deadline."""
-        return not self._has_to_stop() and (time.monotonic() < self._deadline_s or not self._results)
-
-    def _next_cells(self) -> Iterator[Cell]:
-        while self._order.waiting and self._has_time():
-            yield cell_of(self._kinds, next(self._order))
-
-    def _item(self, cell: Cell) -> tuple[Cell, Outcome | None]:
-        """Return the input of a `Comparison`: the cell, and the base's outcome if one was kept."""
-        return cell, self._kept_of_base.get(cell.name)
+        return not self._has_to_stop() and (time.monotonic() < self._deadline_s or not self._cells)
 
     def _take(self, result: Compared) -> None:
-        """Keep a cell's result, and let it change the order of the cells that wait."""
+        """Keep a cell's result, and let the planner learn from it."""
+        name = result.report.name
+        if redactor := self._additions.redactors.get(name):
+            result = replace(result, report=redactor.report(result.report), worse=redactor.report(result.worse))
         self._results.append(result)
-        self._kept.keep(result.target)
-        if result.base:
-            self._kept_of_base.keep(result.base)
-        choice = result.report.values
-        has_served = result.target.has_served
-        self._order.learn(choice, result.touched if has_served else UNTOUCHED)
-        if not has_served and not self._limits.patterns:
-            self._offer_simpler(choice)
+        if not self._cells[name].arguments:  # A user's file may have changed by the next time.
+            self._kept.keep(result.target)
+            if result.base:
+                self._kept_of_base.keep(result.base)
+            reach, has_touched = result.target.reach(self._change.files), result.touched > IMPORTED
+            self._planner.learn(
+                result.report.values, reach, has_served=result.target.has_served, has_touched=has_touched
+            )
         worse = sum(bool(each.worse) for each in self._results)
         left_s = max(0, self._deadline_s - time.monotonic())
         counts = f"{len(self._results)} done, {worse} worse, {left_s:.0f} s of --time left"
-        self._options.progress(f"Running cells: {counts}, the last {result.report.name}")
+        self._options.progress(f"Running cells: {counts}, the last {name}")
 
-    def _offer_simpler(self, choice: Choice) -> None:
-        """Queue simpler forms of a cell that served no request, so that its other values are still tested."""
-        for simpler in suite.simpler(self._kinds, choice):
-            self._offer(simpler)
-            if simpler == {**choice, "graphs": "eager"}:  # Often only the capture of graphs has failed.
-                self._order.replace(name_of(choice), name_of(simpler))
+    def _regressions(self) -> list[Regression]:
+        found = [each for each in self._imports if isinstance(each, Regression)]
+        found += [each for result in self._results for each in result.worse]
+        failed = (each for each in self._tests if each.counts and each.outcome == "failed")
+        return found + [Regression(each.id, f"a test fails: {each.reason}", each.where) for each in failed]
 
-    def _report(self, left: int) -> GateReport:
-        """Return the report. `left` is the number of cells for which there was no time."""
-        results = self._results
+    def _unreached(self, reach: Reach) -> Iterator[Unreached]:
+        """Yield the changed statements that no run has reached, by what has kept the runs from them."""
+        for file, lines in self._change.unreached([reach]).items():
+            by_reason: dict[tuple[int, str], list[int]] = {}
+            for branch in self.source.branches(file):
+                if own := sorted(set(lines).intersection(branch.lines)):
+                    outer = [
+                        each for each in branch.upwards() if each.statements and not each.has_run(reach.get(file, b""))
+                    ]
+                    reason = outer[-1].why_not if outer else "no run got past the statement before"
+                    line = getattr(outer[-1].guard, "lineno", 0) if outer else 0
+                    by_reason.setdefault((line, reason), []).extend(own)
+            yield from (Unreached(file, sorted(own), reason, line or None) for (line, reason), own in by_reason.items())
+
+    def _report(self) -> GateReport:
+        results, files = self._results, self._change.files
         command = ["ascendsim", "gate", self._target.name, "--base", self._base.name]
         if self._options.vllm:
             command += ["--vllm", self._options.vllm]
         cells = []
-        regressions = [each for each in self._imports if isinstance(each, Regression)]
-        costlier: list[Regression] = []
-        for result in results:
-            name = result.report.name
-            cells.append(replace(result.report, scenario=name, replay=shlex.join([*command, "--cell", name])))
-            regressions += result.worse
-            costlier += result.costlier
+        for report in (each.report for each in results):
+            words = self._cells[report.name].arguments or ("--cell", report.name)
+            cells.append(replace(report, scenario=report.name, replay=shlex.join([*command, *words])))
         notes = list(self._target.notes)
         notes += [f"This has changed too, and may matter to any cell: {each}." for each in self._change.others]
+        records_of_cells = ({name: each for name, each in one.target.reach(files).items() if each} for one in results)
+        reach = merged([self._reach_of_tests, *records_of_cells])
+        own_gaps = [
+            gap for each in results if self._cells[each.report.name].arguments for gap in each.report.unsupported
+        ]
+        own_gaps += [gap for each in self._tests if each.counts for gap in each.unsupported]
         return gate_report(
             cells,
-            not_imported=[each for each in self._imports if isinstance(each, Gap)],
+            unjudged=[*(each for each in self._imports if isinstance(each, Gap)), *own_gaps],
             target=self._target.name,
             vllm=str(self._target.vllm_version),
             base=self._base.name,
             notes=notes,
-            regressions=regressions,
-            costlier=costlier,
+            regressions=self._regressions(),
+            costlier=[each for result in results for each in result.costlier],
             lost=[each.report.name for each in results if each.is_lost],
-            changed_lines=sum(len(each.target.lines) for each in self._change.files.values()),
-            unreached=self._change.unreached(each.target.reach(self._change.files) for each in results),
+            changed_lines=sum(len(each.target.lines) for each in files.values()),
+            unreached=self._change.unreached([reach]),
+            conditions=list(self._unreached(reach)),
+            tests=self._tests,
             touching=sum(each.touched > IMPORTED for each in results),
             untouched=self._untouched,
-            not_run=left,
+            not_run=max(0, self._not_run),
         )
-
-
-def _kinds(targets: list[Target], change: Change, servers: ServerPool) -> Kinds:
-    """Return the kinds, with the connectors that the first target registers.
-
-    If the change edits a registration, a connector may have gone. Then the connectors of the next target count too.
-    """
-    connectors: dict[str, Value] = {}
-    for target in targets:
-        try:
-            registered = [Registered(*entry) for entry in registered_connectors(target, servers, "A3", "package")]
-        except TargetError:  # The cells then show where its import fails.
-            continue
-        connectors = dict(connector_values(target, registered)) | connectors
-        if not any("register_connector" in each.text for each in change.files.values()):
-            break
-    return kinds_of(connectors)
-
-
-def _parsed(kinds: Kinds, name: str) -> Choice | None:
-    """Return the choice that has this name, whether or not the suite has it."""
-    choice = {}
-    for word in name.split(" "):
-        if word in kinds["connector"]:
-            choice["connector"] = word
-        else:
-            kind, _, value = word.partition("=")
-            choice[kind] = value
-    return choice if all(value in kinds.get(kind, ()) for kind, value in choice.items()) else None

@@ -1,5 +1,6 @@
 """The tests of one file are one job, because they may share a fixture's engine."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ class Ran:
     own: OwnResult | None
     seconds: float
     notes: Sequence[str]
+    is_late: bool = False  # The time was up before it had ended.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class File:
     options: Options
     base: Options | None
     send: Callable[[Ran | Printed], None] | None = None
+    end_s: float = math.inf  # After this time of the monotonic clock, no test begins on the target.
 
 
 def run_file(context: JobContext, file: File) -> list[Ran | Printed]:
@@ -51,11 +54,16 @@ def run_file(context: JobContext, file: File) -> list[Ran | Printed]:
         return unsent
     ours, theirs = list[Ran](), list[Ran]()
     _run(context, file, file.options, ours.append, send)
-    if any(each.result.outcome not in ("passed", "skipped") for each in ours):
-        _run(context, file, file.base, theirs.append, lambda printed: None)
+    if any(each.result.outcome not in ("passed", "skipped") and not each.is_late for each in ours):
+        ran = [each.result.id for each in ours if not each.is_late]
+        _run(context, replace(file, end_s=math.inf, tests=ran), file.base, theirs.append, lambda printed: None)
     on_base = {each.result.id: each.result for each in theirs}
     for each in ours:
-        send(replace(each, result=outcomes.compared(each.result, on_base[each.result.id])) if on_base else each)
+        send(
+            replace(each, result=outcomes.compared(each.result, on_base[each.result.id]))
+            if each.result.id in on_base
+            else each
+        )
     return unsent
 
 
@@ -67,11 +75,13 @@ def _run(
 
     def attempt() -> None:
         prepared = prepare_program(file.settings, options, is_suite=True)
-        while remaining:
+        while remaining and time.monotonic() < file.end_s:
             with Simulation(prepared, file.env, context.servers, _NoInput(show)) as simulation:
                 _Tests(simulation, remaining, on_result, context.progress).run(file)
 
     context.servers.surviving(attempt)
+    for test in remaining:
+        on_result(Ran(TestResult(id=test, outcome="skipped", reason="the time was up"), None, 0, (), is_late=True))
 
 
 @dataclass
@@ -101,7 +111,7 @@ class _Tests:
         simulation.coordinator.services["Tests"] = self
 
     def run(self, file: File) -> None:
-        count = len(self._remaining)
+        count, self._end_s = len(self._remaining), file.end_s
         self._simulation.run("pytest", "worker", file.folder, file.words, file.path, self._remaining[:])
         if self._test:
             self._conclude(None)
@@ -125,7 +135,7 @@ class _Tests:
         # pytest keeps a failed test's frames, and with them its engine. The next test would find the device full.
         is_left_behind = result.outcome == "failed" and bool(instances.living.keys() - self._of_fixtures)
         is_in_pytest = any(instances.runs_in_its_owner(name) for name in instances.owned_by([process]))
-        simulation.is_over |= is_left_behind or is_in_pytest or simulation.has_crashed
+        simulation.is_over |= is_left_behind or is_in_pytest or simulation.has_crashed or time.monotonic() > self._end_s
 
     def _conclude(self, own: OwnResult | None) -> None:
         simulation, report = self._simulation, self._simulation.report()
@@ -134,7 +144,8 @@ class _Tests:
         result = replace(result, instances=simulation.launched, tokens=simulation.tokens)
         self._remaining.remove(self._test)
         self._test = None
-        self._on_result(Ran(result, own, time.monotonic() - self._began_s, report.notes))
+        is_late = own is None and time.monotonic() > self._end_s
+        self._on_result(Ran(result, own, time.monotonic() - self._began_s, report.notes, is_late))
 
     def _conclude_all(self) -> None:
         """Give each test the gap that has kept this pytest from running any."""

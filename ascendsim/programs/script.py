@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ascendsim.findings import Gap, verdict_of
+from ascendsim.programs.coordinator import Terminal
 from ascendsim.programs.preparing import prepare_program
 from ascendsim.programs.simulation import Simulation
 from ascendsim.programs.terminal import StandardStreams, terminals
@@ -16,11 +17,14 @@ from ascendsim.sim.processes.guests import ServerLostError
 from ascendsim.sim.processes.servers import ServerPool
 
 
-def run_script(words: Sequence[str], settings: Scenario, options: Options, servers: ServerPool) -> Report:
+def run_script(
+    words: Sequence[str], settings: Scenario, options: Options, servers: ServerPool, streams: Terminal | None = None
+) -> Report:
     """Run a command of `python`, and judge it."""
     prepared = prepare_program(settings, options, is_suite=False)
-    prepared = replace(prepared, program=replace(prepared.program, terminals=terminals()))
-    streams = StandardStreams(verbose=options.log is not None)
+    if streams is None:
+        prepared = replace(prepared, program=replace(prepared.program, terminals=terminals()))
+        streams = StandardStreams(verbose=options.log is not None)
     with Simulation(prepared, os.environ, servers, streams, options.observers) as simulation:
         try:
             simulation.run("python", list(words), os.getcwd(), None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import queue
 import re
@@ -20,6 +21,7 @@ from ascendsim.findings import Verdict
 from ascendsim.parallel.executor import Executor
 from ascendsim.parallel.factory import make_executor
 from ascendsim.programs import outcomes
+from ascendsim.programs.coordinator import Terminal
 from ascendsim.programs.files import File, Ran, run_file
 from ascendsim.programs.preparing import prepare_program
 from ascendsim.programs.simulation import Simulation
@@ -42,10 +44,20 @@ class Suite:
     """A suite is the coordinator's side of `services.Suite`."""
 
     def __init__(
-        self, words: Sequence[str], settings: Scenario, options: Options, base: str | None, ray: str | None
+        self,
+        words: Sequence[str],
+        settings: Scenario,
+        options: Options,
+        base: str | None,
+        ray: str | None,
+        streams: Terminal | None = None,
+        folder: str = "",
+        end_s: float = math.inf,
     ) -> None:
+        """pytest runs in `folder`. No test begins after `end_s` of the monotonic clock."""
+        self._folder, self._end_s = folder or os.getcwd(), end_s
         self._words, self._settings, self._options, self._base, self._ray = words, settings, options, base, ray
-        self._streams = StandardStreams(verbose=options.log is not None)
+        self._streams = streams or StandardStreams(verbose=options.log is not None)
         self._messages: queue.SimpleQueue[Ran | Printed | BaseException | None] = queue.SimpleQueue()
         self._order: list[str] = []
         self._results: dict[str, TestResult] = {}
@@ -60,7 +72,7 @@ class Suite:
         env = {"COLUMNS": str(shutil.get_terminal_size().columns), **os.environ}
         with self._closing, Simulation(controller, env, servers, self._streams) as self._simulation:
             self._simulation.coordinator.services["Suite"] = self
-            code = self._simulation.run("pytest", "controller", os.getcwd(), list(self._words))
+            code = self._simulation.run("pytest", "controller", self._folder, list(self._words))
             own = self._simulation.report()
         tests = [self._results[name] for name in self._order if name in self._results]
         if not (tests or own.unsupported) and code:
@@ -96,10 +108,11 @@ class Suite:
         # Only a file that runs alone may use several cores.
         jobs = given.jobs if len(by_file) == 1 and not self._ray else 1
         options = replace(given, jobs=jobs, log=None, progress=Options().progress)
-        base = replace(options, target=self._base, vllm=None) if self._base else None
+        unrecorded = replace(options.watch, reached="")
+        base = replace(options, target=self._base, vllm=None, watch=unrecorded) if self._base else None
         send = None if self._ray else self._messages.put
         files = [
-            File(path, own, self._words, os.getcwd(), env, self._settings, options, base, send)
+            File(path, own, self._words, self._folder, env, self._settings, options, base, send, self._end_s)
             for path, own in by_file.items()
         ]
         executor = make_executor(

@@ -39,3 +39,13 @@ def terminals() -> tuple[int, ...]:
     return tuple(
         index for index, stream in enumerate((sys.stdin, sys.stdout, sys.stderr)) if stream and stream.isatty()
     )
+
+
+class Silence:
+    """This `Terminal` shows nothing, and has no input."""
+
+    def print(self, printed: Printed) -> None:
+        pass
+
+    def read_line(self) -> bytes:
+        return b""

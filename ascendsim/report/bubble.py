@@ -16,6 +16,20 @@ class SiteRow:
     where: str
     function: str
     source: str
+    host_ms: float = 0.0  # Both times are estimated. In `changes`, they are differences too.
+    bubble_ms: float = 0.0
+
+
+@dataclass(frozen=True)
+class LineShare:
+    """A line share is all that one line of the target costs in a step, and how much of the bubble that makes."""
+
+    where: str
+    function: str
+    source: str
+    work: str
+    host_ms: float
+    bubble_ms: float
 
 
 @dataclass(frozen=True)
@@ -29,13 +43,14 @@ class Advice:
 
 @dataclass(frozen=True)
 class OtherSteps:
-    """This is the account of the usual step of one kind: prefill, mixed, or the first decode after those."""
+    """This is the account of the usual step of one kind: prefill, mixed, first decode, or another worker's decode."""
 
     kind: str
     per_step: dict[str, float]
     sites: list[SiteRow]
     against: dict[str, float] | None = None
     changes: list[SiteRow] = field(default_factory=list)
+    lines: list[LineShare] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +61,7 @@ class BubbleReport(Report):
     per_step: dict[str, float] = field(default_factory=dict)
     phases_ms: dict[str, float] = field(default_factory=dict)
     sites: list[SiteRow] = field(default_factory=list)
+    lines: list[LineShare] = field(default_factory=list)  # The largest share comes first.
     hints: list[Advice] = field(default_factory=list)
     against: dict[str, Any] | None = None
     changes: list[SiteRow] = field(default_factory=list)

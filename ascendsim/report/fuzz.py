@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Self
 
 from ascendsim.report.report import Report
 
@@ -42,9 +43,12 @@ class Failure:
     confirmed: bool | None
     replay: str
     replayed: Replayed | None = None
+    cell: str | None = None  # Without a scenario, this is the simplest cell that shows it.
 
     @property
     def summary(self) -> str:
+        if self.cell:
+            return f"In {len(self.seeds)} of the runs. The simplest {'is' if self.shrunk else 'so far is'} {self.cell}."
         faults = ", ".join(f"{count} x {kind}" for kind, count in Counter(self.faults).items()) or "no fault"
         size = f"{'Shrunk to' if self.shrunk else 'Not fully shrunk:'} {_counted(self.requests, 'request')}"
         real = self.replayed.summary if self.replayed else ""
@@ -53,12 +57,18 @@ class Failure:
 
 @dataclass(frozen=True)
 class FileCoverage:
-    """File coverage says which statements of one connector file ran in any seed."""
+    """File coverage says which statements of one file ran in any seed."""
 
     file: str
     covered: int
     statements: int
     missed: list[int]
+
+    @classmethod
+    def of(cls, file: str, record: bytes) -> Self:
+        """Read a record that has a byte for each line: 1 for a statement that has not run, and 2 for one that has."""
+        missed = [number for number, mark in enumerate(record) if mark == 1]
+        return cls(file, covered=record.count(2), statements=record.count(2) + len(missed), missed=missed)
 
 
 @dataclass(frozen=True, kw_only=True)

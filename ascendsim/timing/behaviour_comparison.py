@@ -14,7 +14,6 @@ from ascendsim.replay.options import Options
 from ascendsim.replay.running import replay
 from ascendsim.report.report import Report
 from ascendsim.scenario.roles import connectors_of
-from ascendsim.scenario.scale import at_full_scale
 from ascendsim.scenario.schema import Instance, Scenario, Workload
 from ascendsim.sim.processes.servers import ServerPool
 
@@ -54,7 +53,7 @@ def compare_behaviour(
 def _run(scenario: Scenario, options: Options, dummies: bool, servers: ServerPool) -> tuple[Report, ModelCalls]:
     calls = ModelCalls()
     watching = replace(options, watch=Watch(inputs=True, dummy_steps=dummies), observers=(calls.on,))
-    return replay(at_full_scale(scenario), watching, servers), calls
+    return replay(scenario.model_copy(update={"scale": "cut"}), watching, servers), calls
 
 
 def _orders(scenario: Scenario) -> Iterator[tuple[str, Scenario, bool]]:

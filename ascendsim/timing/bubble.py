@@ -1,20 +1,19 @@
 """This module accounts for the device's idle time in a steady decode step, and compares two targets."""
 
 import shlex
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ascendsim.checks.steady import KINDS, Steady, SteadySteps
 from ascendsim.errors import AscendsimError
-from ascendsim.events import Hint
+from ascendsim.events import Hint, Site
 from ascendsim.findings import Gap, verdict_of
 from ascendsim.protocol.messages import Watch
 from ascendsim.replay.options import Options, with_options
 from ascendsim.replay.preparing import find_target
 from ascendsim.replay.running import replay
-from ascendsim.report.bubble import Advice, BubbleReport, OtherSteps, SiteRow
+from ascendsim.report.bubble import Advice, BubbleReport, OtherSteps
 from ascendsim.report.report import Report
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.scale import at_full_scale
@@ -22,6 +21,7 @@ from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.timing.behaviour_comparison import compare_behaviour
 from ascendsim.timing.recorded import recorded_bubble
+from ascendsim.timing.shares import changes, lines_of, rows_of
 
 PHASES = ("output", "schedule", "engine", "prepare", "forward-context", "forward", "connector", "sample")
 _ADVICE = {
@@ -69,12 +69,16 @@ def bubble(
     if scenario.runner == "light":
         return replace(result, notes=[*result.notes, "The light runner's counts are typical ones, not this target's."])
     hints = [_advice(hint) for hint, steps in usual.hints.items() if 2 * steps > usual.steps]
-    if tries_syncs and report.verdict == "pass":
+    hints += (
+        _slow_call(site, counts) for site, counts in steps.slow_calls.items() if len(counts) > 1 or "copy" in site.op
+    )
+    if tries_syncs and report.verdict == "pass" and not against:
         hints += map(_advice, _needless_syncs(usual, scenario, options, servers))
     others = [
-        OtherSteps(kind, per_step(group), _rows(group)) for kind, group in steps.others(usual.first.instance).items()
+        OtherSteps(kind, per_step(group), rows_of(group), lines=lines_of(rows_of(group)))
+        for kind, group in steps.others(usual.first.instance).items()
     ]
-    result = replace(result, sites=_rows(usual), hints=hints, other_steps=others)
+    result = replace(result, sites=rows_of(usual), lines=lines_of(rows_of(usual)), hints=hints, other_steps=others)
     return _compared(result, steps, scenario, options, other, servers) if against else result
 
 
@@ -95,25 +99,6 @@ def per_step(usual: Steady) -> dict[str, float]:
         "steps": usual.steps,
         "requests": usual.first.requests,
     }
-
-
-def changes(ours: Steady, theirs: Steady) -> list[SiteRow]:
-    """Return the sites whose counts differ.
-
-    Sites are matched by function and text, so a line that only moved is no change.
-    """
-    totals: Counter[tuple[str, ...]] = Counter()
-    places: dict[tuple[tuple[str, ...], int], list[str]] = defaultdict(list)
-    for sign, usual in ((1, ours), (-1, theirs)):
-        for site, count in usual.first.sites:
-            key = site.kind, site.op, site.function, site.source
-            totals[key] += sign * count
-            places[key, sign].append(site.where)
-    return [
-        SiteRow(key[0], key[1], count, _either(places[key, 1 if count > 0 else -1]), key[2], key[3])
-        for key, count in totals.items()
-        if count
-    ]
 
 
 def _compared(
@@ -151,19 +136,13 @@ def _compared(
     )
 
 
-def _either(places: list[str]) -> str:
-    """Name all the equal lines, because nobody can tell which of them was added or removed."""
-    return " or ".join([places[0], *(each.removeprefix(places[0].rpartition(":")[0]) for each in places[1:])])
-
-
-def _rows(group: Steady) -> list[SiteRow]:
-    return [
-        SiteRow(site.kind, site.op, count, site.where, site.function, site.source) for site, count in group.first.sites
-    ]
-
-
 def _advice(hint: Hint) -> Advice:
     what = "a host-to-device copy" if hint.site.kind == "h2d_copies" else hint.site.op
     first = hint.first and f"{hint.first.where} in {hint.first.function}"
     message = _ADVICE[hint.kind].format(what=what, op=hint.site.op, first=first)
     return Advice(hint.kind, message, f"{hint.site.where} in {hint.site.function}")
+
+
+def _slow_call(site: Site, counts: list[int]) -> Advice:
+    message = f"`{site.source}` runs up to {max(counts):,} {site.op}, in {len(counts)} of the steps"
+    return Advice("slow-call", message, f"{site.where} in {site.function}")

@@ -61,19 +61,19 @@ class CallSites:
     """This class collects the call sites and the hints of the current step."""
 
     def __init__(self) -> None:
-        self._counts: Counter[Site] = Counter()
+        self._counts: Counter[tuple[str, Site]] = Counter()  # by the phase too
         self._hints: dict[Hint, None] = {}
         self._done: dict[Hashable, Site] = {}
         self._drains: list[Site] = []
 
-    def add(self, kind: str, op: str, times: int) -> None:
-        self._counts[_site(kind, op)] += times
+    def add(self, kind: str, op: str, times: int, phase: str) -> None:
+        self._counts[phase, _site(kind, op)] += times
         if kind in ("device_ops", "h2d_copies"):
             while self._drains:
                 self._hints[Hint("early-sync", self._drains.pop())] = None
 
-    def add_site(self, site: Site) -> None:
-        self._counts[site] += 1
+    def add_site(self, site: Site, phase: str) -> None:
+        self._counts[phase, site] += 1
 
     def flag(self, hint: str, kind: str, op: str) -> None:
         if run_spec().watch.all_sites:
@@ -94,8 +94,8 @@ class CallSites:
             self._hints[Hint("repeated", site, self._done[work])] = None
         self._done.setdefault(work, site)
 
-    def take(self) -> tuple[tuple[tuple[Site, int], ...], tuple[Hint, ...]]:
-        taken = tuple(self._counts.items()), tuple(self._hints)
+    def take(self) -> tuple[dict[tuple[str, Site], int], tuple[Hint, ...]]:
+        taken = dict(self._counts), tuple(self._hints)
         for table in (self._counts, self._hints, self._done, self._drains):
             table.clear()
         return taken

@@ -8,11 +8,11 @@ could notice.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ascendsim.events import Site, StepTimed, to_ns
+from ascendsim.events import Cost, Site, StepTimed, to_ns
 from ascendsim.guest.instrument import scheduler_output
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.npu import call_sites, stream_state
@@ -84,11 +84,18 @@ class Timeline:
         if kind == "device_ops" and self._pass_ns is not None and not run_spec().counts_python:
             self.spend(device.python_line_us * _LINES_PER_LAUNCH * times)
         if run_spec().watch.all_sites or (run_spec().watch.sites and kind == "syncs"):
-            self.call_sites.add(kind, op, times)
+            self.call_sites.add(kind, op, times, self.phase)
         if _PRICES[kind] == "launch_us" and self._pass_ns is None:
             self._account()
             self._occupy(max(self.busy_until_ns, self.now_ns()), round(device.kernel_us * 1000) * times, "kernel")
         return True
+
+    def count_blocking_copy(self) -> None:
+        """Count a copy to the device for which the host waits. `count` has charged its time."""
+        if self.stepping and this_process().on_main_thread() and run_spec().watch.sites:
+            self._counts["blocking_copies"] += 1
+            if run_spec().watch.only_syncs:
+                self.call_sites.add("blocking_copies", "copy", 1, self.phase)
 
     def count_graph_call(self, op: str, times: int = 1) -> None:
         """Count the replay of a graph, or the update of one of its tasks. Each costs more than another launch."""
@@ -106,7 +113,7 @@ class Timeline:
     def count_python(self, site: Site) -> None:
         self._counts[site.kind] += 1
         self.spend(getattr(run_spec().device, _PRICES[site.kind]))
-        self.call_sites.add_site(site)
+        self.call_sites.add_site(site, self.phase)
 
     def wait_for_others(self, ready_ns: int) -> None:
         """Let the device wait in a collective, or for an earlier stage. A profiler counts that time as busy too."""
@@ -160,7 +167,7 @@ class Timeline:
         if self.stepping and this_process().now_ns() > began_ns and syncs == self._counts["syncs"]:
             self._counts["connector_waits"] += 1
             if run_spec().watch.sites:
-                self.call_sites.add("connector_waits", name, 1)
+                self.call_sites.add("connector_waits", name, 1, self.phase)
 
     def begin_step(self, scheduled: Any) -> None:
         """Begin a step, and record the last one. A step lasts until the next one begins."""
@@ -177,7 +184,10 @@ class Timeline:
 
     def _record_step(self, requests: int, tokens: int, decoding: bool) -> None:
         spec = this_process().spec
-        sites, hints = self.call_sites.take()
+        counts, hints = self.call_sites.take()
+        sites = Counter[Site]()
+        for (_, site), count in counts.items():
+            sites[site] += count
         step = StepTimed(
             self._step_ns,
             instance=spec.instance,
@@ -188,7 +198,8 @@ class Timeline:
             decoding=decoding,
             idle_ns=tuple(self._idle.items()),
             counts=tuple(self._counts.items()),
-            sites=sites,
+            sites=tuple(sites.items()),
+            costs=tuple(_costs(counts)) if run_spec().watch.all_sites else (),
             hints=hints,
             spans=tuple(self._spans),
             prefills=self._prefills,
@@ -208,3 +219,10 @@ class Timeline:
         self._idle_from_ns = max(self._idle_from_ns, start_ns + duration_ns)
         if run_spec().watch.spans:
             self._spans.append((f"device:{name}", start_ns, self.busy_until_ns))
+
+
+def _costs(counts: Mapping[tuple[str, Site], int]) -> Iterator[Cost]:
+    device = run_spec().device
+    for (phase, site), count in counts.items():
+        if site.kind in _PRICES:
+            yield Cost(site, phase, count * getattr(device, _PRICES[site.kind]) * 1000 * device.host_scale)

@@ -266,6 +266,7 @@ def _time_copy(destination: torch.Tensor, source: torch.Tensor, *, waits: bool) 
         if npu.captured_stream and (not npu.has_bypassed_compiler or capture.is_inside_custom_op()):
             npu.refuse_wait_in_capture("a copy to the device")
         if npu.timeline.stepping and not npu.captured_stream:
+            npu.timeline.count_blocking_copy()
             npu.synchronize("copy", counted=False)
 
 

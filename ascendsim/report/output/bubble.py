@@ -2,10 +2,10 @@
 
 from rich.console import Console
 
-from ascendsim.report.bubble import BubbleReport, OtherSteps, SiteRow
+from ascendsim.report.bubble import BubbleReport, LineShare, OtherSteps, SiteRow
 from ascendsim.report.output.terminal import Printer, columns
 
-_OPS_SHOWN = 8
+_OPS_SHOWN, _LINES_SHOWN, _OTHER_LINES_SHOWN = 8, 10, 3
 _MANY = ("numpy_ops", "python_lines")  # Only the largest changes of these are printed.
 TITLES = {
     "h2d_copies": "Host-to-device copies",
@@ -36,6 +36,10 @@ def print_bubble(report: BubbleReport, console: Console) -> None:
         )
         for row in columns([(name, f"{ms:6.2f} ms") for name, ms in report.phases_ms.items()]):
             out.line(f"  {row}")
+        if report.lines and not report.against:
+            out.line()
+            out.line((f"The lines with the largest share ({report.timing}):", "bold"))
+            _print_lines(report.lines[:_LINES_SHOWN], out)
         for hint in report.hints:
             out.line()
             out.line((hint.kind, "yellow"), f": {hint.message}")
@@ -49,10 +53,22 @@ def print_bubble(report: BubbleReport, console: Console) -> None:
     out.footer(report)
 
 
+def _print_lines(lines: list[LineShare], out: Printer) -> None:
+    rows = [
+        (f"{1000 * each.bubble_ms:8.0f}", f"{1000 * each.host_ms:6.0f}", each.work, f"{each.where} in {each.function}")
+        for each in lines
+    ]
+    for row in columns([("Bubble (us)", "Host (us)", "Most of it", "Line"), *rows]):
+        out.line(f"  {row}")
+
+
 def _rows(sites: list[SiteRow], sign: str, out: Printer) -> None:
-    for row in columns(
-        [(f"{site.count:{sign}4}", site.op, f"{site.where} in {site.function}", site.source[:70]) for site in sites]
-    ):
+    """With a sign, the rows are changes. Each then says what it does to the bubble, and to the host's time."""
+    rows = []
+    for site in sites:
+        gain = [f"{1000 * site.bubble_ms:+.0f} us idle", f"{1000 * site.host_ms:+.0f} us host"] if sign else []
+        rows.append((f"{site.count:{sign}4}", site.op, *gain, f"{site.where} in {site.function}", site.source[:70]))
+    for row in columns(rows):
         out.line(row)
 
 
@@ -78,6 +94,8 @@ def _print_other(other: OtherSteps, out: Printer) -> None:
         if step[kind] or (other.against and other.against[kind]):
             out.line(f"  {title}: {step[kind]}", f" ({step[kind] - other.against[kind]:+})" if other.against else "")
         _largest_rows([site for site in other.changes if site.kind == kind], "+", out)
+    if other.lines and not other.against:
+        _print_lines(other.lines[:_OTHER_LINES_SHOWN], out)
 
 
 def _print_changes(report: BubbleReport, out: Printer) -> None:

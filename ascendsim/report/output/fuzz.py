@@ -24,7 +24,7 @@ def print_fuzz(report: FuzzReport, console: Console) -> None:
         out.line("Faults that fired: ", ", ".join(f"{count} {kind}" for kind, count in report.faults.items()), ".")
     if files := sorted(report.coverage, key=lambda each: -each.covered):
         covered, statements = sum(each.covered for each in files), sum(each.statements for each in files)
-        out.line(f"Connector code: {covered} of {statements} lines ran ({covered / statements:.0%}).")
+        out.line(f"{covered} of {statements} watched statements ran ({covered / statements:.0%}).")
         rows = [
             (f"{each.covered:6}/{each.statements}", f"{each.covered / each.statements:4.0%}", each.file)
             for each in files

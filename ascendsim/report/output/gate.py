@@ -1,17 +1,22 @@
 """This module writes the report of `ascendsim gate`, for a terminal and for a pull request."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
+from ascendsim.findings import by_cause
 from ascendsim.report.gate import GateReport
 from ascendsim.report.matrix import Regression
-from ascendsim.report.output.terminal import Printer, plain
+from ascendsim.report.output.findings import Line, lines_of
+from ascendsim.report.output.markdown import SCENARIO_FILE, fenced, not_judged, paragraph, reproduction, versions
+from ascendsim.report.output.terminal import STYLES, Printer, plain
 
 Section = tuple[str, list[str]]  # This is a sentence, and the lines under it.
 
-_SHOWN = 12
+_SHOWN, _LONGEST_REASON = 12, 200
 NEVER_RUN = "Only the Python in vllm_ascend/ runs. Kernels do not, and the lines of Triton kernels are not counted."
 
 
@@ -59,7 +64,7 @@ def _unjudged(report: GateReport) -> Iterator[Section]:
 
 def _coverage(report: GateReport) -> Iterator[Section]:
     """Yield how many cells ran, and which changed statements none of them reached."""
-    if not (report.cells or report.untouched):
+    if not (report.cells or report.untouched or report.tests):
         yield "No cell ran." if report.regressions else "No code that ascendsim runs has changed, so no cell ran.", []
         return
     served = sum(bool(cell.metrics.get("completed")) for cell in report.cells)
@@ -67,40 +72,62 @@ def _coverage(report: GateReport) -> Iterator[Section]:
     if report.untouched:
         counts += f" {report.untouched} cannot reach the change."
     if report.not_run:
-        counts += f" {report.not_run} did not run. A longer --time runs more."
+        counts += f" {report.not_run} more of the corpus may reach it. A longer --time runs more."
     yield counts, []
+    if report.tests:
+        outcomes = Counter[str](each.outcome for each in report.tests)
+        lines = [f"{each.outcome}: {each.id} ({each.reason})" for each in report.tests if each.outcome != "passed"]
+        yield f"Tests: {', '.join(f'{count} {name}' for name, count in outcomes.items())}.", _some(lines)
     if missed := sum(map(len, report.unreached.values())):
-        lines = [f"{name}: {_spans(own)}" for name, own in report.unreached.items()]
-        yield f"No cell reached {missed} of the {report.changed_lines} changed statements:", _some(lines, 4 * _SHOWN)
+        lines = [
+            f"{each.file}: {_spans(each.lines)}, because {each.reason[:_LONGEST_REASON]}" for each in report.conditions
+        ]
+        reached = f"{report.changed_lines - missed} of the {report.changed_lines} changed statements were reached."
+        yield f"{reached} A pass says nothing of these:", _some(lines, 4 * _SHOWN)
     elif report.changed_lines:
         yield f"Each of the {report.changed_lines} changed statements was reached.", []
+
+
+def _first_cause(report: GateReport) -> tuple[str, Iterator[Line]] | None:
+    """Return the simplest cell that has a new error, and the lines of that error."""
+    worse = {each.cell for each in report.regressions or () if each.what.startswith("a new")}
+    for cell in sorted((each for each in report.cells if each.name in worse), key=lambda each: len(each.values)):
+        new = [each.what for each in report.regressions or () if each.cell == cell.name]
+        for cause, effects in by_cause(cell.findings):
+            if any(each.message.splitlines()[0] in what for each in (cause, *effects) for what in new):
+                return cell.name, lines_of(cause, effects)
+    return None
 
 
 def print_gate(report: GateReport, console: Console) -> None:
     out = Printer(console)
     out.verdict(report, f", against {report.base}, with vLLM {report.vllm}")
+    if found := _first_cause(report):
+        out.line(f"\nIn {found[0]}:")
+        for part in found[1]:
+            out.line(part)
     for sentence, lines in sections(report):
         out.line(f"\n{sentence}")
         for line in lines:
             out.line(f"  {line}")
     out.line("")
-    for note in (*report.notes, NEVER_RUN):
-        out.line(f"Note: {note}")
+    out.notes([*report.notes, NEVER_RUN])
+    out.line((report.verdict.upper(), f"bold {STYLES[report.verdict]}"))
 
 
-def markdown(report: GateReport) -> str:
-    """Return the summary. The target's own text goes into HTML elements, in which Markdown has no effect."""
-
-    def escaped(text: str) -> str:
-        return html.escape(plain(text)).replace("\n", " ").replace("@", "@&#8203;")  # A name is no mention.
-
-    parts = [f"### ascendsim gate: {report.verdict}", f"<p>{escaped(headline(report))}</p>"]
+def markdown(report: GateReport, scenarios: Mapping[str, str]) -> str:
+    """Return the summary. `scenarios` has the text of each cell that has got worse."""
+    parts = [f"### ascendsim gate: {report.verdict}", paragraph(headline(report))]
     for sentence, lines in sections(report):
-        parts.append(f"<p>{escaped(sentence)}</p>")
+        parts.append(paragraph(sentence))
         if lines:
             text = "\n".join(html.escape(plain(line)) for line in lines)
             parts.append(f"<pre>{text}</pre>")
-    parts += [f"<p><sub>{escaped(note)}</sub></p>" for note in (*report.notes, NEVER_RUN)]
+    if found := _first_cause(report):
+        parts += [paragraph(f"In {found[0]}:"), fenced(text for text, _ in found[1])]
+    if name := found[0] if found else min(scenarios, key=len, default=None):
+        parts += reproduction(scenarios[name], f"ascendsim run {SCENARIO_FILE}") if name in scenarios else ()
+    parts += [versions(report), *not_judged(replace(report, unsupported=[], notes=[*report.notes, NEVER_RUN]))]
     return "\n\n".join(parts) + "\n"
 
 

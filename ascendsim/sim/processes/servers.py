@@ -79,6 +79,11 @@ class ServerPool:
         while self._servers:
             self._servers.pop()[1].close()
 
+    def trim(self, kept: int) -> None:
+        """End all servers but those that were used last. Call this only between runs."""
+        while len(self._servers) > kept:
+            self._servers.pop(0)[1].close()
+
     def coverage(self, target: Target) -> list[Path]:
         """Return a file for each module that a server has watched. `guest/instrument/coverage.py` has the format."""
         folders = (server.history.coverage for key, server in self._servers if key.target == target)
@@ -92,6 +97,7 @@ class ServerPool:
                 server = self._new_server(order)
                 for line in server.history.log:
                     log(f"[import] {line}")
+            self._servers.sort(key=lambda each: each[1] is server)
             if not server.history.architectures.issuperset(order.architectures):
                 server.load_model(order.env, order.architectures)
             return server

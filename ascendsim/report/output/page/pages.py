@@ -93,6 +93,9 @@ def _idle_time(report: BubbleReport, recording: Recording | None) -> Element | N
     if report.phases_ms:
         phases = [(name, f"{ms:.2f}") for name, ms in report.phases_ms.items()]
         parts.append(table(("While the host is in", "ms"), phases))
+    if report.lines:
+        rows = [(f"{each.bubble_ms:.3f}", f"{each.host_ms:.3f}", each.work, each.where) for each in report.lines[:20]]
+        parts.append(table(("Bubble (ms)", "Host (ms)", "Most of it", "Line"), rows))
     for hint in report.hints:
         parts.append(tag("article.warning", tag("h3", hint.kind), tag("pre", f"{hint.message}\nat {hint.where}")))
     return section(f"The bubble ({report.timing})", parts)
@@ -185,4 +188,4 @@ def _fuzz(report: FuzzReport, recordings: Sequence[Recording]) -> Iterator[Eleme
         for each in sorted(report.coverage, key=lambda each: -each.covered)
     ]
     if lines:
-        yield section("Connector code that ran", [table(("", "Lines", "File"), lines)])
+        yield section("The code that ran", [table(("", "Lines", "File"), lines)])

@@ -4,13 +4,17 @@ import copy
 import random
 from typing import Any
 
-from ascendsim.gate.values import Choice, Kinds, Value, all_names, name_of
+from ascendsim.fuzz.cases import Size
+from ascendsim.fuzz.generate import ClusterProfile, draw
 from ascendsim.matrix.caches import CACHES
 from ascendsim.matrix.cells import Cell
 from ascendsim.matrix.roles import SMALL_ENGINE
 from ascendsim.protocol.fault_kinds import KINDS
+from ascendsim.scenario.document import Document, Source
+from ascendsim.scenario.loading import from_document
 from ascendsim.scenario.presets import merged
 from ascendsim.scenario.schema import Scenario
+from ascendsim.search.values import Choice, Kinds, Value, all_names, kinds_of, name_of
 
 # The first request decodes alone, which leaves a rank idle or pads a graph. Then come four requests of unequal
 # lengths. One of them is so long that its prefill takes two chunks.
@@ -20,6 +24,13 @@ _ARRIVALS = [
 ]
 _ONE_SERVER = {"instances": {"server": {"stage": "all", "args": SMALL_ENGINE}}, "workload": {"arrivals": _ARRIVALS}}
 _ODD_BATCH = 3
+_USUAL_PACE_S, _USUAL_BLOCK = 0.03, 128
+_FIRST_ADDRESS, _SECOND_ADDRESS = "198.18.0.1", "198.18.0.2"
+# A request makes about so many of each kind of move, which a fault can hit.
+_MOVES = {
+    "handoff": {"transfer": 1.0, "message": 2.0},
+    "pool": {"pool-lookup": 1.0, "pool-read": 0.5, "pool-write": 1.0},
+}
 _SIZES = {"tp_size": "tensor-parallel-size", "dp_size": "data-parallel-size", "pp_size": "pipeline-parallel-size"}
 
 
@@ -31,10 +42,49 @@ def cell_of(kinds: Kinds, choice: Choice) -> Cell:
     _apply_cache(data, names["cache"], connector.medium)
     for kind, name in names.items():
         _apply_value(data, kinds[kind][name])
-    _finish_instances(list(data["instances"].values()), connector.medium)
+    _finish_instances(
+        list(data["instances"].values()), is_apart=connector.medium != "encoder" and names["hosts"] != "shared"
+    )
+    if names["hosts"] == "split":
+        _split(data["instances"])
     if "faults" in choice:
         _add_faults(data, connector, random.Random(name_of(choice)))
-    return Cell(name_of(choice), dict(choice), Scenario.model_validate(data))
+    scenario = from_document(Source(Document(name_of(choice), data)), ())
+    if "traffic" in choice:
+        scenario = _with_traffic(scenario, connector.medium, names["cache"], int(choice["traffic"]))
+    return Cell(name_of(choice), dict(choice), scenario)
+
+
+def largest_scenario() -> Scenario:
+    """Return a scenario that needs about as much memory as the largest cell."""
+    return cell_of(kinds_of({}), {"cache": "compressed", "parallel": "dp"}).scenario
+
+
+def _with_traffic(scenario: Scenario, medium: str, cache: str, seed: int) -> Scenario:
+    """Return the scenario with the requests, the faults and the size that `fuzz` draws for a seed."""
+    has_small_blocks = cache not in ("compressed", "recurrent", "window") and medium != "offload"
+    sizes: tuple[Size, ...] = ("as-given", "few-blocks", "one-at-a-time") if has_small_blocks else ("as-given",)
+    cluster = ClusterProfile(_USUAL_PACE_S, _MOVES.get(medium, {}), sizes)
+    drawn = draw(scenario, "real", cluster, seed).scenario(scenario, _USUAL_BLOCK)
+    own = {
+        key: getattr(scenario.workload, key) for key in {"sampling", "adapters"} & scenario.workload.model_fields_set
+    }
+    return drawn.model_copy(update={"workload": drawn.workload.model_copy(update=own)})
+
+
+def _split(instances: dict[str, Any]) -> None:
+    """Move the second half of the only server's ranks to another host."""
+    first = instances["server"]
+    first["env"] = first.get("env", {}) | {"VLLM_HOST_IP": _FIRST_ADDRESS}
+    if "data-parallel-size" in first["args"]:
+        first["args"] |= {"data-parallel-size-local": 1, "data-parallel-address": _FIRST_ADDRESS}
+        first["args"]["data-parallel-rpc-port"] = 13389
+        rank = {"data-parallel-start-rank": 1}
+    else:
+        first["args"] |= {"nnodes": 2, "master-addr": _FIRST_ADDRESS}
+        rank = {"node-rank": 1}
+    own = {"host": "node1", "args": {"headless": True, **rank}, "env": {"VLLM_HOST_IP": _SECOND_ADDRESS}}
+    instances["second"] = merged(copy.deepcopy(first), own)
 
 
 def _apply_cache(data: dict[str, Any], name: str, medium: str) -> None:
@@ -53,18 +103,23 @@ def _apply_value(data: dict[str, Any], value: Value) -> None:
         data["model"] = value.model
     if value.device:
         data["device"] = value.device
+    if value.frontend:
+        data["frontend"] = value.frontend
     data["workload"] = merged(data["workload"], value.workload)
     sides = value.sides or ("prefill", "decode")
     for instance in data["instances"].values():
         if instance["stage"] == "all" or instance["stage"] in sides:
             instance.update(merged(instance, {"args": value.args, "env": value.env}))
+        if value.extra and "kv-transfer-config" in instance["args"]:
+            extra = {"kv-transfer-config": {"kv_connector_extra_config": value.extra}}
+            instance["args"] = merged(instance["args"], extra)
 
 
-def _finish_instances(instances: list[dict[str, Any]], medium: str) -> None:
+def _finish_instances(instances: list[dict[str, Any]], *, is_apart: bool) -> None:
     """Give each instance its host, and the settings that depend on several values."""
     args_by_stage = {each["stage"]: each["args"] for each in instances}
     for index, instance in enumerate(instances):
-        if medium != "encoder":
+        if is_apart:
             instance["host"] = f"node{index}"
         _pad_graphs(instance["args"])
         _tell_sizes(instance["args"], args_by_stage)
@@ -72,7 +127,7 @@ def _finish_instances(instances: list[dict[str, Any]], medium: str) -> None:
 
 def _add_faults(data: dict[str, Any], connector: Value, rng: random.Random) -> None:
     """Add faults to the scenario, and let its requests overlap."""
-    decoding = list(data["instances"])[-1]
+    decoding = [name for name, each in data["instances"].items() if not each["args"].get("headless")][-1]
     data["faults"] = _faults(rng, connector.medium, decoding)
     data["workload"].pop("concurrency", None)
     if connector.scenario:

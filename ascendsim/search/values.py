@@ -1,4 +1,4 @@
-"""A cell of the gate is a choice of values: a connector, a kind of cache, a parallel mode, and so on."""
+"""A cell is a choice of values: a connector, a kind of cache, a parallel mode, and so on."""
 
 import copy
 import functools
@@ -18,6 +18,8 @@ from ascendsim.scenario.sections import Environment, Flags
 from ascendsim.targets.target import Target
 
 Choice = Mapping[str, str]  # This has the value of each kind that differs from the usual one.
+Item = tuple[str, str]  # This is a kind, and one of its values.
+SEEDED = ("faults", "traffic")  # The value of such a kind is any seed.
 
 
 class Value(BaseModel, extra="forbid"):
@@ -28,13 +30,31 @@ class Value(BaseModel, extra="forbid"):
     args: Flags = {}
     env: Environment = {}
     workload: dict[str, Any] = {}
+    frontend: str = ""
+    extra: dict[str, Any] = {}  # These are keys of the connector's extra config.
+    is_declared: bool = False  # The target declares this setting, and we do not list it.
     sides: list[str] = []  # In a pair, only these stages get `args` and `env`. By default, both do.
-    needs: dict[str, list[str]] = {}  # By kind, a cell must also have one of these values (for a connector: media).
-    words: str = ""  # If this pattern matches a change, the value is likely to run the changed code.
+    needs: dict[
+        str, list[str]
+    ] = {}  # By kind, a cell also needs one of these values (for a connector: media, or files).
+    words: str = ""  # A commit's title or a file's path that matches this pattern speaks of the value.
     # Only a connector's value has these.
-    family: str = ""  # Values that differ only in the connector's switches share this name.
+    place: str = ""  # Its code is in this file or folder.
     medium: str = "none"
     scenario: dict[str, Any] = {}
+
+    def names(self) -> set[str]:
+        """Return the words by which the target's source may know this value: its innermost keys, and its strings."""
+        return {word.replace("-", "_") for word in _words([self.args, self.env, self.workload, self.extra])}
+
+
+def _words(data: Any, key: str = "") -> Iterator[str]:
+    if isinstance(data, dict):
+        yield from (word for name, inner in data.items() for word in _words(inner, name))
+    elif isinstance(data, list) and not key:
+        yield from (word for inner in data for word in _words(inner))
+    else:
+        yield from (key, data) if isinstance(data, str) and data.isidentifier() and data != "true" else (key,)
 
 
 Kinds = dict[str, dict[str, Value]]  # This has the values of each kind, by name. The first is the usual one.
@@ -42,9 +62,9 @@ Kinds = dict[str, dict[str, Value]]  # This has the values of each kind, by name
 
 @functools.cache
 def _listed() -> Kinds:
-    """Return the kinds that `gate.yaml` lists. These are all but the connector, which depends on the target."""
+    """Return the kinds that `space.yaml` lists. These are all but the connector, which depends on the target."""
     kinds: Kinds = {}
-    for kind, values in YAML(typ="safe").load(DATA / "gate.yaml").items():
+    for kind, values in YAML(typ="safe").load(DATA / "space.yaml").items():
         kinds[kind] = {name: Value(**fields) for name, fields in values.items()}
     return kinds
 
@@ -60,8 +80,9 @@ def usual_name(kinds: Kinds, kind: str) -> str:
 
 
 def all_names(kinds: Kinds, choice: Choice) -> dict[str, str]:
-    """Return the name of the cell's value for every kind, the usual ones included."""
-    return {kind: choice.get(kind, usual_name(kinds, kind)) for kind in kinds}
+    """Return the name of the cell's value for every listed kind, and for the declared settings that it has."""
+    wanted = ("connector", *_listed(), *(kind for kind in choice if kind not in SEEDED))
+    return {kind: choice.get(kind, usual_name(kinds, kind)) for kind in wanted}
 
 
 def connector_values(target: Target, registered: Sequence[Registered]) -> Iterator[tuple[str, Value]]:
@@ -83,25 +104,21 @@ def connector_values(target: Target, registered: Sequence[Registered]) -> Iterat
         if "cache" in values or values.get("tp") == "2to1":
             continue  # The gate varies caches and parallel sizes by itself.
         value = Value(
-            family=f"{connector}/{role}",
+            place=(place := _place_of(module)),
             medium=medium,
             scenario=copy.deepcopy(scenario),
             needs={"cache": ["images"]} if medium == "encoder" else {},
-            words=_words_of(connector, module, medium),
+            words=rf"{re.escape(place)}|\b{connector}"
+            + ("|ec_(both|connector|transfer)" if medium == "encoder" else ""),
         )
         yield name, value
 
 
-def _words_of(connector: str, module: str, medium: str) -> str:
-    """Return a pattern that matches the connector's name, and the path of its file or folder."""
+def _place_of(module: str) -> str:
+    """Return the connector's file, or its folder if it has one of its own."""
     path = Path(*module.split("."))
-    # A connector with a folder of its own is named after that folder.
     has_folder = path.stem.startswith(path.parent.name) or path.stem == "connector"
-    place = f"{path.parent}/" if has_folder else f"{path}.py"
-    patterns = [re.escape(place), rf"\b{connector}"]
-    if medium == "encoder":
-        patterns.append("ec_(both|connector|transfer)")
-    return "|".join(patterns)
+    return f"{path.parent}/" if has_folder else f"{path}.py"
 
 
 def name_of(choice: Choice) -> str:
@@ -110,19 +127,31 @@ def name_of(choice: Choice) -> str:
     return " ".join(words) or "usual"
 
 
+def parsed(kinds: Kinds, name: str) -> Choice | None:
+    """Return the choice that has this name, or None if the space lacks one of its values."""
+    choice = {}
+    for word in name.split(" ") if name != "usual" else ():
+        kind, _, value = ("connector", "", word) if word in kinds["connector"] else word.partition("=")
+        if not (value.isdecimal() if kind in SEEDED else value in kinds.get(kind, ())):
+            return None
+        choice[kind] = value
+    return choice
+
+
 def _needs_of(kinds: Kinds, choice: Choice) -> list[tuple[str, list[str]]]:
     """Return each kind that a value of the choice depends on, with what that value allows for it."""
     needs: list[tuple[str, list[str]]] = []
     for kind, name in choice.items():
-        if kind in kinds:  # "faults" is no kind.
+        if kind not in SEEDED:
             needs += kinds[kind][name].needs.items()
     return needs
 
 
 def _fitting(kinds: Kinds, kind: str, allowed: list[str]) -> list[str]:
-    """Return the names of the values that meet a need. A need for a connector lists media, and not names."""
+    """Return the names of the values that meet a need. A need for a connector lists media or files, not names."""
     if kind == "connector":
-        return [name for name, value in kinds[kind].items() if value.medium in allowed]
+        values = kinds[kind].items()
+        return [name for name, each in values if each.medium in allowed or allowed[0].startswith(each.place or "\0")]
     return allowed
 
 
@@ -132,7 +161,7 @@ def completed(kinds: Kinds, choice: Choice, fixed: Sequence[str] = ()) -> dict[s
     The `fixed` kinds must keep their usual value.
     """
     whole = dict(choice)
-    for _ in kinds:  # A value that one round adds may have needs of its own.
+    for _ in _listed():  # A value that one round adds may have needs of its own.
         for kind, allowed in _needs_of(kinds, whole):
             fitting = _fitting(kinds, kind, allowed)
             if whole.get(kind, usual_name(kinds, kind)) in fitting:
@@ -140,4 +169,14 @@ def completed(kinds: Kinds, choice: Choice, fixed: Sequence[str] = ()) -> dict[s
             if kind in whole or kind in fixed or not fitting:
                 return None
             whole[kind] = next((name for name in fitting if "kv_consumer" in name), fitting[0])
-    return {kind: whole[kind] for kind in (*kinds, "faults") if kind in whole}
+    order = ("connector", *_listed(), *sorted(whole.keys() - {*SEEDED}), *SEEDED)
+    return {kind: whole[kind] for kind in order if kind in whole}
+
+
+def with_values(kinds: Kinds, choice: Choice, added: Choice) -> Choice | None:
+    """Return the choice with more values. Those of its own that do not go with them give way."""
+    kept = dict(added)
+    for kind, name in choice.items():
+        if kind not in kept and completed(kinds, kept | {kind: name}) is not None:
+            kept[kind] = name
+    return completed(kinds, kept)

@@ -1,6 +1,7 @@
-# The values that `ascendsim gate` combines. docs/ci.md explains the suite. The first value of each kind is the usual one.
+# The values that `gate` and `fuzz` combine, beside those that the target declares. docs/search.md explains them.
+# The first value of each kind is the usual one.
 #
-# `words` is a pattern for the paths and the lines of a change that may concern the value. It only orders the cells.
+# `words` is a pattern by which a commit's title or a file's path speaks of the value. It only orders the cells.
 # `needs` lists the values of other kinds that it works with, the usual one first. With `sides`, only those instances of
 # a hand-off get it.
 
@@ -9,6 +10,12 @@ cache:
   experts: {model: moe-tiny, words: moe|expert}
   experts-w8a8: {model: moe-tiny-w8a8, args: {quantization: ascend}, words: quant|w8a8|moe}
   experts-w4a8: {model: deepseek-tiny-w4a8, args: {quantization: ascend}, words: quant|w4a8}
+  dense-w8a8: {model: qwen3-tiny-w8a8, args: {quantization: ascend}, words: w8a8}
+  dense-c8: {model: qwen3-tiny-w8a8c8, args: {quantization: ascend}, words: \bc8}
+  latent-w8a8: {model: deepseek-tiny-w8a8, args: {quantization: ascend}, words: mlapo}
+  sparse-w8a8: {model: sparse-tiny-w8a8, args: {quantization: ascend}, words: mlapo}
+  compressed-w8a8: {model: compressed-tiny-w8a8, args: {quantization: ascend}}
+  experts-mxfp: {model: deepseek-tiny-w4a8-mxfp, args: {quantization: ascend}, needs: {device: ["950"]}, words: mxfp}
   latent: {model: deepseek-tiny, words: "mla|deepseek(?![-_ ]?v(3\\.?2|4))|latent"}
   sparse: {model: sparse-tiny, words: "sfa|indexer|sparse|dsa|v3\\.?2"}
   compressed: {model: compressed-tiny, words: "dsa|compress|deepseek_?v4|dsv4|mxfp"}
@@ -19,10 +26,12 @@ cache:
 parallel:
   one: {}
   tp: {args: {tensor-parallel-size: 2}, sides: [prefill], words: "tensor_parallel|tp_(size|rank|group)|linear"}
+  tp-both: {args: {tensor-parallel-size: 2}, needs: {connector: [handoff]}}
   pp: {args: {pipeline-parallel-size: 2}, sides: [prefill], words: "pipeline|(\\b|_)pp(\\b|_)"}
   dp:
     args: {data-parallel-size: 2, enable-expert-parallel: true}
-    needs: &experts {cache: [experts, experts-w8a8, experts-w4a8, latent, sparse, compressed]}
+    needs: &experts
+      cache: [experts, experts-w8a8, experts-w4a8, experts-mxfp, latent, latent-w8a8, sparse, sparse-w8a8, compressed, compressed-w8a8]
     words: "data_parallel|(\\b|_)dp(\\b|_)|moe_comm"
   ep:
     args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
@@ -38,7 +47,7 @@ parallel:
     words: eplb|log2phy
   shared-experts:
     args: {<<: *ep, additional-config: {multistream_overlap_shared_expert: true}}
-    needs: {cache: [latent, experts-w4a8, sparse, compressed]}
+    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, compressed]}
     words: shared_expert
   flashcomm:
     args: {<<: *ep, additional-config: {enable_flashcomm1: true}}
@@ -46,7 +55,7 @@ parallel:
     words: "flash_?comm|sequence_parallel|enable_sp"
   dsa-cp:
     args: {<<: *ep, additional-config: {enable_flashcomm1: true, enable_dsa_cp: true}}
-    needs: {cache: [sparse, compressed]}
+    needs: {cache: [sparse, sparse-w8a8, compressed, compressed-w8a8]}
     words: "dsa_?cp|sfa_cp|context_parallel"
   dcp:
     args: {tensor-parallel-size: 2, decode-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
@@ -69,7 +78,7 @@ drafts:
   none: {}
   mtp:
     args: {speculative-config: {method: mtp, num_speculative_tokens: 3}}
-    needs: {cache: [latent, experts-w4a8, sparse, compressed, recurrent]}
+    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, sparse-w8a8, compressed, compressed-w8a8, recurrent]}
     words: mtp|spec_|speculat|draft|proposer
   eagle3:
     args: {speculative-config: {method: eagle3, model: draft-tiny, num_speculative_tokens: 2}}
@@ -77,8 +86,12 @@ drafts:
     words: eagle|spec_|speculat|draft|proposer
   dspark:
     args: {speculative-config: {method: dspark, num_speculative_tokens: 5}}
-    needs: {cache: [compressed]}
-    words: dspark|dflash|spec_|speculat|draft|proposer
+    needs: {cache: [compressed, compressed-w8a8]}
+    words: dspark|spec_|speculat|draft|proposer
+  dflash:
+    args: {speculative-config: {method: dflash, model: draft-tiny, num_speculative_tokens: 3}}
+    needs: {cache: [dense, experts, recurrent]}
+    words: dflash
   ngram: {args: {speculative-config: {method: ngram, num_speculative_tokens: 2, prompt_lookup_max: 3}}, words: ngram|rejection}
 
 graphs:
@@ -105,3 +118,16 @@ device:
 sampling:
   greedy: {}
   random: {workload: {sampling: {temperature: 0.8, top_p: 0.9, top_k: 20, logprobs: 2}}, words: "sampl(er|ing)|logprob|top_?[kp]_"}
+
+requests:
+  plain: {}
+  adapters: {args: {enable-lora: true, max-loras: 2}, workload: {adapters: [null, a, b]}, needs: {cache: [dense, experts]}, words: lora}
+  turns: {workload: {turns: 2}, args: {max-model-len: 4096}, needs: {cache: [dense, experts, latent, sparse, compressed, recurrent, window]}, words: prefix.cach}
+  chat: {frontend: real, workload: {prompt: chat}, needs: {sampling: [greedy]}, words: proxy|api.server|chat}
+  full-cache: {workload: {fill_cache: true}, needs: {cache: [dense, experts, latent, sparse, compressed, recurrent, window]}, words: preempt|evict}
+
+# `scenarios.py` places the instances, and the ranks of one instance.
+hosts:
+  apart: {}
+  shared: {needs: {connector: [handoff, pool]}, words: port}
+  split: {needs: {connector: [none], parallel: [tp, pp, dp, ep]}, words: multi.?node|nnodes|headless}

@@ -1,0 +1,226 @@
+"""This module chooses the gate's next cell.
+
+First come the cheapest entries of the corpus that reach the changed branches. Then three kinds of cell take turns:
+one that turns on what guards an unreached branch, another entry that reaches the change, and a mutation.
+"""
+
+import itertools
+import random
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ascendsim.gate.change import Change
+from ascendsim.search import mutations
+from ascendsim.search.branches import Branch, Reach, Source, key_of
+from ascendsim.search.corpus import Corpus, Entry
+from ascendsim.search.switches import Switches, names_in
+from ascendsim.search.values import Choice, Item, Kinds, name_of, parsed, with_values
+
+_MOST_AIMS = 4  # So many cells try to turn one guard.
+_MOST_DRAWS = 200
+
+
+@dataclass(eq=False)
+class Goal:
+    """A goal is a branch with a changed statement. `lead` is the bit of the nearest thing that the corpus knows."""
+
+    branch: Branch
+    switches: Switches
+    lead: int
+    is_of_the_base: bool  # The change has removed it. The cells that reached it are those that now behave differently.
+    is_reached: bool = False
+
+
+@dataclass
+class _Run:
+    """This is a cell that has run changed code, with the keys of the changed files' branches that it has reached."""
+
+    choice: Choice
+    keys: set[int] = field(default_factory=set)
+
+
+class Planner:
+    """A planner yields cells, and learns from each result. It may have more cells after it has run dry."""
+
+    def __init__(self, kinds: Kinds, corpus: Corpus, change: Change, target: Source, base: Source) -> None:
+        self._kinds, self._corpus, self._source = kinds, corpus, target
+        self.goals = [*self._goals(change, target, "target"), *self._goals(change, base, "base")]
+        every = {name: parsed(kinds, name) for name, each in corpus.entries.items() if not each.is_test}
+        self._cells = {name: choice for name, choice in every.items() if choice is not None}
+        self._tried: set[str] = set()
+        self._spent = 0  # A cell has been chosen for each of these leads.
+        self._runs: list[_Run] = []
+        self._waiting: list[Choice] = []
+        self._seen_values, self._aims = Counter[Item](), Counter[int]()
+        self._seen_bits = 0
+        self._near = self._bits_near(change, target, base)
+        self._rng = random.Random(repr(sorted(change.files)))
+        self._hints = self._hinted(change)
+        self._mutator = mutations.Mutator(kinds, self._rng, ())
+        self._turns = itertools.cycle((self._aimed, self._further_entry, self._mutated))
+
+    def _goals(self, change: Change, source: Source, side: str) -> Iterator[Goal]:
+        switches = Switches(self._kinds, source, self._corpus)
+        for file, own in change.files.items():
+            lines = getattr(own, side).lines
+            for branch in (each for each in source.branches(file) if lines.intersection(each.lines)):
+                bits = (self._corpus.mask([key]) & self._corpus.reached for key in switches.leads_to(branch))
+                yield Goal(branch, switches, next(filter(None, bits), 0), side == "base")
+
+    def _bits_near(self, change: Change, *sources: Source) -> int:
+        """Return the bits of all branches of the changed functions. Without such a function, its file's count."""
+        keys = []
+        for file, source in itertools.product(change.files, sources):
+            changed = {goal.branch.function for goal in self.goals if goal.branch.file == file}
+            keys += [each.key for each in source.branches(file) if each.function in changed or not changed]
+        return self._corpus.mask([*keys, *map(key_of, change.files)])
+
+    def _hinted(self, change: Change) -> list[Item]:
+        """Return the values of which the change speaks: in its titles, in its statements and in its paths."""
+        listed = mutations.values_of(self._kinds, declared=False)
+
+        def spoken_of(text: str) -> list[Item]:
+            patterns = ((item, self._kinds[item[0]][item[1]].words) for item in listed)
+            return [item for item, words in patterns if words and re.search(words, text, re.I)]
+
+        titles = "\n".join(change.titles)
+        self._titled = spoken_of(f"{titles}\n{re.sub('[- ]', '_', titles)}")
+        in_code = []
+        for goal in self.goals:
+            nodes = [*goal.branch.statements, *(each.guard for each in goal.branch.upwards())]
+            in_code += goal.switches.named([name for node in nodes for name in names_in(node)], hops=0)
+        return list(dict.fromkeys([*self._titled, *in_code, *spoken_of("\n".join(change.files))]))
+
+    def tests(self, seconds: float) -> list[str]:
+        """Return the cheapest of upstream's tests that reach the changed branches, as far as they fit into the time."""
+        keys = [goal.branch.key for goal in self.goals]
+        left, chosen = self._corpus.mask(keys), []
+        tests = [each for each in self._corpus.entries.values() if each.is_test]
+        while best := _best((each for each in tests if each.seconds <= seconds), left):
+            chosen.append(best.name)
+            left, seconds = left & ~best.reached, seconds - best.seconds
+        return chosen
+
+    def every_cell(self) -> dict[str, Choice]:
+        return {name_of(each): each for each in mutations.singles(self._kinds)} | self._cells
+
+    def left(self) -> int:
+        """Return how many entries that may reach the change have not been chosen."""
+        return sum(bool(each.reached & self._near) for each in self._untried())
+
+    def next_cell(self) -> Choice | None:
+        first: Sequence[Callable[[], Choice | None]] = (self._waiting_cell, self._covering, self._of_the_titles)
+        for way in itertools.chain(first, itertools.islice(self._turns, _MOST_DRAWS), [self._untried_single]):
+            choice = way()
+            if choice is not None and self._is_new(choice):
+                self._tried.add(name_of(choice))
+                self._seen_values.update(choice.items())
+                return choice
+        return None
+
+    def learn(self, choice: Choice, reach: Reach, *, has_served: bool, has_touched: bool) -> None:
+        """Take a cell's result. `reach` has the records of the changed files."""
+        if not has_served:  # Its other values were not tested. Often only the capture of graphs has failed.
+            self._spent &= ~getattr(self._corpus.entries.get(name_of(choice)), "reached", 0)
+            eager = None if "graphs" in choice else with_values(self._kinds, choice, {"graphs": "eager"})
+            self._waiting += [eager] if eager and has_touched and not self._runs else []
+            return
+        keys = self._source.keys_reached({name: record for name, record in reach.items() if record})
+        for goal in self.goals:
+            goal.is_reached |= goal.branch.key in keys
+        if has_touched:
+            self._runs.append(_Run(choice, keys))
+
+    def _is_new(self, choice: Choice) -> bool:
+        name = name_of(choice)
+        return name not in self._tried and not self._corpus.is_refused(name, exactly=True)
+
+    def _untried(self) -> Iterator[Entry]:
+        return (self._corpus.entries[name] for name in self._cells if name not in self._tried)
+
+    def _waiting_cell(self) -> Choice | None:
+        return self._waiting.pop(0) if self._waiting else None
+
+    def _covering(self) -> Choice | None:
+        leads = sum({goal.lead for goal in self.goals if not goal.is_reached}) & ~self._spent
+        best = _best((each for each in self._untried() if each.serves), leads) or _best(self._untried(), leads)
+        return self._taken(best)
+
+    def _taken(self, entry: Entry | None) -> Choice | None:
+        if entry is None:
+            return None
+        self._spent |= entry.reached
+        self._seen_bits |= entry.reached
+        self._tried -= {entry.name}
+        if not self._is_new(choice := self._cells[entry.name]):
+            del self._cells[entry.name]
+        return choice
+
+    def _of_the_titles(self) -> Choice | None:
+        """Return a cell with all the values that the titles name, in the plainest cell that has run changed code."""
+        choice: Choice = self._runs[0].choice if self._runs else {}
+        for item in reversed(self._titled):
+            choice = with_values(self._kinds, choice, dict([item])) or choice
+        return choice if self._titled else None
+
+    def _aimed(self) -> Choice | None:
+        """Turn on what guards an unreached branch, in the cell that has come nearest to it."""
+        blocked = ((goal, self._first_unreached(goal)) for goal in self.goals if not goal.is_reached)
+        open_guards = [(goal, branch) for goal, branch in blocked if branch and self._aims[branch.key] < _MOST_AIMS]
+        if not open_guards:
+            return None
+        goal, branch = min(open_guards, key=lambda each: self._aims[each[1].key])
+        self._aims[branch.key] += 1
+        near = [run.choice for run in self._runs if branch.parent and branch.parent.key in run.keys]
+        parents = near or [run.choice for run in self._runs] or [{}]
+        for added, parent in itertools.product(goal.switches.for_guard(branch), parents[:2]):
+            if (choice := with_values(self._kinds, parent, added)) is not None and self._is_new(choice):
+                return choice
+        self._aims[branch.key] = _MOST_AIMS
+        return None
+
+    def _first_unreached(self, goal: Goal) -> Branch | None:
+        """Return the outermost guard on the way to a goal that no run has passed. It may be in a caller."""
+        reached = set().union(*(run.keys for run in self._runs))
+        unreached = [each for each in goal.branch.upwards() if each.statements and each.key not in reached]
+        if unreached and unreached[-1].parent is None:
+            callers = (each for caller in goal.switches.callers_of(goal.branch) for each in caller.upwards())
+            is_open = (each for each in callers if each.parent and self._aims[each.key] < _MOST_AIMS)
+            return next((each for each in is_open if each.key not in reached), None)
+        return unreached[-1] if unreached else None
+
+    def _further_entry(self) -> Choice | None:
+        """Return an entry that reaches the change. It should add branches near it, or else values of the hints."""
+        leads = sum({goal.lead for goal in self.goals}) or self._near
+
+        def promise(entry: Entry) -> tuple[int, int, float]:
+            items = self._cells[entry.name].items()
+            hinted = sum(item in self._hints and not self._seen_values[item] for item in items)
+            news = sum(1 / (1 + self._seen_values[item]) for item in items) / entry.seconds
+            return (entry.reached & self._near & ~self._seen_bits).bit_count(), hinted, news
+
+        reaching = (each for each in self._untried() if each.serves and each.reached & leads)
+        return self._taken(max(reaching, key=promise, default=None))
+
+    def _mutated(self) -> Choice | None:
+        """Add a value of the hints to a cell that has run changed code. Now and then, mutate it at random instead."""
+        rng = self._rng
+        if not (self._runs or self._hints):
+            return None
+        parents = rng.choices(self._runs or [_Run({})], k=2)
+        parent, other = sorted(parents, key=lambda run: -sum(goal.branch.key in run.keys for goal in self.goals))
+        if self._hints and (not self._runs or rng.random() < 2 / 3):
+            rarest = min(rng.choices(self._hints, k=2), key=self._seen_values.__getitem__)
+            return with_values(self._kinds, parent.choice, dict([rarest]))
+        return self._mutator.mutated(parent.choice, other.choice)
+
+    def _untried_single(self) -> Choice | None:
+        return next(filter(self._is_new, mutations.singles(self._kinds)), None)
+
+
+def _best(entries: Iterator[Entry], wanted: int) -> Entry | None:
+    """Return the entry that has most of the wanted bits for its time."""
+    having = (each for each in entries if each.reached & wanted)
+    return max(having, key=lambda each: (each.reached & wanted).bit_count() / each.seconds, default=None)

@@ -1,0 +1,1 @@
+"""The gate and the fuzzer search one space of configurations. Coverage steers both."""

@@ -1,0 +1,168 @@
+"""A corpus keeps the runs that have reached new branches, and the configurations that the target refuses."""
+
+import ast
+import base64
+import json
+import zlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from ascendsim.errors import AscendsimError
+from ascendsim.files.package import DATA
+from ascendsim.files.saving import write_atomically
+from ascendsim.findings import Finding, without_numbers
+from ascendsim.search.branches import Source, functions_in, key_of
+from ascendsim.targets.target import Target
+
+FILE = "corpus.json"
+SHIPPED = DATA / FILE
+_ALIKE = 3  # After so many refusals for one reason, what they have in common is taken for that reason.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry is a cell, or one of upstream's tests. `reached` has a bit for each of the corpus's keys."""
+
+    name: str
+    seconds: float
+    serves: bool
+    reached: int
+
+    @property
+    def is_test(self) -> bool:
+        return "::" in self.name
+
+
+class Refusal(BaseModel):
+    """The target has refused these cells for one reason. `code` is a hash of the function that did so."""
+
+    file: str
+    function: str
+    code: int
+    cells: list[str] = []
+
+
+class _Stored(BaseModel):
+    """This is the file of a corpus."""
+
+    version: Literal[1] = 1
+    runs: int
+    entries: dict[str, tuple[float, bool, str]]  # Each has its seconds, whether it serves, and its packed bits.
+    refusals: dict[str, Refusal]
+    keys: str
+
+
+class Corpus:
+    """Keys name branches by their text. So a corpus also tells much about the commits around its own."""
+
+    def __init__(self) -> None:
+        self.runs = 0
+        self.entries: dict[str, Entry] = {}
+        self.refusals: dict[str, Refusal] = {}
+        self.reached = 0  # Some cell has each of these bits.
+        self._bits: dict[int, int] = {}
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        corpus = cls()
+        try:
+            stored = _Stored.model_validate_json(file.read_bytes())
+            keys = _unpacked(stored.keys)
+            corpus._bits = {int.from_bytes(keys[at : at + 4]): at // 4 for at in range(0, len(keys), 4)}
+            for name, (seconds, serves, bits) in stored.entries.items():
+                corpus._keep(Entry(name, seconds, serves, int.from_bytes(_unpacked(bits))))
+        except (OSError, ValidationError, ValueError, zlib.error):
+            raise AscendsimError("this is no corpus", "Remove it, or name another --corpus.", str(file)) from None
+        corpus.runs, corpus.refusals = stored.runs, stored.refusals
+        return corpus
+
+    def save(self, file: Path) -> None:
+        entries = {
+            name: (round(each.seconds, 1), each.serves, _packed(each.reached.to_bytes(len(self._bits) // 8 + 1)))
+            for name, each in self.entries.items()
+        }
+        keys = _packed(b"".join(key.to_bytes(4) for key in self._bits))
+        stored = _Stored(runs=self.runs, entries=entries, refusals=self.refusals, keys=keys)
+        write_atomically(file, json.dumps(stored.model_dump(), indent=0) + "\n")
+
+    def mask(self, keys: Iterable[int]) -> int:
+        """Return the bits of those keys that some entry has reached."""
+        return sum({1 << self._bits[key] for key in keys if key in self._bits})
+
+    def add(self, name: str, seconds: float, keys: Collection[int], *, serves: bool) -> int:
+        """Keep a run, and return how many of its keys no cell had. `shrink` drops it again if it adds nothing."""
+        for key in sorted(keys):
+            self._bits.setdefault(key, len(self._bits))
+        new = self.mask(keys) & ~self.reached
+        self._keep(Entry(name, seconds, serves, self.mask(keys)))
+        return new.bit_count()
+
+    def _keep(self, entry: Entry) -> None:
+        self.entries[entry.name] = entry
+        self.reached |= 0 if entry.is_test else entry.reached
+
+    def shrink(self) -> None:
+        """Keep for each key only the simplest cell that has it. A cell with one value stays, as others grow from it."""
+        kept, reached = {}, 0
+        for entry in sorted(
+            self.entries.values(), key=lambda each: (not each.serves, each.name.count(" "), each.seconds)
+        ):
+            if entry.is_test or entry.reached & ~reached or " " not in entry.name:
+                kept[entry.name] = entry
+                reached |= 0 if entry.is_test else entry.reached
+        self.entries = kept
+
+    def add_refusal(self, name: str, finding: Finding, code: "Code") -> None:
+        file, _, line = (finding.where or "").rpartition(":")
+        if function := code.function_at(file, int(line or 0)):
+            refusal = Refusal(file=file, function=function, code=code.hash_of(file, function))
+            self.refusals.setdefault(f"{function}: {without_numbers(finding.message)[:100]}", refusal).cells.append(
+                name
+            )
+
+    def forget_changed_refusals(self, code: "Code") -> None:
+        known = self.refusals.items()
+        self.refusals = {reason: each for reason, each in known if each.code == code.hash_of(each.file, each.function)}
+
+    def is_refused(self, name: str, *, exactly: bool = False) -> bool:
+        """Return whether the target has refused this cell, or several that have only some of its values in common."""
+        words = set(name.split())
+        for refusal in self.refusals.values():
+            if name in refusal.cells:
+                return True
+            if not exactly and len(refusal.cells) >= _ALIKE:
+                common = set.intersection(*(set(each.split()) for each in refusal.cells))
+                if common and common <= words and not self._serves_with(common):
+                    return True
+        return False
+
+    def _serves_with(self, words: set[str]) -> bool:
+        return any(each.serves and words.issubset(name.split()) for name, each in self.entries.items())
+
+
+class Code:
+    """This class finds the functions of a target, in vllm-ascend or in vLLM."""
+
+    def __init__(self, target: Target, own: Source) -> None:
+        self._own, self._vllm = own, Source(target.vllm.root)
+
+    def function_at(self, file: str, line: int) -> str | None:
+        return next((name for name, each in self._functions(file) if each.lineno <= line <= each.end_lineno), None)
+
+    def hash_of(self, file: str, function: str) -> int:
+        return key_of([ast.unparse(each) for name, each in self._functions(file) if name == function])
+
+    def _functions(self, file: str) -> list[tuple[str, Any]]:
+        return list(functions_in((self._vllm if file.startswith("vllm/") else self._own).tree(file)))
+
+
+def _packed(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data, 9)).decode()
+
+
+def _unpacked(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))

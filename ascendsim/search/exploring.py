@@ -1,0 +1,202 @@
+"""This module is `ascendsim fuzz` without a scenario. It mutates the corpus, and keeps what reaches new branches."""
+
+import ast
+import functools
+import itertools
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ascendsim import events
+from ascendsim.errors import ScenarioError
+from ascendsim.findings import Finding
+from ascendsim.matrix.cells import Cell
+from ascendsim.matrix.running import run_cell
+from ascendsim.parallel.executor import Executor, JobContext
+from ascendsim.replay.options import Options
+from ascendsim.report.matrix import CellReport
+from ascendsim.search import mutations, records
+from ascendsim.search.branches import Branch, Source, merged
+from ascendsim.search.corpus import Code, Corpus
+from ascendsim.search.scenarios import cell_of
+from ascendsim.search.switches import Switches
+from ascendsim.search.values import Choice, Kinds, name_of, parsed, with_values
+from ascendsim.targets.target import Target
+
+_ROUND = 20  # After so many runs, the corpus is saved, and the fork servers that were not used lately end.
+_KEPT_SERVERS = 4
+_MOST_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Ran:
+    """This is one cell's run. Its time is without the imports."""
+
+    report: CellReport
+    reach: dict[str, bytes]
+    seconds: float
+    fired: Counter[str]
+
+    @property
+    def error(self) -> Finding | None:
+        """Return the first cause of a failure."""
+        return next((each for each in self.report.findings if each.severity == "error" and not each.refusal), None)
+
+
+def run(options: Options, job_context: JobContext, cell: Cell) -> Ran:
+    began_s, fired = time.monotonic(), Counter[str]()
+
+    def observe(event: events.Event) -> None:
+        nonlocal began_s
+        if isinstance(event, events.ClusterLaunched):
+            began_s = time.monotonic()
+        elif isinstance(event, events.FaultInjected):
+            fired[event.kind] += 1
+
+    with records.recording(replace(options, observers=(observe,)), job_context.servers.scratch) as (watching, reach):
+        report = run_cell(watching, job_context, cell)
+    return Ran(report, reach, time.monotonic() - began_s, fired)
+
+
+@dataclass
+class Cause:
+    """These runs have one first error. The simplest of them is kept."""
+
+    simplest: Ran
+    runs: list[int]
+    is_shrunk: bool = False
+
+
+class Explorer:
+    """An explorer can give its results at any moment, so that an interruption loses nothing."""
+
+    def __init__(self, target: Target, kinds: Kinds, corpus: Corpus, seed: int, *, guided: bool = True) -> None:
+        self.kinds, self.corpus, self.source = kinds, corpus, Source(target.ascend.root)
+        self.causes: dict[object, Cause] = {}
+        self.reach: dict[str, bytes] = {}
+        self.reports: list[CellReport] = []  # These have only their verdicts, digests and gaps.
+        self.fired = Counter[str]()
+        self._code, self._switches = Code(target, self.source), Switches(kinds, self.source, corpus)
+        self._rng, self._guided = random.Random(f"{seed}/{corpus.runs}"), guided
+        self._tried = set(corpus.entries)
+        corpus.forget_changed_refusals(self._code)
+        declared = mutations.values_of(kinds, declared=True)
+        read = [(kind, name) for kind, name in declared if any(map(self.source.files_with, kinds[kind][name].names()))]
+        self._mutator = mutations.Mutator(kinds, self._rng, [*read, *self._rng.sample(declared, len(read) // 10)])
+        self._singles = mutations.singles(kinds)
+
+    def explore(
+        self, executor: Executor, options: Options, goes_on: Callable[[int], bool], file: Path | None = None
+    ) -> None:
+        """Run cells while `goes_on` holds for the number of those that have begun."""
+        begun, quiet = itertools.count(), replace(options, progress=Options.progress)
+        cells = itertools.takewhile(lambda _: goes_on(next(begun)), self._cells())
+        while first := next(cells, None):
+            for ran in executor.map(
+                functools.partial(run, quiet), itertools.chain([first], itertools.islice(cells, _ROUND - 1))
+            ):
+                self._take(ran)
+                counts = f"{len(self.reports)} runs, {self.corpus.reached.bit_count():,} branches"
+                options.progress(f"Fuzzing: {counts}, {len(self.causes)} causes, the last {ran.report.name}")
+            executor.everywhere(_trim)
+            self.save(file)
+
+    def save(self, file: Path | None) -> None:
+        self.corpus.shrink()
+        if file:
+            self.corpus.save(file)
+
+    def _take(self, ran: Ran) -> None:
+        report, corpus = ran.report, self.corpus
+        corpus.runs += 1
+        self.reports.append(replace(report, findings=[], sockets=[]))
+        self.fired += ran.fired
+        self.reach = merged([self.reach, ran.reach])
+        if report.verdict == "refused":
+            corpus.add_refusal(report.name, report.findings[0], self._code)
+        elif report.verdict != "unsupported":
+            serves = bool(report.metrics.get("completed")) and (ran.error is None or ran.error.check == "race")
+            corpus.add(report.name, ran.seconds, self.source.keys_reached(ran.reach), serves=serves)
+        if error := ran.error:
+            connector = None if error.where else str(report.values.get("connector")).partition("/")[0]
+            cause = self.causes.setdefault((error.identity("line"), connector), Cause(ran, []))
+            cause.runs.append(corpus.runs)
+            if len(report.values) < len(cause.simplest.report.values):
+                cause.simplest, cause.is_shrunk = ran, False
+
+    def _cells(self) -> Iterator[Cell]:
+        ways = itertools.cycle((self._aimed, self._mutated) if self._guided else (self._random,))
+        misses = 0
+        while misses < _MOST_DRAWS:
+            is_plain = (choice := self._shrunk() if self._guided else None) is not None
+            if choice is None and self._guided:
+                choice = next(self._singles, None)
+            if choice is None:
+                choice = next(ways)()
+            misses += 1
+            if choice is None or (name := name_of(choice)) in self._tried:
+                continue
+            self._tried.add(name)
+            if not self.corpus.is_refused(name, exactly=is_plain) and (cell := _valid(self.kinds, choice)):
+                misses = 0
+                yield cell
+
+    def _shrunk(self) -> Choice | None:
+        """Return a failing cell without one of its values."""
+        for cause in (each for each in self.causes.values() if not each.is_shrunk):
+            for choice in mutations.simpler(self.kinds, cause.simplest.report.values):
+                if name_of(choice) not in self._tried:
+                    return choice
+            cause.is_shrunk = True
+        return None
+
+    def _mutated(self) -> Choice | None:
+        parents = [name for name, each in self.corpus.entries.items() if each.serves and not each.is_test] or ["usual"]
+        parent, other = (parsed(self.kinds, name) or {} for name in self._rng.choices(parents, k=2))
+        return self._mutator.mutated(parent, other)
+
+    def _random(self) -> Choice | None:
+        choice: Choice = {}
+        for _ in range(self._rng.randint(1, 6)):
+            choice = self._mutator.mutated(choice, {}) or choice
+        return choice
+
+    def _aimed(self) -> Choice | None:
+        """Draw a branch that has not run. Turn on what guards it, in a cell that gets as far as that guard."""
+        branch = self._rng.choice(self._all_branches)
+        blocked = self._first_unreached(branch)
+        if blocked and not blocked.parent:
+            callers = self._switches.callers_of(blocked)
+            blocked = self._first_unreached(self._rng.choice(callers)) if callers else None
+        if not (blocked and blocked.parent) or isinstance(blocked.statements[-1], ast.Raise):
+            return None
+        mask = self.corpus.mask([blocked.parent.key])
+        near = [name for name, each in self.corpus.entries.items() if each.reached & mask and not each.is_test]
+        parent = parsed(self.kinds, min(self._rng.choices(near, k=3), key=len)) or {}
+        turning = list(self._switches.for_guard(blocked))
+        return with_values(self.kinds, parent, self._rng.choice(turning[:3])) if turning else None
+
+    @functools.cached_property
+    def _all_branches(self) -> list[Branch]:
+        """Return each branch once for each of its statements, so that a large unreached part is drawn often."""
+        return [
+            branch for file in self.source.texts for branch in self.source.branches(file) for _ in branch.statements
+        ]
+
+    def _first_unreached(self, branch: Branch) -> Branch | None:
+        unreached = (each for each in branch.upwards() if not self.corpus.mask([each.key]) & self.corpus.reached)
+        return next((each for each in reversed(list(unreached)) if each.statements), None)
+
+
+def _trim(job_context: JobContext) -> None:
+    job_context.servers.trim(_KEPT_SERVERS)
+
+
+def _valid(kinds: Kinds, choice: Choice) -> Cell | None:
+    try:
+        return cell_of(kinds, choice)
+    except ScenarioError:
+        return None
