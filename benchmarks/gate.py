@@ -27,6 +27,8 @@ def gate(clone: Path, target: str, base: str, folder: Path, *flags: object) -> d
         "cells": len(report["cells"]),
         "worse": worse[:3],
         "lost": report["lost"][:3],
+        "changed": report["changed_lines"],
+        "reached": report["changed_lines"] - sum(map(len, report["unreached"].values())),
     }
     return facts | {"cpu_s": round(spent.cpu_s), "wall_s": round(time.monotonic() - began_s)}
 
@@ -51,6 +53,8 @@ def main() -> None:
             job = functools.partial(gate, clone, commit, f"{commit}^", folder, *flags)
             results.append(remembered(options.resume, commit, job))
             print(commit[:10], results[-1], flush=True)
+        if shares := [each["reached"] / each["changed"] for each in results if each["changed"]]:
+            print(f"The gate reaches {statistics.median(shares):.0%} of the median commit's changed statements")
         if results:
             cold_s = cost(ascendsim("run", "pd-mooncake")).cpu_s
             print(

@@ -1,21 +1,19 @@
-"""This script runs some seeded cells of the gate's suite, and prints the CPU time and the reached lines of each."""
+"""This script runs some cells of the gate, and saves the CPU time and the reached lines of each."""
 
 import argparse
 import json
-import random
+import shutil
+import tempfile
 from pathlib import Path
+from urllib.parse import unquote
 
 import psutil
 
-from ascendsim.gate import outcomes, suite
-from ascendsim.gate.change import Change
-from ascendsim.gate.running import _kinds
-from ascendsim.gate.scenarios import cell_of
-from ascendsim.parallel.executor import JobContext
+from ascendsim.protocol.messages import Watch
 from ascendsim.replay.options import Options
+from ascendsim.replay.running import replay
+from ascendsim.scenario.loading import load
 from ascendsim.sim.processes.servers import ServerPool
-from ascendsim.targets.cache import Cache
-from ascendsim.targets.target import resolve
 
 _RAN = 2  # A record of coverage has this for a line that has run.
 
@@ -29,19 +27,21 @@ def cpu_s() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target")
-    parser.add_argument("count", type=int)
+    parser.add_argument("cells", type=Path, help="a folder with their scenarios")
     parser.add_argument("result", type=Path)
     options, results = parser.parse_args(), {}
     with ServerPool(lender=None) as servers:
-        kinds = _kinds([resolve(options.target, None, Cache())], Change({}, ()), servers)
-        cells = suite.suite(kinds)
-        for name in random.Random(0).sample(sorted(cells), options.count):
-            before_s = cpu_s()
-            report, outcome = outcomes.run(cell_of(kinds, cells[name]), Options(options.target), JobContext(servers))
+        for file in sorted(options.cells.iterdir()):
+            folder, before_s = Path(tempfile.mkdtemp(dir=servers.scratch)), cpu_s()
+            watch = Watch(coverage="package", reached=str(folder), sites=True, only_syncs=True)
+            report = replay(load(file), Options(options.target, watch=watch, jobs=1), servers)
             spent_s = cpu_s() - before_s
-            records = outcome.reach(outcome.packed).items()
-            lines = [f"{file}:{line}" for file, marks in records for line, mark in enumerate(marks) if mark == _RAN]
-            results[name] = {"cpu_s": spent_s, "verdict": report.verdict, "lines": sorted(lines)}
+            records = {unquote(each.name): each.read_bytes() for each in folder.glob("*.py")}
+            lines = [
+                f"{name}:{line}" for name, marks in records.items() for line, mark in enumerate(marks) if mark == _RAN
+            ]
+            results[file.name] = {"cpu_s": spent_s, "verdict": report.verdict, "lines": sorted(lines)}
+            shutil.rmtree(folder)
     options.result.write_text(json.dumps(results))
 
 

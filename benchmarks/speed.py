@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,10 @@ from typing import Any
 
 from measure import ROOT, ascendsim, cost, import_cpu_s, parser, python, remembered, workspace
 
+from ascendsim.files.saving import save_scenarios
+from ascendsim.search import mutations
+from ascendsim.search.scenarios import cell_of
+from ascendsim.search.values import kinds_of, name_of
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 
@@ -66,7 +71,10 @@ class Bench:
 
     def cells(self) -> Figures:
         result = self._folder / "cells.json"
-        cost(python(Path(__file__).with_name("gate_cells.py"), self._target, _CELLS, result, checkout=self._checkout))
+        kinds, folder = kinds_of({}), result.with_name("cells")
+        chosen = random.Random(0).sample(list(mutations.singles(kinds)), _CELLS)
+        save_scenarios({name_of(each): cell_of(kinds, each).text(None, None) for each in chosen}, folder)
+        cost(python(Path(__file__).with_name("gate_cells.py"), self._target, folder, result, checkout=self._checkout))
         cells = json.loads(result.read_text())
         reached = {name: [cell["verdict"], cell["lines"]] for name, cell in cells.items()}
         return {"CPU s": statistics.median(cell["cpu_s"] for cell in cells.values()), "reached lines": reached}

@@ -19,6 +19,7 @@ from typing import Any
 from measure import parser
 
 from ascendsim.files.saving import write_json
+from ascendsim.gate.tests import device_for
 
 _ENGINE = re.compile(
     r"VllmRunner\(|vllm_runner|\bLLM\(|AsyncLLM|LLMEngine|Remote\w+Server\(|['\"]serve['\"]|api_server|offline_\w+\.py"
@@ -67,13 +68,6 @@ class Tests:
                     theirs = self._names(other)
                     found |= {each.asname or each.name: theirs[each.name] for each in node.names if each.name in theirs}
         return found
-
-
-def device_for(name: str) -> str:
-    """Return the device on which upstream's CI runs a file."""
-    if "310p" in name:
-        return "310p3"
-    return "910b3" if "one_card" in name else "a3"
 
 
 class Survey:

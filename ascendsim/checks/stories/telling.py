@@ -64,7 +64,8 @@ class _Teller:
         reads = (each for each in self._events if isinstance(each, events.KVMisread) and each.misread == misread)
         read = next((each for each in reads if each.request == request), None)
         if read is None or read.address is None:
-            yield from self._of_a_request(request)
+            until_s = read.time_ns / events.SECOND if read else finding.time_s
+            yield from (each for each in self._of_a_request(request) if each[1].time_s <= until_s)
         if read is None:
             return
         yield self._told(Weight.KEY, read)

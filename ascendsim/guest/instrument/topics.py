@@ -22,7 +22,8 @@ def topic_of(error: BaseException, entries: Sequence[TracebackType]) -> Topic | 
     modules = [entry.tb_frame.f_globals.get("__name__", "") for entry in entries]
     if guard & {"skip_tokenizer_init", "tokenizer"} or any(each.startswith(_READING_A_TOKENIZER) for each in modules):
         return "tokenizer"
-    if guard & {"dummy", "DummyModelLoader"}:
+    # A drafter learns from its checkpoint which of the model's parts it has copies of.
+    if guard & {"dummy", "DummyModelLoader"} or any(name.startswith("has_own_") for name in guard):
         return "weight-loader"
     if topic := next(filter(None, map(_topic_of_frame, reversed(entries))), None):
         return topic

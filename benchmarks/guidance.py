@@ -1,0 +1,47 @@
+"""This benchmark gives the guided search and a random one equal time, and counts the branches that each reaches."""
+
+import functools
+import time
+from pathlib import Path
+
+from measure import parser, remembered
+
+from ascendsim.parallel.threads import ThreadExecutor
+from ascendsim.replay.options import Options
+from ascendsim.search.corpus import Corpus
+from ascendsim.search.exploring import Explorer
+from ascendsim.search.space import space_of
+from ascendsim.sim.processes.servers import ServerPool
+from ascendsim.sim.processes.warm.own import own_levels
+from ascendsim.targets.cache import Cache
+from ascendsim.targets.target import resolve
+
+
+def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
+    """Search from an empty corpus. With one job, the time of the clock is that of one core."""
+    target = resolve(name, None, Cache())
+    with own_levels() as lender, ServerPool(lender=lender) as servers, ThreadExecutor(1, servers) as executor:
+        explorer = Explorer(target, space_of([target], servers), Corpus(), seed, guided=guided)
+        end_s = time.monotonic() + seconds
+        explorer.explore(executor, Options(name, timeout_s=90), lambda begun: time.monotonic() < end_s)
+    return explorer.corpus.reached.bit_count()
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--seconds", type=float, default=1800, help="for each search")
+    arguments.add_argument("--resume", type=Path, help="a file that keeps each result")
+    options = arguments.parse_args()
+    for seed in range(3):
+        jobs = {
+            each: functools.partial(branches, options.target, seed, options.seconds, guided=each)
+            for each in (True, False)
+        }
+        guided, unguided = (
+            remembered(options.resume, f"{options.seconds} {seed} {each}", job) for each, job in jobs.items()
+        )
+        print(f"seed {seed}: {guided:,} guided, {unguided:,} unguided ({guided / unguided:.2f})", flush=True)
+
+
+if __name__ == "__main__":
+    main()
