@@ -736,6 +736,7 @@ class WeightWrong(Observation):
     flaw: WeightFlaw
     tensor: str
     where: str | None
+    stack: tuple[str, ...] = ()
 
 
 class KVRecomputed(Observation):

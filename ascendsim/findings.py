@@ -78,6 +78,7 @@ class Moment:
     process: str | None = None
     function: str | None = None
     callers: tuple[str, ...] = ()
+    queued_by: tuple[str, ...] = ()  # These lines have given the thread this job.
 
 
 @dataclass(frozen=True)

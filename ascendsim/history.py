@@ -30,8 +30,8 @@ class PromptScheduled(OnRequest):
     stack: Stack
 
 
-class ConnectorDecided(OnRequest):
-    """A connector has told its scheduler something about a request, or about some blocks."""
+class Decided(OnRequest):
+    """A connector or its scheduler has decided something. In `what`, `{}` stands for the request."""
 
     instance: str
     process: str
@@ -64,6 +64,14 @@ class EngineOpened(OnRequest):
     port: int
 
 
+class MemoryRegistered(OnRequest):
+    """A process has told its transfer engine where its memory is. Its connector learns the addresses there."""
+
+    instance: str
+    process: str
+    stack: Stack
+
+
 class MemoryMoved(OnRequest):
     """The target has asked Mooncake or MemCache to move its own spans. Those of a peer are as many, and as long."""
 
@@ -72,6 +80,7 @@ class MemoryMoved(OnRequest):
     op: Literal["pull", "push", "load", "save"]
     own: "Spans[int]"
     stack: Stack
+    queued_by: Stack = ()
     peer_port: int = 0
     peers: "Spans[int] | None" = None
     keys: tuple[tuple[str, int], ...] = ()  # Each key of the pool has so many of the spans.

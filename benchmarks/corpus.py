@@ -1,4 +1,4 @@
-"""This benchmark says how much of a target a corpus reaches. It also adds upstream's tests to one. See docs/search.md."""
+"""This benchmark says how much of a target a corpus reaches, and adds upstream's tests. See docs/search.md."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""This benchmark plants small faults in statements that upstream has changed lately, and counts what the gate catches."""
+"""This benchmark plants small faults in upstream's latest changes, and counts what the gate catches."""
 
 import ast
 import copy
@@ -23,7 +23,8 @@ _JUDGED = re.compile(r"vllm_ascend/(core|worker|distributed|attention|spec_decod
 _ARITHMETIC = re.compile(r"torch_npu\.|torch\.ops\.|scale|weight|norm|\b(cos|sin)\b")  # No check can see these values.
 _OPPOSITES: dict[type, type] = {
     ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq,
-    ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv, ast.FloorDiv: ast.Mult, ast.And: ast.Or, ast.Or: ast.And,
+    ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv, ast.FloorDiv: ast.Mult,
+    ast.And: ast.Or, ast.Or: ast.And,
 }  # fmt: skip
 
 

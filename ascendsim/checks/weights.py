@@ -10,7 +10,7 @@ _FLAWS = {
     "filled-twice": "the loader fills a part of {} twice",
     "wrong-place": "the loader puts the parts of {} in the wrong order",
     "not-taken": "no rank takes the checkpoint's {}",
-    "wrong-slice": "the ranks do not take each slice of the checkpoint's {} in turn",
+    "wrong-slice": "the ranks take equal slices of the checkpoint's {}, or take its slices in the wrong order",
     "moved": "a captured graph is replayed with the old address of {}, which has moved",
 }
 
@@ -35,7 +35,7 @@ class WeightsCheck:
     def on(self, event: events.Event) -> None:
         if isinstance(event, events.WeightWrong):
             details = WrongWeight(event.flaw, event.tensor, event.process)
-            finding = Finding.at(event.time_ns, event.instance, details, event.where)
+            finding = Finding.at(event.time_ns, event.instance, details, event.where, event.stack)
             self._found.setdefault((event.instance, event.flaw), finding)
 
     def findings(self) -> Iterable[Finding]:

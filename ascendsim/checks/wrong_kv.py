@@ -31,6 +31,7 @@ def _describe(instance: str, misread: Misread) -> str:
     worker = f"rank {misread.rank} of {instance}"
     tokens = f"positions {misread.first_position}-{misread.last_position}"
     if misread.found == "wrong-input":
+        tokens = tokens if misread.first_position >= 0 else "before the first position"
         place = f"{misread.layer}, {tokens}" if misread.layer else tokens
         return f"on {worker}, {misread.source} ({place})"
     place = f"block {misread.block} of {misread.layer} (tensor {misread.tensor}, head {misread.head}, {tokens})"

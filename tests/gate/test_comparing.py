@@ -38,7 +38,7 @@ def run(*findings, gaps=(), **counts):
         digest="",
     )
     cell = OldCell.model_validate(report.to_dict())
-    waits = {"server": ["runner.py:5", "runner.py:5", "sampler.py:9"]}
+    waits = {"server": ["syncs runner.py:5", "syncs runner.py:5", "d2h_copies runner.py:7", "syncs sampler.py:9"]}
     return report, Outcome(cell=cell, has_served=True, counts={"server": counts}, waits=waits, packed={})
 
 
@@ -105,7 +105,7 @@ def test_more_syncs_are_a_regression_with_their_lines_even_after_a_lucky_base():
     ]
 
 
-STALLS = {"syncs", "d2h_copies"}
+STALLS = {"syncs", "d2h_copies", "blocking_copies"}
 OTHER_WORK = {"h2d_copies", "device_ops", "host_ops"}
 COUNTS = st.dictionaries(st.sampled_from(sorted({*STALLS, *OTHER_WORK, "python_lines"})), st.integers(0, 3))
 

@@ -47,14 +47,49 @@ def test_a_comment_runs_nothing(repository, gate):
     assert (code, report["cells"], "no cell ran" in summary) == (0, [], True)
 
 
-def test_a_new_sync_fails_and_a_line_that_no_cell_reaches_is_listed(repository, gate):
+def test_a_new_sync_fails_and_a_line_that_no_cell_reaches_is_listed(repository, gate, tmp_path):
     before_sampling(repository, "torch.npu.synchronize()", "if not self.device:", "    print('<never>')")
-    code, report, summary = gate("--cell", "usual")
+    files = "--coverage", tmp_path / "lcov.info", "--html", tmp_path / "r.html"
+    code, report, summary = gate("--cell", "usual", *files)
     [worse] = report["regressions"]
     assert (code, "syncs instead of" in worse["what"], RUNNER in worse["what"]) == (1, True, True)
     [line] = report["unreached"][RUNNER]
     assert "<never>" in (repository / RUNNER).read_text().splitlines()[line - 1]
-    assert f"{RUNNER}: {line}" in summary
+    assert f"{RUNNER}: {line}, because `not self.device` was never true" in summary
+    assert f"DA:{line},0" in (tmp_path / "lcov.info").read_text().partition(f"SF:{RUNNER}")[2].partition("SF:")[0]
+    assert "syncs instead of" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("copy", "code"),
+    [
+        ("torch.zeros(4).to(self.device, non_blocking=True)", 1),
+        ("torch.zeros(4, pin_memory=True).to(self.device)", 1),
+        ("torch.zeros(4, pin_memory=True).to(self.device, non_blocking=True)", 0),
+    ],
+    ids=["pageable", "blocking", "neither"],
+)
+def test_a_new_copy_is_a_regression_only_if_the_host_waits_for_it(repository, gate, copy, code):
+    before_sampling(repository, copy)
+    own, report, _ = gate("--cell", "usual")
+    assert (own, bool(report["costlier"])) == (code, True)
+    assert all("blocking_copies" in each["what"] for each in report["regressions"])
+
+
+@pytest.mark.releases
+def test_a_users_scenario_script_program_and_test_each_see_what_no_cell_does(repository, gate, write):
+    before_sampling(repository, "assert self.max_num_reqs != 5")
+    making = "from vllm import LLM\ndef test_it():\n    LLM('qwen3-tiny', max_num_seqs=5).generate('a')\n"
+    files = [
+        write("model: qwen3-tiny\ninstances: {server: {args: {max-num-seqs: 5}}}"),
+        write("vllm serve qwen3-tiny --max-num-seqs 5", "launch.sh"),
+        write(f"{making}test_it()", "program.py"),
+        write(making, "test_own.py"),
+    ]
+    code, report, _ = gate("--cell", "usual", *(word for file in files for word in ("--with", file)))
+    worse = {each["cell"].rpartition("/")[2] for each in report["regressions"]}
+    assert (code, worse) == (1, {"scenario.yaml", "launch.sh", "program.py", "test_own.py::test_it"})
 
 
 @pytest.mark.releases

@@ -1,17 +1,13 @@
-"""The suite, and what the gate makes of a change, without a run."""
+"""What the gate makes of a change, and which cells it chooses, without a run."""
 
 import pytest
+from toy_target import EAGER, FILE, PIPELINE, TEXT, USUAL, reach, source_in
 
-from ascendsim.gate import order, suite
 from ascendsim.gate.change import FUNCTION, IMPORTED, LINE, UNTOUCHED, Change, file_change
-from ascendsim.gate.scenarios import cell_of
-from ascendsim.gate.values import connector_values, kinds_of, name_of
-from ascendsim.matrix.registry import Registered
-from ascendsim.targets.cache import Cache
-from ascendsim.targets.catalog import DEFAULT_TARGET
-from ascendsim.targets.target import resolve
+from ascendsim.gate.planning import Planner
+from ascendsim.search.corpus import Corpus
+from ascendsim.search.values import kinds_of
 
-pytestmark = pytest.mark.target(DEFAULT_TARGET)
 OLD = b"""LIMIT = 1
 def one(x):
     'Add.'
@@ -21,43 +17,6 @@ def one(x):
 def two():
     return 2
 """
-
-
-@pytest.fixture(scope="module")
-def kinds():
-    module = "vllm_ascend.distributed.kv_transfer."
-    registered = [
-        Registered("kv", "MooncakeConnectorV1", f"{module}kv_p2p.mooncake_connector"),
-        Registered("kv", "AscendStoreConnector", f"{module}kv_pool.ascend_store.ascend_store_connector"),
-        Registered("ec", "ECConnectorWithoutARecipe", "vllm_ascend.distributed.ec_transfer.new"),
-    ]
-    return kinds_of(dict(connector_values(resolve(DEFAULT_TARGET, None, Cache()), registered)))
-
-
-def test_each_pair_of_values_that_go_together_is_in_a_cell(kinds):
-    cells = suite.suite(kinds).values()
-    covered = set().union(*(suite.pairs_in(kinds, choice) for choice in cells))
-    assert covered == suite.possible_pairs(kinds).keys()
-    assert (("cache", "recurrent"), ("drafts", "mtp")) in covered
-    assert (("cache", "dense"), ("drafts", "mtp")) not in covered
-    assert {family for (kind, family), _ in covered if kind == "connector"} >= {
-        "none",
-        "AscendStoreConnector/kv_producer",
-    }
-    assert all(cell_of(kinds, choice).scenario.faults for choice in cells if "faults" in choice)
-
-
-def test_each_cell_has_a_model_that_takes_its_workload(kinds):
-    scenarios = [cell_of(kinds, choice).scenario for choice in suite.suite(kinds).values()]
-    assert {each.model for each in scenarios if each.workload.images} == {"qwen3-vl-tiny"}
-
-
-def test_a_connector_is_told_the_sizes_of_both_sides(kinds):
-    instances = cell_of(
-        kinds, {"connector": "MooncakeConnectorV1/kv_consumer/tp=1to1", "parallel": "pp"}
-    ).scenario.instances
-    assert ["pipeline-parallel-size" in each.args for each in instances.values()] == [True, False]
-    assert instances["decode"].args["kv-transfer-config"]["kv_connector_extra_config"]["prefill"]["pp_size"] == 2
 
 
 def record(*ran):
@@ -85,42 +44,66 @@ def test_comments_and_docstrings_are_no_change():
     assert file_change(OLD, b"# More.\n" + OLD.replace(b"Add.", b"Add one.")) is None
 
 
-@pytest.mark.parametrize(
-    ("path", "value"),
-    [
-        ("eplb/core/worker.py", "eplb"),
-        ("distributed/kv_transfer/kv_pool/ascend_store/pool_worker.py", "AscendStoreConnector"),
-    ],
-)
-def test_the_first_cell_is_one_that_the_change_points_at(kinds, path, value):
-    change = Change({f"vllm_ascend/{path}": file_change(OLD, OLD.replace(b"x + 1", b"x"))}, ())
-    ordered = order.Order(kinds, order.hints_of(kinds, change))
-    for name, choice in suite.suite(kinds).items():
-        ordered.add(name, choice, None)
-    assert value in str(next(ordered))
+def test_the_statements_around_a_cut_have_changed():
+    old = b"def step():\n    prepare()\n    wait()\n    launch()\n    sample()\n"
+    assert file_change(old, old.replace(b"    wait()\n", b"")).target.lines == {2, 3}
+
+
+@pytest.fixture
+def planner(tmp_path):
+    def planner(old, new, entries, titles=()):
+        """`entries` has the lines and the seconds of each entry of the corpus."""
+        base, target = source_in(tmp_path / "base"), source_in(tmp_path / "target", TEXT.replace(old, new))
+        corpus = Corpus()
+        for name, (lines, seconds) in entries.items():
+            corpus.add(name, seconds, base.keys_reached(reach(lines)), serves=True)
+        change = Change({FILE: file_change(TEXT.encode(), target.texts[FILE].encode())}, (), titles)
+        return Planner(kinds_of({}), corpus, change, target, base)
+
+    return planner
+
+
+def test_the_first_cell_is_the_cheapest_entry_that_reaches_the_change(planner):
+    entries = {"usual": (USUAL, 1), "cache=latent": (EAGER, 9), "cache=window": (EAGER, 3), "device=a2": (PIPELINE, 2)}
+    assert planner("size += 1", "size += 2", entries).next_cell() == {"cache": "window"}
+    assert planner("size * 2", "size * 3", entries).next_cell() == {"device": "a2"}
 
 
 @pytest.mark.parametrize(
-    ("titles", "values"),
+    ("old", "new", "item"),
     [
-        (("Fix n-gram, ngram and EPLB on MRV2",), {"drafts": "ngram", "parallel": "eplb", "runner": "v2"}),
-        (("Speed up shared expert streams",), {"parallel": "shared-experts"}),
-        (("Tidy up",), {}),
-        ((), {}),
+        pytest.param("size += 1", "size += 2", ("graphs", "eager"), id="in the guard"),
+        pytest.param("size = send(size)", "size = send(1)", ("parallel", "pp"), id="in a helper"),
+        pytest.param("size * 2", "size * 3", ("parallel", "pp"), id="in a caller"),
     ],
 )
-def test_one_cell_has_the_values_that_the_titles_name(kinds, titles, values):
-    change = Change({"vllm_ascend/utils.py": file_change(OLD, OLD.replace(b"x + 1", b"x"))}, (), titles)
-    named = order.named(kinds, order.hints_of(kinds, change), change)
-    assert {kind: name for kind, name in named.items() if kind != "cache"} == values
+def test_the_switch_that_guards_an_unreached_change_is_turned_on(planner, old, new, item):
+    planning = planner(old, new, {"usual": (USUAL, 1)})
+    assert planning.next_cell() == {}
+    planning.learn({}, reach(USUAL), has_served=True, has_touched=True)
+    assert planning.next_cell() == dict([item])
 
 
-def test_a_first_cell_that_does_not_serve_is_next_tried_without_graphs(kinds):
-    failed = {"drafts": "ngram", "runner": "v2"}
-    eager, *others = suite.simpler(kinds, failed)
-    assert (eager, others) == (failed | {"graphs": "eager"}, [{"runner": "v2"}, {"drafts": "ngram"}])
-    ordered = order.Order(kinds, {}, failed)
-    for choice in (*others, eager):
-        ordered.add(name_of(choice), choice, None)
-    ordered.replace(name_of(failed), name_of(eager))
-    assert next(ordered) == eager
+def test_one_cell_has_the_values_that_the_titles_name(planner):
+    planning = planner("len(batch)", "len(batch) + 1", {}, ("Fix ngram on MRV2",))
+    assert planning.next_cell() == {"drafts": "ngram", "runner": "v2"}
+
+
+def test_a_first_cell_that_does_not_serve_is_next_tried_without_graphs(planner):
+    planning = planner("size += 1", "size += 2", {"drafts=ngram": (EAGER, 1)})
+    planning.learn(planning.next_cell(), reach(EAGER), has_served=False, has_touched=True)
+    assert planning.next_cell() == {"drafts": "ngram", "graphs": "eager"}
+
+
+def test_mutations_go_on_after_the_change_is_reached_and_never_repeat(planner):
+    planning = planner("size += 1", "size += 2", {"graphs=eager": (EAGER, 1)})
+    planning.learn(planning.next_cell(), reach(EAGER), has_served=True, has_touched=True)
+    cells = [planning.next_cell() for _ in range(20)]
+    assert len(set(map(repr, cells))) == 20
+    assert sum(each.get("graphs") == "eager" for each in cells) > 10
+
+
+def test_upstreams_tests_are_taken_if_they_reach_the_change_in_time(planner):
+    entries = {"t.py::near": (EAGER, 20), "t.py::dear": (EAGER, 40), "t.py::far": (USUAL, 1)}
+    planning = planner("size += 1", "size += 2", entries)
+    assert (planning.tests(100), planning.tests(10)) == (["t.py::near"], [])

@@ -1,1 +1,1 @@
-"""A story lists the few events that have led to a `wrong-kv`, a `leak` or a `hang`."""
+"""A story lists the few events that have led to a `wrong-kv`, a `leak`, a `hang` or a race on KV."""

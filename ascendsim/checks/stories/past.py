@@ -8,7 +8,7 @@ _ROOM = 2_000_000  # An event takes `_EVENT_SIZE` of this, and a move takes one 
 _EVENT_SIZE = 50
 _MOST_KEPT = 8
 _TOLD = (
-    history.BlocksChanged, history.PromptScheduled, history.ConnectorDecided, history.MemoryMoved, history.StillWaits,
+    history.BlocksChanged, history.PromptScheduled, history.Decided, history.MemoryMoved, history.StillWaits,
     events.FaultInjected, events.ErrorLogged, events.MoveEnded, events.LegSubmitted, events.RequestEnded,
     events.KVMisread,
 )  # fmt: skip
@@ -25,6 +25,7 @@ class Past:
         self.holders: dict[str, list[history.BlocksChanged]] = {}  # These still held blocks of an instance at rest.
         self.tensors: dict[Process, tuple[history.CacheTensor, ...]] = {}
         self.ports: dict[int, Process] = {}
+        self.registered: dict[Process, history.MemoryRegistered] = {}
         self._held: dict[tuple[str, str, int], list[history.BlocksChanged]] = defaultdict(list)
         self._has_misread: set[int | None] = set()
         self._size = 0
@@ -41,6 +42,8 @@ class Past:
             self.holders[event.instance] = [each for each in own if each.request is not None and each.request >= 0]
         elif isinstance(event, history.CachesPlaced):
             self.tensors[event.instance, event.process] = event.tensors
+        elif isinstance(event, history.MemoryRegistered):
+            self.registered.setdefault((event.instance, event.process), event)
         elif isinstance(event, history.EngineOpened):
             self.ports[event.port] = event.instance, event.process
         elif isinstance(event, events.InstanceDown):

@@ -5,13 +5,14 @@ from dataclasses import replace
 from enum import IntEnum
 
 from ascendsim import events, history
+from ascendsim.checks.race import Race
 from ascendsim.checks.stories import moves
 from ascendsim.checks.stories.moves import Place
 from ascendsim.checks.stories.past import Past, Process
 from ascendsim.checks.stories.wording import moment_at, moment_of
 from ascendsim.events import Event
 from ascendsim.findings import Finding, Moment
-from ascendsim.history import BlocksChanged, MemoryMoved
+from ascendsim.history import BlocksChanged, Decided, MemoryMoved
 
 MOST_MOMENTS = 10
 _MOST_HOPS = 2
@@ -36,6 +37,8 @@ def with_story(finding: Finding, past: Past) -> Finding:
         told = _Teller(past, past.events).of_a_leak(holders[0])
     elif finding.check == "hang" or finding.code == "never-ready":
         told = _Teller(past, past.events).of_a_hang(request)
+    elif isinstance(finding.details, Race):
+        told = _Teller(past, past.events).of_a_race(finding.details, finding.time_s)
     else:
         return finding
     return replace(finding, story=_shortened(told))
@@ -91,22 +94,28 @@ class _Teller:
         yield from (self._told(_weight_of(each, is_shared=is_shared), each) for each in own)
         requests, instance = {each.request for each in own}, place.process[0]
         for event in self._between(since_ns, until_ns):
-            if isinstance(event, history.ConnectorDecided | history.PromptScheduled) and event.instance == instance:
-                yield from [self._told(Weight.USUAL, event)] if event.request in (*requests, None) else ()
+            if isinstance(event, Decided | history.PromptScheduled) and event.instance == instance:
+                weight = Weight.KEY if "failed load" in getattr(event, "what", "") else Weight.USUAL
+                yield from [self._told(weight, event)] if event.request in (*requests, None) else ()
         yield from self._mishaps(since_ns, until_ns)
         during = [each for each in self._moves if since_ns <= each.time_ns <= until_ns]
         writers = [each for each in during if moves.writes(each, place, self._past)][-owners:]
         if not writers:
             arriving = [each for each in during if moves.sides_of(each, self._past)[1][0] == place.process]
             yield from (self._told(Weight.KEY, each, ", but not the wrong place") for each in arriving[-1:])
+            if arriving and (registered := self._past.registered.get((arriving[-1].instance, arriving[-1].process))):
+                yield self._told(Weight.KEY, registered)
             return
-        yield from (self._told(Weight.KEY, each) for each in writers)
-        last = writers[-1]
+        *others, last = writers
+        yield from (self._told(Weight.KEY, each) for each in others)
         earlier = [each for each in self._moves if each.time_ns <= last.time_ns]
-        if hops and (found := moves.origin(last, place, earlier, self._past)):
+        found = moves.origin(last, place, earlier, self._past)
+        own_block, block = block, found and self._past.block_at(*found[1])
+        remark = "" if block is None else f", so block {own_block} gets what was block {block} there"
+        yield self._told(Weight.KEY, last, remark)
+        if hops and found:
             reader, source = found
-            yield self._told(Weight.KEY, reader)
-            block = self._past.block_at(*source)
+            yield from [self._told(Weight.KEY, reader)] if reader is not last else ()
             further = self._of_a_place(source, block, reader.time_ns, 1 + self._was_reused(source, reader), hops - 1)
             # After a second writer, the source of the last one matters less.
             yield from ((Weight.ASIDE if writers[1:] else weight, moment) for weight, moment in further)
@@ -116,6 +125,26 @@ class _Teller:
         changes = self._changes(source.process, self._past.block_at(*source))
         before = [each for each in changes if each.time_ns <= reader.time_ns]
         return reader.op == "pull" and any(each.change == "freed" for each in before)
+
+    def of_a_race(self, race: Race, time_s: float) -> Told:
+        """A race names only the innermost line of a move of KV. The story has its blocks and its callers."""
+        for where in (race.first.where, race.second.where):
+            own = (each for each in self._moves if each.stack and each.stack[0].where == where)
+            earlier = [each for each in own if each.time_ns / events.SECOND <= time_s]
+            for move in earlier[-1:]:
+                yield self._told(Weight.KEY, move)
+                yield from self._of_an_early_free(move)
+
+    def _of_an_early_free(self, move: MemoryMoved) -> Told:
+        """Tell who had freed the blocks that a pull reads."""
+        process, spans = moves.sides_of(move, self._past)[0]
+        for block in moves.blocks_of(process, spans, self._past)[:1] if move.op == "pull" else ():
+            assert process
+            frees = (each for each in self._changes(process, block) if each.change == "freed")
+            for freed in [each for each in frees if each.time_ns <= move.time_ns][-1:]:
+                yield self._told(Weight.KEY, freed)
+                decided = (each for each in self._between(freed.time_ns, freed.time_ns) if isinstance(each, Decided))
+                yield from (self._told(Weight.KEY, each) for each in decided if each.request == freed.request)
 
     def of_a_leak(self, holder: BlocksChanged) -> Told:
         yield self._told(Weight.KEY, holder, ", and never frees them in time")
@@ -136,9 +165,10 @@ class _Teller:
             return
         yield from self._of_a_request(request)
         freed = {(each.instance, each.request) for each in self._all_changes() if each.change == "freed"}
-        for event in self._events:
-            if isinstance(event, history.ConnectorDecided) and event.instance in stuck and "keeps" in event.what:
-                yield from () if (event.instance, event.request) in freed else [self._told(Weight.USUAL, event)]
+        decided = [each for each in self._events if isinstance(each, Decided) and each.instance in stuck]
+        kept = [each for each in decided if "keeps" in each.what and (each.instance, each.request) not in freed]
+        last = [each for each in decided if kept and each.what.endswith("for the last time")]
+        yield from (self._told(Weight.USUAL, each) for each in (*kept, *last))
 
     def _of_a_request(self, request: int | None) -> Told:
         own = [each for each in self._events if getattr(each, "request", None) == request]
@@ -148,8 +178,8 @@ class _Teller:
             if isinstance(event, BlocksChanged):
                 yield self._told(_weight_of(event, is_shared=False), event)
             elif not isinstance(event, events.KVMisread):
-                is_key = isinstance(event, history.ConnectorDecided | history.StillWaits)
-                yield self._told(Weight.KEY if is_key else Weight.USUAL, event)
+                is_key = isinstance(event, Decided | history.StillWaits)
+                yield self._told(Weight.KEY if is_key else Weight.ASIDE, event)
         yield from self._mishaps(own[0].time_ns, own[-1].time_ns)
         given = [each for each in own if isinstance(each, BlocksChanged) and each.change == "allocated"]
         during = [each for each in self._moves if own[0].time_ns <= each.time_ns <= own[-1].time_ns]
@@ -157,7 +187,7 @@ class _Teller:
             for process, spans in moves.sides_of(move, self._past):
                 blocks = set(moves.blocks_of(process, spans, self._past))
                 if process and any(_works_for(process, each) and blocks & {*each.blocks} for each in given):
-                    yield self._told(Weight.USUAL, move)
+                    yield self._told(Weight.KEY, move)
 
     def _mishaps(self, since_ns: int, until_ns: int) -> Told:
         during = list(self._between(since_ns, until_ns))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ascendsim import events, history
 from ascendsim.checks.check import name_of
@@ -29,13 +30,17 @@ def moment_of(event: events.Event, past: Past, remark: str = "") -> Moment:
     if isinstance(event, events.ErrorLogged) and event.where:
         stack = (events.Frame(event.where, ""),)
     instance, process = str(getattr(event, "instance", "")), getattr(event, "process", None)
-    return moment_at(event.time_ns, instance, process, _words(event, past) + remark, stack)
+    moment = moment_at(event.time_ns, instance, process, _words(event, past) + remark, stack)
+    return replace(moment, queued_by=_named(getattr(event, "queued_by", ())))
 
 
 def moment_at(time_ns: int, instance: str, process: str | None, what: str, stack: events.Stack) -> Moment:
     where, function = stack[0] if stack else (None, None)
-    callers = tuple(f"{each.where} in {each.function}" for each in stack[1:])
-    return Moment(time_ns / events.SECOND, instance, what, where, process, function or None, callers)
+    return Moment(time_ns / events.SECOND, instance, what, where, process, function or None, _named(stack[1:]))
+
+
+def _named(stack: events.Stack) -> tuple[str, ...]:
+    return tuple(f"{each.where} in {each.function}" for each in stack)
 
 
 def _words(event: events.Event, past: Past) -> str:
@@ -46,10 +51,10 @@ def _words(event: events.Event, past: Past) -> str:
             return _CHANGES[event.change].format(request, _blocks(event.blocks))
         case history.PromptScheduled():
             return f"a step computes positions {event.first}-{event.last} of {request}"
-        case history.ConnectorDecided():
-            return f"the connector {event.what.replace('{}', request)}"
-        case history.StillWaits():
-            return event.what.replace("{}", request)
+        case history.Decided() | history.StillWaits():
+            return event.what.replace("{}", "another request" if number is None else request)
+        case history.MemoryRegistered():
+            return "the connector registers the addresses of its caches"
         case history.MemoryMoved():
             read, written = (_blocks(moves.blocks_of(*side, past)) for side in moves.sides_of(event, past))
             peer, _ = past.ports.get(event.peer_port, ("an unknown peer", ""))

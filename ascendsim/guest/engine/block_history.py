@@ -3,17 +3,18 @@
 import functools
 import inspect
 import re
+import reprlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from ascendsim.events import Frame
+from ascendsim.events import Frame, Stack
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.process_context import this_process
 from ascendsim.guest.instrument.upstream import has, patch, probe
-from ascendsim.history import BlocksChanged, ConnectorDecided, PromptScheduled
+from ascendsim.history import BlocksChanged, Decided, PromptScheduled
 from ascendsim.protocol.request_ids import request_number
 
 _BOOKKEEPING = re.compile(r"vllm/v1/core/(block_pool|.*kv_cache_(manager|coordinator))")
@@ -30,6 +31,18 @@ def watch(scheduler: Any) -> None:
     for name, describe in _DECISIONS.items():
         if has(scheduler.connector, name):
             patch(scheduler.connector, name, _Decision(describe).ask)
+    if "update_connector_output" in dir(scheduler.connector):
+        patch(scheduler.connector, "update_connector_output", _last_update.call)
+    if "_handle_invalid_blocks" in dir(scheduler):  # Without it, a story is only shorter. So that is no gap.
+        stack = _start_of(scheduler._handle_invalid_blocks)
+        patch(scheduler, "_handle_invalid_blocks", functools.partial(_handle_invalid_blocks, stack))
+
+
+def _handle_invalid_blocks(stack: Stack, handle: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    affected = handle(*args, **kwargs)
+    what = f"the scheduler learns of the failed load, and drops the step's output of {len(affected or ())} requests"
+    loop.record(Decided(loop.now_ns, *_process(), None, what, stack))
+    return affected
 
 
 def _get_new_blocks(get: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -97,10 +110,47 @@ def note_output(scheduler: Any, output: Any) -> None:
 
 
 def _reported(request: int | None, what: str, connector: Any) -> None:
-    code = getattr(getattr(connector, "get_finished", None), "__code__", None)
-    where = code and locations.target_location(code.co_filename, code.co_firstlineno)
-    stack = (Frame(where, "get_finished"),) if where else ()
-    loop.record(ConnectorDecided(loop.now_ns, *_process(), request, what, stack))
+    stack = _start_of(connector.get_finished)
+    loop.record(Decided(loop.now_ns, *_process(), request, f"the connector {what}", stack))
+
+
+def _start_of(function: Any) -> Stack:
+    code = inspect.unwrap(function).__code__
+    where = locations.target_location(code.co_filename, code.co_firstlineno)
+    return (Frame(where, code.co_name),) if where else ()
+
+
+class _LastUpdate:
+    """A connector may free blocks only when it gets the workers' output. So a hang says when that last happened."""
+
+    def __init__(self) -> None:
+        self._time_ns: int | None = None
+        self._stack: Stack = ()
+
+    def call(self, update: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        is_first, self._time_ns = self._time_ns is None, loop.now_ns
+        if not is_first or sys.getprofile():
+            return update(*args, **kwargs)
+        sys.setprofile(self._on_event)
+        try:
+            return update(*args, **kwargs)
+        finally:
+            sys.setprofile(None)
+
+    def _on_event(self, frame: FrameType, event: str, value: Any) -> None:
+        code = frame.f_code
+        if event == "call" and code.co_name == "update_connector_output":  # The innermost one does the work.
+            where = locations.target_location(code.co_filename, code.co_firstlineno)
+            self._stack = (Frame(where, code.co_name),) if where and "/base.py" not in where else self._stack
+
+    def told(self) -> Iterator[Decided]:
+        if self._time_ns is not None and self._stack:
+            what = "the connector gets the workers' output for the last time"
+            yield Decided(self._time_ns, *_process(), None, what, self._stack)
+
+
+_last_update = _LastUpdate()
+last_update = _last_update.told
 
 
 def _matched(result: Any) -> str | None:
@@ -109,7 +159,10 @@ def _matched(result: Any) -> str | None:
 
 
 def _finished(result: Any) -> str:
-    return "keeps the blocks of {}, which has ended" if result[0] else "lets the blocks of {} go, which has ended"
+    if not result[0]:
+        return "lets the blocks of {} go, which has ended"
+    handed = result[1].get("remote_block_ids") if isinstance(result[1], dict) else None
+    return "keeps the blocks of {}, which has ended" + (f", and hands over {reprlib.repr(handed)}" if handed else "")
 
 
 _DECISIONS: dict[str, Callable[[Any], str | None]] = {
@@ -143,7 +196,7 @@ class _Decision:
             sys.setprofile(None)
         if type(result) is tuple and len(result) == 2 and (what := self._describe(result)):
             stack = tuple(frame for value, frame in returns if value is result)[:1]
-            loop.record(ConnectorDecided(loop.now_ns, *_process(), request_number(name), what, stack))
+            loop.record(Decided(loop.now_ns, *_process(), request_number(name), f"the connector {what}", stack))
         return result
 
 

@@ -93,4 +93,5 @@ def at_rest() -> list[Event]:
 
 
 def blocked_threads() -> list[Event]:
-    return [*waits.of_threads(__name__), *(waits.of_requests(_engine.scheduler) if _engine else ())]
+    of_requests = waits.of_requests(_engine.scheduler) if _engine else ()
+    return [*waits.of_threads(__name__), *of_requests, *block_history.last_update()]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol
 
-from ascendsim.events import Event, EventKind, Fields
+from ascendsim.events import Event, EventKind, Fields, Stack
 from ascendsim.protocol.messages import ProcessSpec, RunSpec
 from ascendsim.protocol.vector_clocks import NOTHING, VectorClock, joined
 
@@ -31,6 +31,7 @@ class ThreadState:
     def __init__(self, number: int = 0, clock: VectorClock = NOTHING) -> None:
         self.number, self.clock = number, clock
         self.stream: Any = None  # None stands for the default stream.
+        self.queued_by: Stack = ()  # This has put the item that the thread last took from a queue.
 
     def learn(self, clock: VectorClock) -> None:
         self.clock = joined(self.clock, clock)

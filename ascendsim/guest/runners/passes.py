@@ -80,7 +80,7 @@ class Passes:
         given, known = len(self._tokens.get(row.name, ())), len(row.history)
         if given == row.length - row.done and 0 <= row.done <= known:
             return True
-        what = f"the model is given {given} tokens for positions {row.done}-{row.length - 1}, with {known} known ones"
+        what = f"the model is given {given} tokens from position {row.done} on, for a request of {known} tokens"
         self._ledger.misread(row, explanations.wrong_input(row, what))
         return False
 

@@ -47,7 +47,8 @@ def packed(listed: Iterable[Span]) -> "Spans[int]":
 def record_move(op: Any, own: Iterable[Span], **more: Any) -> None:
     process = this_process()
     names = process.spec.instance, process.spec.name
-    process.record(MemoryMoved(process.now_ns(), *names, op, packed(own), locations.stack(), **more))
+    stack, queued_by = locations.stack(), process.thread_state().queued_by
+    process.record(MemoryMoved(process.now_ns(), *names, op, packed(own), stack, queued_by, **more))
 
 
 def publish(modules: Mapping[str, Mapping[str, Any]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ascendsim.events import FabricMemoryRefused
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import mooncake_ports
+from ascendsim.guest.instrument import locations, mooncake_ports
 from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import note, unsupported
@@ -15,7 +15,7 @@ from ascendsim.guest.shims.failing_calls import fallible
 from ascendsim.guest.shims.fake_modules import ints, packed, publish, record_move, spans, unmodelled, use_pool
 from ascendsim.guest.shims.mooncake_transport import store_asks_for_fabric, transport
 from ascendsim.guest.shims.mooncake_versions import has, with_calls_of_the_version
-from ascendsim.history import EngineOpened
+from ascendsim.history import EngineOpened, MemoryRegistered
 from ascendsim.protocol import services
 
 _INVALID = -600
@@ -62,6 +62,8 @@ class TransferEngine(unmodelled("TransferEngine", _REST_OF_ENGINE)):  # type: ig
         return self
 
     def register_memory(self, buffer_addr: int, capacity: int, location: str = "*") -> int:
+        spec = this_process().spec
+        loop.record(MemoryRegistered(loop.now_ns, spec.instance, spec.name, locations.stack()))
         return loop.call(services.Engines.register, self.get_rpc_port(), int(buffer_addr), int(capacity))
 
     def unregister_memory(self, buffer_addr: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 
-from ascendsim.events import WeightsChecked, WeightWrong
+from ascendsim.events import Stack, WeightsChecked, WeightWrong
 from ascendsim.guest.compat import adapters
 from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument import locations
@@ -26,6 +26,8 @@ from ascendsim.guest.weights import checkpoint, slices
 from ascendsim.guest.weights.slices import Box, Copy, Flaw
 from ascendsim.protocol.messages import MOST_TENSORS
 
+_COPYING = re.compile(r"vllm/model_executor/utils\.py")  # Its caller has chosen the slice.
+
 
 class _Books:
     """The books record each copy out of the checkpoint, with the line that has made it."""
@@ -34,7 +36,7 @@ class _Books:
         self.sources: weakref.WeakKeyDictionary[Backing, tuple[str, Layout | None]] = weakref.WeakKeyDictionary()
         self.filled: weakref.WeakKeyDictionary[Backing, list[tuple[str, Layout]]] = weakref.WeakKeyDictionary()
         self.taken: dict[str, set[Box]] = defaultdict(set)
-        self.lines: dict[str, str | None] = {}  # by the kind of tensor
+        self.stacks: dict[str, Stack] = {}  # by the kind of tensor
 
     def book(self, destination: torch.Tensor, source: torch.Tensor) -> None:
         store, into = memory.backing(source), memory.backing(destination)
@@ -43,8 +45,8 @@ class _Books:
         name, whole = self.sources[store]
         self.filled.setdefault(into, []).append((name, Layout.of(destination)))
         self.taken[name] |= {box for box in [whole and slices.box_of(Layout.of(source), whole)] if box}
-        if _kind_of(name) not in self.lines:
-            self.lines[_kind_of(name)] = locations.here()
+        if _kind_of(name) not in self.stacks:
+            self.stacks[_kind_of(name)] = locations.stack(without=_COPYING)
         if not isinstance(destination, torch.nn.Parameter) and destination.nbytes == into.nbytes:
             self.sources[into] = name, None  # This may be a temporary, whose part of the source is booked now.
 
@@ -90,7 +92,8 @@ def _load(model: Any, listing: checkpoint.Listing) -> None:
     loop.record(WeightsChecked(loop.now_ns, spec.instance))
     first = {(flaw, _kind_of(name)): (name, source) for (flaw, name), source in reversed(found)}
     for (flaw, _), (name, source) in reversed(first.items()):
-        loop.record(WeightWrong(loop.now_ns, spec.instance, spec.name, flaw, name, books.lines.get(_kind_of(source))))
+        stack = tuple(each.where for each in reversed(books.stacks.get(_kind_of(source), ())))
+        loop.record(WeightWrong(loop.now_ns, spec.instance, spec.name, flaw, name, stack[-1] if stack else None, stack))
 
 
 def install(config: Any) -> None:

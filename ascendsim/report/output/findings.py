@@ -21,7 +21,8 @@ def subject_of(finding: Finding) -> str:
 
 def teller_of(cause: Finding, effects: Sequence[Finding]) -> Finding | None:
     """Return the finding whose story is told for a cause. What only follows from a crash needs none."""
-    return next((each for each in (cause, *effects) if each.story and not each.follows_from), None)
+    told = (each for each in (cause, *effects) if each.story and not each.follows_from)
+    return min(told, key=lambda each: each.check == "race", default=None)  # The story of a race's effect has more.
 
 
 def summary_of(effect: Finding, cause: Finding) -> str:
@@ -66,8 +67,14 @@ def _moment(moment: Moment, teller: Finding, *, details: bool) -> Iterator[Line]
     if details:
         yield from _excerpt(teller, moment.where, indent)
         yield from ((f"{indent}from {caller}", "dim") for caller in moment.callers)
-    elif callers := [each.rpartition("/")[2] for each in moment.callers if "/distributed/" in each]:  # a connector's
-        yield f"{indent}from {', from '.join(callers)}", "dim"
+    elif callers := _of_a_connector(moment.callers):
+        yield f"{indent}from {callers}", "dim"
+    if queuers := _of_a_connector(moment.queued_by):
+        yield f"{indent}queued by {queuers}", "dim"
+
+
+def _of_a_connector(frames: Sequence[str]) -> str:
+    return ", from ".join(each.rpartition("/")[2] for each in frames if "/distributed/" in each)
 
 
 def actor_of(moment: Moment) -> str:

@@ -22,6 +22,7 @@ from ascendsim.preflight.api_keys import api_key_problems
 from ascendsim.preflight.reading.spotting import names_a_secret, secrets_in
 from ascendsim.preflight.secrecy.declared import declared_by
 from ascendsim.replay.preparing import blank_report
+from ascendsim.report.report import PublicEvent
 from ascendsim.scenario.roles import roles_of
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
@@ -32,6 +33,7 @@ on_the_default = pytest.mark.target(DEFAULT_TARGET)
 SERVE = "vllm serve qwen3-tiny"
 IMAGE = "quay.io/ascend/vllm-ascend:latest"
 OUTPUTS = ["--save=out/s.yaml", "--json=out/r.json", "--junit=out/r.xml", "--html=out/r.html", "--trace=out/t.json"]
+OUTPUTS += ["--markdown=out/r.md", "--events=out/e.jsonl"]
 
 
 def extra(inner):
@@ -127,6 +129,8 @@ PLACES = {
     "bad bash": f"export A='@S@\n{SERVE}",
     "a page": {"p.md": f"# Serve\nUse @S@.\n```bash\nexport FRIEND=@S@\n{SERVE} --friend @S@\n```\n"},
     "--var": {"s.sh": f"{SERVE} --friend $1", "options": "--var FRIEND=@S@ --var 1=@S@"},
+    "a --var that a server needs": {"s.sh": f"HF_ENDPOINT=$A {SERVE}", "options": "--var A=https://me:@S@@hub.example"},
+    "a --var for a key": {"s.sh": f"{SERVE} --api-key <key>", "options": "--var key=@S@"},
     "a --var without a name": {"s.sh": SERVE, "options": "--var @S@"},
     "--set": {"s.sh": SERVE, "options": "--set instances.server.env.A_B=@S@ --set instances.server.args.api-key=@S@"},
     "a bad --set": {"s.sh": SERVE, "options": "--set instances.nobody.env.FRIEND=@S@"},
@@ -151,7 +155,8 @@ def worst_run(plan, options, servers, watched=None):
     """Play a target that quotes all that it was given, with a finding at every line of every file."""
     quoted = Finding.at(0, None, StartFailed(plan.scenario.model_dump_json()))
     print(quoted.message, file=sys.stderr)  # This is its log.
-    report = advised(replace(blank_report(plan.scenario, options), findings=[quoted]), plan)
+    events = [PublicEvent(kind="socket-opened", address=quoted.message)]
+    report = advised(replace(blank_report(plan.scenario, options), findings=[quoted], events=events), plan)
     scripts = plan.reading.scripts
     lines = [f"{name}:{line + 1}" for name in scripts for line in range(scripts[name].text.count("\n") + 1)]
     return replace(report, findings=[*report.findings, *(replace(report.findings[0], script=at) for at in lines)]), plan

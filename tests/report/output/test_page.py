@@ -1,6 +1,7 @@
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -73,6 +74,20 @@ def test_a_failed_runs_messages_end_at_the_fault(show, files, play):
     assert (labels[-1], any(label.startswith("pull") for label in labels)) == ("wrong-kv", True)
     assert page.get_by_role("img", name="The cluster").locator(".wire").count() == 1
     assert page.get_by_role("img", name="Time to first token").locator("circle").count() == 8
+
+
+@pytest.mark.target(DEFAULT_TARGET)
+def test_a_story_is_marked_in_the_diagram_and_fits_a_laptop_and_a_phone(show, files, play):
+    recorded = Options().recorded(files)
+    scenario = Path(__file__).parents[3] / "docs/findings/late-transfer.yaml"
+    report = play(scenario, runner="light", watch=recorded.watch, observers=recorded.observers)
+    page, story = show(report), report.findings[0].story
+    for width in (1366, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("ol.story li").count() == len(story)
+        assert f"1. {story[0].what[:20]}" in page.get_by_role("img", name="The messages of request").text_content()
+        page.screenshot(path=f"/work/wt/s8/page{width}.png", full_page=True)
 
 
 @pytest.mark.target(DEFAULT_TARGET)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ascendsim.guest.eventloop import loop
-from ascendsim.guest.instrument import attribution, imports
+from ascendsim.guest.instrument import attribution, imports, locations
 
 
 def install() -> None:
@@ -23,7 +23,7 @@ def install() -> None:
 def _stamping(put: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     def stamp(owner: Any, item: Any) -> None:
         clocks = vars(owner).setdefault("_clocks", {})
-        clocks.setdefault(id(item), []).append(loop.thread_state().clock)
+        clocks.setdefault(id(item), []).append((loop.thread_state().clock, locations.stack()))
         attribution.pass_on(put, owner, item)
 
     return stamp
@@ -33,7 +33,9 @@ def _learning(get: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def learn(owner: Any) -> Any:
         item, clocks = get(owner), vars(owner).get("_clocks", {})
         if own := clocks.pop(id(item), None):  # The target may have put the item there by itself.
-            loop.thread_state().learn(own.pop(0))
+            state = loop.thread_state()
+            clock, state.queued_by = own.pop(0)
+            state.learn(clock)
             if own:
                 clocks[id(item)] = own
         return item

@@ -61,7 +61,8 @@ def _source(finding: Finding, where: str | None) -> Element | None:
 def _story(finding: Finding) -> Element:
     items = []
     for moment in finding.story:
-        callers = "\n".join(f"from {each}" for each in moment.callers)
+        frames = *(f"from {each}" for each in moment.callers), *(f"queued by {each}" for each in moment.queued_by)
+        callers = "\n".join(frames)
         source = _source(finding, moment.where), tag("pre.dim", callers) if callers else None
         place = tag("details", tag("summary", tag("code", place_of(moment))), *source) if moment.where else None
         items.append(tag("li", tag("span.dim", f"{moment.time_s:.4f} s, {actor_of(moment)}: "), moment.what, place))
