@@ -100,6 +100,7 @@ class Finding:
     cause: int | None = field(default=None, kw_only=True)
     story: tuple[Moment, ...] = field(default=(), kw_only=True)
     sources: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False)  # by each line that it names
+    functions: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False)  # by those of its stack too
 
     @classmethod
     def at(

@@ -14,9 +14,9 @@ from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 
 _PAIR = "distributed/kv_transfer/kv_p2p/mooncake_connector.py"
-_POOL = "distributed/kv_transfer/kv_pool/ascend_store/"
-_POOLED = ("kv-pool",)
-_DRAFTING = ("single", "--set", "instances.server.args.speculative-config={method: ngram, num_speculative_tokens: 2}")
+_POOL = "distributed/kv_transfer/kv_pool/ascend_store/pool_worker.py"
+_FAILING = ("kv-pool", "--set", "faults=[{kind: store-error, nth: 1}]")
+_TWO_RANKS = ("single", "--set", "instances.server.args.tensor-parallel-size=2")
 
 
 class Plant(NamedTuple):
@@ -29,16 +29,33 @@ class Plant(NamedTuple):
 
 
 PLANTS = (
-    Plant(_PAIR, "            self.finished_requests.clear()\n", "            pass\n"),
-    Plant(_PAIR, "encode((DONE_RECVING_MSG, request_id,", "encode((DONE_RECVING_MSG, request_id[1:],"),
-    Plant(_PAIR, "append(single_kv_cache.stride(0) * ", "append(single_kv_cache.stride(0) // 2 * "),
-    Plant(_PAIR, "remote_port=self.side_channel_port,", "remote_port=self.side_channel_port + 1,"),
-    Plant(_PAIR, "delay_free_blocks = sum(computed_block_lens) > 0", "delay_free_blocks = not computed_block_lens"),
-    Plant(f"{_POOL}kv_transfer.py", "put(keys, addrs, sizes, session_ids)", "put(keys[::-1], addrs, sizes)", _POOLED),
-    Plant(f"{_POOL}pool_scheduler.py", "return need_to_allocate, self", "return need_to_allocate + 1, self", _POOLED),
-    Plant("attention/attention_v1.py", "list = seq_lens.tolist()", "list = (seq_lens - 1).tolist()", ("single",)),
-    Plant("worker/v2/model_runner.py", "self.num_computed_tokens_event.synchronize()", "pass", _DRAFTING),
-    Plant("ops/activation.py", "torch_npu.npu_swiglu(x)", "torch_npu.npu_swiglu(x[1:])", ("single",)),
+    Plant(_PAIR, "ids=computed_block_ids,", "ids=[ids[1:] + ids[:1] for ids in computed_block_ids],"),
+    Plant(_PAIR, "count = max(actual - num_computed_tokens, 0)", "count = max(actual - num_computed_tokens, 0) + 128"),
+    Plant(_PAIR, "device_index\n            path = make_zmq", "device_index + 1\n            path = make_zmq"),
+    Plant(_PAIR, "src_list, dst_list, length_list)", "src_list[:1], dst_list[:1], length_list[:1])"),
+    Plant(_PAIR, 'decode") or request.status !=', 'decode") or request.status =='),
+    Plant(
+        _POOL,
+        "if ret is not None and any(r != 0 for r in ret):\n                missing",
+        "if False:\n                missing",
+        _FAILING,
+    ),
+    Plant(
+        _POOL,
+        "            torch.npu.current_stream().synchronize()",
+        "            self.no_stream.synchronize()",
+        ("kv-pool",),
+    ),
+    Plant(
+        "device/device_op.py",
+        'slot_mapping.contiguous(),\n            cache_mode="Norm",\n        )',
+        'slot_mapping + 1,\n            cache_mode="Norm",\n        )',
+        ("single",),
+    ),
+    Plant("ops/linear.py", 'self, "row")\n', 'self, "row")\n        self.tp_rank = 0\n', _TWO_RANKS),
+    Plant(
+        "worker/worker.py", "model_runner.sample_tokens(grammar_output)", "model_runner.sample_tokens()", ("single",)
+    ),
 )
 
 
@@ -51,12 +68,14 @@ def main() -> None:
     with workspace() as folder:
         copy = shutil.copytree(root, folder / "copy")
         for number, plant in enumerate(PLANTS, 1):
+            if (options.out / f"{number}.md").exists():
+                continue
             name = f"vllm_ascend/{plant.file}"
             before, found, after = (text := (root / name).read_text()).rpartition(plant.old)
             assert found, f"{name} has changed"
             (copy / name).write_text(before + plant.new + after)
             command = ascendsim("run", *plant.arguments, "--target", copy, "--markdown", options.out / f"{number}.md")
-            wall_s(command, (0, 1, 3))
+            wall_s(command, allowed=(1,))
             (copy / name).write_text(text)
             line, functions = before.count("\n") + 1, functions_in(Source(root).tree(name))
             print(number, name, *(own for own, each in functions if each.lineno <= line <= each.end_lineno), flush=True)

@@ -42,7 +42,8 @@ def step(ledger, number, tokens, done, table):
     ledger.begin([Row(name, history, 0, done, len(tokens), [Blocks(np.array(table))])])
     ledger.visit(ledger.layers[0])
     [token] = ledger.sample(ledger.outputs(len(tokens) - done)[-1:])
-    return token, [event.misread.found for event in loop.run_turn(0, 0, []).observations]
+    events = loop.run_turn(0, 0, []).observations
+    return token, [event.misread.found for event in events if hasattr(event, "misread")]
 
 
 for line in sys.stdin:

@@ -65,7 +65,7 @@ class VirtualWorld:
     def __init__(self, monkeypatch, version=(0, 3, 13), generation="A2"):
         from ascendsim import mocks
         from ascendsim.guest.npu.races import transfers
-        from ascendsim.guest.shims import failing_calls, mooncake, mooncake_transport, mooncake_versions
+        from ascendsim.guest.shims import failing_calls, fake_modules, mooncake, mooncake_transport, mooncake_versions
         from ascendsim.sim.faults import Faults
         from ascendsim.sim.kv.mooncake_engine import TransferEngines
         from ascendsim.sim.kv.mooncake_store import Stores
@@ -80,12 +80,14 @@ class VirtualWorld:
         )
         for module in (mooncake, mooncake_transport, mooncake_versions, failing_calls, transfers):
             monkeypatch.setattr(module, "run_spec", lambda: run)
-        monkeypatch.setattr(mooncake, "loop", SimpleNamespace(call=self._serve))
+        monkeypatch.setattr(mooncake, "loop", SimpleNamespace(call=self._serve, record=lambda event: None, now_ns=0))
+        for module in (mooncake, fake_modules):
+            monkeypatch.setattr(module, "record_move", lambda *args, **kwargs: None)
         monkeypatch.setattr(mooncake, "_reserve_ports", lambda: None)
         monkeypatch.setattr(mooncake_transport, "_a_store_used_fabric", False)
         self.events, self.notes = self._world.events, []
         monkeypatch.setattr(mooncake_versions, "note", self.notes.append)
-        process = SimpleNamespace(emit=self._world.emit, spec=SimpleNamespace(instance="any"))
+        process = SimpleNamespace(emit=self._world.emit, spec=SimpleNamespace(instance="any", name="worker"))
         monkeypatch.setattr(mooncake, "this_process", lambda: process)
 
     def run_as(self, process):

@@ -16,6 +16,7 @@ from ascendsim.history import BlocksChanged, Decided, MemoryMoved
 
 MOST_MOMENTS = 10
 _MOST_HOPS = 2
+_MISSES = ", which leaves out the part that is read below"
 
 
 class Weight(IntEnum):
@@ -102,7 +103,7 @@ class _Teller:
         writers = [each for each in during if moves.writes(each, place, self._past)][-owners:]
         if not writers:
             arriving = [each for each in during if moves.sides_of(each, self._past)[1][0] == place.process]
-            yield from (self._told(Weight.KEY, each, ", but not the wrong place") for each in arriving[-1:])
+            yield from (self._told(Weight.KEY, each, _MISSES) for each in arriving[-1:])
             if arriving and (registered := self._past.registered.get((arriving[-1].instance, arriving[-1].process))):
                 yield self._told(Weight.KEY, registered)
             return
@@ -111,7 +112,7 @@ class _Teller:
         earlier = [each for each in self._moves if each.time_ns <= last.time_ns]
         found = moves.origin(last, place, earlier, self._past)
         own_block, block = block, found and self._past.block_at(*found[1])
-        remark = "" if block is None else f", so block {own_block} gets what was block {block} there"
+        remark = f", with block {block} of {found[1].process[0]} for block {own_block}" if found and block else ""
         yield self._told(Weight.KEY, last, remark)
         if hops and found:
             reader, source = found
@@ -142,9 +143,9 @@ class _Teller:
             assert process
             frees = (each for each in self._changes(process, block) if each.change == "freed")
             for freed in [each for each in frees if each.time_ns <= move.time_ns][-1:]:
-                yield self._told(Weight.KEY, freed)
                 decided = (each for each in self._between(freed.time_ns, freed.time_ns) if isinstance(each, Decided))
                 yield from (self._told(Weight.KEY, each) for each in decided if each.request == freed.request)
+                yield self._told(Weight.KEY, freed)
 
     def of_a_leak(self, holder: BlocksChanged) -> Told:
         yield self._told(Weight.KEY, holder, ", and never frees them in time")
@@ -194,7 +195,7 @@ class _Teller:
         faults = [each for each in during if isinstance(each, events.FaultInjected)]
         yield from (self._told(Weight.KEY, each) for each in faults[-3:])
         errors = [each for each in during if isinstance(each, events.ErrorLogged)]
-        yield from (self._told(Weight.KEY, each) for each in errors[:1])
+        yield from (self._told(Weight.USUAL, each) for each in errors[:1])  # The message quotes it too.
         failures = [each for each in during if isinstance(each, events.MoveEnded) and not each.ok]
         yield from (self._told(Weight.USUAL, each) for each in failures[:1])
 

@@ -18,6 +18,7 @@ from ascendsim.history import BlocksChanged, Decided, PromptScheduled
 from ascendsim.protocol.request_ids import request_number
 
 _BOOKKEEPING = re.compile(r"vllm/v1/core/(block_pool|.*kv_cache_(manager|coordinator))")
+_HANDED_OVER = ("remote_block_ids", "remote_port")
 _DEEPEST_REQUEST = 5  # A caller of the pool that is further out than this may work for several requests.
 _CACHING = inspect.signature(lambda request, blocks, num_cached_blocks, num_full_blocks, *args, **kwargs: None)
 
@@ -161,8 +162,9 @@ def _matched(result: Any) -> str | None:
 def _finished(result: Any) -> str:
     if not result[0]:
         return "lets the blocks of {} go, which has ended"
-    handed = result[1].get("remote_block_ids") if isinstance(result[1], dict) else None
-    return "keeps the blocks of {}, which has ended" + (f", and hands over {reprlib.repr(handed)}" if handed else "")
+    params = result[1] if isinstance(result[1], dict) else {}
+    handed = ", ".join(f"{key}={reprlib.repr(params[key])}" for key in _HANDED_OVER if key in params)
+    return "keeps the blocks of {}, which has ended" + (f", and hands over {handed}" if handed else "")
 
 
 _DECISIONS: dict[str, Callable[[Any], str | None]] = {

@@ -41,10 +41,10 @@ def lines_of(finding: Finding, effects: Sequence[Finding] = (), *, details: bool
     named = [where for where in finding.sources if where in finding.message and where != finding.where]
     is_brief = (finding.refusal or finding.severity == "warning") and not details
     for where in filter(None, [*named[: 0 if is_brief or teller else _EXCERPTS_SHOWN - 1], finding.where]):
-        yield f"  at {where}", "bold"
+        yield f"  at {_with_function(where, finding)}", "bold"
         yield from () if is_brief else _excerpt(finding, where, "  ")
     for frame in () if finding.refusal else reversed(finding.stack[-1 - _CALLERS_SHOWN : -1]):
-        yield f"  from {frame}", "dim"
+        yield f"  from {_with_function(frame, finding)}", "dim"
     ordered = sorted(effects, key=lambda each: each.check == finding.check)
     summaries = list(dict.fromkeys(summary_of(each, finding) for each in ordered))
     shown = summaries if details or len(summaries) == _EFFECTS_SHOWN + 1 else summaries[:_EFFECTS_SHOWN]
@@ -55,6 +55,10 @@ def lines_of(finding: Finding, effects: Sequence[Finding] = (), *, details: bool
         yield "  How it came to this:", "bold"
         for moment in teller.story:
             yield from _moment(moment, teller, details=details)
+
+
+def _with_function(where: str, finding: Finding) -> str:
+    return f"{where} in {finding.functions[where]}" if where in finding.functions else where
 
 
 def _moment(moment: Moment, teller: Finding, *, details: bool) -> Iterator[Line]:

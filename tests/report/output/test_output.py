@@ -26,7 +26,7 @@ REPORT = Report(
 
 
 def test_the_terminal_shows_verdict_findings_sockets_and_replay_in_that_order_as_plain_text(capsys):
-    print_report(REPORT, Console(force_terminal=False))
+    print_report(REPORT, Console(force_terminal=False), details=True)
     text = capsys.readouterr().out
     places = [text.index(part) for part in ("FAIL  [red]s[/red]", r"\x1b[2J", "a/b.py:78", "tcp://h:1", "run s")]
     assert places == sorted(places)

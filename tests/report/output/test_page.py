@@ -87,7 +87,6 @@ def test_a_story_is_marked_in_the_diagram_and_fits_a_laptop_and_a_phone(show, fi
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.locator("ol.story li").count() == len(story)
         assert f"1. {story[0].what[:20]}" in page.get_by_role("img", name="The messages of request").text_content()
-        page.screenshot(path=f"/work/wt/s8/page{width}.png", full_page=True)
 
 
 @pytest.mark.target(DEFAULT_TARGET)
