@@ -20,6 +20,8 @@ cache:
   sparse: {model: sparse-tiny, words: "sfa|indexer|sparse|dsa|v3\\.?2"}
   compressed: {model: compressed-tiny, words: "dsa|compress|deepseek_?v4|dsv4|mxfp"}
   recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3_(5|next)|/fla/"}
+  pooled: {model: pooled-tiny, words: "kpool|glm_?5"}
+  delta: {model: delta-tiny, words: "kda|kimi"}
   window: {model: window-tiny, words: sliding|swa}
   images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
 
@@ -31,7 +33,7 @@ parallel:
   dp:
     args: {data-parallel-size: 2, enable-expert-parallel: true}
     needs: &experts
-      cache: [experts, experts-w8a8, experts-w4a8, experts-mxfp, latent, latent-w8a8, sparse, sparse-w8a8, compressed, compressed-w8a8]
+      cache: [experts, experts-w8a8, experts-w4a8, experts-mxfp, latent, latent-w8a8, sparse, sparse-w8a8, compressed, compressed-w8a8, pooled, delta]
     words: "data_parallel|(\\b|_)dp(\\b|_)|moe_comm"
   ep:
     args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
@@ -45,6 +47,11 @@ parallel:
     env: {DYNAMIC_EPLB: "true"}
     needs: {cache: [experts-w8a8, experts, experts-w4a8, latent]}
     words: eplb|log2phy
+  eplb-v2:
+    args: {<<: *ep, enable-eplb: true, eplb-config: {window_size: 4, step_interval: 4, num_redundant_experts: 2}}
+    needs: {cache: [experts-w8a8, experts, experts-w4a8, latent]}
+    words: eplb
+  kvpp: {args: {tensor-parallel-size: 2, additional-config: {enable_kvpp: true}}, needs: {cache: [latent, sparse], graphs: [piecewise, eager]}, words: kvpp}
   shared-experts:
     args: {<<: *ep, additional-config: {multistream_overlap_shared_expert: true}}
     needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, compressed]}
@@ -59,7 +66,7 @@ parallel:
     words: "dsa_?cp|sfa_cp|context_parallel"
   dcp:
     args: {tensor-parallel-size: 2, decode-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
-    needs: {cache: [latent, sparse]}
+    needs: {cache: [latent, sparse, compressed]}
     words: dcp|context_parallel
   pcp:
     args: {prefill-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
@@ -71,6 +78,13 @@ scheduler:
   sync: {args: {async-scheduling: false}, words: "async_sched|scheduler"}
   priority: {args: {scheduling-policy: priority}, workload: {sampling: {priority: [2, 1, 0]}}, words: "priority|preempt"}
   balance: {args: {additional-config: {enable_balance_scheduling: true}}, needs: {parallel: [dp]}, words: balance_sched|balancesched}
+  short-first: {args: {additional-config: {scheduler_config: {short_request_first_config: {enabled: true}}}}, sides: [prefill], words: short_request}
+  batch-jobs: {args: {additional-config: {scheduler_config: {batch_job_sched_config: {enabled: true}}}}, words: batch_job}
+  dyntra:
+    args: {additional-config: {scheduler_config: {dyntra_lb_config: {enabled: true}}}}
+    sides: [decode]
+    needs: {parallel: [dp], connector: [handoff]}
+    words: dyntra
   recompute: {args: {additional-config: {recompute_scheduler_enable: true}}, sides: [decode], needs: {connector: [handoff]}, words: recompute}
   recompute-both: {args: {additional-config: {recompute_scheduler_enable: true}}, needs: {connector: [handoff]}, words: recompute}
 
@@ -78,7 +92,7 @@ drafts:
   none: {}
   mtp:
     args: {speculative-config: {method: mtp, num_speculative_tokens: 3}}
-    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, sparse-w8a8, compressed, compressed-w8a8, recurrent]}
+    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, sparse-w8a8, compressed, compressed-w8a8, recurrent, pooled]}
     words: mtp|spec_|speculat|draft|proposer
   eagle3:
     args: {speculative-config: {method: eagle3, model: draft-tiny, num_speculative_tokens: 2}}

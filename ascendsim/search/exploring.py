@@ -29,6 +29,7 @@ from ascendsim.targets.target import Target
 _ROUND = 20  # After so many runs, the corpus is saved, and the fork servers that were not used lately end.
 _KEPT_SERVERS = 4
 _MOST_DRAWS = 1000
+_MOST_CALLERS = 5
 
 
 @dataclass(frozen=True)
@@ -168,9 +169,10 @@ class Explorer:
         """Draw a branch that has not run. Turn on what guards it, in a cell that gets as far as that guard."""
         branch = self._rng.choice(self._all_branches)
         blocked = self._first_unreached(branch)
-        if blocked and not blocked.parent:
-            callers = self._switches.callers_of(blocked)
-            blocked = self._first_unreached(self._rng.choice(callers)) if callers else None
+        for _ in range(_MOST_CALLERS):
+            if blocked and not blocked.parent:  # Nothing has called its function.
+                callers = self._switches.callers_of(blocked)
+                blocked = self._first_unreached(self._rng.choice(callers)) if callers else None
         if not (blocked and blocked.parent) or isinstance(blocked.statements[-1], ast.Raise):
             return None
         mask = self.corpus.mask([blocked.parent.key])

@@ -16,7 +16,7 @@ from ascendsim.targets.target import Target
 
 # Such a setting needs a peer, a file or a tool that a cell does not have. Or it only decides what is logged.
 _LEFT_OUT = re.compile(
-    r"(^|[-_.])(ranks?|ports?|nnodes|addr(ess)?|host|lb|local|timeouts?|seed|log(ging|s)?|path|dir|debug|profil\w+|trac\w+"
+    r"(^|[-_.])(ranks?|ports?|nnodes|addr(ess)?|host|local|timeouts?|seed|log(ging|s)?|path|dir|debug|profiler?|trac\w+"
     r"|ray|dump|backend|model|dp|numa|role|ip)($|[-_.])|data-parallel|-parallel-size|hidden-states",
     re.I,
 )
