@@ -329,6 +329,7 @@ class Collective(NamedTuple):
     op: str
     size: str  # This is empty if the ranks need not agree on it.
     where: str | None
+    caller: str | None = None  # This is the nearest line outside vLLM's own wrappers of collectives.
 
 
 class CollectivesIssued(Observation):

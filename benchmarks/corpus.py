@@ -12,7 +12,7 @@ from ascendsim.gate.tests import run_tests
 from ascendsim.replay.options import Options
 from ascendsim.search import records
 from ascendsim.search.branches import Source
-from ascendsim.search.corpus import SHIPPED, Corpus
+from ascendsim.search.corpus import Corpus, shipped_for
 from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.sim.processes.warm.own import own_levels
 from ascendsim.targets.cache import Cache
@@ -35,13 +35,15 @@ def add_tests(corpus: Corpus, file: Path, cases: list[str], folder: Path, target
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("corpus", type=Path, nargs="?", default=SHIPPED, help="its file")
+    arguments.add_argument("corpus", type=Path, nargs="?", help="its file. By default, the bundled one")
     arguments.add_argument(
         "--tests", type=Path, nargs=2, help="upstream's source, and the results of upstream_tests.py"
     )
     arguments.add_argument("--most-seconds", type=float, default=30, help="only tests that took no longer")
     options = arguments.parse_args()
-    corpus, source = Corpus.load(options.corpus), Source(resolve(options.target, None, Cache()).ascend.root)
+    target = resolve(options.target, None, Cache())
+    options.corpus = options.corpus or shipped_for(target)
+    corpus, source = Corpus.load(options.corpus), Source(target.ascend.root)
     if options.tests:
         folder, survey = options.tests
         results = sorted(json.loads(survey.read_text()).values(), key=lambda each: each["seconds"])

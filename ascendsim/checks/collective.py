@@ -80,10 +80,11 @@ class CollectiveCheck:
             call=_name(call),
             other_rank=rank,
             other_call=_name(other) if other else None,
-            other_where=other.where if other else None,
+            other_where=(other.caller or other.where) if other else None,
             ranks=call.ranks,
         )
-        self._findings.setdefault(call.group, Finding.at(event.time_ns, event.instance, details, call.where))
+        stack = (call.caller, call.where) if call.caller and call.where else ()
+        self._findings.setdefault(call.group, Finding.at(event.time_ns, event.instance, details, call.where, stack))
 
     def findings(self) -> Iterable[Finding]:
         """Return the earliest finding of each instance. A call that some rank never matched is a finding too."""

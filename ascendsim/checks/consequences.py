@@ -11,7 +11,7 @@ _AFTER_A_CRASH = ("hang", "request-error", "leak", "no-reuse", "collective", "un
 _EFFECTS = {
     "address": ("start", "hang", "request-error", "no-reuse", "unused-socket"),
     "transport": ("start", "request-error", "no-reuse", "wrong-kv"),
-    "collective": ("hang",),
+    "collective": ("start", "hang"),
     "race": ("wrong-kv",),
     "wrong-kv": ("wrong-kv",),
     "hang": ("hang", "no-reuse", "unused-socket"),
@@ -70,7 +70,7 @@ def _explains(group: list[Finding], finding: Finding) -> bool:
     if isinstance(cause.details, Race):  # Only a race on KV changes a simulated token.
         return cause.details.holds_kv or cause.details.kind == "transfer"
     if finding.check == "start":
-        return finding.instance == cause.instance or finding.code == "never-ready"
+        return finding.code == "never-ready" or (finding.instance == cause.instance and cause.check != "collective")
     return finding.check != cause.check or finding.where in (None, cause.where)
 
 

@@ -88,7 +88,7 @@ def of_the_space(common: Common, folder: Path | None, limits: Limits) -> Found:
         folder = folder or cache_folder() / "corpus" / f"{zlib.crc32(ascii(target.name).encode()):08x}"
         make_folder(folder)
         file = folder / corpus.FILE
-        known = corpus.Corpus.load(file if file.exists() else corpus.SHIPPED)
+        known = corpus.Corpus.load(file if file.exists() else corpus.shipped_for(target))
         explorer = Explorer(target, space_of([target], servers), known, seed)
         options = replace(shown, target=target.name, seed=None, timeout_s=_CELL_TIMEOUT_S)
         end_s = time.monotonic() + (limits.seconds or math.inf)

@@ -76,7 +76,7 @@ class Gate:
             return self._report()
         lost_a_connector = any("register_connector" in each.text for each in change.files.values())
         self._kinds = space_of([self._target, *([self._base] if lost_a_connector else [])], self._servers)
-        known = corpus.Corpus.load(corpus.SHIPPED)
+        known = corpus.Corpus.load(corpus.shipped_for(self._target))
         known.forget_changed_refusals(corpus.Code(self._target, self.source))
         self._planner = Planner(self._kinds, known, change, self.source, Source(self._base.ascend.root))
         folder, chosen = self._tests_of_the_change()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from packaging.version import Version
 from pydantic import BaseModel, ValidationError
 
 from ascendsim.errors import AscendsimError
@@ -19,8 +20,13 @@ from ascendsim.search.branches import Source, functions_in, key_of
 from ascendsim.targets.target import Target
 
 FILE = "corpus.json"
-SHIPPED = DATA / FILE
 _ALIKE = 3  # After so many refusals for one reason, what they have in common is taken for that reason.
+
+
+def shipped_for(target: Target) -> Path:
+    """Return the bundled corpus whose release is nearest to the target. A release has the minor version of its vLLM."""
+    files = sorted((DATA / "corpus").glob("*.json"), reverse=True)
+    return min(files, key=lambda file: abs(Version(file.stem).minor - target.vllm_version.minor))
 
 
 @dataclass(frozen=True)

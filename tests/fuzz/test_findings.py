@@ -68,6 +68,11 @@ FIXES = {
         "worker/v2/model_runner.py",
         {'"KimiLinearForCausalLM",': '{} "Qwen3ForCausalLM",'},
     ),
+    "embeds": (
+        "pcp-prompt-embeds.yaml",
+        "worker/v2/model_states/default.py",
+        {"set_embedding_num_tokens_padded is not None or ": "{}self.model_config.enable_prompt_embeds or "},
+    ),
     "consumer": (
         "pool-zeroing-consumer.yaml",
         f"{KV}kv_pool/ascend_store/pool_worker.py",

@@ -31,6 +31,7 @@ def served(model, args, **top):
     return alone(args, model=model, **FEW | top)
 
 
+PCP = {"prefill-context-parallel-size": 2}
 EPLB = {"enable-eplb": True, "eplb-config": {"window_size": 2, "step_interval": 4, "num_redundant_experts": 2}}
 FEATURES = {
     "experts over data-parallel ranks": served("moe-tiny", EXPERTS | GRAPHS | {"data-parallel-size": 2}),
@@ -48,7 +49,8 @@ FEATURES = {
     "pooling": served("qwen3-tiny", EAGER | {"runner": "pooling"}),
     "recurrent states on a 310P": served("qwen3.5-4b", EAGER | ON_310P, device="310p3", scale="cut"),
     "DCP": served("deepseek-tiny", EAGER | TP | {"decode-context-parallel-size": 2}),
-    "PCP": served("deepseek-tiny", EAGER | {"prefill-context-parallel-size": 2}),
+    "PCP with images": served("qwen3-vl-tiny", EAGER | PCP, workload=FEW["workload"] | {"images": 1}),
+    "PCP": served("deepseek-tiny", EAGER | PCP),
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
     "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 from outcomes import edit
+from packaging.version import Version
 
 from ascendsim.errors import ScenarioError
 from ascendsim.matrix.registry import Registered
 from ascendsim.search import mutations
 from ascendsim.search.branches import Source
-from ascendsim.search.corpus import SHIPPED, Corpus
+from ascendsim.search.corpus import Corpus, shipped_for
 from ascendsim.search.scenarios import cell_of
 from ascendsim.search.space import declared_kinds
 from ascendsim.search.values import completed, connector_values, kinds_of, name_of, parsed
@@ -94,7 +95,8 @@ def test_a_new_setting_is_in_the_space_at_once(release, kinds, tmp_path):
 
 
 def test_the_shipped_corpus_knows_the_default_release(release):
-    corpus, source = Corpus.load(SHIPPED), Source(release.ascend.root)
+    corpus, source = Corpus.load(shipped_for(release)), Source(release.ascend.root)
     branches = source.branches("vllm_ascend/worker/v2/model_runner.py")
     assert 2 * corpus.mask(each.key for each in branches).bit_count() > len(branches)
     assert corpus.entries["usual"].serves
+    assert shipped_for(replace(release, vllm_version=Version("0.24.0"))).stem == "0.26.0rc1"

@@ -14,6 +14,7 @@ from ascendsim.interfaces import Leg
 from ascendsim.protocol.messages import IMAGE_PIXELS
 
 _ID_BITS = 23
+FIRST_ID = 1 << _ID_BITS
 
 
 def prompt_of(leg: Leg, config: Any) -> dict[str, Any]:
@@ -38,9 +39,8 @@ def prompt_of(leg: Leg, config: Any) -> dict[str, Any]:
 
 def row_ids(identifier: str, rows: int) -> NDArray[np.int64]:
     """Return an id for each row of an image. The ids are above every vocabulary."""
-    first_id = 1 << _ID_BITS
     numbers = zlib.crc32(identifier.encode()) + np.arange(rows)
-    return first_id + numbers % first_id
+    return FIRST_ID + numbers % FIRST_ID
 
 
 def rows_of(feature: Any) -> NDArray[np.intp]:

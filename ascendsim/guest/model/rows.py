@@ -41,6 +41,9 @@ class History:
     def __len__(self) -> int:
         return len(self._tokens)
 
+    def known(self, start: int, count: int) -> Indices:
+        return self._tokens[start : start + count]
+
     def outputs(self, positions: Any) -> oracle.Hashes:
         """Return the hashes that the model gives at these positions."""
         hashes: oracle.Hashes = self.prefixes[positions] ^ self._tag

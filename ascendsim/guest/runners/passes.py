@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ascendsim.guest.compat import adapters, batches
+from ascendsim.guest.instrument.unsupported import note
 from ascendsim.guest.instrument.upstream import probe
 from ascendsim.guest.model import explanations, images
 from ascendsim.guest.model.costs import PassCosts
@@ -55,6 +56,8 @@ class Passes:
             whole = tokens if batch.local is None else memory.values(batch.input_ids)
             self._tokens = {row.name: whole[row.first : row.first + row.length - row.done].copy() for row in rows}
             spoilt = set()
+            if batch.local is not None:
+                self._take_images_as_given(rows)
         rows = [row for row in rows if self._is_possible(row)]
         ledger.begin(rows)
         npu.rotated, self._positions, self._must_rotate = [], {}, False
@@ -74,6 +77,14 @@ class Passes:
             ledger.misread(row, explanations.wrong_input(row, flaw))
         steps.model_called("ordinary", *(() if tokens is None else (tokens, positions)))
         self._costs.begin()
+
+    def _take_images_as_given(self, rows: list[Row]) -> None:
+        """With PCP, the whole batch has only the placeholders of an image. No rank embeds all of its rows."""
+        for row in (each for each in rows if each.history.has_images):
+            note("With prefill context parallelism, the rows of images were not checked.")
+            own = self._tokens[row.name]
+            known = row.history.known(row.done, len(own))
+            np.copyto(own[: len(known)], known, where=known >= images.FIRST_ID, casting="unsafe")
 
     def _is_possible(self, row: Row) -> bool:
         """Return whether the runner's tensors agree with the request. If not, the row's tokens are spoilt."""

@@ -21,6 +21,8 @@ from ascendsim.guest.npu.operands import tensors_in
 from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.shims.distributed import followers, groups
 
+_WRAPPERS = ("vllm/distributed/", "vllm/utils/")
+
 _EQUAL_SIZES = ("all_reduce", "broadcast", "all_gather_into_tensor", "reduce_scatter_tensor")
 _USUAL_BUFFER_MIB = 200
 _by_name: dict[str, Any] = {}
@@ -59,7 +61,11 @@ def _add(group: Any, op: str, size: str = "") -> None:
     if this_process().spec.instance in run_spec().followed:
         ranks = _real_ones(ranks)
     if len(ranks) > 1 and loop.on_main_thread():
-        npu.collectives.append(Collective(name, ranks, op, size, locations.here()))
+        callers = locations.callers()
+        where = locations.first_relevant(callers)
+        is_wrapped = where is not None and where.startswith(_WRAPPERS)
+        caller = next((each for each in callers if not each.startswith(_WRAPPERS)), None) if is_wrapped else None
+        npu.collectives.append(Collective(name, ranks, op, size, where, caller))
 
 
 @functools.cache
