@@ -74,7 +74,8 @@ class RequestErrorCheck:
         logged = self._logged.get(ended.instance)
         text = where = None
         if logged and logged.time_ns >= arrival_ns:
-            text, where = logged.message, logged.where
+            is_quoted = not logged.exception or logged.exception.partition(": ")[2] in logged.message
+            text, where = logged.message if is_quoted else f"{logged.message}\n{logged.exception}", logged.where
         details = RequestFailed(ended.request, ended.reason, ended.error, text)
         self._errors.add(Finding.at(ended.time_ns, ended.instance, details, where))
 
