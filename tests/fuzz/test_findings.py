@@ -73,6 +73,11 @@ FIXES = {
         "worker/v2/model_states/default.py",
         {"set_embedding_num_tokens_padded is not None or ": "{}self.model_config.enable_prompt_embeds or "},
     ),
+    "failed write": (
+        "layerwise-failed-leak.yaml",
+        f"{KV}kv_p2p/mooncake_layerwise_connector.py",
+        {"return set(), done_recving": "{} | failed_recving"},
+    ),
     "consumer": (
         "pool-zeroing-consumer.yaml",
         f"{KV}kv_pool/ascend_store/pool_worker.py",

@@ -170,6 +170,11 @@ class _Teller:
         kept = [each for each in decided if "keeps" in each.what and (each.instance, each.request) not in freed]
         last = [each for each in decided if kept and each.what.endswith("for the last time")]
         yield from (self._told(Weight.USUAL, each) for each in (*kept, *last))
+        ends = (each for each in self._events if isinstance(each, events.RequestEnded))
+        failed = {each.request for each in ends if each.outcome in ("error", "aborted")}
+        given = (each for each in self._all_changes() if each.instance in stuck and each.request in failed)
+        held = [each for each in given if (each.instance, each.request) not in freed]
+        yield from (self._told(Weight.KEY, each, ", and still holds them after it has failed") for each in held[:2])
 
     def _of_a_request(self, request: int | None) -> Told:
         own = [each for each in self._events if getattr(each, "request", None) == request]
