@@ -1,12 +1,13 @@
 """This benchmark says how much of a target a corpus reaches, and adds upstream's tests. See docs/search.md."""
 
-import json
 import math
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
-from measure import parser
+from measure import parser, workspace
+from upstream_tests import Survey, Tests
 
 from ascendsim.gate.tests import run_tests
 from ascendsim.replay.options import Options
@@ -21,13 +22,24 @@ from ascendsim.targets.target import resolve
 _FOLDERS = ("core", "worker", "distributed", "attention", "spec_decode")
 
 
-def add_tests(corpus: Corpus, file: Path, cases: list[str], folder: Path, target: str, source: Source) -> None:
+def cases_in(root: Path, target: str) -> list[str]:
+    """Return one case of each pull-request test file that starts an engine. Those with few devices come first."""
+    files = sorted(root.glob("tests/e2e/pull_request/**/test_*.py"), key=lambda file: "one_card" not in file.parts)
+    functions = list(filter(None, map(Tests(root).first_with_an_engine, files)))
+    with workspace() as folder:
+        options = SimpleNamespace(source=root, target=target, timeout=300, resume=None)
+        return Survey(options, folder).first_cases(functions)
+
+
+def add_tests(corpus: Corpus, file: Path, root: Path, options: Options, source: Source) -> None:
+    cases = [each for each in cases_in(root, str(options.target)) if each not in corpus.entries]
     with own_levels() as lender, ServerPool(lender=lender) as servers:
-        for case in (each for each in cases if each not in corpus.entries):
+        for case in cases:
             began_s = time.monotonic()
-            with records.recording(Options(target, jobs=1, timeout_s=90), servers.scratch) as (options, reach):
-                results = list(run_tests([case], folder, options, None, servers, math.inf))
-            if all(each.outcome in ("passed", "undecided") for each in results):
+            with records.recording(options, servers.scratch) as (watching, reach):
+                results = list(run_tests([case], root, watching, None, servers, math.inf))
+            print(*(f"{each.outcome:11} {case}: {each.reason[:200]}" for each in results), flush=True)
+            if results and all(each.outcome in ("passed", "undecided") for each in results):
                 corpus.add(case, time.monotonic() - began_s, source.keys_reached(reach), serves=True)
                 corpus.save(file)
             servers.trim(2)
@@ -36,20 +48,15 @@ def add_tests(corpus: Corpus, file: Path, cases: list[str], folder: Path, target
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("corpus", type=Path, nargs="?", help="its file. By default, the bundled one")
-    arguments.add_argument(
-        "--tests", type=Path, nargs=2, help="upstream's source, and the results of upstream_tests.py"
-    )
-    arguments.add_argument("--most-seconds", type=float, default=30, help="only tests that took no longer")
+    arguments.add_argument("--tests", type=Path, metavar="SOURCE", help="add the tests of upstream's source")
+    arguments.add_argument("--most-seconds", type=float, default=20, help="only tests that take no longer")
     options = arguments.parse_args()
     target = resolve(options.target, None, Cache())
     options.corpus = options.corpus or shipped_for(target)
     corpus, source = Corpus.load(options.corpus), Source(target.ascend.root)
     if options.tests:
-        folder, survey = options.tests
-        results = sorted(json.loads(survey.read_text()).values(), key=lambda each: each["seconds"])
-        ended = (each for each in results if each["outcome"] in ("passed", "undecided") and each.get("instances"))
-        cases = [each["case"] for each in ended if each["seconds"] <= options.most_seconds]
-        add_tests(corpus, options.corpus, cases, folder, options.target, source)
+        limits = Options(options.target, jobs=1, timeout_s=options.most_seconds)
+        add_tests(corpus, options.corpus, options.tests.resolve(), limits, source)
     everything = 0
     for entry in corpus.entries.values():
         everything |= entry.reached

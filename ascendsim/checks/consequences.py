@@ -77,9 +77,11 @@ def _explains(group: list[Finding], finding: Finding) -> bool:
 def _lack_one_order(one: Finding, other: Finding) -> bool:
     """Return whether one wait would mend both races. The host's wait for a stream guards every buffer."""
     first, second = one.details, other.details
-    if not (isinstance(first, Race) and isinstance(second, Race) and first.kind == second.kind):
+    if not (isinstance(first, Race) and isinstance(second, Race)):
         return False
-    if first.kind in _OF_THE_HOST:
+    if first.kind in _OF_THE_HOST and second.kind in _OF_THE_HOST:
         return first.first.what == second.first.what
+    if first.kind != second.kind:
+        return False
     shares_a_line = {first.first.where, first.second.where} & {second.first.where, second.second.where}
     return bool(shares_a_line) or set(first.files.split(" and ")) == set(second.files.split(" and "))

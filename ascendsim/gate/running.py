@@ -71,7 +71,8 @@ class Gate:
     def run(self) -> GateReport:
         """Import the changed files, and then run cells until none is left or the time is up."""
         limits, change = self._limits, self._change
-        self._imports = list(import_faults(change.edited, self._target, self._base, self._options, self._servers))
+        as_cells = replace(self._options, watch=replace(self._options.watch, coverage="package"))  # to share imports
+        self._imports = list(import_faults(change.edited, self._target, self._base, as_cells, self._servers))
         if (change.is_empty and not (limits.every_cell or limits.patterns)) or self._has_to_stop():
             return self._report()
         lost_a_connector = any("register_connector" in each.text for each in change.files.values())

@@ -190,6 +190,8 @@ def _remedies(finding: Finding, served: Served, plan: Plan) -> Iterator[tuple[st
         yield served.where("", DEVICES), f"List {details.needed} devices in {DEVICES}, or start fewer ranks here."
     if check == "race" and finding.severity == "warning":
         yield served.where("speculative-config"), "It serves. Watch the rate of accepted drafts."
+    if finding.code == "wrong-fake-kernel":
+        yield served.where(), "This is a risk of this release, wherever torch.compile traces that op."
     if check == "growth":
         yield served.where(_CONFIG), "It serves, but watch this server over a long run, or try another release."
 

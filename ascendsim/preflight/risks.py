@@ -24,7 +24,7 @@ def cause_of(finding: Finding) -> tuple[str, str] | None:
     if not isinstance(race, Race) or race.holds_kv:
         return None
     if race.kind in _OF_THE_HOST:
-        return race.kind, race.first.what
+        return "host", race.first.what
     return ("streams", "") if race.kind in _OF_TWO_STREAMS else None
 
 

@@ -13,11 +13,15 @@ from ascendsim.replay.preparing import blank_report
 
 PINNED = events.Memory("pinned memory with 64 bytes")
 
+_COPIES = {"host-read": "a copy to the host"}
+
 
 def races(*kinds, memory=PINNED):
     check = RaceCheck()
     for line, kind in enumerate(kinds):
-        copy = events.Touch("a copy to the device", kind == "host-read", f"vllm_ascend/runner.py:{line}")
+        copy = events.Touch(
+            _COPIES.get(kind, "a copy to the device"), kind == "host-read", f"vllm_ascend/runner.py:{line}"
+        )
         host = events.Touch("the host", kind != "host-read", f"vllm_ascend/table{line}.py:1")
         check.on(events.RaceFound(0, "server", "worker0", kind, copy, host, memory))
     return list(check.findings())
