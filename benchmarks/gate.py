@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--time", default="180")
     parser.add_argument("--jobs", default="2")
     parser.add_argument("--resume", type=Path, help="a file that keeps each result")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     clone, flags, results = options.clone.resolve(), ("--time", options.time, "--jobs", options.jobs), []
     with workspace() as folder:
         for number in options.numbers:

@@ -143,5 +143,5 @@ requests:
 # `scenarios.py` places the instances, and the ranks of one instance.
 hosts:
   apart: {}
-  shared: {needs: {connector: [handoff, pool]}, words: port}
+  shared: {needs: {connector: [handoff, pool]}, words: "(\\b|_)port"}
   split: {needs: {connector: [none], parallel: [tp, pp, dp, ep]}, words: multi.?node|nnodes|headless}

@@ -1,14 +1,17 @@
 """This module chooses the gate's next cell.
 
-First come the cheapest entries of the corpus that reach the changed branches. Then three kinds of cell take turns:
-one that turns on what guards an unreached branch, another entry that reaches the change, and a mutation.
+First come the cheapest entries of the corpus that reach the changed branches. Then several kinds of cell take turns:
+one that turns on what guards an unreached branch, one with a value that the change names, one with a value that brings
+much other code, another entry that reaches the change, and a mutation.
 """
 
+import functools
 import itertools
+import operator
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ascendsim.gate.change import Change
@@ -16,9 +19,10 @@ from ascendsim.search import mutations
 from ascendsim.search.branches import Branch, Reach, Source, key_of
 from ascendsim.search.corpus import Corpus, Entry
 from ascendsim.search.switches import Switches, names_in
-from ascendsim.search.values import Choice, Item, Kinds, name_of, parsed, with_values
+from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, parsed, with_values
 
 _MOST_AIMS = 4  # So many cells try to turn one guard.
+_MOST_RETRIES = 2
 _MOST_DRAWS = 200
 
 
@@ -54,12 +58,14 @@ class Planner:
         self._runs: list[_Run] = []
         self._waiting: list[Choice] = []
         self._seen_values, self._aims = Counter[Item](), Counter[int]()
-        self._seen_bits = 0
+        self._seen_bits, self._retries = 0, _MOST_RETRIES
         self._near = self._bits_near(change, target, base)
         self._rng = random.Random(repr(sorted(change.files)))
         self._hints = self._hinted(change)
         self._mutator = mutations.Mutator(kinds, self._rng, ())
-        self._turns = itertools.cycle((self._aimed, self._further_entry, self._mutated))
+        self._turns = itertools.cycle(
+            (self._aimed, self._with_a_hint, self._varied, self._further_entry, self._mutated)
+        )
 
     def _goals(self, change: Change, source: Source, side: str) -> Iterator[Goal]:
         switches = Switches(self._kinds, source, self._corpus)
@@ -82,8 +88,11 @@ class Planner:
         listed = mutations.values_of(self._kinds, declared=False)
 
         def spoken_of(text: str) -> list[Item]:
-            patterns = ((item, self._kinds[item[0]][item[1]].words) for item in listed)
-            return [item for item, words in patterns if words and re.search(words, text, re.I)]
+            """A word that stands for few values says more, so those come first."""
+            patterns = {item: words for item in listed if (words := self._kinds[item[0]][item[1]].words)}
+            found = {item: set(map(str.lower, _matches(words, text))) for item, words in patterns.items()}
+            counts = Counter(word for words in found.values() for word in words)
+            return sorted(filter(found.get, found), key=lambda item: min(counts[word] for word in found[item]))
 
         titles = "\n".join(change.titles)
         self._titled = spoken_of(f"{titles}\n{re.sub('[- ]', '_', titles)}")
@@ -91,6 +100,7 @@ class Planner:
         for goal in self.goals:
             nodes = [*goal.branch.statements, *(each.guard for each in goal.branch.upwards())]
             in_code += goal.switches.named([name for node in nodes for name in names_in(node)], hops=0)
+        in_code = [item for item in in_code if not item[1].isdecimal() or item in listed]  # A guessed size says little.
         return list(dict.fromkeys([*self._titled, *in_code, *spoken_of("\n".join(change.files))]))
 
     def tests(self, seconds: float) -> list[str]:
@@ -125,7 +135,9 @@ class Planner:
         if not has_served:  # Its other values were not tested. Often only the capture of graphs has failed.
             self._spent &= ~getattr(self._corpus.entries.get(name_of(choice)), "reached", 0)
             eager = None if "graphs" in choice else with_values(self._kinds, choice, {"graphs": "eager"})
-            self._waiting += [eager] if eager and has_touched and not self._runs else []
+            if eager and has_touched and self._retries:
+                self._retries -= 1
+                self._waiting.append(eager)
             return
         keys = self._source.keys_reached({name: record for name, record in reach.items() if record})
         for goal in self.goals:
@@ -160,7 +172,7 @@ class Planner:
 
     def _of_the_titles(self) -> Choice | None:
         """Return a cell with all the values that the titles name, in the plainest cell that has run changed code."""
-        choice: Choice = self._runs[0].choice if self._runs else {}
+        choice = self._plainest().choice
         for item in reversed(self._titled):
             choice = with_values(self._kinds, choice, dict([item])) or choice
         return choice if self._titled else None
@@ -204,23 +216,60 @@ class Planner:
         reaching = (each for each in self._untried() if each.serves and each.reached & leads)
         return self._taken(max(reaching, key=promise, default=None))
 
+    def _plainest(self) -> _Run:
+        """Return the run with the fewest values among those that have reached most of the change."""
+
+        def rank(run: _Run) -> tuple[int, int]:
+            return -sum(goal.branch.key in run.keys for goal in self.goals), len(run.choice)
+
+        return min(self._runs, key=rank, default=_Run({}))
+
+    def _beside(self, items: Iterable[Item]) -> Choice | None:
+        """Add the first value that no run of changed code has had, and that goes with those of the plainest run."""
+        parent, had = self._plainest().choice, {item for run in self._runs for item in run.choice.items()}
+        for kind, name in (each for each in items if each not in had):
+            if (choice := completed(self._kinds, {**parent, kind: name})) is not None and self._is_new(choice):
+                return choice
+        return None
+
+    def _with_a_hint(self) -> Choice | None:
+        """The kinds take turns, so that the many values of one kind leave time for the others."""
+        tried = Counter(kind for kind, name in self._seen_values if (kind, name) in self._hints)
+        return self._beside(sorted(self._hints, key=lambda item: tried[item[0]]))
+
+    def _varied(self) -> Choice | None:
+        """Add the value that brings most branches which no chosen entry has. A connector stays as it is."""
+        kept = {"connector"} & self._plainest().choice.keys()
+        values = {item: bits for item, bits in self._bits_of_values.items() if item[0] not in kept}
+        tried = functools.reduce(operator.or_, (self._bits_of_values.get(each, 0) for each in self._seen_values), 0)
+        return self._beside(sorted(values, key=lambda item: -(values[item] & ~tried & ~self._seen_bits).bit_count()))
+
+    @functools.cached_property
+    def _bits_of_values(self) -> dict[Item, int]:
+        """Return what the cell of each single value reaches, if it serves."""
+        listed = mutations.values_of(self._kinds, declared=False)
+        names = {item: name_of(completed(self._kinds, dict([item])) or {}) for item in listed}
+        entries = {item: self._corpus.entries.get(name) for item, name in names.items()}
+        return {item: entry.reached for item, entry in entries.items() if entry and entry.serves}
+
     def _mutated(self) -> Choice | None:
-        """Add a value of the hints to a cell that has run changed code. Now and then, mutate it at random instead."""
-        rng = self._rng
-        if not (self._runs or self._hints):
+        if not self._runs:
             return None
-        parents = rng.choices(self._runs or [_Run({})], k=2)
-        parent, other = sorted(parents, key=lambda run: -sum(goal.branch.key in run.keys for goal in self.goals))
-        if self._hints and (not self._runs or rng.random() < 2 / 3):
-            rarest = min(rng.choices(self._hints, k=2), key=self._seen_values.__getitem__)
-            return with_values(self._kinds, parent.choice, dict([rarest]))
+        parent, other = self._rng.choices(self._runs, k=2)
         return self._mutator.mutated(parent.choice, other.choice)
 
     def _untried_single(self) -> Choice | None:
         return next(filter(self._is_new, mutations.singles(self._kinds)), None)
 
 
+def _matches(pattern: str, text: str) -> Iterator[str]:
+    return (each[0] for each in re.finditer(pattern, text, re.I))
+
+
 def _best(entries: Iterator[Entry], wanted: int) -> Entry | None:
-    """Return the entry that has most of the wanted bits for its time."""
-    having = (each for each in entries if each.reached & wanted)
-    return max(having, key=lambda each: (each.reached & wanted).bit_count() / each.seconds, default=None)
+    """Return the entry that has most of the wanted bits for its time, and for the number of its values."""
+
+    def worth(entry: Entry) -> float:
+        return (entry.reached & wanted).bit_count() / entry.seconds / len(entry.name.split())
+
+    return max((each for each in entries if each.reached & wanted), key=worth, default=None)

@@ -4,7 +4,7 @@ import ast
 import base64
 import json
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -111,13 +111,13 @@ class Corpus:
         self.entries[entry.name] = entry
         self.reached |= 0 if entry.is_test else entry.reached
 
-    def shrink(self) -> None:
-        """Keep for each key only the simplest cell that has it. A cell with one value stays, as others grow from it."""
+    def shrink(self, always: Container[str] = ()) -> None:
+        """Keep for each key only the simplest cell that has it. The cells of `always` stay, as others grow from them."""
         kept, reached = {}, 0
         for entry in sorted(
             self.entries.values(), key=lambda each: (not each.serves, each.name.count(" "), each.seconds)
         ):
-            if entry.is_test or entry.reached & ~reached or " " not in entry.name:
+            if entry.is_test or entry.reached & ~reached or entry.name in always:
                 kept[entry.name] = entry
                 reached |= 0 if entry.is_test else entry.reached
         self.entries = kept

@@ -106,7 +106,7 @@ class Explorer:
             self.save(file)
 
     def save(self, file: Path | None) -> None:
-        self.corpus.shrink()
+        self.corpus.shrink(set(map(name_of, mutations.singles(self.kinds))))
         if file:
             self.corpus.save(file)
 
