@@ -112,7 +112,7 @@ class Corpus:
         self.reached |= 0 if entry.is_test else entry.reached
 
     def shrink(self, always: Container[str] = ()) -> None:
-        """Keep for each key only the simplest cell that has it. The cells of `always` stay, as others grow from them."""
+        """Keep for each key only the simplest cell that has it. Those of `always` stay, as others grow from them."""
         kept, reached = {}, 0
         for entry in sorted(
             self.entries.values(), key=lambda each: (not each.serves, each.name.count(" "), each.seconds)
