@@ -22,7 +22,7 @@ def case(command):
     return pytest.param(command, marks=pytest.mark.cpu if "--backend cpu" in command else pytest.mark.releases)
 
 
-@pytest.mark.parametrize("command", map(case, COMMANDS))
+@pytest.mark.parametrize("command", [case(each) for each in COMMANDS])
 def test_a_command_gives_what_the_readme_says(command, tmp_path, copy_of, scratch):
     shutil.copytree(ROOT / "examples", tmp_path / "clone/examples")
     if "../vllm-ascend" in command:

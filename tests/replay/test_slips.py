@@ -152,6 +152,24 @@ def test_a_new_op_brings_its_own_preconditions(slip, arguments, broken):
         assert_passes(report)
 
 
+@pytest.mark.parametrize(
+    ("call", "is_refused"),
+    [
+        ("npu_fused_infer_attention_score(q, q, q, **tnd, actual_seq_lengths=[2, 8], actual_seq_lengths_kv=[2, 8])", 0),
+        ("npu_fused_infer_attention_score(q, q, q, **tnd, actual_seq_lengths=[2, 7], actual_seq_lengths_kv=[2, 8])", 1),
+        ("npu_fusion_attention(q, q, q, 1, **tnd, actual_seq_qlen=[2, 7, 0])", 0),
+        ("npu_fusion_attention(q, q, q, 1, **tnd, actual_seq_qlen=[2, 7])", 1),
+    ],
+)
+def test_the_sequences_of_a_packed_batch_end_at_its_last_token(slip, call, is_refused):
+    """Source: CheckFAISeqlenDataInTND in CANN's ops-transformer, and vllm-ascend's #10956."""
+    report = slip(f"exec:q = x.new_empty(8, 1, 64); tnd = dict(input_layout='TND'); torch_npu.{call}")
+    if is_refused:
+        assert "ends at 7" in finding(report, "kernel-input").message
+    else:
+        assert_passes(report)
+
+
 def test_a_misspelt_op_of_a_build_that_is_not_public_is_a_gap_with_the_nearest_op(slip):
     [gap] = slip("exec:torch_npu.npu_swigul(x)").unsupported
     assert "The nearest op is npu_swiglu" in gap.what

@@ -28,7 +28,7 @@ def test_wrong_kv_tells_who_freed_reused_and_wrote_the_block(play):
     assert [each.time_s for each in story] == sorted(each.time_s for each in story)
     brief, whole = printed(report), printed(report, details=True)
     assert "ret = self.engine.batch_transfer_sync_read(" in brief
-    assert re.fullmatch(r"FAIL  late-transfer(.*\n){,45}FAIL: wrong-kv on decode\n", brief)
+    assert re.fullmatch(r"FAIL  .*late-transfer(.*\n){,45}FAIL: wrong-kv on decode\n", brief)
     assert [title in text for text in (brief, whole) for title in ("TTFT", "Address")] == [False, False, True, True]
 
 

@@ -97,6 +97,9 @@ def test_a_new_setting_is_in_the_space_at_once(release, kinds, tmp_path):
 def test_the_shipped_corpus_knows_the_default_release(release):
     corpus, source = Corpus.load(shipped_for(release)), Source(release.ascend.root)
     branches = source.branches("vllm_ascend/worker/v2/model_runner.py")
-    assert 2 * corpus.mask(each.key for each in branches).bit_count() > len(branches)
-    assert corpus.entries["usual"].serves
+    usual = corpus.entries["usual"]
+    reached = {each.function for each in branches if corpus.mask([each.key]) & usual.reached}
+    assert usual.serves
+    assert {"NPUModelRunner.__init__", "NPUModelRunner.prepare_inputs"} <= reached
+    assert reached < {each.function for each in branches}
     assert shipped_for(replace(release, vllm_version=Version("0.24.0"))).stem == "0.26.0rc1"

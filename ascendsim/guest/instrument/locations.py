@@ -116,10 +116,10 @@ def here() -> str | None:
     return first_relevant(callers())
 
 
-def stack(frame: FrameType | None = None, without: re.Pattern[str] | None = None) -> Stack:
+def stack(frame: FrameType | None = None, without: re.Pattern[str] | None = None, most: int = _DEEPEST) -> Stack:
     """Return the innermost few of the target's frames, without vLLM's general helpers."""
     frame, found = frame or sys._getframe(1), list[Frame]()
-    while frame and len(found) < _DEEPEST:
+    while frame and len(found) < most:
         where = target_location(frame.f_code.co_filename, frame.f_lineno)
         if where and not where.startswith(_HELPERS) and not (without and without.match(where)):
             found.append(Frame(where, frame.f_code.co_name))

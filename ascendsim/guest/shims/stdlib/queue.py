@@ -23,7 +23,8 @@ def install() -> None:
 def _stamping(put: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     def stamp(owner: Any, item: Any) -> None:
         clocks = vars(owner).setdefault("_clocks", {})
-        clocks.setdefault(id(item), []).append((loop.thread_state().clock, locations.stack()))
+        stack = locations.stack(most=4)  # The innermost frame mostly just wraps the queue.
+        clocks.setdefault(id(item), []).append((loop.thread_state().clock, stack))
         attribution.pass_on(put, owner, item)
 
     return stamp
