@@ -60,7 +60,7 @@ def _is_mooncake_pool(connector: Connector) -> bool:
 def _utilisation(args: Mapping[str, Any], model: Model, device: DeviceProfile, *, with_mooncake: bool) -> float:
     """Return the largest share of the device that works. Only a small model leaves so much free that it matters."""
     shards = size_of(args.get("tensor-parallel-size")) * size_of(args.get("pipeline-parallel-size"))
-    is_recurrent = "linear_num_value_heads" in _text_config(model)
+    is_recurrent = "linear_num_value_heads" in model.text_config
     if is_recurrent and _weights_bytes(model) < _TINY_BYTES:
         return _FOR_TWO_CACHES
     if not with_mooncake or device.generation not in ("A2", "A3"):
@@ -69,13 +69,9 @@ def _utilisation(args: Mapping[str, Any], model: Model, device: DeviceProfile, *
     return math.floor(100 * allowed_bytes / (device.hbm_bytes - device.reserved_bytes)) / 100
 
 
-def _text_config(model: Model) -> Mapping[str, Any]:
-    return model.config.get("text_config") or model.config
-
-
 def _weights_bytes(model: Model) -> int:
     """Estimate the size of the weights. It only has to tell how much of a device a small model leaves free."""
-    config = _text_config(model)
+    config = model.text_config
     shape = model.shape
     experts = max(size_of(config.get(key)) for key in ("num_experts", "n_routed_experts", "num_local_experts"))
     width = size_of(config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * shape.hidden_size)

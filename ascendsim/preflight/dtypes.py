@@ -23,7 +23,7 @@ def dtype_problems(plan: Plan) -> Iterator[Problem]:
     if find_device(plan.scenario).generation != "_310P":
         return
     model = find_model(plan.scenario)
-    configs = model.config, model.config.get("text_config") or {}
+    configs = model.config, model.text_config
     has_bfloat16 = any(config.get(key) == "bfloat16" for config in configs for key in ("dtype", "torch_dtype"))
     # Weights that were quantised for the 310P may have float16, where our preset has bfloat16.
     is_guessed = bool(model.quantisation or model.guesses or plan.scenario.stands_in_for)

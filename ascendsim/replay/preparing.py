@@ -171,6 +171,8 @@ def _known_gaps(scenario: Scenario, model: Model, backend: str) -> Iterator[str]
         yield from lacking(scenario, backend)
     if backend == "npu":
         return
+    if model.config.get("is_encoder_decoder"):
+        yield "a model with cross-attention, such as Whisper"
     for instance in scenario.instances.values():
         for connector in connectors_of(instance.args, scenario):
             if connector.recipe and connector.recipe.unsupported:

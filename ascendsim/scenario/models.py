@@ -15,6 +15,7 @@ from ascendsim.protocol.messages import Quantisation
 from ascendsim.protocol.oracle import ModelShape
 from ascendsim.scenario import drafters, hubs, safetensors
 from ascendsim.scenario.devices import find_device
+from ascendsim.scenario.dimensions import shape_of, text_config
 from ascendsim.scenario.presets import PRESETS, merged, preset_for, preset_named, quantisation_in, quantisation_named
 from ascendsim.scenario.schema import Scenario, source_of
 from ascendsim.scenario.tokenizer import (
@@ -47,6 +48,10 @@ class Model:
     @property
     def architectures(self) -> list[str]:
         return list(self.config.get("architectures") or [])
+
+    @property
+    def text_config(self) -> dict[str, Any]:
+        return text_config(self.config)
 
     @property
     def marks(self) -> list[int]:
@@ -124,7 +129,7 @@ def _with_draft_model(model: Model, speculative: dict[str, Any], scenario: Scena
     elif "mtp" in str(speculative.get("method")):  # Its layers are in the model's own checkpoint.
         config = model.config
     else:
-        config = drafters.stand_in(speculative, model.config.get("text_config") or model.config)
+        config = drafters.stand_in(speculative, model.text_config)
         if name != drafters.TINY:
             guesses += (f"The draft model {name} is not here, so one layer of plain attention stands in for it.",)
     return replace(model, files=model.files | {f"{drafters.FOLDER}/config.json": json.dumps(config)}, guesses=guesses)
@@ -132,7 +137,7 @@ def _with_draft_model(model: Model, speculative: dict[str, Any], scenario: Scena
 
 def _describe(model: Model, schemes: Quantisation) -> str:
     """Return the general part of a quant_model_description.json. The guest adds each weight when it is asked for."""
-    text = model.config.get("text_config") or model.config
+    text = model.text_config
     described: dict[str, Any] = {"version": "1.0.0", "model_quant_type": schemes.experts}
     described["group_size"] = 32 if "MXFP" in schemes.experts or schemes.experts == "W4A16" else 0
     layers = [f"model.layers.{index}.self_attn" for index in range(model.shape.layers)]
@@ -192,26 +197,7 @@ def _find(scenario: Scenario) -> Model:
 
 
 def _model(config: dict[str, Any], files: dict[str, str]) -> Model:
-    text = config.get("text_config") or config
-    heads = int(text["num_attention_heads"])
-    latent = text.get("kv_lora_rank")  # MLA caches one latent vector and one rotary key, whatever the heads
-    sizes = {
-        "layers": int(text["num_hidden_layers"]),
-        "kv_heads": 1 if latent else int(text.get("num_key_value_heads") or heads),
-        "head_size": int(
-            text["qk_rope_head_dim"] or latent if latent else text.get("head_dim") or int(text["hidden_size"]) // heads
-        ),
-        "vocab_size": int(text["vocab_size"]),
-        "query_heads": heads,
-        "hidden_size": int(text["hidden_size"]),
-    }
-    if min(sizes.values()) < 1:
-        raise ValueError(sizes)
-    return Model(
-        config,
-        ModelShape(**sizes),
-        files | {"config.json": json.dumps(config)},
-    )
+    return Model(config, shape_of(config), files | {"config.json": json.dumps(config)})
 
 
 def _from_hub(scenario: Scenario) -> hubs.Fetched:

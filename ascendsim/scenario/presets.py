@@ -14,6 +14,7 @@ from typing import Any
 
 from ascendsim.files.package import DATA
 from ascendsim.protocol.messages import Quantisation
+from ascendsim.scenario.dimensions import text_config
 
 _LISTED: dict[str, Any] = json.loads((DATA / "models.json").read_bytes())
 _QUANTISATION = re.compile(r"(?<![a-z\d])(?:w(?P<weights>[48])a(?P<inputs>4|8|16)(?P<kv>-?c8)?|(?=mxfp8))")
@@ -115,7 +116,7 @@ def quantisation_named(suffix: str, config: dict[str, Any]) -> Quantisation:
         linear = "W8A16" if bits == "W8A16" else "FLOAT"
         experts = "W4A16" if bits == "W4A16" else "FLOAT"
         return Quantisation(linear, experts, False)
-    has_experts = any("experts" in key and value for key, value in (config.get("text_config") or config).items())
+    has_experts = any("experts" in key and value for key, value in text_config(config).items())
     if bits == "W4A4" and not (is_mx or has_experts):  # Only dense models come with integers of 4 bits.
         return Quantisation("W4A4_FLATQUANT_DYNAMIC", "W4A4_FLATQUANT_DYNAMIC", "c8" in suffix)
     linear = "W8A8_MXFP8" if is_mx or bits == "W4A4" else "W8A8_DYNAMIC"

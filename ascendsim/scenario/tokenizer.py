@@ -51,7 +51,9 @@ def tokenizer_config(files: Mapping[str, str]) -> dict[str, object]:
     """Return the config for a tokenizer of ours. It keeps the roles that the model gives its special tokens."""
     given = json.loads(files.get("tokenizer_config.json", "{}"))
     config = {key: value for key, value in given.items() if re.fullmatch(r"(?!add_|bos_).*_token|extra_.*", key)}
-    return config | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    # Before transformers 5, Qwen's processors refuse a tokenizer of another class.
+    is_qwen = str(given.get("tokenizer_class")).startswith("Qwen2Tokenizer")
+    return config | {"tokenizer_class": "Qwen2TokenizerFast" if is_qwen else "PreTrainedTokenizerFast"}
 
 
 def without_tokenizer(files: Mapping[str, str]) -> dict[str, str]:

@@ -92,7 +92,7 @@ def _longest_request(scenario: Scenario, reading: Reading) -> int:
     """Return the most tokens that each instance admits, or fewer if that would take too long."""
     model = find_model(scenario)
     roles = roles_of(scenario)
-    text = model.config.get("text_config") or model.config
+    text = model.text_config
     lengths = [
         size_of(each.args.get("max-model-len", text.get("max_position_embeddings")))
         for each in scenario.instances.values()
