@@ -56,6 +56,7 @@ def test_a_leak_tells_who_got_the_blocks_and_the_fault_after_that(play):
         ("pool-poisoned", "in start_load_kv"),
         ("pool-zeroing-layerwise", "in wait_for_layer_load"),
         ("proxy-retry", "in _handle_request"),
+        ("push-shared-prefix", "from push_worker.py:441 in start_load_kv"),
         ("recurrent-unequal-tp", "a call of index_copy_ writes block"),
         ("310p-input-race", "model_runner.py:1275"),
     ],

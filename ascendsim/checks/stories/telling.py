@@ -112,7 +112,9 @@ class _Teller:
         earlier = [each for each in self._moves if each.time_ns <= last.time_ns]
         found = moves.origin(last, place, earlier, self._past)
         own_block, block = block, found and self._past.block_at(*found[1])
-        remark = f", with block {block} of {found[1].process[0]} for block {own_block}" if found and block else ""
+        has_several = len(set(moves.blocks_of(*moves.sides_of(last, self._past)[1], self._past))) > 1
+        is_news = found and block and (has_several or found[0] is not last)
+        remark = f", with block {block} of {found[1].process[0]} for block {own_block}" if found and is_news else ""
         yield self._told(Weight.KEY, last, remark)
         if hops and found:
             reader, source = found

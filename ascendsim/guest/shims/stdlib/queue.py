@@ -17,22 +17,25 @@ def install() -> None:
     queues = {name: names[name] for name in ("Queue", "PriorityQueue", "LifoQueue")}
     for kind in queues.values():
         kind._put, kind._get = _stamping(kind._put), _learning(kind._get)
-    imports.provide(queue, **queues, SimpleQueue=names["_PySimpleQueue"])
+    simple = names["_PySimpleQueue"]  # A thread pool gets its jobs through this one.
+    simple.put, simple.get = _stamping(simple.put), _learning(simple.get)
+    imports.provide(queue, **queues, SimpleQueue=simple)
 
 
-def _stamping(put: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    def stamp(owner: Any, item: Any) -> None:
+def _stamping(put: Callable[..., None]) -> Callable[..., None]:
+    def stamp(owner: Any, item: Any, *args: Any, **options: Any) -> None:
         clocks = vars(owner).setdefault("_clocks", {})
         stack = locations.stack(most=4)  # The innermost frame mostly just wraps the queue.
         clocks.setdefault(id(item), []).append((loop.thread_state().clock, stack))
-        attribution.pass_on(put, owner, item)
+        attribution.pass_on(put, owner, item, *args, **options)
 
     return stamp
 
 
-def _learning(get: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def learn(owner: Any) -> Any:
-        item, clocks = get(owner), vars(owner).get("_clocks", {})
+def _learning(get: Callable[..., Any]) -> Callable[..., Any]:
+    def learn(owner: Any, *args: Any, **options: Any) -> Any:
+        item = attribution.pass_on(get, owner, *args, **options)
+        clocks = vars(owner).get("_clocks", {})
         if own := clocks.pop(id(item), None):  # The target may have put the item there by itself.
             state = loop.thread_state()
             clock, state.queued_by = own.pop(0)
