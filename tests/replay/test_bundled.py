@@ -42,15 +42,27 @@ def test_a_pool_is_shared_at_tp2(play, _):
 @pytest.mark.parametrize(
     "setting",
     [
-        *(
-            f"model={name}"
-            for name in ("qwen2.5-0.5b", "qwen3-8b", "qwen2.5-14b", "HuggingFaceTB/SmolLM2-135M-Instruct")
-        ),
+        *(f"model={name}" for name in ("qwen2.5-0.5b", "qwen3-8b", "qwen2.5-14b")),
         *(f"device={name}" for name in ("910b2", "910b4", "a3")),
     ],
 )
 def test_other_models_and_devices_serve(play, setting):
     assert_passes(play("single", setting))
+
+
+@pytest.mark.releases
+@pytest.mark.target(DEFAULT_TARGET)
+@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_a_hubs_model_serves(play, monkeypatch, model):
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    assert_passes(play("single", f"model={model}"))
+
+
+@pytest.mark.releases
+@pytest.mark.target(DEFAULT_TARGET)
+def test_a_model_with_cross_attention_is_a_gap(play, monkeypatch):
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    assert "cross-attention" in play("single", "model=openai/whisper-tiny").unsupported[0].what
 
 
 @pytest.mark.releases

@@ -77,7 +77,7 @@ def test_a_310p_has_no_triton_to_warm_up_and_samples_twice(run):
     assert_passes(run(FEATURES["a 310P"], ranks, random), 2)
 
 
-@pytest.mark.target(DEFAULT_TARGET)
+@pytest.mark.target("0.26.0rc1")  # These keys are those of model runner V1.
 @pytest.mark.releases
 def test_experts_move_while_the_model_serves(run):
     moves = {"dynamic_eplb": True, "expert_heat_collection_interval": 4, "algorithm_execution_interval": 2}

@@ -109,6 +109,6 @@ def _longest_request(scenario: Scenario, reading: Reading) -> int:
     affordable = max(affordable, _USUAL_STEP_TOKENS)
     if scenario.scale == "full" or admitted <= affordable:
         return admitted
-    text = f"requests of {affordable:,} to {admitted:,} tokens. `--set scale=full` sends the longest, and takes longer"
-    reading.unchecked[text] = None
+    left = f"requests of {affordable:,} to {admitted:,} tokens. `--set scale=full` sends the longest, and takes longer"
+    reading.unchecked[left] = None
     return affordable
