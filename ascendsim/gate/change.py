@@ -47,6 +47,7 @@ class FileChange:
     target: Side
     is_outside_functions: bool  # Then it may matter to whoever imports the file.
     text: str  # This has the changed lines, and the names of their functions.
+    kernels: tuple[str, ...] = ()  # These Triton kernels have changed.
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,8 @@ def change_between(base: Target, target: Target) -> Change:
             others.append(name)
     edited = tuple(name for name in files if name in new)
     if any(name.startswith("csrc/") for name in differing):
-        _add_calls(files, _changed_ops(base, target), old, new)
+        _add_calls(files, _changed_ops(base, target), r"_C_ascend\.({})\b", old, new)
+    _add_calls(files, {kernel for each in files.values() for kernel in each.kernels}, r"\b({})\[", old, new)
     return Change(files, tuple(others), _titles(base, target), edited)
 
 
@@ -152,11 +154,13 @@ def _changed_ops(base: Target, target: Target) -> set[str]:
     return {op for op in {*before.ops, *after.ops} if contract(op, before, base) != contract(op, after, target)}
 
 
-def _add_calls(files: dict[str, FileChange], ops: set[str], old: Mapping[str, bytes], new: Mapping[str, bytes]) -> None:
-    """Count each statement that calls one of the ops as changed."""
+def _add_calls(
+    files: dict[str, FileChange], ops: set[str], form: str, old: Mapping[str, bytes], new: Mapping[str, bytes]
+) -> None:
+    """Count each statement that calls one of the ops or kernels as changed. `form` is the pattern of such a call."""
     if not ops:
         return
-    call = re.compile(rf"_C_ascend\.({'|'.join(sorted(ops))})\b".encode())
+    call = re.compile(form.format("|".join(sorted(ops))).encode())
     for name, source in new.items():
         if name.endswith(".py") and call.search(source):
             own = files.get(name) or FileChange(
@@ -220,12 +224,13 @@ def file_change(old: bytes, new: bytes) -> FileChange | None:
         if _side(before.named(names), gone).lines and not _side(after.named(names), added & {line - 1, line}).lines:
             around = _around(line, {name: after.functions[name] for name in names}, before, gone)
             target = replace(target, lines=target.lines | around)
+    kernels = tuple(each.name for each in after.named(names) if is_kernel(each))
     is_outside = _matters_outside(before, after, names)  # This empties the functions, so it comes last.
     if not names and not is_outside:
         return None
     removed_text = [before.lines[number - 1] for number in sorted(removed)]
     added_text = [after.lines[number - 1] for number in sorted(added)]
-    return FileChange(base, target, is_outside, text="\n".join([*names, *removed_text, *added_text]))
+    return FileChange(base, target, is_outside, text="\n".join([*names, *removed_text, *added_text]), kernels=kernels)
 
 
 def _edited_lines(old: list[str], new: list[str]) -> tuple[set[int], set[int], list[tuple[set[int], int]]]:

@@ -31,6 +31,18 @@ def test_a_changed_check_or_schema_changes_the_statements_that_call_the_op(targe
     assert any("lora" in name and each.target.lines for name, each in change.files.items()) == is_code
 
 
+@pytest.mark.parametrize(("kernel", "lines"), [("tl.store(out, 2)", {6}), ("tl.store(out, 1)  # the same", None)])
+def test_a_changed_triton_kernel_changes_the_statements_that_launch_it(target, tmp_path, kernel, lines):
+    def tree(folder, body):
+        (package := tmp_path / folder / "vllm_ascend").mkdir(parents=True)
+        text = f"@triton.jit\ndef fill(out):\n    {body}\ndef run(out):\n    grid = (1,)\n    fill[grid](out)\n"
+        (package / "filling.py").write_text(text)
+        return replace(resolve(target, None, Cache()), ascend=Tree(package.parent, "vllm_ascend"))
+
+    change = change_between(tree("old", "tl.store(out, 1)"), tree("new", kernel)).files.get("vllm_ascend/filling.py")
+    assert (change and change.target.lines) == lines
+
+
 def test_a_vllm_without_git_is_known_by_its_content(target, write):
     file = write("x = 1", "vllm/__init__.py")
     own = replace(resolve(target, None, Cache()), vllm=Tree(file.parent.parent, "vllm"))
