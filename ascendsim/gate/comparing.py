@@ -86,7 +86,7 @@ def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
     as the target does, the findings are no regression. Those runs are made only when they are needed.
     """
     report, base = runs.report, runs.base
-    if base is None or _has_no_verdict(base):
+    if base is None or _has_no_verdict(base, runs.target):
         return runs
     # The base may ignore a setting that is new. So it is no loss if the target refuses the value that we have guessed.
     has_a_guess = any("." in kind for kind in report.values)
@@ -106,10 +106,12 @@ def _fails_alike(base: Outcome, report: CellReport) -> bool:
     return base.cell.verdict == "fail" and not any(worse_in(base.cell, report))
 
 
-def _has_no_verdict(base: Outcome) -> bool:
+def _has_no_verdict(base: Outcome, target: Outcome) -> bool:
     """Return whether the base does not get far enough to be compared with."""
     crashes_at_once = any(each.check == "start" and not each.refusal for each in base.cell.findings)
-    return base.cell.verdict == "unsupported" or crashes_at_once
+    has_crashed = any(each.check == "crash" for each in base.cell.findings)
+    is_overtaken = has_crashed and target.has_served and not base.has_served  # The crash has hidden all that follows.
+    return base.cell.verdict == "unsupported" or crashes_at_once or is_overtaken
 
 
 def _retimed(cell: Cell, seed: int) -> Cell:

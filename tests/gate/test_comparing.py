@@ -66,6 +66,12 @@ def test_a_known_finding_does_not_hide_a_new_one():
     assert texts(compared(run(LEAK), run(LEAK, CRASH)).worse) == ["a new crash error: KeyError: 7"]
 
 
+@pytest.mark.parametrize(("has_served", "is_worse"), [(False, False), (True, True)])
+def test_mending_a_crash_at_the_first_request_is_not_blamed_for_what_it_hid(has_served, is_worse):
+    report, base = run(CRASH)
+    assert bool(compared((report, base.model_copy(update={"has_served": has_served})), run(LEAK)).worse) == is_worse
+
+
 def test_a_cell_loses_its_verdict_only_if_the_base_had_one():
     lost = compared(run(), run(gaps=[GAP]))
     assert (lost.is_lost, lost.worse) == (True, ())
