@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ascendsim.checks.race import Race
+from ascendsim.checks.race import OF_THE_HOST, Race
 from ascendsim.findings import Finding, Raised
 
 _AFTER_A_CRASH = ("hang", "request-error", "leak", "no-reuse", "collective", "unused-socket")
@@ -17,7 +17,6 @@ _EFFECTS = {
     "hang": ("hang", "no-reuse", "unused-socket"),
     "request-error": ("request-error", "no-reuse", "unused-socket"),
 }
-_OF_THE_HOST = ("host-write", "host-read")
 
 
 def with_consequences(findings: Sequence[Finding]) -> list[Finding]:
@@ -79,7 +78,7 @@ def _lack_one_order(one: Finding, other: Finding) -> bool:
     first, second = one.details, other.details
     if not (isinstance(first, Race) and isinstance(second, Race)):
         return False
-    if first.kind in _OF_THE_HOST and second.kind in _OF_THE_HOST:
+    if first.kind in OF_THE_HOST and second.kind in OF_THE_HOST:
         return first.first.what == second.first.what
     if first.kind != second.kind:
         return False

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ascendsim import events
 from ascendsim.findings import Details, Finding, Severity
 
+OF_THE_HOST = ("host-write", "host-read")  # In these kinds of race, one side is the host.
 _MISSING: dict[events.RaceKind, str] = {
     "streams": "The second stream must wait for the first, with wait_stream or wait_event",
     "host-write": "The host must synchronize an event that is recorded after the copy, or write to another buffer",

@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ascendsim.checks.race import Race
+from ascendsim.checks.race import OF_THE_HOST, Race
 from ascendsim.findings import Finding
 
-_OF_THE_HOST = ("host-write", "host-read")
 _OF_TWO_STREAMS = ("streams", "freed")
 
 
@@ -23,7 +22,7 @@ def cause_of(finding: Finding) -> tuple[str, str] | None:
     race = finding.details
     if not isinstance(race, Race) or race.holds_kv:
         return None
-    if race.kind in _OF_THE_HOST:
+    if race.kind in OF_THE_HOST:
         return "host", race.first.what
     return ("streams", "") if race.kind in _OF_TWO_STREAMS else None
 
