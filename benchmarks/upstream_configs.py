@@ -3,22 +3,16 @@
 import functools
 import re
 import tarfile
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import parser, remembered
+from measure import parser
 from packaging.version import Version
 from ruamel.yaml import YAML
+from surveying import survey
 
-from ascendsim.errors import AscendsimError
-from ascendsim.preflight import judging
 from ascendsim.preflight.planning.building import Plan, build
 from ascendsim.preflight.reading.sources import read_launches
-from ascendsim.replay.options import Options
-from ascendsim.report.output.junit import summary
-from ascendsim.scenario.scale import cut_down, running_workers
-from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
 
@@ -47,13 +41,8 @@ def scheduled(folder: Path) -> Iterator[tuple[Path, str]]:
                 yield from ((folder / name, device) for name in names if name)
 
 
-def judge(plan: Plan, options: Options, servers: ServerPool) -> str:
-    report = judging.judge(plan, options, servers)[0]
-    served = report.verdict != "pass" or report.metrics.get("completed")
-    for finding in [each for each in report.findings if each.severity == "error"][:3]:
-        print(" ", finding.instance, finding.message.replace("\n", " "), finding.where)
-    print(*(f"  {each}\n" for each in report.notes if "stand-in played" in each), end="")
-    return summary(report) if served else "only arguments: no request could be sent"
+def plan_of(file: Path, device: str, target: str) -> Plan:
+    return build(read_launches([file], {}), None, [f"device={device}"], target=target)
 
 
 def main() -> None:
@@ -62,23 +51,12 @@ def main() -> None:
     arguments.add_argument("--only", default="", help="a pattern for the files' names")
     arguments.add_argument("--resume", type=Path, help="a file that keeps each result")
     options = arguments.parse_args()
-    plans, outcomes = dict[str, Plan](), Counter[str]()
-    for file, device in dict(scheduled(configs(options.target))).items():
-        try:
-            if re.search(options.only, file.name):
-                plans[file.name] = build(read_launches([file], {}), None, [f"device={device}"], target=options.target)
-        except AscendsimError as error:
-            outcomes["no preset" if "no preset" in error.problem else "not read"] += 1
-            print(f"{file.name}: {error.problem}", flush=True)
-    sizes = {name: running_workers(cut_down(plan.scenario)[0]) for name, plan in plans.items()}
-    with ServerPool() as servers:  # The quickest come first.
-        for name in sorted(sizes, key=lambda name: sizes[name] * (4 if "-v4" in plans[name].scenario.model else 1)):
-            job = functools.partial(judge, plans[name], Options(options.target), servers)
-            is_run = sizes[name] <= options.most_workers
-            outcome = remembered(options.resume, f"{options.target} {name}", job) if is_run else "not run"
-            outcomes[outcome.partition(":")[0]] += 1
-            print(f"{name}, {sizes[name]} workers: {outcome}", flush=True)
-    print(f"{outcomes.total()} configs: {dict(outcomes)}")
+    attempts = {
+        file.name: functools.partial(plan_of, file, device, options.target)
+        for file, device in scheduled(configs(options.target))
+        if re.search(options.only, file.name)
+    }
+    print(f"{len(attempts)} configs: {dict(survey(attempts, options))}")
 
 
 if __name__ == "__main__":

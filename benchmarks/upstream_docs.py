@@ -1,35 +1,32 @@
 """This benchmark counts what `ascendsim check` reads and judges of vllm-ascend's docs. See docs/check.md."""
 
-import argparse
 import functools
 import re
 import shlex
 import tarfile
+import tempfile
 import zlib
-from collections import Counter
 from pathlib import Path
+from typing import Any, cast
 
-from measure import remembered
+from measure import parser
 from packaging.version import Version
+from ruamel.yaml import YAML
+from surveying import survey
 
 from ascendsim.errors import AscendsimError
-from ascendsim.preflight import judging
 from ascendsim.preflight.planning.building import Plan, build
 from ascendsim.preflight.planning.servers import read_server
 from ascendsim.preflight.reading import pages
 from ascendsim.preflight.reading.launches import Launches
 from ascendsim.preflight.reading.manifests.kubernetes import Cluster
-from ascendsim.preflight.reading.shell.files import read_script
-from ascendsim.preflight.reading.shell.markdown import Block
+from ascendsim.preflight.reading.shell.files import Script, read_script
+from ascendsim.preflight.reading.shell.markdown import Block, shell_blocks
 from ascendsim.preflight.reading.shell.state import Reading
-from ascendsim.replay.options import Options
-from ascendsim.report.output.junit import summary
-from ascendsim.scenario.scale import cut_down, running_workers
-from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets import index
 from ascendsim.targets.cache import Cache
-from ascendsim.targets.catalog import DEFAULT_TARGET
 
+_SUPPLIED = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
 _TEMPLATE_ARGUMENTS = dict(zip("123456789", ["0", "7100", "1", "0", "192.0.2.1", "12321", "1", "1", "1"], strict=True))
 
 
@@ -83,47 +80,59 @@ def is_read(block: Block, deployment: pages.Deployment) -> bool:
         return False
 
 
-def judge(deployment: pages.Deployment, options: Options, most_workers: int, servers: ServerPool) -> str:
+def key_of(deployment: pages.Deployment) -> str:
+    first = deployment.servers[0].script
+    return f"{Path(first.name).name}:{first.first_line}"
+
+
+def typed(deployment: pages.Deployment, supplied: dict[str, Any], folder: Path) -> Script:
+    """Save the page's blocks as its reader would, and return the script that starts them."""
+    page = Path(deployment.servers[0].script.name)
+    blocks = " ".join(f"{block.script.first_line}.sh" for block in deployment.servers)
+    functions = [text for name, text in _SUPPLIED["functions"].items() if re.search(rf"\b{name} ", supplied["start"])]
+    start = "\n".join([*functions, f"blocks=({blocks}) device={supplied.get('device', '')}", supplied["start"]])
+    passed = "|".join(re.findall(r"\b(\w+)=", start))
+    for block in shell_blocks(read_script(page, {})):
+        text = re.sub(rf"(?m)^(export )?({passed})=.*$", "", block.script.text)
+        for old, new in supplied.get("edit", {}).items():
+            text = text.replace(old, new)
+        (folder / f"{block.script.first_line}.sh").write_text(text)
+    return Script(str(folder / page.name), start)
+
+
+def plan_of(deployment: pages.Deployment) -> Plan:
+    supplied = _SUPPLIED["deployments"].get(key_of(deployment), {})
+
     def attempt(launches: Launches) -> Plan:
-        pages.follow(deployment, launches)
+        if "start" in supplied:
+            script = typed(deployment, supplied, Path(folder))
+            launches.follow(script, launches.shell(script), script.name)
+        else:
+            pages.follow(deployment, launches)
         if not launches.servers:
             raise AscendsimError("no server")
-        return build(launches, None, ())
+        return build(launches, supplied.get("model"), [f"device={supplied['device']}"] if "device" in supplied else ())
 
-    try:
-        plan = answering(attempt, {})
-        if running_workers(cut_down(plan.scenario)[0]) > most_workers:
-            return "skipped: too many workers"
-        report = judging.judge(plan, options, servers)[0]
-        served = report.verdict != "pass" or report.metrics.get("completed")
-        return summary(report) if served else "only arguments: no request could be sent"
-    except AscendsimError as error:
-        return "no preset: its model" if "no preset" in error.problem else f"not read: {error.problem}"
+    with tempfile.TemporaryDirectory() as folder:
+        return cast(Plan, answering(attempt, {}))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--target", default=DEFAULT_TARGET)
-    parser.add_argument("--most-workers", type=int, default=64, help="0 only reads")
-    parser.add_argument("--resume", type=Path, help="a file that keeps each result")
-    options = parser.parse_args()
+    arguments = parser(__doc__)
+    arguments.add_argument("--most-workers", type=int, default=128, help="0 only reads")
+    arguments.add_argument("--only", default="", help="a pattern for PAGE:LINE")
+    arguments.add_argument("--resume", type=Path, help="a file that keeps each result")
+    options = arguments.parse_args()
     found = [
         deployment
         for page in sorted(documentation(options.target).iterdir())
         for deployment in pages.deployments(read_script(page, {}))
-        if deployment.transfers
+        if deployment.transfers and re.search(options.only, key_of(deployment))
     ]
     read = [is_read(block, each) for each in found for block in each.servers if pages.Deployment([block]).transfers]
     print(f"{sum(read)} of {len(read)} commands are read ({sum(read) / len(read):.1%})", flush=True)
-    outcomes: Counter[str] = Counter()
-    with ServerPool() as servers:
-        for number, each in enumerate(found):
-            job = functools.partial(judge, each, Options(options.target), options.most_workers, servers)
-            outcome = remembered(options.resume, f"{options.target} {options.most_workers} {number}", job)
-            outcomes[outcome.partition(":")[0]] += 1
-            if not outcome.startswith("no preset"):
-                print(f"{Path(each.servers[0].script.name).name}, {each.title}: {outcome}", flush=True)
-    print(f"{len(found)} deployments: {dict(outcomes)}")
+    attempts = {key_of(each): functools.partial(plan_of, each) for each in found}
+    print(f"{len(found)} deployments: {dict(survey(attempts, options))}")
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ class RealRunner:
             unsupported("a model that is given no tokens or no positions")
         npu.queue.launch(lambda: self._passes.begin(self._tokens_in(input_ids, embedded), memory.values(positions)))
         count, stages = positions.shape[-1], self._ledger.stages
-        is_short = self._warm_up.shortens_steps or (npu.warming_up and self._warm_up.is_out_of_reach(count))
+        is_short = self._warm_up.shortens_steps or (npu.warming_up and self._warm_up.shortens_capture(count))
         with (
             self._warm_up.shortened() if is_short else contextlib.nullcontext(),
             self._pieces.running(has_prefill=self._has_prefill) if is_piecewise else contextlib.nullcontext(),

@@ -43,8 +43,13 @@ class WarmUp:
     def _layers(self) -> list[tuple[torch.nn.Module, int]]:
         return [(layer, _build_of(layer)) for stack in self._stacks for layer in stack if any(layer.children())]
 
-    def is_out_of_reach(self, tokens: int) -> bool:
-        """Return whether no batch of this run can be padded to a full graph of so many tokens."""
+    def shortens_capture(self, tokens: int) -> bool:
+        """Return whether the run is cut, or none of its batches can be padded to a full graph of so many tokens.
+
+        A connector's hooks do not run when a full graph is replayed, so no connector needs every layer here.
+        """
+        if run_spec().cut:
+            return True
         compilation, requests = self._config.compilation_config, run_spec().most_requests
         only_decodes = steps.graph_mode() != "PIECEWISE" and compilation.cudagraph_mode.mixed_mode().name != "FULL"
         if requests is None or self._config.speculative_config or not only_decodes:

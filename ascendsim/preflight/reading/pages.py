@@ -47,11 +47,15 @@ def deployments(page: Script) -> list[Deployment]:
     starts = [blocks.index(each.servers[0]) for each in found]
     ends = [*starts[1:], len(blocks)]
     server_headings = {block.heading for each in found for block in each.servers}
+    all_tabs = {tab for each in found for block in each.servers for tab in block.tabs}
     for each, start, end in zip(found, starts, ends, strict=False):
         headings = {block.heading for block in each.servers}
         of_others = server_headings - headings
         own = blocks[start:end]
         later = [block for block in blocks[end:] if block.heading not in of_others]
+        # A block under the tab of another deployment, such as that for other hardware, is not this one's.
+        their_tabs = all_tabs - {tab for block in each.servers for tab in block.tabs}
+        own, later = ([block for block in part if their_tabs.isdisjoint(block.tabs)] for part in (own, later))
         if any(_TEMPLATE.search(block.script.text) for block in each.servers):
             each.launchers = _serving(own, later, _LAUNCHES)
             each.launcher_source = _launcher_for(each, page)
@@ -114,8 +118,8 @@ def _continues(blocks: Sequence[Block], block: Block) -> bool:
     if len(set(sides)) == 1:
         return side != last_side or in_same_section
     if side == last_side:
-        return in_same_section or len(blocks) < 4
-    return side > last_side
+        return in_same_section or (len(blocks) < 4 and block.tabs == blocks[-1].tabs)
+    return side > last_side and side not in sides
 
 
 def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[str]) -> list[Block]:
