@@ -31,6 +31,7 @@ def survey(attempts: Mapping[str, Callable[[], Plan]], options: argparse.Namespa
             job = functools.partial(_judge, plans[name], Options(options.target), servers)
             is_run, began_s = sizes[name] <= options.most_workers, time.monotonic()
             outcome = remembered(options.resume, f"{options.target} {name}", job) if is_run else "not run"
+            servers.trim(4)
             outcomes[outcome.partition(":")[0]] += 1
             print(f"{name}, {sizes[name]} workers, {time.monotonic() - began_s:.0f} s: {outcome}", flush=True)
     return outcomes
