@@ -89,7 +89,7 @@ def check(
     redactor = Redactor(reading, [*(common.overrides or ()), model or ""])
     plan = read_plan(common, scripts, redactor, reading, model, same_host=same_host)
 
-    from ascendsim.cli.sharing import shared, smallest_text
+    from ascendsim.cli.sharing import shared
     from ascendsim.preflight import firewall, upgrade
     from ascendsim.preflight.alternatives import with_alternatives
     from ascendsim.preflight.culprits import with_culprit
@@ -98,6 +98,7 @@ def check(
     from ascendsim.preflight.judging import judge
     from ascendsim.replay.options import command_options, with_options
     from ascendsim.replay.preparing import blank_report, find_target
+    from ascendsim.replay.shrinking import smallest
     from ascendsim.scenario.saving import scenario_text
 
     name = ", ".join(dict.fromkeys(served.server.origin for served in plan.servers.values()))
@@ -126,7 +127,11 @@ def check(
         report = replace(
             report, firewall=firewall.openings(plan, report, ranges), against=compared, events=list(report.events)
         )
-        report = with_excerpts(redactor.report(report), reading, redactor)
+        small, told = used.scenario, report
+        if markdown:
+            quiet = replace(chosen, progress=lambda _: chosen.progress("Trying smaller scenarios, for --markdown"))
+            small, told = smallest(small, report, lambda each: judge(replace(used, scenario=each), quiet, servers)[0])
+        report, told = (with_excerpts(redactor.report(each), reading, redactor) for each in (report, told))
     vllm_option = ["--vllm", common.vllm] if common.vllm else []
     command = shlex.join(["ascendsim", "run", str(save), *vllm_option]) if save else None
     result = replace(report, scenario=name, replay=command)
@@ -135,5 +140,5 @@ def check(
     finally:
         files.write(result)
         words = command_options(with_options(used.scenario, chosen), result.target, chosen)
-        write_each((markdown, lambda: shared(result, [smallest_text(used.scenario, result)], words)))
+        write_each((markdown, lambda: shared(replace(told, scenario=name), [scenario_text(small)], words)))
     return result

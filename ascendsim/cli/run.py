@@ -34,12 +34,18 @@ def run(
         raise AscendsimError("--compare compares a real run with sim", "Use --backend cpu or npu, with --compare sim.")
     loaded, files = common.load(scenario), common.files([Path(scenario)], [markdown], events)
 
-    from ascendsim.cli.sharing import shared, smallest_text
+    from ascendsim.cli.sharing import shared
     from ascendsim.replay.options import command_options, with_options
     from ascendsim.replay.running import replay
+    from ascendsim.replay.shrinking import smallest
+    from ascendsim.scenario.saving import scenario_text
 
     with common.session() as (chosen, servers):
         report = replay(loaded, chosen.recorded(files), servers)
+        small, told = loaded, report
+        if markdown:
+            quiet = replace(chosen, progress=lambda _: chosen.progress("Trying smaller scenarios, for --markdown"))
+            small, told = smallest(loaded, report, lambda each: replay(each, quiet, servers))
         if compare:
             report = compared(
                 report,
@@ -52,5 +58,5 @@ def run(
     finally:  # also when the reader of our output has left
         files.write(report)
         words = command_options(with_options(loaded, chosen), report.target, chosen)
-        write_each((markdown, lambda: shared(report, [smallest_text(loaded, report)], words)))
+        write_each((markdown, lambda: shared(told, [scenario_text(small)], words)))
     return report

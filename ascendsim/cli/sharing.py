@@ -8,8 +8,6 @@ from ascendsim.preflight.reading.shell.state import Reading
 from ascendsim.preflight.secrecy.redactor import Redactor
 from ascendsim.report.output.markdown import SCENARIO_FILE, markdown
 from ascendsim.report.report import Report
-from ascendsim.scenario.saving import scenario_text
-from ascendsim.scenario.schema import Scenario, Workload
 
 
 def redactor_for(scenarios: Sequence[str]) -> Redactor:
@@ -19,18 +17,6 @@ def redactor_for(scenarios: Sequence[str]) -> Redactor:
         for start, end in spotting.secrets_in(text):
             redactor.learn(text[start:end])
     return redactor
-
-
-def smallest_text(scenario: Scenario, report: Report) -> str:
-    """Return a scenario's text. If it does not start, its requests and its faults do not matter."""
-    errors = [each for each in report.findings if each.severity == "error"]
-    if (
-        errors
-        and errors[0].check == "start"
-        and not any(each.kind in ("native-error", "kill") for each in scenario.faults)
-    ):
-        scenario = scenario.model_copy(update={"workload": Workload(), "faults": []})
-    return scenario_text(scenario)
 
 
 def shared(report: Report, scenarios: Sequence[str], options: Sequence[str]) -> str:

@@ -8,19 +8,13 @@ from ascendsim.preflight.advice import CHANGE_THIS_COMMAND
 from ascendsim.preflight.judging import judge
 from ascendsim.preflight.planning.building import Plan
 from ascendsim.replay.options import Options
+from ascendsim.replay.shrinking import ONE_REQUEST, settings_of, without
 from ascendsim.report.check import CheckReport, ScriptFinding
-from ascendsim.scenario.cluster import DEVICES, POOL_FILES
 from ascendsim.scenario.scale import running_workers
-from ascendsim.scenario.schema import Scenario, Workload
-from ascendsim.scenario.set_aside import set_aside
 from ascendsim.sim.processes.servers import ServerPool
 
 MOST_RUNS = 8
 _MOST_WORKERS = 16  # With more, each run takes minutes.
-# Without these, it would be another deployment, or one that does not fit.
-_KEPT = ("host", "port", "served-model-name", "quantization", "headless", "nnodes", "node-rank", "max-model-len")
-_KEPT_PARTS = ("parallel", "transfer-config", "master-", "_IP", "_IFNAME", DEVICES, *POOL_FILES, "PYTHONHASHSEED")
-_ONE_REQUEST = Workload(requests=1, input_tokens=(16, 16), output_tokens=(2, 2))
 
 
 def with_culprit(report: CheckReport, plan: Plan, options: Options, servers: ServerPool) -> CheckReport:
@@ -32,7 +26,7 @@ def with_culprit(report: CheckReport, plan: Plan, options: Options, servers: Ser
         return report
     scenario, trials = plan.scenario, dict[frozenset[str], CheckReport]()
     if error.check == "start":
-        scenario = scenario.model_copy(update={"workload": _ONE_REQUEST, "faults": []})
+        scenario = scenario.model_copy(update={"workload": ONE_REQUEST, "faults": []})
 
     def helps(names: Collection[str]) -> bool:
         options.progress(f"Trying without {', '.join(names)}")
@@ -48,22 +42,6 @@ def with_culprit(report: CheckReport, plan: Plan, options: Options, servers: Ser
     remedy = f"Remove or change {' and '.join(culprits)}. We ran the check again without that, and {outcome}."
     told = replace(error, script=_line_of(culprits[0], error, plan), remedy=remedy, is_explained=True, is_tried=True)
     return replace(report, findings=[told if each is error else each for each in report.findings])
-
-
-def settings_of(scenario: Scenario) -> list[str]:
-    """Return the variables and the flags that a deployment can do without."""
-    instances = set_aside(scenario)[0].instances.values()
-    names = [name for each in instances for name, value in each.env.items() if value is not None]
-    names += [f"--{name}" for each in instances for name in each.args if name not in _KEPT and name[0] != "-"]
-    return [name for name in dict.fromkeys(names) if not any(part in name for part in _KEPT_PARTS)]
-
-
-def without(scenario: Scenario, names: Collection[str]) -> Scenario:
-    changed = scenario.model_copy(deep=True)
-    for instance in changed.instances.values():
-        for name in names:
-            (instance.args if name.startswith("--") else instance.env).pop(name.removeprefix("--"), None)
-    return changed
 
 
 def fewest(names: Sequence[str], helps: Callable[[Sequence[str]], bool]) -> Sequence[str]:

@@ -8,6 +8,7 @@ from ascendsim.checks.budget import BudgetCheck
 from ascendsim.checks.check import Check
 from ascendsim.checks.consequences import with_consequences
 from ascendsim.checks.logged import LoggedErrors
+from ascendsim.checks.race import Race
 from ascendsim.checks.slo import SLOCheck
 from ascendsim.checks.stories.past import Past
 from ascendsim.checks.stories.telling import with_story
@@ -110,8 +111,10 @@ class Judge:
 
 
 def _rank(finding: Finding) -> tuple[str, bool, float, bool]:
-    """Order the findings: errors first, and what did go wrong before a race, which only may."""
-    return finding.severity, finding.check == "race", finding.time_s, finding.check == "start"
+    """Order the findings: errors first, and then by time. A race on bookkeeping comes last, as it mostly ends well."""
+    race = finding.details
+    is_a_risk = isinstance(race, Race) and not race.holds_kv and race.kind != "transfer"
+    return finding.severity, is_a_risk, finding.time_s, finding.check == "start"
 
 
 def _timing_of(setup: Setup) -> Timing:

@@ -6,10 +6,11 @@ from markdown_it import MarkdownIt
 
 from ascendsim import load
 from ascendsim.checks.crash import InstanceCrashed
-from ascendsim.cli.sharing import shared, smallest_text
+from ascendsim.cli.sharing import shared
 from ascendsim.findings import Finding
 from ascendsim.replay.options import Options
 from ascendsim.replay.preparing import blank_report
+from ascendsim.scenario.saving import scenario_text
 
 BLANK = blank_report(load("single"), Options())
 PIECES = ["```", "````\n", "\n", "\n\n", "# ", "<img src=x>", "</p>", "[a](b)", "@someone", "~~~", "word"]
@@ -34,7 +35,7 @@ def test_users_text_stays_text(text):
 def test_it_has_the_versions_the_scenario_the_command_and_no_secret(write):
     scenario = load("single", overrides=["instances.server.env.HF_TOKEN=qzx-made-up", "workload.requests=3"])
     report = with_text("no login with qzx-made-up")
-    text = shared(report, [smallest_text(scenario, report)], ["--target", "0.26.0rc1"])
+    text = shared(report, [scenario_text(scenario)], ["--target", "0.26.0rc1"])
     finding, saved, command = (each.content for each in MarkdownIt().parse(text) if each.type == "fence")
     assert ("qzx" in text, "KeyError: no login with REDACTED1" in finding) == (False, True)
     assert load(write(saved)).workload.requests == 3
