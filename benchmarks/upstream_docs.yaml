@@ -199,7 +199,7 @@ deployments:
   preempt_offload_connector.md:121:
     model: qwen3-8b
     start: |
-      ASCEND_RT_VISIBLE_DEVICES=0 vllm serve model --port 8100 --kv-transfer-config '{
+      ASCEND_RT_VISIBLE_DEVICES=0 vllm serve /path/to/model --port 8100 --kv-transfer-config '{
         "kv_connector": "MooncakeConnectorV1", "kv_role": "kv_producer", "kv_port": "27000",
         "kv_connector_extra_config": {"prefill": {"dp_size": 1, "tp_size": 1}, "decode": {"dp_size": 1, "tp_size": 1}}}' &
       ASCEND_RT_VISIBLE_DEVICES=1 bash 121.sh &

@@ -50,7 +50,7 @@ class WebBackend(SimBackend):
 
     def start(self, launches: Sequence[Launch]) -> None:
         super().start(launches)
-        self._addresses = {each.name: (each.env["VLLM_HOST_IP"], _port_of(each)) for each in launches}
+        self._addresses = {each.name: (_host_of(each), _port_of(each)) for each in launches}
         if self._setup.proxy_script:
             self._start_proxy(self._setup.proxy_script, launches[0])
 
@@ -113,7 +113,6 @@ class WebBackend(SimBackend):
     ) -> None:
         host, port = self._addresses[instance]
         launch = self._launches.get(instance) or next(iter(self._launches.values()))
-        host = str(launch.args.get("host") or host) if instance != PROXY else host
         request = HttpRequest(host, port, method, target, headers, content)
         self._web.open(SimProcess("", "client", launch.host, ""), key, request)
 
@@ -183,6 +182,12 @@ class WebBackend(SimBackend):
         for process in self._coordinator.processes:
             self._coordinator.deliver(process, Delivery.name_request, str(name), number)
         return request
+
+
+def _host_of(launch: Launch) -> str:
+    """Return an address at which the server listens. With `--host 127.0.0.1`, its host's own address is none."""
+    host = str(launch.args.get("host") or "")
+    return launch.env["VLLM_HOST_IP"] if host in ("", "0.0.0.0", "::") else host
 
 
 def _port_of(launch: Launch) -> int:

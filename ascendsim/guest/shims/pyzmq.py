@@ -185,6 +185,15 @@ class Socket:
 
     unbind = disconnect
 
+    def monitor(self, addr: str | None, events: int = zmq.EVENT_ALL) -> None:
+        self._check_open()
+        if events & ~(zmq.EVENT_DISCONNECTED | zmq.EVENT_MONITOR_STOPPED):
+            unsupported("a ZeroMQ monitor for other events than DISCONNECTED and MONITOR_STOPPED")
+        _ask(services.Zmq.monitor, self.handle, addr, int(events))
+
+    def disable_monitor(self) -> None:
+        self.monitor(None, 0)
+
     def send(self, data: Any, flags: int = 0, copy: bool = True, track: bool = False) -> MessageTracker | None:
         self._check_open()
         if isinstance(data, str):

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import struct
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from ascendsim.protocol.messages import Errno
 from ascendsim.protocol.services import NOT_YET, Wait
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.network.addresses import Addresses, Listener
-from ascendsim.sim.network.zmq_patterns import TYPES, Endpoint, Frames, Pipe, Socket, Sub
+from ascendsim.sim.network.zmq_patterns import TYPES, Endpoint, Frames, Pair, Pipe, Socket, Sub
 from ascendsim.sim.world import SimProcess, World
 
 _CONNECT_NS = 200_000
@@ -45,7 +46,10 @@ class Network:
         return None
 
     def bind(self, process: SimProcess, handle: int, text: str, where: str | None, audited: bool) -> str | Errno:
-        socket = self._sockets[process, handle]
+        return self._bind(self._sockets[process, handle], text, where, audited)
+
+    def _bind(self, socket: Socket, text: str, where: str | None, audited: bool) -> str | Errno:
+        process = socket.process
         try:
             endpoint = Endpoint(socket, self._addresses.parse(process, socket.context, text, bind=True), None)
             endpoint.listener = Listener(endpoint.address, process, endpoint)
@@ -67,7 +71,9 @@ class Network:
         repeated = any(other.address == endpoint.address and not other.listener for other in socket.endpoints)
         if repeated and endpoint.address.scheme != "inproc" and socket.type in ("DEALER", "SUB", "PUB", "REQ"):
             return text  # ZeroMQ ignores it for these types
-        self._register(endpoint, "connect", where, audited)
+        listener = self._addresses.find(endpoint.address) if endpoint.address.scheme == "inproc" else None
+        is_plumbing = listener is not None and listener.acceptor.number is None  # A monitor's socket is such a one.
+        self._register(endpoint, "connect", where, audited and not is_plumbing)
         socket.pipes.append(Pipe(endpoint))
         self._dialling.append(socket.pipes[-1])
         self._dial(socket.pipes[-1], retry=False)
@@ -80,6 +86,32 @@ class Network:
         for endpoint in endpoints:
             self._end(endpoint, 0)
         return None if endpoints else Errno(errno.ENOENT)
+
+    def monitor(self, process: SimProcess, handle: int, text: str | None, events: int) -> Errno | None:
+        """Tell of the socket's events at an inproc address. Without an address, stop that."""
+        socket = self._sockets[process, handle]
+        self._stop_monitor(socket)
+        if text is None:
+            return None
+        if not text.startswith("inproc://"):
+            return Errno(errno.EPROTONOSUPPORT)
+        pair = Pair(process, socket.context)
+        if isinstance(error := self._bind(pair, text, None, audited=False), Errno):
+            return error
+        socket.monitor = pair, events
+        return None
+
+    def _stop_monitor(self, socket: Socket) -> None:
+        if socket.monitor:
+            self._announce(socket, zmq.EVENT_MONITOR_STOPPED, "")
+            self._end(socket.monitor[0].endpoints[0], 0)
+            socket.monitor = None
+
+    def _announce(self, socket: Socket, event: int, address: str) -> None:
+        if socket.monitor and socket.monitor[1] & event:
+            for pipe, frames in socket.monitor[0].route([struct.pack("=hi", event, 0), address.encode()]) or ():
+                pipe.unsent.append(frames)
+                self._flush(pipe)
 
     def send(
         self, process: SimProcess, handle: int, frames: Frames, timeout_ns: int | None, purpose: str = ""
@@ -108,6 +140,7 @@ class Network:
         socket = self._sockets.pop((process, handle))
         for endpoint in list(socket.endpoints):
             self._end(endpoint, socket.options[zmq.LINGER])
+        self._stop_monitor(socket)
         process.retry()
 
     def terminate(self, process: SimProcess, context: int) -> Wait[Any]:
@@ -251,6 +284,8 @@ class Network:
         peer, pipe.peer = pipe.peer, None
         if peer:
             peer.peer = None
+            if peer.endpoint.address.scheme != "inproc":
+                self._announce(peer.endpoint.socket, zmq.EVENT_DISCONNECTED, peer.endpoint.address.text)
             if peer.endpoint.listener or peer.endpoint.address.scheme == "inproc":
                 peer.ended = True
             else:

@@ -60,6 +60,7 @@ class Socket:
         self.pipes: list[Pipe] = []
         self.topics: list[bytes] = []
         self.terminated = False
+        self.monitor: tuple[Socket, int] | None = None  # This PAIR socket tells of these events.
         self.purpose = ""  # The target's function of this name has sent the last message.
 
     @property

@@ -13,6 +13,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from in_process import Simulation
+from zmq.utils.monitor import recv_monitor_message
 
 from ascendsim.guest.shims import pyzmq
 from ascendsim.sim.network import zmq_patterns
@@ -190,3 +191,24 @@ def test_a_reply_without_its_delimiter_ends_a_req_sockets_connection(machine, sc
     machine.open(("ROUTER", "REQ"), scheme)
     answers = steps(machine, ("bind", 0), ("connect", 2), ("send", 0, (b"s2",)), ("send", 2))
     assert answers[-1] == ("Again", errno.EAGAIN)
+
+
+def test_a_monitor_tells_of_a_lost_peer_and_of_its_own_end():
+    address = f"tcp://127.0.0.1:{free_port()}"
+
+    def story(context):
+        server, client, watcher = (context.socket(kind) for kind in (zmq.PULL, zmq.PUSH, zmq.PAIR))
+        server.bind(address)
+        client.monitor("inproc://events", zmq.EVENT_DISCONNECTED | zmq.EVENT_MONITOR_STOPPED)
+        watcher.connect("inproc://events")
+        client.connect(address)
+        client.send(b"hello")
+        told = [server.recv(), watcher.poll(0)]
+        server.close(0)
+        lost = recv_monitor_message(watcher)
+        client.disable_monitor()
+        told += [lost["event"], lost["endpoint"], recv_monitor_message(watcher)["event"]]
+        context.destroy(0)
+        return told
+
+    assert Simulation().run(story, pyzmq.Context()) == story(zmq.Context())
