@@ -77,6 +77,9 @@ def preset_for(path: str) -> str | None:
     alias = max(fitting, key=len)
     if f"{alias}-base" in PRESETS and path != alias and "instruct" not in text:  # Its maker's base has no suffix.
         return f"{alias}-base"
+    pruned = re.search(r"-e(?:xperts)?(\d+)(?![\w.])", text)  # Such a checkpoint keeps so many experts.
+    if pruned and f"{alias}-e{pruned[1]}" in _NAMES:
+        alias = f"{alias}-e{pruned[1]}"
     name = _NAMES[alias]
     return alias if alias in PRESETS[name].get("stands_in_for", ()) else name
 

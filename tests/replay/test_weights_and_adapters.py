@@ -112,6 +112,14 @@ def test_a_chat_with_a_tool_meets_the_servers_parser(run, checkout):
 
 @default
 @pytest.mark.releases
+def test_the_grammar_of_an_offered_tool_leaves_the_oracles_tokens_alone(run):
+    flags = EAGER | {"enable-auto-tool-choice": True, "tool-call-parser": "glm47"}
+    chat = {"arrivals": [{"input_tokens": 20, "output_tokens": 24, "tools": True}]}
+    assert_passes(run(alone(flags, frontend="real", workload=chat)), 1)
+
+
+@default
+@pytest.mark.releases
 def test_a_folders_own_headers_are_the_checkpoint(run, write):
     sizes = {"hidden_size": 256, "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 512}
     sizes |= {"num_hidden_layers": 1, "vocab_size": 512, "tie_word_embeddings": True, "torch_dtype": "bfloat16"}

@@ -14,6 +14,8 @@ from ascendsim.scenario.presets import PRESETS, is_only_similar, preset_for, qua
         ("/m/DeepSeek-V4-Flash-w8a8-mtp", "deepseek-v4-flash", "w8a8"),
         ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", "deepseek-r1-distill-qwen-7b", None),
         ("Qwen/Qwen3-30B-A3B-Instruct-2507", "qwen3-30b-a3b-2507", None),
+        ("/m/Kimi-K3-w4a8-QuaRot-experts256", "kimi-k3-e256", "w4a8"),
+        ("/m/Kimi-K3-w4a8-e128", "kimi-k3", "w4a8"),
         ("/m/Qwen2.5-32B", "qwen2.5-32b-base", None),
         ("qwen2.5-32b", "qwen2.5-32b", None),
         ("/root/.cache/modelscope/hub/Qwen/Qwen2___5-32B-Instruct", "qwen2.5-32b", None),

@@ -43,7 +43,8 @@ class Place:
         script = _script_of(history.sampling)
         if 0 <= (index := self.position + 1 - history.prompt_length) < len(script):
             token = script[index]
-        if allowed is not None and not (script and allowed[token]):
+        is_fixed = script or history.sampling.ignore_eos  # Such an answer needs no help to come to an end.
+        if allowed is not None and not (is_fixed and allowed[token]):
             token = _by_grammar(token, int(prefix[0]) >> 8, allowed)
         loop.post(services.Processes.choose, request_number(self.row.name), int(prefix[0]), token)
         return spoilt(token, allowed) if self.is_spoilt else token
