@@ -102,6 +102,8 @@ def test_a_host_is_its_address_or_else_its_script(plan):
         return len({each.host for each in plan(*texts, **options).scenario.instances.values()})
 
     assert (hosts(PREFILL + DECODE), hosts(PREFILL, DECODE), hosts(PREFILL, DECODE, same_host=True)) == (1, 2, 1)
+    local = [each.replace(" --kv-transfer", " --host 127.0.0.1 --kv-transfer") for each in (PREFILL, DECODE)]
+    assert (hosts(*local), hosts(local[0], DECODE)) == (1, 2)
     assert (hosts(HOST + PREFILL, HOST + DECODE), hosts(HOST + PREFILL + "VLLM_HOST_IP=192.0.2.2 " + DECODE)) == (1, 2)
 
 

@@ -25,6 +25,12 @@ def test_an_abort_through_upstreams_proxy_costs_only_its_request(play):
 
 
 @pytest.mark.target(DEFAULT_TARGET)
+def test_the_proxy_reaches_servers_that_listen_only_on_loopback(play):
+    local = [f"instances.{name}.{key}" for name in ("prefill", "decode") for key in ("host=one", "args.host=127.0.0.1")]
+    assert_passes(play("pd-mooncake", REAL, "workload.requests=1", *local, runner="light"), 1)
+
+
+@pytest.mark.target(DEFAULT_TARGET)
 def test_a_proxy_that_cuts_a_stream_or_repeats_a_token(play):
     arrivals = [{"input_tokens": 300, "output_tokens": count} for count in (4, 2, 3)]
     report = play("pd-mooncake", f"proxy_script={OWN_PROXY}", f"workload={ {'arrivals': arrivals} }", runner="light")

@@ -170,6 +170,23 @@ def test_the_sequences_of_a_packed_batch_end_at_its_last_token(slip, call, is_re
         assert_passes(report)
 
 
+TABLE = (
+    "c = x.new_empty(4, 16, 64); t = torch.zeros(1, 2, dtype=torch.int32, device=x.device); "
+    "torch_npu.npu_fused_infer_attention_score_v2(x.new_empty(1, 1, 1, 64), c, c, input_layout='BNSD', "
+    "block_table=t, block_size=16, actual_seq_kvlen=[{}])"
+)
+LISTS = (
+    "w = x.new_empty(64, 64); "
+    "torch_npu.npu_grouped_matmul([w, w], [w, w], bias=[w[0]] * {}, group_type=-1, split_item=0)"
+)
+
+
+@pytest.mark.parametrize(("call", "right", "wrong", "words"), [(TABLE, 32, 33, "room"), (LISTS, 2, 1, "1 as bias")])
+def test_an_op_gets_what_its_documentation_asks_for(slip, call, right, wrong, words):
+    assert_passes(slip(f"exec:{call.format(right)}"))
+    assert words in finding(slip(f"exec:{call.format(wrong)}"), "kernel-input").message
+
+
 def test_a_misspelt_op_of_a_build_that_is_not_public_is_a_gap_with_the_nearest_op(slip):
     [gap] = slip("exec:torch_npu.npu_swigul(x)").unsupported
     assert "The nearest op is npu_swiglu" in gap.what

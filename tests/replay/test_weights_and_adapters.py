@@ -120,6 +120,15 @@ def test_the_grammar_of_an_offered_tool_leaves_the_oracles_tokens_alone(run):
 
 @default
 @pytest.mark.releases
+def test_an_image_is_followed_through_the_encoders_graph(run):
+    graphs = {"cudagraph_mm_encoder": True, "encoder_cudagraph_token_budgets": [512]}
+    flags = {"max-model-len": 2048, "max-num-seqs": 4, "compilation-config": graphs}
+    workload = {"requests": 2, "input_tokens": 30, "output_tokens": 4, "images": 1}
+    assert_passes(run(alone(flags, model="qwen3-vl-tiny", workload=workload)), 2)
+
+
+@default
+@pytest.mark.releases
 def test_a_folders_own_headers_are_the_checkpoint(run, write):
     sizes = {"hidden_size": 256, "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 512}
     sizes |= {"num_hidden_layers": 1, "vocab_size": 512, "tie_word_embeddings": True, "torch_dtype": "bfloat16"}

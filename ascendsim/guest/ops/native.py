@@ -21,7 +21,7 @@ from ascendsim.guest.npu.memory import Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
 from ascendsim.guest.npu.races import accesses
 from ascendsim.guest.npu.unwatched import unwatched
-from ascendsim.guest.ops import lengths, packing, sizes
+from ascendsim.guest.ops import contracts, lengths, sizes
 from ascendsim.guest.shims.distributed import issued
 
 Rule = Callable[..., Any]
@@ -76,7 +76,7 @@ class NativeOp:
             self._layouts[key] = self._shape(args, kwargs, tensors)
 
         named = dict(zip(self._parameters(), args, strict=False)) | kwargs
-        packing.refuse_if_unfilled(self.__name__, named)
+        contracts.refuse_if_broken(self.__name__, named)
 
         # Show the launch to all that watch: collectives, sequence lengths, rotary positions and the race detector.
         issued.note_native_op(self.__name__, (*args, *kwargs.values()))

@@ -6,6 +6,7 @@ and `compute_logits` turns them into the tokens that the sampler then "finds".
 
 import contextlib
 import functools
+import importlib
 import inspect
 from typing import Any
 
@@ -49,6 +50,9 @@ class RealRunner:
         patch(model, "forward", self.forward)
         if encoder_cache is not None:
             patch(model, "embed_multimodal", functools.partial(self.embed_multimodal, encoder_cache))
+            if probe(worker.vllm_config.compilation_config, "cudagraph_mm_encoder"):
+                graphs = importlib.import_module("vllm.v1.worker.encoder_cudagraph").EncoderCudaGraphManager
+                patch(graphs, "execute", functools.partial(_encode_by_graph, encoder_cache))
         self._has_images = encoder_cache is not None
         if (self._has_images or runner.model_config.enable_prompt_embeds) and has(model, "embed_input_ids"):
             patch(model, "embed_input_ids", self.embed_input_ids)
@@ -175,6 +179,13 @@ class RealRunner:
         npu.queue.launch(self._passes.finish_drafts)
         npu.queue.launch(lambda: self._ledger.begin(()))
         return output
+
+
+def _encode_by_graph(cache: embeddings.EncoderCache, execute: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with npu.within("model"):
+        made = execute(*args, **kwargs)
+    cache.fresh += made or ()
+    return made
 
 
 def _within(scope: Scope, method: Any, /, *args: Any, **kwargs: Any) -> Any:

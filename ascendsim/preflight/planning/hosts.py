@@ -41,6 +41,9 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
     This also gives each server the VLLM_HOST_IP that vLLM would find.
     """
     stated = [stated_address(each.env) for each in servers]
+    if not same_host and _need_one_host(servers, stated):
+        same_host = True
+        reading.notes["The servers listen only on loopback, so they are taken to share a host."] = None
     _assign_machines(servers, stated, reading, same_host=same_host)
     hosts = [f"{each.machine}/{each.place.network}" if each.place.network else each.machine for each in servers]
     for index, served in enumerate(servers):
@@ -61,6 +64,16 @@ def place(servers: Sequence[Served], reading: Reading, *, same_host: bool) -> li
     _resolve_pods(servers)
     _lead_groups(servers, reading)
     return hosts
+
+
+def _need_one_host(servers: Sequence[Served], stated: Sequence[str]) -> bool:
+    """Return whether the scripts name no host, and a proxy could reach the servers only if they share one."""
+    if len(servers) < 2 or any(map(is_address, stated)) or any(each.place.machine for each in servers):
+        return False
+    return all(
+        "kv-transfer-config" in each.args and str(each.args.get("host")).startswith(("127.", "localhost"))
+        for each in servers
+    )
 
 
 def _assign_machines(servers: Sequence[Served], stated: Sequence[str], reading: Reading, *, same_host: bool) -> None:
