@@ -102,12 +102,16 @@ def beside_target(script: str, target: Target, folder: Path) -> tuple[Command, d
 
 def remembered(file: Path | None, key: str, compute: Callable[[], Any]) -> Any:
     """Return a result that an earlier run left in the file, or else compute it and keep it there."""
-    results = json.loads(file.read_text()) if file and file.exists() else {}
-    if key not in results:
-        results[key] = compute()
-        if file:
-            write_atomically(file, json.dumps(results))
-    return results[key]
+
+    def kept() -> Any:
+        return json.loads(file.read_text()) if file and file.exists() else {}
+
+    if key in kept():
+        return kept()[key]
+    result = compute()
+    if file:  # Another process may have added its own results meanwhile.
+        write_atomically(file, json.dumps(kept() | {key: result}))
+    return result
 
 
 def _children_cpu_s() -> float:
