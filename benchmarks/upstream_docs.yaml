@@ -76,7 +76,9 @@ deployments:
     device: 950dt
     start: |
       export MODEL_PATH=GLM-5.2 NIC_NAME=eth0
-      for n in 0 1; do LOCAL_IP=10.9.0.$((n + 1)) PP_MASTER_IP=10.9.0.1 bash ${blocks[n]} & done
+      for n in 0 1; do
+        local_ip=10.9.0.$((n + 1)) LOCAL_IP=10.9.0.$((n + 1)) PP_MASTER_IP=10.9.0.1 bash ${blocks[n]} &
+      done
       ranks 1177.sh 16 1 2
   GLM5.2.md:2074:
     device: 910b3
@@ -93,7 +95,9 @@ deployments:
     device: 950dt
     start: |
       export MODEL_PATH=GLM-5.2 NIC_NAME=eth0
-      for n in 0 1; do LOCAL_IP=10.9.0.$((n + 1)) P0_IP=10.9.0.1 PP_RANK=$n bash 4059.sh & done
+      for n in 0 1; do
+        local_ip=10.9.0.$((n + 1)) LOCAL_IP=10.9.0.$((n + 1)) P0_IP=10.9.0.1 PP_RANK=$n bash 4059.sh &
+      done
       ranks 4192.sh 2 8 2
   GLM5.3-Flash.md:1137:
     device: 910b3
@@ -186,12 +190,12 @@ deployments:
   hisparse.md:59:
     model: glm-5.2-w4a4c8
     device: 950dt
-    edit: {'"$MODEL_PATH"': '"$MODEL_PATH" --tensor-parallel-size 8 --enable-expert-parallel'}
+    edit: {'"$MODEL_PATH"': '"$MODEL_PATH" --tensor-parallel-size 8 --enable-expert-parallel --max-model-len 32768'}
     start: bash 59.sh
   hisparse.md:119:
     model: glm-5.2-w4a4c8
     device: 950dt
-    edit: {--tensor-parallel-size 2: --tensor-parallel-size 8 --enable-expert-parallel}
+    edit: {-parallel-size 2: -parallel-size 8, --block-size: --enable-expert-parallel --max-model-len 32768 --block-size}
     start: HCCL_IF_IP=10.1.0.1 bash 119.sh & HCCL_IF_IP=10.2.0.1 bash 139.sh &
   kv_cache_pool_ascend_store.md:301: &both-roles
     start: ROLE=prefill LOCAL_IP=10.1.0.1 bash ${blocks[0]} & ROLE=decode LOCAL_IP=10.2.0.1 bash ${blocks[0]} &

@@ -14,7 +14,7 @@ from ascendsim.checks.address import AddressClash
 from ascendsim.findings import Details, Finding, Gap
 from ascendsim.protocol.messages import DEVICES_PER_HOST, Cut
 from ascendsim.scenario.addresses import AddressSetting, address_settings, setting_for
-from ascendsim.scenario.cluster import DEVICES, replicas_of, workers_of
+from ascendsim.scenario.cluster import DEVICES, devices_of, replicas_of, workers_of
 from ascendsim.scenario.scale import Rank, data_parallel_groups
 from ascendsim.scenario.schema import Scenario
 
@@ -114,12 +114,12 @@ class CutRanks:
 
     def _visible(self, instance: str) -> list[int] | None:
         """Return the devices that an instance sees, or None if ascendsim gives it devices of its own."""
-        env = self._scenario.instances[instance].env
+        env, args = self._scenario.instances[instance].env, self._scenario.instances[instance].args
         if DEVICES not in env:
             return None
-        if (listed := env[DEVICES]) is None:
+        if (listed := devices_of(env[DEVICES], args)) is None:
             return list(range(DEVICES_PER_HOST))
-        return [int(word) for word in listed.split(",") if word.strip().isdecimal()]
+        return [int(word) for word in listed if word.isdecimal()]
 
     def _missing_devices(self) -> Iterator[Finding]:
         reported = set()

@@ -5,6 +5,7 @@ import ipaddress
 import itertools
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -57,12 +58,21 @@ def sharing_devices(launches: Sequence[Launch]) -> dict[str, set[str]]:
     users: dict[tuple[str, str], set[str]] = defaultdict(set)
     earlier: dict[str, set[str]] = {launch.name: set() for launch in launches}
     for launch in launches:
-        visible = launch.env[DEVICES].replace(" ", "").split(",") if DEVICES in launch.env else itertools.count()
+        visible = devices_of(launch.env.get(DEVICES), launch.args) or itertools.count()
         machine = launch.machine or launch.host
         for device in map(str, itertools.islice(visible, workers_of(launch.args))):
             earlier[launch.name] |= users[machine, device] - {launch.name}
             users[machine, device].add(launch.name)
     return earlier
+
+
+def devices_of(listed: str | None, args: Mapping[str, Any]) -> list[str] | None:
+    """Return the devices that an instance may use, or None for all. `--device-ids` counts among the `listed` ones."""
+    visible = None if listed is None else listed.replace(" ", "").split(",")
+    chosen = re.findall(r"\d+", str(args.get("device-ids", "")))
+    if visible is None:
+        return chosen or None
+    return [device for each in chosen for index, device in enumerate(visible) if str(index) == each] or visible
 
 
 def spans_instances(args: Mapping[str, Any]) -> bool:

@@ -31,6 +31,7 @@ _MAX_CONFIG_BYTES = 16 << 20
 
 _BESIDE_THE_CONFIG = ("*processor_config.json", "tokenizer*.json", "chat_template.json", "vocab.json", "merges.txt")
 _QUANTISATION = "quant_model_description.json"
+_PUBLISHED_MXFP8 = {"quant_method": "mxfp8", "weight_block_size": [1, 32], "ignored_layers": ["lm_head", "*.gate"]}
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ def find_model(scenario: Scenario) -> Model:
     if scenario.workload.has_images and "vision_config" not in model.config:
         problem = f"the model {scenario.model} takes no images"
         raise source_of(scenario).error(("workload", "images"), problem, "Use `model: qwen3-vl-tiny`.")
+    if model.quantisation and _methods(scenario) & {"mxfp8", "modelopt_mxfp8"}:  # ModelSlim has not made this one.
+        model = _with_config(model, model.config | {"quantization_config": _PUBLISHED_MXFP8})
     if (_is_quantised(scenario) or model.quantisation) and _QUANTISATION not in model.files:
         schemes = model.quantisation or quantisation_named(
             quantisation_in(scenario.model) or _usual_bits(scenario), model.config
@@ -110,7 +113,16 @@ def _overridden_shape(model: Model, scenario: Scenario) -> ModelShape:
 
 
 def _is_quantised(scenario: Scenario) -> bool:
-    return any("ascend" in (each.args.get("quantization"), each.args.get("-q")) for each in scenario.instances.values())
+    return "ascend" in _methods(scenario)
+
+
+def _methods(scenario: Scenario) -> set[str]:
+    """Return the methods of quantisation that the instances ask for."""
+    return {str(each.args.get(flag)) for each in scenario.instances.values() for flag in ("quantization", "-q")}
+
+
+def _with_config(model: Model, config: dict[str, Any]) -> Model:
+    return replace(model, config=config, files=model.files | {hubs.CONFIG: json.dumps(config)}, quantisation=None)
 
 
 def _usual_bits(scenario: Scenario) -> str:

@@ -4,7 +4,7 @@ import json
 import struct
 
 import pytest
-from clusters import alone
+from clusters import SMALL, alone
 from outcomes import assert_passes, errors, finding, on
 from plants import planted
 
@@ -125,6 +125,18 @@ def test_an_image_is_followed_through_the_encoders_graph(run):
     flags = {"max-model-len": 2048, "max-num-seqs": 4, "compilation-config": graphs}
     workload = {"requests": 2, "input_tokens": 30, "output_tokens": 4, "images": 1}
     assert_passes(run(alone(flags, model="qwen3-vl-tiny", workload=workload)), 2)
+
+
+@default
+@pytest.mark.releases
+def test_servers_of_one_host_may_choose_their_devices_with_a_flag(run):
+    instances = {
+        name: {"env": {"ASCEND_RT_VISIBLE_DEVICES": None}, "args": SMALL | EAGER | {"device-ids": device}}
+        for name, device in (("one", "0"), ("other", "3"))
+    }
+    report = run({"instances": instances, **ONE}, runner="light")
+    assert_passes(report, 1)
+    assert not any("shares a device" in note for note in report.notes)
 
 
 @default

@@ -57,7 +57,7 @@ def deployments(page: Script) -> list[Deployment]:
         their_tabs = all_tabs - {tab for block in each.servers for tab in block.tabs}
         own, later = ([block for block in part if their_tabs.isdisjoint(block.tabs)] for part in (own, later))
         if any(_TEMPLATE.search(block.script.text) for block in each.servers):
-            each.launchers = _serving(own, later, _LAUNCHES)
+            each.launchers = _in_order_of(each.servers, _serving(own, later, _LAUNCHES))
             each.launcher_source = _launcher_for(each, page)
         sides = {_side(block) for block in each.servers} - {None}
         if len(sides) > 1:
@@ -131,6 +131,17 @@ def _serving(own: Sequence[Block], later: Sequence[Block], pattern: re.Pattern[s
         return matching
     shared = [block for block in later if pattern.search(block.script.text)]
     return [block for block in shared if block.heading == shared[0].heading]
+
+
+def _in_order_of(servers: Sequence[Block], launchers: list[Block]) -> list[Block]:
+    """Sort the launchers as their templates stand, if the text above each names its side. Decode often starts first."""
+    order = [{1: "prefill", 2: "decode"}.get(_side(block) or 0) for block in servers]
+    last_lines = (block.lead.strip().rpartition("\n")[2].lower() for block in launchers)
+    named = [set(re.findall("prefill|decode", line)) for line in last_lines]
+    if not all(len(each) == 1 and each <= {*order} for each in named):
+        return launchers
+    places = {block: order.index(side) for block, [side] in zip(launchers, named, strict=True)}
+    return sorted(launchers, key=places.__getitem__)
 
 
 def follow(deployment: Deployment, launches: Launches) -> None:

@@ -49,3 +49,11 @@ def test_an_argument_that_we_do_not_know_is_a_gap(plan):
     text = page(2, LAUNCHER.replace("str(args.dp_size)]", "str(args.dp_size), flavour]"))
     made = plan(text.replace(TEMPLATE, "\nvllm serve moe-tiny --port $2\n"), suffix="md")
     assert "it gives the template `flavour`" in made.reading.gaps[0].what
+
+
+def test_a_page_may_start_decode_before_prefill(plan):
+    config = """'{"kv_connector": "MooncakeConnectorV2", "kv_role": "%s"}'"""
+    serve = f"```bash\nvllm serve moe-tiny --port $2 -dp $3 -dpn $4 --kv-transfer-config {config}\n```\n"
+    starts = (f"Start {side}:\n```bash\n{COMMAND.format(size)}```\n" for side, size in (("Decode", 3), ("Prefill", 2)))
+    made = plan(serve % "kv_producer" + serve % "kv_consumer" + "".join(starts), suffix="md")
+    assert sorted(made.scenario.instances) == ["decode1", "decode2", "decode3", "prefill1", "prefill2"]
