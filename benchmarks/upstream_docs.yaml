@@ -79,7 +79,7 @@ deployments:
       for n in 0 1; do
         local_ip=10.9.0.$((n + 1)) LOCAL_IP=10.9.0.$((n + 1)) PP_MASTER_IP=10.9.0.1 bash ${blocks[n]} &
       done
-      ranks 1177.sh 16 1 2
+      ranks ${blocks[2]} 16 1 2
   GLM5.2.md:2074:
     device: 910b3
     start: |

@@ -24,7 +24,8 @@ _PATTERNS: dict[Part, str] = {
     "the API server": r"--api-server-count|--renderer-num-workers|--allowed-(local-)?media-.*|--ssl-.*|--api-key"
     r"|--middleware|--mm-processor-cache-type|--grpc-port|VLLM_(USE_)?RUST_.*",
     "the server's own files and tools": r"--profiler-config|--otlp-.*|--collect-detailed-traces|--log-config-file"
-    r"|ascend_(local_comm_res|log)_path|dump_config(_path)?|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*",
+    r"|ascend_(local_comm_res|log)_path|dump_config(_path)?|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*"
+    r"|PROMETHEUS_MULTIPROC_DIR",
 }
 _OUTPUTS = "structured-outputs-config"
 ALL_PARTS = tuple(_PATTERNS)

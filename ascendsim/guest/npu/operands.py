@@ -31,4 +31,6 @@ def signature(value: Any) -> Any:
     """Return a key that is equal for arguments that give results of equal shapes."""
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype
+    if isinstance(value, dict):
+        return dict, signature(tuple(value.items()))
     return tuple(map(signature, value)) if isinstance(value, list | tuple) else (type(value), value)
