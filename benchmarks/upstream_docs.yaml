@@ -200,6 +200,11 @@ deployments:
   kv_cache_pool_ascend_store.md:301: &both-roles
     start: ROLE=prefill LOCAL_IP=10.1.0.1 bash ${blocks[0]} & ROLE=decode LOCAL_IP=10.2.0.1 bash ${blocks[0]} &
   kv_cache_pool_ascend_store.md:976: *both-roles
+  large_scale_ep.md:102:
+    device: a3
+    start: |
+      for n in 0 1; do local_ip=10.1.0.1 bash ${blocks[0]} 2 10.1.0.1 13395 $n $n $((9000 + n)) 2 & done
+      for n in {0..15}; do local_ip=10.2.0.1 bash ${blocks[1]} 16 10.2.0.1 13395 $n $n $((9000 + n)) 16 & done
   preempt_offload_connector.md:121:
     model: qwen3-8b
     start: |
