@@ -132,8 +132,9 @@ def test_an_image_is_followed_through_the_encoders_graph(run):
 def test_servers_of_one_host_may_choose_their_devices_with_a_flag(run):
     instances = {
         name: {"env": {"ASCEND_RT_VISIBLE_DEVICES": None}, "args": SMALL | EAGER | {"device-ids": device}}
-        for name, device in (("one", "0"), ("other", "3"))
+        for name, device in (("one", "0"), ("other", "3"), ("only-configured", "5"))
     }
+    instances["only-configured"]["configure_only"] = True
     report = run({"instances": instances, **ONE}, runner="light")
     assert_passes(report, 1)
     assert not any("shares a device" in note for note in report.notes)

@@ -155,7 +155,8 @@ class _Frontend:
 
 def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
     """Let the target judge the arguments, and start no engine."""
-    arguments.check_as_written({**args, **set_aside})
+    with _keeping_the_devices():
+        arguments.check_as_written({**args, **set_aside})
     parsed, config = arguments.configure(args)
     if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
         claim_port(parsed)
