@@ -175,5 +175,5 @@ def by_guess(path: str, rule: Rule) -> NativeOp:
         return rule(*args, **kwargs)
 
     op = by_rule(path, guessing, is_guess=True)
-    op.__doc__ = rule.__doc__
+    vars(op).update(__doc__=rule.__doc__, __signature__=inspect.signature(rule))
     return op

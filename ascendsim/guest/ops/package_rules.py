@@ -1,7 +1,7 @@
 """These rules shape the ops of packages that are in the target's image, but on no package index.
 
 We cannot read those packages, so each rule follows the way in which the target uses the results.
-The target can read a rule's docstring, as the docstring of the op.
+The target can read a rule's docstring and its parameters, as those of the op.
 """
 
 from typing import Any

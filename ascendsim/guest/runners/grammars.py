@@ -41,7 +41,8 @@ class Grammars:
     def expect(self, output: Any) -> None:
         """Take the scheduler's `GrammarOutput`. A request has a mask for each draft, or all have equally many."""
         self._due = {}
-        if output is None or npu.warming_up or not output.structured_output_request_ids:
+        samples = self._ledger.stages.index == self._ledger.stages.count - 1
+        if output is None or npu.warming_up or not samples or not output.structured_output_request_ids:
             return
         names, masks = output.structured_output_request_ids, output.grammar_bitmask
         counts = [1 + len(self._drafts.get(name, ())) for name in names]
