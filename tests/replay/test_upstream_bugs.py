@@ -40,7 +40,8 @@ def test_either_half_of_the_ec_both_fix_is_not_enough(play, copy_of, target, occ
 def test_a_loading_consumer_crashes_without_its_lookup_client(play, runner):
     report = play("pool-consumer-load", runner=runner)
     assert errors(report) == {"real": ["crash", "race"], "light": ["crash"]}[runner]
-    assert report.findings[0].where == "vllm_ascend/distributed/kvpool/pool_scheduler.py:78"
+    assert finding(report, "crash").where == "vllm_ascend/distributed/kvpool/pool_scheduler.py:78"
+    assert report.findings[0].check == {"real": "race", "light": "crash"}[runner]  # The race on KV came first.
 
 
 @pytest.mark.parametrize("_", [on("0.13.0", slow=True), on("0.26.0rc1")])
