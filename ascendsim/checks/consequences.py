@@ -67,7 +67,7 @@ def _explains(group: list[Finding], finding: Finding) -> bool:
     if cause.severity != "error" or finding.check not in _EFFECTS.get(cause.check, ()):
         return False
     if isinstance(cause.details, Race):  # Only a race on KV changes a simulated token.
-        return cause.details.holds_kv or cause.details.kind == "transfer"
+        return cause.details.may_change_kv
     if finding.check == "start":
         return finding.code == "never-ready" or (finding.instance == cause.instance and cause.check != "collective")
     return finding.check != cause.check or finding.where in (None, cause.where)

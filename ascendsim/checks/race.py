@@ -32,6 +32,10 @@ class Race(Details, check="race", code="race", cause=("kind", "files")):
     process: str
     holds_kv: bool = False
 
+    @property
+    def may_change_kv(self) -> bool:
+        return self.holds_kv or self.kind == "transfer"
+
     def describe(self) -> str:
         touches = [
             f"{each.what} {'writes' if each.writes else 'reads'} it, at {each.where}"

@@ -131,7 +131,8 @@ def check(
         if markdown:
             quiet = replace(chosen, progress=lambda _: chosen.progress("Trying smaller scenarios, for --markdown"))
             small, told = smallest(small, report, lambda each: judge(replace(used, scenario=each), quiet, servers)[0])
-        report, told = (with_excerpts(redactor.report(each), reading, redactor) for each in (report, told))
+            told = with_excerpts(redactor.report(told), reading, redactor)
+        report = with_excerpts(redactor.report(report), reading, redactor)
     vllm_option = ["--vllm", common.vllm] if common.vllm else []
     command = shlex.join(["ascendsim", "run", str(save), *vllm_option]) if save else None
     result = replace(report, scenario=name, replay=command)

@@ -113,7 +113,7 @@ class Judge:
 def _rank(finding: Finding) -> tuple[str, bool, float, bool]:
     """Order the findings: errors first, and then by time. A race on bookkeeping comes last, as it mostly ends well."""
     race = finding.details
-    is_a_risk = isinstance(race, Race) and not race.holds_kv and race.kind != "transfer"
+    is_a_risk = isinstance(race, Race) and not race.may_change_kv
     return finding.severity, is_a_risk, finding.time_s, finding.check == "start"
 
 

@@ -1,9 +1,10 @@
 """This module takes an instance's arguments through the target's own `vllm serve` parser and config checks."""
 
+import contextlib
 import functools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from ascendsim.guest.compat import adapters, registries
@@ -12,6 +13,8 @@ from ascendsim.guest.instrument.attribution import emulated
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import probe
+
+_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 
 
 def refuse(message: str) -> NoReturn:
@@ -46,10 +49,21 @@ def words(args: Mapping[str, Any]) -> list[str]:
     return found
 
 
+@contextlib.contextmanager
+def keeping_the_devices() -> Iterator[None]:
+    """Undo what a trial does to the visible devices. The target narrows them to `--device-ids`, which works once."""
+    before = os.environ.get(_DEVICES)
+    yield
+    os.environ.pop(_DEVICES, None)
+    if before is not None:
+        os.environ[_DEVICES] = before
+
+
 def check_as_written(args: Mapping[str, Any]) -> None:
     """Let the parser and the registries judge all the arguments, also those that the run sets aside."""
     attribution.begin_configuring()
-    registries.check_names(parser().parse_args([run_spec().model_folder, *words(args)]))
+    with keeping_the_devices():
+        registries.check_names(parser().parse_args([run_spec().model_folder, *words(args)]))
     attribution.end_configuring()
 
 

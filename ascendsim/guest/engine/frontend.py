@@ -1,11 +1,9 @@
 """The frontend is an instance's first process. It does what the API server does, without HTTP and tokenising."""
 
 import asyncio
-import contextlib
 import itertools
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +27,6 @@ from ascendsim.protocol.commands import Delivery
 from ascendsim.protocol.request_ids import request_id
 
 _POLL_S = 0.01
-_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 
 
 @dataclass
@@ -155,8 +152,7 @@ class _Frontend:
 
 def configure(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
     """Let the target judge the arguments, and start no engine."""
-    with _keeping_the_devices():
-        arguments.check_as_written({**args, **set_aside})
+    arguments.check_as_written({**args, **set_aside})
     parsed, config = arguments.configure(args)
     if (cut := run_spec().cut) and this_process().spec.instance in cut.shares and not parsed.headless:
         claim_port(parsed)
@@ -172,21 +168,10 @@ def claim_port(parsed: Any) -> object:
 
 def check_at_full_size(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
     """Let the target judge the arguments as they were written, before the run has changed them."""
-    with _keeping_the_devices():
-        arguments.check_as_written({**args, **set_aside})
+    arguments.check_as_written({**args, **set_aside})
     if (cut := run_spec().cut) and (full_args := cut.full_args.get(this_process().spec.instance)):
-        with _keeping_the_devices():
+        with arguments.keeping_the_devices():
             arguments.configure(full_args)
-
-
-@contextlib.contextmanager
-def _keeping_the_devices() -> Iterator[None]:
-    """Undo what a trial does to the visible devices. The target narrows them to `--device-ids`, which works once."""
-    before = os.environ.get(_DEVICES)
-    yield
-    os.environ.pop(_DEVICES, None)
-    if before is not None:
-        os.environ[_DEVICES] = before
 
 
 def serve(args: Mapping[str, Any], set_aside: Mapping[str, Any]) -> None:
