@@ -602,7 +602,7 @@ class LegSubmitted(Event):
 
 
 class PromptExpanded(Event):
-    """This is the prompt as the oracle sees it. It has a token for each row of an image's embedding."""
+    """This is the prompt as the oracle sees it: a rendered chat, with a token for each row of an image's embedding."""
 
     request: int
     tokens: tuple[int, ...]

@@ -242,7 +242,8 @@ class SimBackend:
         return [event for answer in answers for event in answer or ()]
 
     def verify(self, instance: str, leg: Leg, tokens: Sequence[int]) -> Iterable[Event]:
-        expected = oracle.expected_tokens(self._setup.model.shape, leg.prompt, tokens, leg.adapter)
+        chosen = self._coordinator.take_chosen(None, leg.request)  # The grammar of an offered tool may have decided.
+        expected = oracle.expected_tokens(self._setup.model.shape, leg.prompt, tokens, leg.adapter, chosen)
         if self._setup.sample.sparse:
             expected[1:] = (
                 token if token == oracle.NOT_COMPUTED else right

@@ -174,7 +174,7 @@ class Coordinator:
     def choose(self, process: Process, request: int | None, prefix: int, token: int) -> None:
         self._chosen.setdefault(request, {})[prefix] = token
 
-    def take_chosen(self, process: Process, request: int) -> dict[int, int]:
+    def take_chosen(self, process: Process | None, request: int) -> dict[int, int]:
         return self._chosen.pop(request, {})
 
     def held_by_others(self, process: Process, device: int) -> int:

@@ -143,6 +143,14 @@ def test_servers_of_one_host_may_choose_their_devices_with_a_flag(run):
 
 @default
 @pytest.mark.releases
+def test_a_model_that_renders_its_own_chats_is_not_accused(run):
+    flags = EAGER | {"enable-auto-tool-choice": True, "tool-call-parser": "deepseek_v4"}
+    chat = {"arrivals": [{"input_tokens": 20, "output_tokens": 24, "tools": True}]}
+    assert_passes(run(alone(flags, model="compressed-tiny", frontend="real", workload=chat)), 1)
+
+
+@default
+@pytest.mark.releases
 def test_a_folders_own_headers_are_the_checkpoint(run, write):
     sizes = {"hidden_size": 256, "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 512}
     sizes |= {"num_hidden_layers": 1, "vocab_size": 512, "tie_word_embeddings": True, "torch_dtype": "bfloat16"}

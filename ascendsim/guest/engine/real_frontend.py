@@ -48,11 +48,15 @@ def _run_server() -> Any:
 
 
 def _watch_prompts() -> None:
-    """Tell the client what the images in a prompt have become. An encoder may get only a part of the prompt."""
+    """Tell the client what its chat has become. Images grow, and some models render a chat without any template.
+
+    An encoder may get only a part of the prompt.
+    """
 
     def add_request(add: Any, engine: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         role = probe(probe(engine.vllm_config, "ec_transfer_config"), "ec_role")
-        if request.mm_features and role != "ec_producer" and (number := request_number(request.request_id)) is not None:
+        is_chat = request.mm_features or request.request_id.startswith("chatcmpl")
+        if is_chat and role != "ec_producer" and (number := request_number(request.request_id)) is not None:
             expanded = tuple(images.expanded(request.prompt_token_ids, request.mm_features))
             loop.emit(
                 PromptExpanded,

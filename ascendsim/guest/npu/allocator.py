@@ -184,6 +184,15 @@ class Backing:
         end = (start + count) // _PAGE_CELLS + 1
         return self._written is not None and self._written.find(1, start // _PAGE_CELLS, end) >= 0
 
+    def were_written(self, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[np.bool_]:
+        """Return the same for many runs of cells."""
+        assert self._written is not None
+        pages, firsts, lasts = np.frombuffer(self._written, np.uint8), starts // _PAGE_CELLS, ends // _PAGE_CELLS
+        found = pages[firsts] > 0
+        for offset in range(1, int((lasts - firsts).max()) + 1):
+            found |= pages[np.minimum(firsts + offset, lasts)] > 0
+        return found
+
 
 def lazy_zeros(nbytes: int) -> NDArray[np.uint8]:
     """Allocate zeros whose pages cost nothing until they are touched."""

@@ -86,16 +86,26 @@ def addresses_of_cells(starts: NDArray[Any], nbytes: int, writer: str | None) ->
     return found
 
 
-def note_zeroing(start: int, end: int, writer: str) -> bool:
-    """Log a write of zeros, if the cells are certainly zero already. Otherwise return False."""
-    granule = granule_bytes()
-    first = start - start % granule
-    span = first, -((first - end) // granule) * granule
-    place = _place_of(span)
-    if not (place and place.phantom) or place.phantom.was_written(place.start, place.granules):
-        return False
-    _log_of(writer).extend(span)
-    return True
+def cells_to_zero(starts: NDArray[Any], ends: NDArray[Any], writer: str) -> list[NDArray[np.uint8]] | None:
+    """Log a write of zeros to some runs, and return those of their cells that may not be zero yet.
+
+    Return None if a run does not lie in one phantom.
+    """
+    granule, found = granule_bytes(), []
+    starts, ends = starts - starts % granule, ends + -ends % granule
+    _log_of(writer).frombytes(np.stack((starts, ends - starts), axis=1).tobytes())
+    while len(starts):
+        place = _place_of((int(starts[0]), int(ends[0] - starts[0])))
+        if place is None or (store := place.phantom) is None:
+            return None
+        own = (store.address <= starts) & (ends <= store.address + store.nbytes)
+        firsts, lasts = (starts[own] - store.address) // granule, (ends[own] - store.address) // granule
+        written, cells = store.were_written(firsts, lasts), store.ensure_cells()
+        found += [
+            cells[first:last] for first, last in zip(firsts[written].tolist(), lasts[written].tolist(), strict=True)
+        ]
+        starts, ends = starts[~own], ends[~own]
+    return found
 
 
 def note_write(rows: torch.Tensor, picked: Any, writer: str, stack: Stack) -> None:

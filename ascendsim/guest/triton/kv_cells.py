@@ -51,11 +51,13 @@ def of_runs(starts: NDArray[Any], nbytes: int, *, writing: bool) -> NDArray[Any]
     return found
 
 
-def zero(start: int, end: int) -> None:
-    """Zero the cells between two addresses. Writing zeros over zeros would only use up memory."""
+def zero(starts: NDArray[Any], ends: NDArray[Any]) -> None:
+    """Zero the cells of some runs. Writing zeros over zeros would only use up memory."""
     if _writer is None:
         return
-    if by_address.note_zeroing(start, end, _writer):
-        raw_memory.touched.append((None, True, start, end - start))
-    else:
-        raw_memory.assign(between(start, end, writing=True), slice(None), 0)
+    found = by_address.cells_to_zero(starts, ends, _writer)
+    if found is None:
+        raise OutOfBoundsError
+    raw_memory.touched.append((None, True, starts, ends - starts))
+    for cells in found:
+        raw_memory.assign(cells, slice(None), 0)

@@ -261,5 +261,4 @@ def _store_zeros(pointer: Runs, counts: Any) -> None:
     starts, counts = np.broadcast_arrays(pointer.first.addresses, counts)
     starts, ends = starts[counts > 0], (starts + counts * pointer.element.itemsize)[counts > 0]
     breaks = starts[1:] != ends[:-1]
-    for start, end in zip(starts[np.r_[True, breaks]].tolist(), ends[np.r_[breaks, True]].tolist(), strict=True):
-        kv_cells.zero(start, end)
+    kv_cells.zero(starts[np.r_[True, breaks]], ends[np.r_[breaks, True]])

@@ -40,8 +40,8 @@ def of_ranges(starts: Any, lengths: Any) -> Region:
     return Region(lambda: (np.asarray(starts, np.int64), np.asarray(starts, np.int64) + lengths))
 
 
-def of_pieces(pieces: Sequence[tuple[Any, int]]) -> Region:
-    """Return the memory of some pieces. Each has one address or an array of them, and a width."""
+def of_pieces(pieces: Sequence[tuple[Any, Any]]) -> Region:
+    """Return the memory of some pieces. Each has one address or an array of them, and their width or widths."""
 
     def ranges() -> Ranges:
         starts = [np.ravel(addresses) for addresses, _ in pieces]
