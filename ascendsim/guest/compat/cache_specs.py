@@ -28,6 +28,7 @@ class LayerSpec:
     block_size: int
     tokens_per_state: int
     window: int | None
+    is_replayed: bool  # After a prefix hit, the window is computed again, and holds nothing from before that.
     chunk: int | None
     replicated: bool  # Every tensor-parallel rank holds the same.
     dcp_sharded: bool
@@ -89,7 +90,7 @@ def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
     else:
         kind = "tokens"
     unknown = kind != "state" and ("AttentionSpec" not in classes or not isinstance(ratio, int))
-    if unknown or any(word in classes for word in _NOT_MODELLED) or facts.get("bounded_replay"):
+    if unknown or any(word in classes for word in _NOT_MODELLED):
         unsupported(f"a KV cache of the kind {type(spec).__name__}, as in {name}")
     if facts.get("mamba_cache_mode") == "all":
         unsupported("recurrent states with --mamba-cache-mode all")
@@ -106,6 +107,7 @@ def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
         block_size=spec.block_size,
         tokens_per_state=ratio,
         window=facts.get("sliding_window"),
+        is_replayed=facts.get("bounded_replay", False),
         chunk=facts.get("attention_chunk_size"),
         replicated="MLA" in classes or facts.get("tp_replicated", False),
         dcp_sharded=facts.get("dcp_sharded", kind == "tokens"),

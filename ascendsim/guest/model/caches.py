@@ -124,6 +124,7 @@ class TokenCache(Cache):
     tokens_per_slot: int = 1
     slots_per_row: int = 1  # Slots of under a granule share a row of the tensor. The first one's stamp counts.
     window: int | None = None
+    is_replayed: bool = False  # The window holds nothing from before a request's `replay_start`.
     chunk: int | None = None
     sharding: Sharding = UNSHARDED
     has_own_slots: bool = False  # The slot mapping of its group is not for this cache.
@@ -192,7 +193,7 @@ class TokenCache(Cache):
         if self.is_whole and not self.is_draft and blocks.parts * self.cells.shape[1] == self.block_size:
             return self.read_whole(row, self.cells, blocks.table, row.length)
 
-        key = self.geometry, self.window, self.chunk, self.is_draft
+        key = self.geometry, self.window, self.is_replayed, self.chunk, self.is_draft
         if key not in row.read_slots:  # Most layers read the same slots.
             row.read_slots[key] = self._read_slots(row)
         return self._compare(row, self.cells, *row.read_slots[key])
@@ -202,7 +203,7 @@ class TokenCache(Cache):
         # Find the first token that the step's first query can see. A drafter attends only from the end of the sequence.
         query = row.length if self.is_draft else row.done
         if self.window:
-            first = max(0, query + 1 - self.window)
+            first = max(row.history.replay_start if self.is_replayed else 0, query + 1 - self.window)
         elif self.chunk:
             first = query - query % self.chunk
         else:

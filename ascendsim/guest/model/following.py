@@ -7,6 +7,7 @@ Its kernels' arguments must agree with those.
 """
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -107,15 +108,27 @@ class Follower:
         """Compare a kernel's arguments with the rows of the step.
 
         This is left out with context parallelism, because each rank then has lengths of its own.
+        A replayed window has its own lengths too.
         """
         stores = set(map(memory.backing, call.caches))
         meant: list[Cache] = []  # These caches share their memory with a tensor of the call.
         for layer in self._current:
             if not layer.is_draft:
                 meant += [cache for cache in layer.caches if memory.backing(cache.tensor) in stores]
-        if meant and self._ledger.rows and not self._is_sharded:
+        # A layer may also read the cache of an earlier one.
+        for address in {each.data_ptr() for each in call.caches} - {cache.tensor.data_ptr() for cache in meant}:
+            meant += self._by_address.get(address, ()) if meant else ()
+        is_replayed = any(isinstance(cache, TokenCache) and cache.is_replayed for cache in meant)
+        if meant and self._ledger.rows and not (self._is_sharded or is_replayed):
             for row, flaw in kernel_checks.flaws(call, meant, self._ledger.rows):
                 self._ledger.misread(row, explanations.wrong_input(row, flaw, meant[0].layer))
+
+    @functools.cached_property
+    def _by_address(self) -> dict[int, list[Cache]]:
+        found = defaultdict(list)
+        for cache in (cache for layer in self._ledger.model_layers for cache in layer.caches):
+            found[cache.tensor.data_ptr()].append(cache)
+        return found
 
     @functools.cached_property
     def _is_sharded(self) -> bool:

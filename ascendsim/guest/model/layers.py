@@ -128,6 +128,7 @@ class _Maker:
             tokens_per_slot=spec.tokens_per_state,
             slots_per_row=sharing,
             window=spec.window,
+            is_replayed=spec.is_replayed,
             chunk=spec.chunk,
             sharding=self._sharding() if spec.dcp_copies == 1 else UNSHARDED,
             has_own_slots=spec.tokens_per_state > 1 or spec.dcp_copies > 1,

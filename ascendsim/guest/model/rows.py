@@ -31,6 +31,7 @@ class History:
         self._first_sum = oracle.first_sum(lora.lora_name if lora else "")
         self.has_images = bool(probe(request, "mm_features"))
         self.prompt_length = len(probe(request, "prompt_token_ids", known))
+        self.replay_start: int = probe(request, "replay_start", 0)
         self.given = len(known)  # The request came with this number of tokens.
         self._tokens = np.zeros(0, np.int64)
         self._sums = np.zeros(0, np.uint64)

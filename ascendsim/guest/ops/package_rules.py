@@ -29,11 +29,29 @@ def _convolution(x: Tensor, *args: Any, head_num: int = 0, **options: Any) -> Te
 
 
 def _selected(query: Tensor, *args: Any, **options: Any) -> Any:
-    """Return the tokens that an indexer chooses, and their scores if those are wanted."""
+    """Return the tokens that an indexer chooses, and their scores if those are wanted.
+
+    If it is asked for candidate blocks, those and their counts follow.
+    """
     count = options.get("topk") or next(each for each in args if isinstance(each, int))
     shape = len(query), 1, count
-    scores = query.new_empty(shape, dtype=torch.bfloat16) if options.get("return_value") else None
-    return query.new_empty(shape, dtype=torch.int32), scores
+    scores = query.new_empty(shape if options.get("return_value") else 0, dtype=torch.bfloat16)
+    results = query.new_empty(shape, dtype=torch.int32), scores
+    if (blocks := options.get("candidate_topk_blocks")) is None:
+        return results
+    sizes = [(*shape[:2], blocks), shape[:2]] if blocks > 0 else [0, 0]
+    return *results, *(query.new_empty(each, dtype=torch.int32) for each in sizes)
+
+
+def _indexer_query(x: Tensor, query: Tensor, weight: Tensor, head_weight: Tensor, *args: Any, **options: Any) -> Any:
+    """Return an indexer's query in four bits, its scales, and the weight of each head."""
+    heads = len(x), len(head_weight)
+    width = len(weight) // len(head_weight)
+    return (
+        x.new_empty((*heads, width // 2), dtype=torch.uint8),
+        x.new_empty((*heads, 2 * width // _MX_BLOCK), dtype=torch.uint8),
+        x.new_empty(heads, dtype=torch.float32),
+    )
 
 
 def _pools(query: Tensor, *args: Any, topk: int, pool_size: int, **options: Any) -> Any:
@@ -146,6 +164,13 @@ RULES: dict[str, dict[str, Any]] = {
         "union_sparse_gen": _union,
         "union_sparse_gen_launch": _union,
         "situ_mx_quant": _gated_mx,
+    },
+    "ops": {
+        "indexer_prologue_qw": _indexer_query,
+        "quant_sparse_lightning_indexer": _selected,
+        "quant_sparse_lightning_indexer_metadata": plan,
+        "mixed_quant_sparse_flash_mla": inert,  # It writes into its argument `out`.
+        "mixed_quant_sparse_flash_mla_metadata": plan,
     },
     "flash_attn_npu_3": {"get_scheduler_metadata": plan, "flash_attn_with_kvcache": like},
     "flashinfer": {"quant_flash_attn_metadata": plan, "quant_flash_attn": _attention},

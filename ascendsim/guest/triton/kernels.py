@@ -25,8 +25,8 @@ from ascendsim.guest.npu.races import accesses, regions, transfers
 from ascendsim.guest.npu.unwatched import unwatched
 from ascendsim.guest.triton import language, programs, raw_memory
 from ascendsim.guest.triton.kv_cells import OutOfBoundsError, moving_kv
-from ascendsim.guest.triton.stores import has_one_dimension, only_stored_through, stored_through
-from ascendsim.guest.triton.values import Pointer, Sink, block
+from ascendsim.guest.triton.stores import has_one_dimension, stored_through
+from ascendsim.guest.triton.values import Pointer, Sink, UnknownValueError, block
 from ascendsim.protocol.messages import PHANTOM_BASE, Launched
 
 _USUAL_CORES = 20  # An import has no device yet. The number only splits a kernel's work.
@@ -95,19 +95,14 @@ class JITFunction:
         if any(map(memory.holds_kv, tensors.values())):
             unsupported(f"the Triton kernel {self.__name__} on KV")
         rotary.follow(list(tensors.values()))
-        phantoms = {name for name, tensor in tensors.items() if memory.is_phantom(tensor)}
-        # A kernel may clear activations beside its bookkeeping. That does not depend on them.
-        if npu.scope == "runner" and phantoms and phantoms < only_stored_through(self.fn) & tensors.keys():
-            arguments |= dict.fromkeys(phantoms, Sink())
-            tensors = {name: tensor for name, tensor in tensors.items() if name not in phantoms}
+        if npu.scope == "runner" and "logprob" not in self.__module__:
+            for name in self._beside_bookkeeping(tensors):
+                arguments[name] = Sink()
+                del tensors[name]
         # A drafter's bookkeeping runs on the tokens that it has made up. A model's arithmetic on such values does not.
         if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
-            outputs = [tensors[name] for name in stored_through(self.fn) & tensors.keys()]
-            decides_no_token = npu.scope != "runner" or "logprob" in self.__module__
-            if not decides_no_token and not all(map(memory.is_phantom, outputs)):
-                unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
-            for output in outputs:
-                memory.mark_made_up(output)
+            for name in stored_through(self.fn) & tensors.keys():
+                memory.mark_made_up(tensors[name])
             # Which parts it writes is not known, so only its inputs count.
             accesses.launch(
                 self.__name__, [each for name, each in tensors.items() if name not in stored_through(self.fn)]
@@ -128,6 +123,11 @@ class JITFunction:
 
         npu.queue.launch(run)
 
+    def _beside_bookkeeping(self, tensors: dict[str, torch.Tensor]) -> list[str]:
+        """Return the phantoms of a kernel that also writes bookkeeping. It may move them, but not depend on them."""
+        phantoms = [name for name, tensor in tensors.items() if memory.is_phantom(tensor)]
+        return phantoms if stored_through(self.fn) & (tensors.keys() - phantoms) else []
+
     def _interpret(self, grid: list[int], arguments: dict[str, Any], kv_writer: str | None) -> None:
         operands = {name: self._operand(name, value) for name, value in arguments.items()}
 
@@ -146,6 +146,8 @@ class JITFunction:
         except OutOfBoundsError:
             # A device would write over whatever lies next to the tensor, and that may do no harm.
             unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
+        except UnknownValueError:
+            unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")
         except Exception as error:
             unsupported(f"the Triton kernel {self.__name__} ({type(error).__name__}: {error})")
         npu.in_kernel = False

@@ -188,6 +188,8 @@ def _real_runs(pointer: Runs, count: int, *, writing: bool) -> Any:
 
 
 def load(pointer: Any, mask: Any = None, other: Any = None, **options: Any) -> Any:
+    if isinstance(pointer, Sink):
+        return pointer
     counts = None if np.ndim(other) else _count_of(pointer, mask)
     count = _common(counts)
     if count == 0:

@@ -4,7 +4,7 @@ import ast
 import functools
 import inspect
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,16 +39,6 @@ def stored_through(function: Callable[..., Any]) -> frozenset[str]:
             found.add(name)
             pending += sources[name]
     return frozenset(found)
-
-
-@functools.cache
-def only_stored_through(function: Callable[..., Any]) -> frozenset[str]:
-    """Return the names that a kernel uses only as the base of a store's address."""
-    nodes = list(ast.walk(_source(function)))
-    stores = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "store"]
-    bases = Counter(name for node in stores for address in node.args[:1] for name in _names(address))
-    uses = Counter(node.id for node in nodes if isinstance(node, ast.Name))
-    return frozenset(name for name in bases if bases[name] == uses[name])
 
 
 @functools.cache

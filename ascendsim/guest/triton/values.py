@@ -1,9 +1,10 @@
 """This module has Triton's values: blocks, pointers and their types."""
 
 import functools
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 
 class DivergenceError(Exception):
@@ -118,12 +119,18 @@ class Pointer:
         return block(self.addresses, kind)
 
 
-class Sink:
-    """A sink stands for a phantom that a kernel only stores to."""
+class UnknownValueError(Exception):
+    """A kernel has used a phantom's value for an address, a branch or its bookkeeping."""
 
-    __array_ufunc__ = None
 
-    def __add__(self, offsets: Any) -> "Sink":
+class Sink(NDArrayOperatorsMixin):
+    """A sink stands for a phantom's address, and for whatever is loaded or computed from that."""
+
+    def __array_ufunc__(self, *args: Any, **options: Any) -> "Sink":
         return self
 
-    __radd__ = __add__
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise UnknownValueError
+
+    to = __getitem__ = __array_ufunc__
+    __bool__ = __int__ = __array__
