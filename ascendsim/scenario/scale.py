@@ -33,7 +33,8 @@ def running_workers(scenario: Scenario) -> int:
 def followed(scenario: Scenario) -> dict[str, int]:
     """Return the instances whose TP groups may have followers, each with its TP size.
 
-    With context parallelism, the ranks have different tokens. A user's wrapper expects the real runner on each rank.
+    With context parallelism or sharded sampling, the ranks have different tokens.
+    A user's wrapper expects the real runner on each rank.
     """
     is_exact = scenario.scale == "full" or scenario.budget or scenario.slo or scenario.mocks.wrapper
     if is_exact or scenario.runner != "real" or any(sharing_devices(plan_cluster(scenario)).values()):
@@ -42,7 +43,8 @@ def followed(scenario: Scenario) -> dict[str, int]:
     for name, instance in scenario.instances.items():
         size = size_of(instance.args.get("tensor-parallel-size"))
         shares_context = any(size_of(instance.args.get(flag)) > 1 for flag in _CONTEXT_PARALLEL)
-        if size > REAL_RANKS and not shares_context and not instance.configure_only:
+        ranks_differ = shares_context or instance.args.get("enable-batch-sharded-sampling")
+        if size > REAL_RANKS and not ranks_differ and not instance.configure_only:
             sizes[name] = size
     return sizes
 

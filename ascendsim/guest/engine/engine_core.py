@@ -1,4 +1,4 @@
-"""This module watches an engine core's steps, and charges them time. It changes nothing that the engine does."""
+"""This module watches an engine core's steps, and charges them time."""
 
 from typing import Any
 
@@ -17,6 +17,7 @@ from ascendsim.protocol import services
 _EMPTY_STEP_NS = 100_000
 _OUTPUT_SHARE = 0.4  # of the scheduler's time
 _BACK_OFF_AFTER_NS = 20_000_000
+_SOONER_PAUSE = 4  # Data-parallel ranks run dummy batches until they next agree on a pause. A cut run has fewer.
 
 _engine: Any = None
 _small_cache: SmallCache | None = None
@@ -27,6 +28,8 @@ def watch(engine: Any) -> None:
     _engine = engine
     _small_cache = small_cache = SmallCache(engine)
     idle_since_ns: int | None = None
+    if run_spec().cut and (interval := probe(engine, "dp_sync_interval")):
+        engine.dp_sync_interval = max(1, interval // _SOONER_PAUSE)
     growth.watch(engine.scheduler)
     kv_events.watch(engine)
     block_history.watch(engine.scheduler)

@@ -186,6 +186,9 @@ class Ledger:
                     tokens[index] = place.choose()
         return tokens
 
+    def keep_samples(self, own: slice) -> None:
+        self._sampled = self._sampled[own]
+
     def places(self) -> list[Place | None]:
         """Return the place of each hash that was last sampled. Padding has none."""
         known: dict[int, Place] = {}

@@ -30,6 +30,8 @@ from ascendsim.guest.runners.sampling import Sampling
 from ascendsim.guest.runners.warm_up import WarmUp
 from ascendsim.protocol.notes import COMPILER_BYPASSED
 
+_RUNNER_V2 = "vllm.v1.worker.gpu.model_runner"
+
 
 class RealRunner:
     """This class wraps the methods of the target's runner and model, so that the ledger sees each pass."""
@@ -62,6 +64,9 @@ class RealRunner:
             patch(model.pooler, "forward", functools.partial(pooling.pool, ledger))
         else:
             patch(model, "compute_logits", self.compute_logits)
+            if probe(runner, "batch_sharder"):
+                patch(model, "compute_logits_local", self.compute_logits)
+                patch(importlib.import_module(_RUNNER_V2), "all_to_all_vocab_shards", self.take_own_rows)
             self._sampling.attach(runner, self._grammars.settle)
             patch(runner, "sample_tokens" if has(runner, "sample_tokens") else "execute_model", self.last_call)
         if has(worker, "sample_tokens"):
@@ -170,6 +175,15 @@ class RealRunner:
             self._awaits_logits = False
         with npu.within("model"):
             return compute_logits(hidden_states, *args, **kwargs)
+
+    def take_own_rows(self, exchange: Any, logits: torch.Tensor, counts: list[int], *args: Any) -> Any:
+        """With batch-sharded sampling, each rank samples some of the rows. They are sorted by their ranks."""
+        if self._sampling.pending:
+            index = adapters.rank_group("tp").rank_in_group
+            own = slice(sum(counts[:index]), sum(counts[: index + 1]))
+            self._ledger.keep_samples(own)
+            self._sampling.pending.extend(filter(None, [self._sampling.pending.pop()[own]]))
+        return exchange(logits, counts, *args)
 
     def last_call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         """Run the runner's last method of a step."""

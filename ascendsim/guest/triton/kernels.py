@@ -77,15 +77,15 @@ class JITFunction:
         return self
 
     @functools.cached_property
-    def _counts_computed_tokens(self) -> bool:
-        """Return whether the kernel must also run in warm-up. Pipeline stages decide by this count what they send."""
-        names = [name for name in self.arg_names if "num_computed_tokens" in name]
+    def _stores_lengths(self) -> bool:
+        """Return whether the kernel must also run in warm-up. The host reads these lengths, and decides by them."""
+        names = [name for name in self.arg_names if "num_computed_tokens" in name or "seq_lens" in name]
         return bool(names and stored_through(self.fn).intersection(names))
 
     @unwatched
     def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         this_process().note_progress()
-        if npu.warming_up and not npu.queue.recording and not self._counts_computed_tokens:
+        if npu.warming_up and not npu.queue.recording and not (npu.scope == "runner" and self._stores_lengths):
             return
         npu.timeline.count("device_ops", self.__name__)
         # The other keywords are options of the launch.
