@@ -22,6 +22,9 @@ cache:
   recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3_(5|next)|/fla/"}
   pooled: {model: pooled-tiny, words: "kpool|glm_?5"}
   delta: {model: delta-tiny, words: "kda|kimi"}
+  replayed: {model: replayed-tiny, words: "v4[._]?1|replay|engram"}
+  blocks: {model: blocks-tiny, words: "minimax|msa"}
+  indexed: {model: indexed-tiny, words: "qsa|qwen_?4|flash.next"}
   window: {model: window-tiny, words: sliding|swa}
   images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
 
@@ -33,7 +36,7 @@ parallel:
   dp:
     args: {data-parallel-size: 2, enable-expert-parallel: true}
     needs: &experts
-      cache: [experts, experts-w8a8, experts-w4a8, experts-mxfp, latent, latent-w8a8, sparse, sparse-w8a8, compressed, compressed-w8a8, pooled, delta]
+      cache: [experts, experts-w8a8, experts-w4a8, experts-mxfp, latent, latent-w8a8, sparse, sparse-w8a8, compressed, compressed-w8a8, pooled, delta, replayed, blocks, indexed]
     words: "data_parallel|(\\b|_)dp(\\b|_)|moe_comm"
   ep:
     args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
@@ -49,7 +52,7 @@ parallel:
     words: eplb|log2phy
   eplb-v2:
     args: {<<: *ep, enable-eplb: true, eplb-config: {window_size: 4, step_interval: 4, num_redundant_experts: 2}}
-    needs: {cache: [experts-w8a8, experts, experts-w4a8, latent]}
+    needs: {cache: [experts-w8a8, experts, experts-w4a8, latent, compressed, replayed]}
     words: eplb
   kvpp: {args: {tensor-parallel-size: 2, additional-config: {enable_kvpp: true}}, needs: {cache: [latent, sparse], graphs: [piecewise, eager]}, words: kvpp}
   shared-experts:
@@ -62,7 +65,7 @@ parallel:
     words: "flash_?comm|sequence_parallel|enable_sp"
   dsa-cp:
     args: {<<: *ep, additional-config: {enable_flashcomm1: true, enable_dsa_cp: true}}
-    needs: {cache: [sparse, sparse-w8a8, compressed, compressed-w8a8]}
+    needs: {cache: [sparse, sparse-w8a8, compressed, compressed-w8a8, replayed]}
     words: "dsa_?cp|sfa_cp|context_parallel"
   dcp:
     args: {tensor-parallel-size: 2, decode-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
@@ -92,15 +95,15 @@ drafts:
   none: {}
   mtp:
     args: {speculative-config: {method: mtp, num_speculative_tokens: 3}}
-    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, sparse-w8a8, compressed, compressed-w8a8, recurrent, pooled]}
+    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, sparse-w8a8, compressed, compressed-w8a8, recurrent, pooled, indexed]}
     words: mtp|spec_|speculat|draft|proposer
   eagle3:
     args: {speculative-config: {method: eagle3, model: draft-tiny, num_speculative_tokens: 2}}
-    needs: {cache: [dense, experts, experts-w8a8, latent, images]}
+    needs: {cache: [dense, experts, experts-w8a8, latent, images, blocks]}
     words: eagle|spec_|speculat|draft|proposer
   dspark:
     args: {speculative-config: {method: dspark, num_speculative_tokens: 5}}
-    needs: {cache: [compressed, compressed-w8a8]}
+    needs: {cache: [compressed, compressed-w8a8, replayed]}
     words: dspark|spec_|speculat|draft|proposer
   dflash:
     args: {speculative-config: {method: dflash, model: draft-tiny, num_speculative_tokens: 3}}
@@ -132,6 +135,7 @@ device:
 sampling:
   greedy: {}
   random: {workload: {sampling: {temperature: 0.8, top_p: 0.9, top_k: 20, logprobs: 2}}, words: "sampl(er|ing)|logprob|top_?[kp]_"}
+  sharded: {args: {enable-batch-sharded-sampling: true}, needs: {parallel: [tp, ep], cache: [dense, recurrent, blocks, replayed]}, words: batch.shard}
 
 requests:
   plain: {}

@@ -14,7 +14,7 @@ EAGER, TP = {"enforce-eager": True}, {"tensor-parallel-size": 2}
 GRAPHS = {"compilation-config": {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [12]}}
 EXPERTS, ROOM = {"enable-expert-parallel": True}, {"num-gpu-blocks-override": 2048}
 ON_310P = {"dtype": "float16", "async-scheduling": False}
-QUANTISED = {"quantization": "ascend"}
+QUANTISED, FP8 = {"quantization": "ascend"}, {"quantization": "deepseek_v4_fp8"}
 
 
 def drafts(method, count=2, **more):
@@ -31,6 +31,9 @@ def served(model, args, **top):
     return alone(args, model=model, **FEW | top)
 
 
+SHARED_PREFIX = {
+    "arrivals": [{"at": at, "input_tokens": 900, "output_tokens": 8, "shared_prefix_tokens": 800} for at in (0, 5)]
+}
 PCP = {"prefill-context-parallel-size": 2}
 EPLB = {"enable-eplb": True, "eplb-config": {"window_size": 2, "step_interval": 4, "num_redundant_experts": 2}}
 FEATURES = {
@@ -54,6 +57,11 @@ FEATURES = {
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
     "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),
+    "a replayed window": served("replayed-tiny", EAGER | ROOM | drafts("dspark", 5), workload=SHARED_PREFIX),
+    "a replayed window on a 950": served("replayed-tiny", GRAPHS | ROOM | FP8, device="950dt", workload=SHARED_PREFIX),
+    "attention on chosen blocks": served("blocks-tiny", GRAPHS | TP),
+    "an indexer beside recurrent states": served("indexed-tiny", EAGER | drafts("mtp")),
+    "sharded sampling": served("qwen3-tiny", EAGER | TP | {"enable-batch-sharded-sampling": True}),
     "a 310P": served("qwen3-tiny", EAGER | ON_310P, device="310p3"),
 }
 IN_CI = (

@@ -137,6 +137,29 @@ if total.item() != 5:
 
 
 @kernels.JITFunction
+def gathers(positions, doubled, table, rows):
+    position = tl.load(positions + tl.arange(0, 2))
+    tl.store(doubled + tl.arange(0, 2), position * 2)
+    tl.store(rows + tl.arange(0, 2), tl.load(table + position).to(tl.float32) * position)
+
+
+@kernels.JITFunction
+def ranks(scores, best):
+    tl.store(best + tl.arange(0, 2), tl.load(scores + tl.arange(0, 2)) > 0)
+
+
+doubled = torch.zeros(2, dtype=torch.int64).to("npu")
+gathers[(1,)](torch.tensor([2, 3]).to("npu"), doubled, table, memory.empty((2, 4), torch.bfloat16))
+if doubled.tolist() != [4, 6]:
+    differences.append(f"a kernel that also gathers activations gives {doubled.tolist()}")
+try:
+    ranks[(1,)](table, doubled)
+    differences.append("a kernel derives bookkeeping from activations, and that is no gap")
+except Unmodelled as gap:
+    differences += [] if "derives bookkeeping" in gap.what else [gap.what]
+
+
+@kernels.JITFunction
 def zeroes(starts, lengths, width: "constexpr"):  # noqa: F821
     done = tl.program_id(1).to(tl.int64) * width
     length = tl.load(lengths + tl.program_id(0))

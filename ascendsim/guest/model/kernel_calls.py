@@ -121,7 +121,7 @@ class KernelCall:
         has_start = any(name.startswith(("cu_", "query_start")) for name in self._given)
         if "ssm_state_indices" in self._given and not has_start:  # These are counts, after the first token's place.
             return given if given[0] else given[1:]
-        return np.diff(given) if has_start else np.diff(given, prepend=0)
+        return np.diff(given) if has_start or not given[0] else np.diff(given, prepend=0)
 
     def _lengths(self) -> Indices | None:
         """Return each sequence's length in tokens. With a compressed cache, an op gets whole runs and a rest."""
