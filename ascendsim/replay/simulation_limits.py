@@ -53,7 +53,7 @@ def _limits_behind(finding: Finding, setup: Setup) -> Iterator[str]:
         return
     if details.topic in _FORCED:
         yield _FORCED[details.topic]
-    if setup.serving and isinstance(details, StartFailed) and "tokenizer" in str(finding.where):
+    if setup.serving and isinstance(details, StartFailed) and "tokenizer" in f"{finding.where} {details.error}":
         yield "an API server that cannot use our small tokenizer"
     real = setup.scenario.stands_in_for
     if real and isinstance(details, StartFailed) and details.topic in (*_ON_WEIGHTS, "model-config"):
