@@ -106,7 +106,12 @@ def _once(
 
 
 def _form_of(value: Any) -> Hashable:
-    return (value.shape, value.dtype) if isinstance(value, torch.Tensor) else id(value)
+    """Return what tells a layer's inputs apart. A layer may also get the next layer, or a tuple of tensors."""
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.dtype
+    if isinstance(value, tuple | list):
+        return tuple(map(_form_of, value))
+    return type(value) if isinstance(value, torch.nn.Module) else id(value)
 
 
 def _build_of(layer: torch.nn.Module) -> int:
