@@ -4,7 +4,8 @@ In `data/models.json`, `like` names a preset that an entry changes. `also` names
 `stands_in_for` names models whose true config is not public. `with_dspark` has the keys that differ in the checkpoint
 that brings its own DSpark drafter, and `on_950` those of a published FP8 checkpoint, which only the 950 can run.
 `usual_bits` is the quantisation to assume if an instance asks for one and the name gives none. `special_tokens` are
-for a model that cannot start without a tokenizer, and their ids count from `first_special`.
+for a model that cannot start without a tokenizer, and their ids count from `first_special`. `wrapper` has the keys of
+a checkpoint that holds the preset's config as its `text_config`.
 """
 
 import json
@@ -24,8 +25,8 @@ _NOT_INHERITED = ("also", "stands_in_for")
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Return `base` with the changes. Nested dicts are merged too."""
-    inner = {key: merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
-    return base | changes | inner
+    nested = [key for key, value in changes.items() if isinstance(base.get(key), dict) and value is not None]
+    return base | changes | {key: merged(base[key], changes[key]) for key in nested}
 
 
 def _whole(name: str) -> dict[str, Any]:
@@ -35,7 +36,13 @@ def _whole(name: str) -> dict[str, Any]:
     return merged({key: value for key, value in base.items() if key not in _NOT_INHERITED}, own)
 
 
-PRESETS = {name: _whole(name) for name in _LISTED}
+def _wrapped(preset: dict[str, Any]) -> dict[str, Any]:
+    if not (wrapper := preset.get("wrapper")):
+        return preset
+    return {**preset, **wrapper, "config": wrapper["config"] | {"text_config": preset["config"]}}
+
+
+PRESETS = {name: _wrapped(_whole(name)) for name in _LISTED}
 _NAMES = {
     alias: name
     for name, preset in PRESETS.items()
