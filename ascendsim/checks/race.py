@@ -36,6 +36,10 @@ class Race(Details, check="race", code="race", cause=("kind", "files")):
     def may_change_kv(self) -> bool:
         return self.holds_kv or self.kind == "transfer"
 
+    @property
+    def wastes_only_drafts(self) -> bool:
+        return self.missing.endswith(_ONLY_DRAFTS)
+
     def describe(self) -> str:
         touches = [
             f"{each.what} {'writes' if each.writes else 'reads'} it, at {each.where}"

@@ -1,7 +1,7 @@
 """An operator asks whether a deployment will serve. So a check calls a race on a step's bookkeeping a risk.
 
 The device mostly finishes such work in time, and releases with these races serve every day.
-A race on KV stays an error.
+The same holds for a drafter's last kernel, if a transfer reuses its blocks. Any other race on KV stays an error.
 """
 
 from collections import defaultdict
@@ -20,6 +20,8 @@ def cause_of(finding: Finding) -> tuple[str, str] | None:
     One missing wait leaves every buffer of a step unguarded, so the buffer and its lines are no part of the cause.
     """
     race = finding.details
+    if isinstance(race, Race) and race.kind == "transfer" and race.first.is_draft:
+        return None if race.wastes_only_drafts else ("drafter", race.files)
     if not isinstance(race, Race) or race.holds_kv:
         return None
     if race.kind in OF_THE_HOST:

@@ -10,10 +10,11 @@ from ascendsim.scenario.schema import Instance, Scenario
 
 Part = Literal[
     "torch.compile", "the tokenizer", "tool calls", "the weights' files", "the API server",
-    "the server's own files and tools",
+    "the server's own files and tools", "EPLB's transfers by HIXL",
 ]  # fmt: skip
 
 # Each pattern matches a flag with its dashes, a key inside a flag's JSON, or an environment variable.
+# It may also give a key's value.
 _PATTERNS: dict[Part, str] = {
     "torch.compile": r"VLLM_USE_(STANDALONE_COMPILE|AOT_COMPILE|MEGA_AOT_ARTIFACT)",
     "the tokenizer": r"--(no-)?skip-tokenizer-init|--tokenizer(-mode|-revision)?|--chat-template.*"
@@ -26,6 +27,7 @@ _PATTERNS: dict[Part, str] = {
     "the server's own files and tools": r"--profiler-config|--otlp-.*|--collect-detailed-traces|--log-config-file"
     r"|ascend_(local_comm_res|log)_path|dump_config(_path)?|VLLM_CACHE_ROOT|VLLM_(TORCH_PROFILER|LOGGING_CONFIG)_.*"
     r"|PROMETHEUS_MULTIPROC_DIR",
+    "EPLB's transfers by HIXL": r"communicator=hixl",
 }
 _OUTPUTS = "structured-outputs-config"
 ALL_PARTS = tuple(_PATTERNS)
@@ -57,7 +59,8 @@ def set_aside(scenario: Scenario, lacking: Collection[Part] = ALL_PARTS) -> tupl
 
     def take(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         """Remove the keys that concern a lacking part from `values`, and return them with their values."""
-        parts = {key: part for key in values if (part := part_needing(f"{prefix}{key}")) and part in lacking}
+        needed = {key: part_needing(f"{prefix}{key}") or part_needing(f"{key}={values[key]}") for key in values}
+        parts = {key: part for key, part in needed.items() if part and part in lacking}
         taken.names |= {prefix + key: part for key, part in parts.items() if values[key] is not None}
         return {key: values.pop(key) for key in parts}
 

@@ -65,3 +65,13 @@ def test_a_risk_names_the_flag_that_was_tried(made, monkeypatch, remaining, word
     monkeypatch.setattr(alternatives, "judge", judge)
     report = alternatives.with_alternatives(checked(made, races("host-write")), made, Options(), None)
     assert f"We tried --no-async-scheduling, and that {words}." in report.findings[0].remedy
+
+
+@pytest.mark.parametrize(("is_draft", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_drafters_late_write_over_a_pull_is_a_risk(made, is_draft, verdict):
+    kernel = events.Touch("a kernel", True, "vllm_ascend/attention.py:1", is_draft)
+    pull = events.Touch("a transfer", True, "vllm_ascend/connector.py:1")
+    check, cache = RaceCheck(), events.Memory("the KV cache of a layer", "kv-cache")
+    check.on(events.RaceFound(0, "server", "worker0", "transfer", kernel, pull, cache, groups_share_pages=True))
+    [finding] = check.findings()
+    assert (finding.severity, checked(made, [finding]).verdict) == ("error", verdict)

@@ -36,9 +36,11 @@ SHARED_PREFIX = {
 }
 PCP = {"prefill-context-parallel-size": 2}
 EPLB = {"enable-eplb": True, "eplb-config": {"window_size": 2, "step_interval": 4, "num_redundant_experts": 2}}
+OVER_HIXL = EPLB | {"eplb-config": EPLB["eplb-config"] | {"communicator": "hixl"}}
 FEATURES = {
     "experts over data-parallel ranks": served("moe-tiny", EXPERTS | GRAPHS | {"data-parallel-size": 2}),
     "EPLB": served("moe-tiny-w8a8", EAGER | TP | EXPERTS | QUANTISED | EPLB),
+    "EPLB that asks for HIXL": served("moe-tiny-w8a8", EAGER | TP | EXPERTS | QUANTISED | OVER_HIXL),
     "MTP with graphs": served("deepseek-tiny", GRAPHS | drafts("mtp")),
     "MTP on recurrent states": served("hybrid-tiny", GRAPHS | drafts("mtp")),
     "EAGLE": served("qwen3-tiny", EAGER | drafts("eagle3", model="/weights/draft")),

@@ -7,8 +7,8 @@ Its kernels' arguments must agree with those.
 """
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,19 +115,19 @@ class Follower:
         for layer in self._current:
             if not layer.is_draft:
                 meant += [cache for cache in layer.caches if memory.backing(cache.tensor) in stores]
-        # A layer may also read the cache of an earlier one.
-        for address in {each.data_ptr() for each in call.caches} - {cache.tensor.data_ptr() for cache in meant}:
-            meant += self._by_address.get(address, ()) if meant else ()
+        # A layer may also read the cache of an earlier one. Caches of different groups may lie over each other.
+        for place in Counter(map(_place_of, call.caches)) - Counter(_place_of(cache.tensor) for cache in meant):
+            meant += self._by_place.get(place, ()) if meant else ()
         is_replayed = any(isinstance(cache, TokenCache) and cache.is_replayed for cache in meant)
         if meant and self._ledger.rows and not (self._is_sharded or is_replayed):
             for row, flaw in kernel_checks.flaws(call, meant, self._ledger.rows):
                 self._ledger.misread(row, explanations.wrong_input(row, flaw, meant[0].layer))
 
     @functools.cached_property
-    def _by_address(self) -> dict[int, list[Cache]]:
+    def _by_place(self) -> dict[Hashable, list[Cache]]:
         found = defaultdict(list)
         for cache in (cache for layer in self._ledger.model_layers for cache in layer.caches):
-            found[cache.tensor.data_ptr()].append(cache)
+            found[_place_of(cache.tensor)].append(cache)
         return found
 
     @functools.cached_property
@@ -238,6 +238,10 @@ class Follower:
             self._views[key] = cells
         view = self._views[key]
         return view if view.shape[2:] == cache.cells.shape[2:] else None
+
+
+def _place_of(tensor: torch.Tensor) -> Hashable:
+    return tensor.data_ptr(), tensor.nbytes
 
 
 def _decoder_layers(module: torch.nn.Module) -> Iterator[torch.nn.Module]:

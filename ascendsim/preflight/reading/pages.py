@@ -91,8 +91,13 @@ def _is_prelude(block: Block, headings: set[str]) -> bool:
 
 
 def _launcher_for(deployment: Deployment, page: Script) -> Script | None:
-    """Return the last launcher that the page shows before the deployment's command, or else its first one."""
+    """Return the last launcher that the page shows before the deployment's command, or else its first one.
+
+    One that lacks an option of that command is not meant, if another has them all.
+    """
     sources = [each for each in python_blocks(page) if "--dp-size" in each.text and "subprocess" in each.text]
+    options = {option for block in deployment.launchers for option in re.findall(r"--\w[\w-]+", block.script.text)}
+    sources = [each for each in sources if all(option in each.text for option in options)] or sources
     line = max(block.script.first_line for block in (*deployment.servers, *deployment.launchers[:1]))
     earlier = [each for each in sources if each.first_line < line]
     if earlier:
@@ -204,16 +209,16 @@ def _exported_by(preludes: Sequence[Block], servers: Sequence[Block]) -> set[str
 def _pairs(commands: Sequence[Command], templates: Sequence[Block]) -> Iterator[tuple[Command, Block]]:
     """Pair each launch command with its template.
 
-    Use the file's name if the page gives it. Otherwise pair them in order: one to one, or one side to one cluster.
+    Use the file's name if the page gives it, and if each cluster then has templates of its own.
+    Otherwise pair them in order: one to one, or one side to one cluster.
     """
-    named = [_named(command, templates) for command in commands]
-    if all(named):
+    named, groups = [_named(command, templates) for command in commands], _clusters(commands)
+    if all(named) and len(set(named)) >= min(len(groups), len(templates)):
         yield from ((command, block) for command, block in zip(commands, named, strict=True) if block)
         return
     if len(commands) == len(templates):
         yield from zip(commands, templates, strict=True)
         return
-    groups = _clusters(commands)
     sides = [list(group) for _, group in itertools.groupby(templates, _side)]
     if len(groups) != len(sides):
         remedy = "Save each node's template and launch command as files, and check those."

@@ -57,3 +57,25 @@ def test_a_page_may_start_decode_before_prefill(plan):
     starts = (f"Start {side}:\n```bash\n{COMMAND.format(size)}```\n" for side, size in (("Decode", 3), ("Prefill", 2)))
     made = plan(serve % "kv_producer" + serve % "kv_consumer" + "".join(starts), suffix="md")
     assert sorted(made.scenario.instances) == ["decode1", "decode2", "decode3", "prefill1", "prefill2"]
+
+
+def test_a_later_launcher_that_lacks_the_commands_options_is_not_meant(plan):
+    own = LAUNCHER.replace("args = parser", 'parser.add_argument("--dp-address")\nargs = parser')
+    other = LAUNCHER.replace("7100", "7200")
+    assert flags(plan(f"```python{own}```\n{page(1, other)}", suffix="md")) == [(7100, False, True)]
+
+
+def test_two_clusters_whose_templates_have_one_name_each_get_their_own(plan):
+    def template(role, port):
+        config = f'{{"kv_connector": "MooncakeConnectorV2", "kv_role": "{role}", "kv_port": {port}}}'
+        return f"```bash{TEMPLATE.rstrip()} --kv-transfer-config '{config}'\n```\n"
+
+    def command(size, address):
+        return f"```bash\npython launch_online_dp.py --template run.sh --dp-size {size} --dp-address {address}\n```\n"
+
+    servers = (
+        f"Save run.sh on each node.\n\nFirst:\n\n{template('kv_producer', 30000)}\n{template('kv_consumer', 31000)}"
+    )
+    made = plan(f"```python{LAUNCHER}```\n{servers}{command(1, '192.0.2.1')}{command(2, '192.0.2.2')}", suffix="md")
+    roles = [each.args["kv-transfer-config"]["kv_role"] for each in made.scenario.instances.values()]
+    assert roles == ["kv_producer", "kv_consumer", "kv_consumer"]

@@ -15,6 +15,7 @@ from ascendsim.guest.npu.races.detector import Access, Mode, Shadow, shadow_of
 from ascendsim.guest.npu.races.regions import Region
 from ascendsim.guest.npu.unwatched import unwatched
 from ascendsim.protocol.messages import Launched
+from ascendsim.protocol.vector_clocks import joined
 
 Captured = dict[Hashable, tuple[Shadow, Region, Mode]]
 
@@ -106,14 +107,17 @@ def touch_rows(launched: Launched | None, tensor: torch.Tensor, mode: Mode, *ind
 def touch_cache(tensor: torch.Tensor, mode: Mode, *index: Any) -> None:
     """Say which part of a cache the current layer's kernels touch. Block 0 is padding.
 
-    The first kernel that got the cache counts as the writer, and the last one as the reader.
+    The first kernel that got the cache counts as the writer, and the last one as the reader. Which kernel reads a
+    state before it is replaced is not known, so a write does not race with the reads of its own layer.
     """
     if not npu.races.is_on:
         return
     with torch._C.DisableTorchFunction():  # Otherwise each question about the tensor costs a call of the counter.
         store, region = memory.backing(tensor), regions.of_tensor(tensor, *map(np.array, index), first_from=1)
-    kernels = store and _layer_kernels.get(store.address)
-    launched = running_replay() or (kernels and kernels[mode == "read"]._replace(after=kernels[1].after))
+    launched = running_replay()
+    if not launched and store and store.address in _layer_kernels:
+        first, last = _layer_kernels[store.address]
+        launched = last if mode == "read" else first._replace(after=joined(last.after, {last.agent: last.number}))
     if store and launched:
         npu.races.touch(shadow_of(store), Access(launched, region, mode))
 
