@@ -111,7 +111,7 @@ def _form_of(value: Any) -> Hashable:
         return value.shape, value.dtype
     if isinstance(value, tuple | list):
         return tuple(map(_form_of, value))
-    return type(value) if isinstance(value, torch.nn.Module) else id(value)
+    return id(type(value) if isinstance(value, torch.nn.Module) else value)
 
 
 def _build_of(layer: torch.nn.Module) -> int:
