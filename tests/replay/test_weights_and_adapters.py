@@ -144,7 +144,11 @@ def test_servers_of_one_host_may_choose_their_devices_with_a_flag(run):
 @default
 @pytest.mark.releases
 def test_a_model_that_renders_its_own_chats_is_not_accused(run):
-    flags = EAGER | {"enable-auto-tool-choice": True, "tool-call-parser": "deepseek_v4"}
+    flags = EAGER | {
+        "enable-auto-tool-choice": True,
+        "tool-call-parser": "deepseek_v4",
+        "num-gpu-blocks-override": 2048,
+    }
     chat = {"arrivals": [{"input_tokens": 20, "output_tokens": 24, "tools": True}]}
     assert_passes(run(alone(flags, model="compressed-tiny", frontend="real", workload=chat)), 1)
 
