@@ -20,9 +20,11 @@ def cause_of(finding: Finding) -> tuple[str, str] | None:
     One missing wait leaves every buffer of a step unguarded, so the buffer and its lines are no part of the cause.
     """
     race = finding.details
-    if isinstance(race, Race) and race.kind == "transfer" and race.first.is_draft:
+    if not isinstance(race, Race):
+        return None
+    if race.kind == "transfer" and race.first.is_draft:
         return None if race.wastes_only_drafts else ("drafter", race.files)
-    if not isinstance(race, Race) or race.holds_kv:
+    if race.holds_kv:
         return None
     if race.kind in OF_THE_HOST:
         return "host", race.first.what

@@ -115,11 +115,12 @@ class Follower:
         for layer in self._current:
             if not layer.is_draft:
                 meant += [cache for cache in layer.caches if memory.backing(cache.tensor) in stores]
+        if not (meant and self._ledger.rows) or self._is_sharded:
+            return
         # A layer may also read the cache of an earlier one. Caches of different groups may lie over each other.
         for place in Counter(map(_place_of, call.caches)) - Counter(_place_of(cache.tensor) for cache in meant):
-            meant += self._by_place.get(place, ()) if meant else ()
-        is_replayed = any(isinstance(cache, TokenCache) and cache.is_replayed for cache in meant)
-        if meant and self._ledger.rows and not (self._is_sharded or is_replayed):
+            meant += self._by_place.get(place, ())
+        if not any(isinstance(cache, TokenCache) and cache.is_replayed for cache in meant):
             for row, flaw in kernel_checks.flaws(call, meant, self._ledger.rows):
                 self._ledger.misread(row, explanations.wrong_input(row, flaw, meant[0].layer))
 

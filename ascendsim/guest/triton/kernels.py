@@ -126,7 +126,7 @@ class JITFunction:
     def _beside_bookkeeping(self, tensors: dict[str, torch.Tensor]) -> list[str]:
         """Return the phantoms of a kernel that also writes bookkeeping. It may move them, but not depend on them."""
         phantoms = [name for name, tensor in tensors.items() if memory.is_phantom(tensor)]
-        return phantoms if stored_through(self.fn) & (tensors.keys() - phantoms) else []
+        return phantoms if phantoms and stored_through(self.fn) & (tensors.keys() - phantoms) else []
 
     def _interpret(self, grid: list[int], arguments: dict[str, Any], kv_writer: str | None) -> None:
         operands = {name: self._operand(name, value) for name, value in arguments.items()}
