@@ -36,6 +36,7 @@ class LayerSpec:
     head_major: bool
     moves: bool  # A state moves to a new block whenever one is full.
     drafts: int  # A state has room for this number of drafts.
+    is_committed: bool  # A state takes in the accepted drafts after the step, as RecoverSSM has it.
     checkpoint_alignment: int | None
 
 
@@ -61,7 +62,7 @@ def layer_specs(config: Any, kv_cache_config: Any) -> list[LayerSpec]:
             continue
         group, facts = found[name]
         if "EncoderOnly" not in type(facts.spec).__name__:
-            specs.append(_read(name, module, group, facts))
+            specs.append(_read(name, module, group, facts, config))
     return specs
 
 
@@ -76,7 +77,7 @@ def _layers(kv_cache_config: Any) -> Iterator[tuple[int, str, _Facts]]:
             yield number, name, _Facts(spec, *policy)
 
 
-def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
+def _read(name: str, module: Any, group: int, facts: _Facts, config: Any) -> LayerSpec:
     """Make one layer's `LayerSpec`. A kind of cache that we do not model is a gap."""
     spec = facts.spec
     bases = (*type(spec).__mro__, *facts.manager.__mro__)
@@ -97,6 +98,7 @@ def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
     own = module.kv_cache
     if isinstance(own, list) and len(own) == 1:  # Older releases have one for each virtual engine.
         own = own[0]
+    is_committed = kind == "state" and probe(config.cache_config, "use_kda_recoverssm", False)
     return LayerSpec(
         name=name,
         group=group,
@@ -114,7 +116,8 @@ def _read(name: str, module: Any, group: int, facts: _Facts) -> LayerSpec:
         dcp_copies=facts.get("sfa_dcp_replicated_indexer_size", 1),
         head_major=bool(probe(probe(module, "impl"), "use_bnsd_kv_cache", False)),
         moves=facts.get("enable_prefix_caching", facts.get("mamba_cache_mode") == "align"),
-        drafts=facts.get("num_speculative_blocks", 0),
+        drafts=config.num_speculative_tokens if is_committed else facts.get("num_speculative_blocks", 0),
+        is_committed=is_committed,
         checkpoint_alignment=facts.get("prefill_checkpoint_alignment"),
     )
 

@@ -334,6 +334,7 @@ class StateCache(Cache):
     """
 
     tokens_per_block: int | None  # With prefix caching, a state moves to a new block after this number of tokens.
+    is_committed: bool  # A step with drafts writes no state. A commit does, when the drafts are judged.
 
     def advance(self, row: Row) -> Mismatch | None:
         table = row.groups[self.group].table
@@ -344,6 +345,8 @@ class StateCache(Cache):
             mismatch = self._read(row, table[source:])
             if mismatch:
                 return mismatch
+        if self.is_committed and row.drafts:
+            return None
 
         written = self._write(row, table[column:], row.length, row.drafts)
         if row.checkpoint:
@@ -355,10 +358,20 @@ class StateCache(Cache):
             full = row.length - row.length % self.tokens_per_block
             if full > row.done and self._column(full) == source and source != column:
                 written += self._write(row, table[source:], full, 0)
-        row.written[self.geometry] = np.array(written)
-        memory.mark_rows(self.tensor, self.cells, written)
-        accesses.touch_cache(self.tensor, "write", written)
+        self._note_write(row, written)
         return None
+
+    def running_block(self, row: Row) -> int:
+        return int(row.groups[self.group].table[self._column(row.length)])
+
+    def commit(self, row: Row, block: int, length: int) -> None:
+        """Write the state after so many of the row's tokens."""
+        self._note_write(row, self._write(row, np.array([block]), length, 0))
+
+    def _note_write(self, row: Row, blocks: list[int]) -> None:
+        row.written[self.geometry] = np.array(blocks)
+        memory.mark_rows(self.tensor, self.cells, blocks)
+        accesses.touch_cache(self.tensor, "write", blocks)
 
     def _column(self, length: int) -> int:
         """Return the column of the block table that holds the state after `length` tokens."""

@@ -15,6 +15,7 @@ from ascendsim.guest.npu import memory
 
 _NZ_WIDTH = 16  # The NZ format cuts a token into pieces of this width. We take each piece for a head.
 _SMALLEST_NZ_BLOCK = 64
+_STATES = 2  # These are the convolution's and the recurrent one. What follows only carries a step to its commit.
 
 
 @dataclass(eq=False)
@@ -74,6 +75,8 @@ class _Maker:
             unsupported("a KV cache of under 64 KiB, or in host memory")
         memory.mark_as_cache(tensor)
         named = {"layer": spec.name, "index": index, "label": f"{self._label}/{index}", "group": spec.group}
+        if spec.is_committed and index >= _STATES:
+            return None
         made = self._state(tensor, named) if spec.kind == "state" else self._tokens(tensor, named)
         if made is None:
             note(
@@ -87,6 +90,7 @@ class _Maker:
         if tensor.dim() < 3 or not memory.fits_granules(tensor):
             return None
         named |= {"tensor": tensor, "block_size": 1, "tokens_per_block": spec.block_size if spec.moves else None}
+        named["is_committed"] = spec.is_committed
         if tensor.dim() == 3:
             return ConvolutionCache(**named, heads=range(1), window=tensor.shape[1] - spec.drafts)
         count = tensor.shape[1]

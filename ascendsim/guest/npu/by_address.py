@@ -5,6 +5,7 @@ import bisect
 import ctypes
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from ascendsim.guest.npu.memory import granule_bytes
 from ascendsim.protocol.messages import PHANTOM_BASE, Packed, Span
 
 _MOST_ROWS = 4096  # A write to more rows is logged as one span.
+_caches: list[Backing] = []  # The KV cache is reached thousands of times, and never moves. So it is searched first.
+_address_of = operator.attrgetter("address")
 
 
 class _Place(NamedTuple):
@@ -121,13 +124,7 @@ def note_write(rows: torch.Tensor, picked: Any, writer: str, stack: Stack) -> No
 
 
 def _place_of(span: Span) -> _Place | None:
-    global _last_mapper
-    [place] = _last_mapper.map([span]) if _last_mapper else [None]
-    if place is None:
-        [place] = (_last_mapper := _Mapper(caches_only=True)).map([span])
-    if place is None:
-        [place] = _Mapper().map([span])
-    return place
+    return _Mapper().map([span])[0]
 
 
 def _log_of(writer: str) -> "array.array[int]":
@@ -171,11 +168,14 @@ def write_memory(pieces: Sequence[tuple[int, Packed]], writer: str, time_ns: int
 class _Mapper:
     """This class finds the memory at an address."""
 
-    def __init__(self, *, caches_only: bool = False) -> None:
+    def __init__(self) -> None:
         self._granule = granule_bytes()
-        # The phantoms were made in the order of their addresses.
-        self._phantoms = [each for each in npu.allocator.phantoms.values() if each.is_cache or not caches_only]
-        self._starts = [store.address for store in self._phantoms]
+
+    @functools.cached_property
+    def _phantoms(self) -> list[Backing]:
+        phantoms = list(npu.allocator.phantoms.values())  # They were made in the order of their addresses.
+        _caches[:] = [each for each in phantoms if each.is_cache]
+        return phantoms
 
     def map(self, spans: Sequence[Span]) -> list[_Place | None]:
         granule = self._granule
@@ -184,8 +184,8 @@ class _Mapper:
         return [self._phantom(*span) if span[0] >= PHANTOM_BASE else self._real(*span) for span in spans]
 
     def _phantom(self, address: int, length: int) -> _Place | None:
-        index = bisect.bisect_right(self._starts, address) - 1
-        if index < 0 or address + length > (store := self._phantoms[index]).address + store.nbytes:
+        store = _holder(_caches, address, length) or _holder(self._phantoms, address, length)
+        if store is None:
             return None
         store.ensure_cells()  # From now on, the phantom counts as KV.
         return _Place((address - store.address) // self._granule, length // self._granule, store)
@@ -203,4 +203,8 @@ class _Mapper:
         return [(int(start, 16), int(end, 16)) for start, end in ranges]
 
 
-_last_mapper: _Mapper | None = None  # A kernel reaches the KV cache thousands of times, and that never moves.
+def _holder(phantoms: list[Backing], address: int, length: int) -> Backing | None:
+    index = bisect.bisect_right(phantoms, address, key=_address_of) - 1
+    if index < 0 or address + length > phantoms[index].address + phantoms[index].nbytes:
+        return None
+    return phantoms[index]

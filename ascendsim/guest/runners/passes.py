@@ -122,6 +122,7 @@ class Passes:
         checkpoints = dict(
             zip(*(memory.values(each).tolist() for each in batches.checkpoints(states) or ()), strict=True)
         )
+        is_committed = any(layer.spec.is_committed for layer in self._ledger.model_layers)
         rows = []
         for index, name in enumerate(batch.names):
             first, end, length = starts[index], starts[index + 1], lengths[index]
@@ -131,7 +132,7 @@ class Passes:
             ]
             row = Row(name, self._ledger.histories[name], first, length - (end - first), length, blocks)
             row.drafts = min(int(batch.drafts[index]), end - first - 1)
-            if batch.accepted:
+            if batch.accepted and not is_committed:
                 row.accepted = max(1, int(memory.values(batch.accepted[0])[batch.accepted[1][index]]))
             if checkpoints.get(index):
                 row.checkpoint = row.done + checkpoints[index]

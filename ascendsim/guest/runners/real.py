@@ -23,7 +23,7 @@ from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import Scope, npu
-from ascendsim.guest.runners import dummies, encoder_peak, passes, pooling, steps
+from ascendsim.guest.runners import commits, dummies, encoder_peak, passes, pooling, steps
 from ascendsim.guest.runners.grammars import Grammars
 from ascendsim.guest.runners.pieces import Pieces
 from ascendsim.guest.runners.sampling import Sampling
@@ -91,6 +91,7 @@ class RealRunner:
         parallel = self._runner.vllm_config.parallel_config
         whole_batch = probe(parallel, "prefill_context_parallel_size", 1) == 1
         following.Follower(self._ledger, follows_kernels=whole_batch).watch(self._runner.get_model(), *self._drafts)
+        commits.follow(self._ledger)
         steps.watch_connector(self._passes.finish_drafts)
         self._warm_up.on_connector()
 
