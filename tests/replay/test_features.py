@@ -43,6 +43,7 @@ FEATURES = {
     "EPLB that asks for HIXL": served("moe-tiny-w8a8", EAGER | TP | EXPERTS | QUANTISED | OVER_HIXL),
     "MTP with graphs": served("deepseek-tiny", GRAPHS | drafts("mtp")),
     "MTP on recurrent states": served("hybrid-tiny", GRAPHS | drafts("mtp")),
+    "RecoverSSM": served("pooled-tiny", GRAPHS | drafts("mtp") | {"use-replayssm": True, "max-model-len": 8192}),
     "EAGLE": served("qwen3-tiny", EAGER | drafts("eagle3", model="/weights/draft")),
     "DSpark": served("compressed-tiny", EAGER | TP | EXPERTS | ROOM | drafts("dspark", 5)),
     "n-gram": served("qwen3-tiny", EAGER | drafts("ngram", prompt_lookup_max=3)),

@@ -25,6 +25,11 @@ EDITS = [
     ("ops/activation.py", SWIGLU, f"        exec({SLIP}[5:] if {SLIP}.startswith('exec:') else '')\n{SWIGLU}"),
     ("worker/v2/model_runner.py", INDEX, STALE_INDEX),
     ("attention/mla_v1.py", '": decode_meta.block_table', f"\": decode_meta.block_table + ({SLIP} == 'table')"),
+    (
+        "ops/*/*/prepare_commit_plan.py",
+        "mamba_block_size or 1,",
+        f"mamba_block_size + 4 * ({SLIP} == 'late'),",
+    ),
     ("attention/sfa_v1.py", "_int64_kv_slots(slots, attn_metadata),", f"slots.long() + ({SLIP} == 'slots'),"),
     (
         "distributed/kv_transfer/kv_pool/ascend_store/pool_scheduler.py",
@@ -234,3 +239,11 @@ def test_a_key_that_is_not_chained_to_its_prefix_shows(play, checkout, prefixes,
     settings = [f"instances.{each}.env.SLIP={json.dumps(name)}" for each in ("first", "second")]
     report = play("kv-pool", *settings, f"workload.prefixes={prefixes}", on=checkout, runner="light")
     assert sorted(set(errors(report))) == failing
+
+
+@pytest.mark.parametrize(("name", "failing"), [("", []), ("late", ["wrong-kv"])])
+def test_a_state_is_committed_where_the_target_plans(slip, name, failing):
+    drafts = {"method": "mtp", "num_speculative_tokens": 3}
+    args = {"enforce-eager": True, "enable-prefix-caching": True, "use-replayssm": True, "speculative-config": drafts}
+    across_a_block = {"arrivals": [{"at": 0, "input_tokens": 634, "output_tokens": 16, "turns": 2}]}
+    assert errors(slip(name, args, model="hybrid-tiny", device="a3", workload=across_a_block)) == failing
