@@ -112,11 +112,12 @@ def test_a_chat_with_a_tool_meets_the_servers_parser(run, checkout):
 
 @default
 @pytest.mark.releases
+@pytest.mark.parametrize("runner", ["real", "light"])
 @pytest.mark.parametrize("stages", [1, 2])
-def test_the_grammar_of_an_offered_tool_leaves_the_oracles_tokens_alone(run, stages):
+def test_the_grammar_of_an_offered_tool_leaves_the_oracles_tokens_alone(run, stages, runner):
     flags = EAGER | {"pipeline-parallel-size": stages, "enable-auto-tool-choice": True, "tool-call-parser": "glm47"}
     chat = {"arrivals": [{"input_tokens": 20, "output_tokens": 24, "tools": True}]}
-    assert_passes(run(alone(flags, frontend="real", workload=chat)), 1)
+    assert_passes(run(alone(flags, frontend="real", workload=chat), runner=runner), 1)
 
 
 @default

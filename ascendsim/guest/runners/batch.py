@@ -51,8 +51,8 @@ class Requests(dict[str, Request]):
             self.pop(name, None)
         self._ledger.forget(scheduled.finished_req_ids)
         for new in scheduled.scheduled_new_reqs:
-            if new.sampling_params is None or probe(new.sampling_params, "structured_outputs"):
-                unsupported("pooling and structured output on the light runner. Use the real one")
+            if new.sampling_params is None:
+                unsupported("pooling on the light runner. Use the real one")
             tokens = np.asarray(adapters.known_tokens(new)).tolist()
             self[new.req_id] = Request(
                 tokens=tokens,
@@ -89,6 +89,8 @@ class Requests(dict[str, Request]):
         block only from then on, so they always find the right KV in it.
         """
         sample, in_prompt = run_spec().sample, request.computed < request.prompt_length
+        if adapters.has_choices(request.given.sampling_params):  # A grammar refuses a token that was not computed.
+            return request.computed
         if not request.checked:  # A checked request may reuse the prompt's KV of this one.
             return request.computed if in_prompt and sample.shared_prompts and sample.share > 0 else None
         if in_prompt or not sample.sparse or not (size := self._block_to_make_up):

@@ -15,10 +15,11 @@ import torch
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import has, patch, probe
 from ascendsim.guest.model import choices, explanations
-from ascendsim.guest.model.choices import Mask, Place
+from ascendsim.guest.model.choices import Mask
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.runners.masks import Masks, drafts_in, mask_of, masks_in
 from ascendsim.guest.runners.sampling import Sampling
 
 _APPLY = "apply_grammar_bitmask"
@@ -29,26 +30,17 @@ class Grammars:
 
     def __init__(self, runner: Any, ledger: Ledger, sampling: Sampling) -> None:
         self._runner, self._ledger, self._sampling = runner, ledger, sampling
-        self._due: dict[str, Any] = {}  # Each request has a packed mask for each of its rows of logits.
+        self._due: Masks = {}
         self._drafts: dict[str, Any] = {}
         self._is_watching = False
 
     def follow(self, scheduled: Any) -> None:
-        self._drafts = scheduled.scheduled_spec_decode_tokens
-        if probe(scheduled, "grammar_bitmask") is not None:
-            unsupported("structured output, on a release that masks its logits in `execute_model`")
+        self._drafts = drafts_in(scheduled)
 
     def expect(self, output: Any) -> None:
-        """Take the scheduler's `GrammarOutput`. A request has a mask for each draft, or all have equally many."""
-        self._due = {}
         samples = self._ledger.stages.index == self._ledger.stages.count - 1
-        if output is None or npu.warming_up or not samples or not output.structured_output_request_ids:
-            return
-        names, masks = output.structured_output_request_ids, output.grammar_bitmask
-        counts = [1 + len(self._drafts.get(name, ())) for name in names]
-        cuts = np.cumsum(counts)[:-1] if sum(counts) == len(masks) else len(names)
-        self._due = dict(zip(names, np.split(masks.copy(), cuts), strict=True))
-        if not self._is_watching:
+        self._due = masks_in(output, self._drafts) if samples and not npu.warming_up else {}
+        if self._due and not self._is_watching:
             self._is_watching = True
             self._watch()
 
@@ -80,20 +72,12 @@ class Grammars:
         for index, place in enumerate(self._ledger.places()):
             if place is None or place.position + 1 < place.row.history.given:  # The scheduler drops such a token.
                 continue
-            own, got = _mask_of(place, due), None if applied is None else applied[index]
+            own, got = mask_of(place, due), None if applied is None else applied[index]
             if own is not None:
                 tokens[index] = place.choose(own[: None if got is None else len(got)])
             if flaw := _flaw(own, got):
                 self._ledger.misread(place.row, explanations.wrong_input(place.row, flaw))
                 tokens[index] = tokens[index] if place.is_spoilt else choices.spoilt(tokens[index], own)
-
-
-def _mask_of(place: Place, due: dict[str, Any]) -> Mask | None:
-    """Return the scheduler's mask for a place. The row's first sample comes before its drafts."""
-    masks, index = due.get(place.row.name, ()), place.position - (place.row.length - place.row.drafts - 1)
-    if not 0 <= index < len(masks):
-        return None
-    return np.unpackbits(masks[index].view(np.uint8), bitorder="little").astype(bool)
 
 
 def _flaw(own: Mask | None, got: Mask | None) -> str | None:

@@ -19,10 +19,11 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.upstream import assign, has, probe, require
 from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.guest.model import embeddings, images
+from ascendsim.guest.model.choices import Place
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu.device import npu
-from ascendsim.guest.runners import light_costs, steps
+from ascendsim.guest.runners import light_costs, masks, steps
 from ascendsim.guest.runners.batch import Request, Requests, Sampled, Step
 from ascendsim.guest.shims.distributed import groups
 from ascendsim.protocol import oracle
@@ -59,7 +60,8 @@ class LightRunner:
         self._requests = Requests(ledger, self._config)
         self._sets_the_pace = this_process().spec.instance not in run_spec().followed  # Otherwise real ranks do.
         self._output: Any = None
-        self._sampled: list[str] = []
+        self._sampled: Sampled = {}
+        self._drafts: dict[str, list[int]] = {}
         self._unheard = 0  # steps whose tokens the last pipeline stage has yet to tell us
         assign(worker, "execute_model", self.execute_model)
         for name in ("sample_tokens", "take_draft_token_ids", "execute_dummy_batch"):
@@ -112,7 +114,26 @@ class LightRunner:
 
     def sample_tokens(self, grammar_output: Any) -> Any:
         pending, self._output = self._output, None
+        if pending is not None:
+            self._follow_grammars(masks.masks_in(grammar_output, self._drafts))
+            self._keep_samples()
         return pending if pending is None or self._config.scheduler_config.async_scheduling else pending.get_output()
+
+    def _follow_grammars(self, due: masks.Masks) -> None:
+        """Choose tokens again, under the scheduler's masks. The step's output has the same lists of tokens."""
+        vocabulary = self._config.model_config.get_vocab_size()
+        for row in (each for each in self._ledger.rows if each.name in self._sampled):
+            place = Place(row, row.length - 1, row.spoilt)
+            if (mask := masks.mask_of(place, due)) is not None:
+                self._sampled[row.name][1][-1] = place.choose(mask[:vocabulary])
+
+    def _keep_samples(self) -> None:
+        stages = self._ledger.stages
+        self._requests.extend(self._sampled)
+        if stages.index < stages.count - 1:
+            self._unheard += 1
+        elif stages.count > 1:
+            stages.post(self._sampled, range(stages.count - 1), "tokens")
 
     def take_draft_token_ids(self) -> Any:
         count = self._config.speculative_config.num_speculative_tokens
@@ -132,7 +153,7 @@ class LightRunner:
     def _follow(self, scheduled: Any) -> None:
         """Apply what the scheduler says about requests, blocks and images."""
         requests, stages = self._requests, self._ledger.stages
-        cached = scheduled.scheduled_cached_reqs
+        cached, self._drafts = scheduled.scheduled_cached_reqs, masks.drafts_in(scheduled)
         needs = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
         while self._unheard and any(len(requests[name].tokens) <= computed for name, computed in needs.items()):
             self._unheard -= 1
@@ -171,7 +192,7 @@ class LightRunner:
 
     def _forward(self, scheduled: Any, connector: Any) -> Any:
         """Run the mock on one step, and return vLLM's `ModelRunnerOutput`."""
-        step, stages = Step(self._requests, scheduled, self._ledger, self._costs, connector), self._ledger.stages
+        step = Step(self._requests, scheduled, self._ledger, self._costs, connector)
         step.begin(self._tokens_of)
         if self._layers_are_alike and not thread_switches.is_enabled():
             step.shorten()
@@ -186,10 +207,5 @@ class LightRunner:
         }
         if self._sets_the_pace:
             light_costs.sample()
-        self._requests.extend(sampled)
-        self._sampled = list(sampled)
-        if stages.index < stages.count - 1:
-            self._unheard += 1
-        elif stages.count > 1:
-            stages.post(sampled, range(stages.count - 1), "tokens")
+        self._sampled = sampled
         return adapters.runner_output(list(step.tokens), [sampled.get(name, (0, []))[1] for name in step.tokens])
