@@ -66,12 +66,12 @@ class StartCheck:
             if instance in self._hit & self._down:
                 continue
             if crashes:
-                yield _failed_start(instance, crashes)
+                yield failed_start(instance, crashes)
             elif not self._cut_short and not (crashed and instance in self._down):
                 yield Finding.at(self._now_ns, instance, NeverReady(), self._blocked.get(instance))
 
 
-def _failed_start(instance: str, crashes: list[events.Crashed]) -> Finding:
+def failed_start(instance: str, crashes: list[events.Crashed]) -> Finding:
     """Return the finding for an instance that raised as it started. The first exception is the cause."""
     cause, last = crashes[0], crashes[-1]
     is_refusal = cause.fatal and cause.deliberate

@@ -30,6 +30,7 @@ def stand_in(speculative: dict[str, Any], target: dict[str, Any]) -> dict[str, A
             "model_type": "qwen3",
             "block_size": speculative.get("num_speculative_tokens"),
             "num_target_layers": layers,
+            "target_num_hidden_layers": layers,
             "dflash_config": taps,
             "markov_rank": 256,
         }  # fmt: skip

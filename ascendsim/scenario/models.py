@@ -142,8 +142,10 @@ def _with_draft_model(model: Model, speculative: dict[str, Any], scenario: Scena
         config = model.config
     else:
         config = drafters.stand_in(speculative, model.text_config)
+        if speculative.get("method") == "dspark" and (choice := preset_named(scenario.model)):
+            config |= choice.preset.get("dspark", {})
         if name != drafters.TINY:
-            guesses += (f"The draft model {name} is not here, so one layer of plain attention stands in for it.",)
+            guesses += (f"The draft model {name} is not here, so one layer of attention stands in for it.",)
     return replace(model, files=model.files | {f"{drafters.FOLDER}/config.json": json.dumps(config)}, guesses=guesses)
 
 

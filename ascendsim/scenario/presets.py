@@ -3,6 +3,7 @@
 In `data/models.json`, `like` names a preset that an entry changes. `also` names models with the same dimensions, and
 `stands_in_for` names models whose true config is not public. `with_dspark` has the keys that differ in the checkpoint
 that brings its own DSpark drafter, and `on_950` those of a published FP8 checkpoint, which only the 950 can run.
+`dspark` has the keys in which the model's separate DSpark drafter differs from the usual stand-in.
 `usual_bits` is the quantisation to assume if an instance asks for one and the name gives none. `special_tokens` are
 for a model that cannot start without a tokenizer, and their ids count from `first_special`. `wrapper` has the keys of
 a checkpoint that holds the preset's config as its `text_config`.

@@ -34,7 +34,7 @@ def followed(scenario: Scenario) -> dict[str, int]:
     """Return the instances whose TP groups may have followers, each with its TP size.
 
     With context parallelism or sharded sampling, the ranks have different tokens.
-    A user's wrapper expects the real runner on each rank.
+    With KVPP, they fetch each other's KV. A user's wrapper expects the real runner on each rank.
     """
     is_exact = scenario.scale == "full" or scenario.budget or scenario.slo or scenario.mocks.wrapper
     if is_exact or scenario.runner != "real" or any(sharing_devices(plan_cluster(scenario)).values()):
@@ -43,7 +43,9 @@ def followed(scenario: Scenario) -> dict[str, int]:
     for name, instance in scenario.instances.items():
         size = size_of(instance.args.get("tensor-parallel-size"))
         shares_context = any(size_of(instance.args.get(flag)) > 1 for flag in _CONTEXT_PARALLEL)
-        ranks_differ = shares_context or instance.args.get("enable-batch-sharded-sampling")
+        extra = instance.args.get("additional-config")
+        shares_layers = isinstance(extra, dict) and extra.get("enable_kvpp")
+        ranks_differ = shares_context or shares_layers or instance.args.get("enable-batch-sharded-sampling")
         if size > REAL_RANKS and not ranks_differ and not instance.configure_only:
             sizes[name] = size
     return sizes

@@ -235,3 +235,10 @@ def test_so_is_a_race_between_a_drafter_and_a_copy_of_kv():
         e.RaceFound(0, "a", "worker", "streams", *touches, e.Memory("the KV cache of layer.4", "kv-cache"), False)
     )
     assert race.severity == "warning"
+
+
+def test_a_headless_node_that_ends_while_its_head_starts_has_failed_to_start():
+    node = e.InstanceLaunched(0, "node", (), (), is_headless=True), e.InstanceReady(0, "node", 128)
+    launched, ready = up("head")
+    assert names(launched, *node, crash("node"), ready) == ["start"]
+    assert names(launched, *node, ready, crash("node")) == ["crash"]

@@ -57,6 +57,7 @@ FEATURES = {
     "DCP": served("deepseek-tiny", EAGER | TP | {"decode-context-parallel-size": 2}),
     "PCP with images": served("qwen3-vl-tiny", EAGER | PCP, workload=FEW["workload"] | {"images": 1}),
     "PCP": served("deepseek-tiny", EAGER | PCP),
+    "KVPP": served("sparse-tiny", EAGER | TP | {"additional-config": {"enable_kvpp": True}}, workload=SHARED_PREFIX),
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),
     "MXFP8 KV": served("hybrid-tiny-w8a8-mxfp", EAGER | QUANTISED | {"kv-cache-dtype": "mxfp8"}, device="950dt"),

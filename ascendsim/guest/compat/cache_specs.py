@@ -38,6 +38,7 @@ class LayerSpec:
     drafts: int  # A state has room for this number of drafts.
     is_committed: bool  # A state takes in the accepted drafts after the step, as RecoverSSM has it.
     checkpoint_alignment: int | None
+    is_prefetched: bool  # The model's own pass brings this layer's KV, as with `enable_kvpp`.
 
 
 class _Facts(NamedTuple):
@@ -119,6 +120,7 @@ def _read(name: str, module: Any, group: int, facts: _Facts, config: Any) -> Lay
         drafts=config.num_speculative_tokens if is_committed else facts.get("num_speculative_blocks", 0),
         is_committed=is_committed,
         checkpoint_alignment=facts.get("prefill_checkpoint_alignment"),
+        is_prefetched=probe(probe(module, "impl"), "layerwise_kv_cache_hook") is not None,
     )
 
 

@@ -184,6 +184,12 @@ class Backing:
         end = (start + count) // _PAGE_CELLS + 1
         return self._written is not None and self._written.find(1, start // _PAGE_CELLS, end) >= 0
 
+    def written_runs(self, start: int, count: int) -> list[range]:
+        """Return the parts of some cells that may not be zero."""
+        pages = np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
+        runs = (range(max(page * _PAGE_CELLS, start), min((page + 1) * _PAGE_CELLS, start + count)) for page in pages)
+        return list(filter(None, runs))
+
     def were_written(self, starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[np.bool_]:
         """Return the same for many runs of cells."""
         assert self._written is not None

@@ -22,6 +22,12 @@ def _chunked(q: Tensor, k: Tensor, v: Tensor, *args: Any, initial_state: Any = N
     return output, final_state, *[None] * 8
 
 
+def _paged_attention(q: Tensor, *args: Any, qv: Any = None, return_softmax_lse: bool = False, **options: Any) -> Any:
+    """Return the output, and the log of each softmax's sum if that is wanted. `qv` is a latent query's content."""
+    output = like(q if qv is None else qv)
+    return (output, q.new_empty((q.shape[1], len(q)), dtype=torch.float32)) if return_softmax_lse else output
+
+
 def _convolution(x: Tensor, *args: Any, head_num: int = 0, **options: Any) -> Tensor:
     if head_num:
         x = x.unflatten(-1, (head_num, -1)).transpose(0, 1)
@@ -172,6 +178,9 @@ RULES: dict[str, dict[str, Any]] = {
         "mixed_quant_sparse_flash_mla": inert,  # It writes into its argument `out`.
         "mixed_quant_sparse_flash_mla_metadata": plan,
     },
-    "flash_attn_npu_3": {"get_scheduler_metadata": plan, "flash_attn_with_kvcache": like},
+    "flash_attn_npu_3": {
+        "get_scheduler_metadata": lambda *args, **options: plan().view(torch.uint8),
+        "flash_attn_with_kvcache": _paged_attention,
+    },
     "flashinfer": {"quant_flash_attn_metadata": plan, "quant_flash_attn": _attention},
 }

@@ -16,6 +16,7 @@ from ascendsim.guest.compat import adapters, connector_hooks
 from ascendsim.guest.eventloop import loop, thread_switches
 from ascendsim.guest.instrument import attribution
 from ascendsim.guest.instrument.process_context import run_spec, this_process
+from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import assign, has, probe, require
 from ascendsim.guest.instrument.user_mocks import mock_method
 from ascendsim.guest.model import embeddings, images
@@ -78,6 +79,8 @@ class LightRunner:
         return adapters.no_compilation_time()
 
     def on_kv_cache(self) -> None:
+        if any(layer.spec.is_prefetched for layer in self._ledger.layers):
+            unsupported("KV that the model's own pass fetches, on the light runner. Use the real one")
         steps.watch_connector()
 
     @functools.cached_property

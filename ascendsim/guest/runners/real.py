@@ -93,7 +93,7 @@ class RealRunner:
         following.Follower(self._ledger, follows_kernels=whole_batch).watch(self._runner.get_model(), *self._drafts)
         commits.follow(self._ledger)
         steps.watch_connector(self._passes.finish_drafts)
-        self._warm_up.on_connector()
+        self._warm_up.on_kv_cache(is_prefetched=any(layer.spec.is_prefetched for layer in self._ledger.layers))
 
     def execute_model(self, execute: Any, scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:
         self._passes.follow(scheduler_output)

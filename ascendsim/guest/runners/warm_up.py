@@ -56,12 +56,12 @@ class WarmUp:
             return False
         return any(requests <= size < tokens for size in compilation.cudagraph_capture_sizes or ())
 
-    def on_connector(self) -> None:
-        """Leave steps whole if the connector must hear of each layer.
+    def on_kv_cache(self, *, is_prefetched: bool) -> None:
+        """Leave steps whole if each layer must fetch its KV, or the connector must hear of each layer.
 
         Model runner V2 hides the connector during a dummy batch, so this is decided before the first one.
         """
-        self.shortens_steps = run_spec().cut is not None and not steps.needs_every_layer()
+        self.shortens_steps = run_spec().cut is not None and not (is_prefetched or steps.needs_every_layer())
 
     @contextlib.contextmanager
     def shortened(self) -> Iterator[None]:

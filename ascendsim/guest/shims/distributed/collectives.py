@@ -112,11 +112,29 @@ def broadcast(
 ) -> Any:
     # Token ids that one rank has made up may be a phantom there, while the other ranks wait for real ones.
     is_bookkeeping = tensor.dtype in (torch.int32, torch.int64) and npu.scope == "runner" and not npu.queue.recording
-    if _has_values("broadcast", tensor) or is_bookkeeping:
+    if memory.holds_kv(tensor) and memory.is_cache(tensor) and tensor.is_contiguous():
+        npu.queue.launch(lambda: _broadcast_cells(tensor, group, _peer(src, group, group_src)))
+    elif _has_values("broadcast", tensor) or is_bookkeeping:
         raw = groups.of(group).broadcast(memory.raw_bytes(tensor), _peer(src, group, group_src))
         if not memory.is_phantom(tensor):
             memory.host(tensor).copy_(_unpacked(raw, tensor))
     return _Work() if async_op else None
+
+
+def _broadcast_cells(tensor: torch.Tensor, group: Any, source: int) -> None:
+    """Copy a part of a KV cache to the other ranks. Most of it is empty, so only what was written is sent."""
+    store, members, granule = memory.backing(tensor), groups.of(group), memory.granule_bytes()
+    assert store is not None
+    cells, first = store.ensure_cells(), tensor.storage_offset() * tensor.element_size() // granule
+    runs, is_source = store.written_runs(first, tensor.nbytes // granule), members.index == source
+    own = [(run.start - first, cells[run.start : run.stop].copy()) for run in runs] if is_source else None
+    pieces = members.broadcast(own, source)
+    if not is_source:
+        for run in runs:
+            cells[run.start : run.stop] = 0
+        for offset, piece in pieces:
+            cells[first + offset :][: len(piece)] = piece
+            store.mark_written(first + offset, len(piece) - 1)
 
 
 def all_gather(tensor_list: list[torch.Tensor], tensor: torch.Tensor, group: Any = None, async_op: bool = False) -> Any:
