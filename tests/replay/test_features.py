@@ -34,6 +34,9 @@ def served(model, args, **top):
 SHARED_PREFIX = {
     "arrivals": [{"at": at, "input_tokens": 900, "output_tokens": 8, "shared_prefix_tokens": 800} for at in (0, 5)]
 }
+DCP = TP | {"decode-context-parallel-size": 2}
+KIMI = {"use-replayssm": True, "skip-mm-profiling": True, "max-model-len": 16384}
+KIMI |= {"kv-cache-dtype": "int8", "attention-config": {"indexer_kv_dtype": "int8"}}
 PCP = {"prefill-context-parallel-size": 2}
 EPLB = {"enable-eplb": True, "eplb-config": {"window_size": 2, "step_interval": 4, "num_redundant_experts": 2}}
 OVER_HIXL = EPLB | {"eplb-config": EPLB["eplb-config"] | {"communicator": "hixl"}}
@@ -46,6 +49,7 @@ FEATURES = {
     "RecoverSSM": served("pooled-tiny", GRAPHS | drafts("mtp") | {"use-replayssm": True, "max-model-len": 8192}),
     "EAGLE": served("qwen3-tiny", EAGER | drafts("eagle3", model="/weights/draft")),
     "DSpark": served("compressed-tiny", EAGER | TP | EXPERTS | ROOM | drafts("dspark", 5)),
+    "a drafter with MLA": served("delta-sparse-tiny", EAGER | DCP | KIMI | drafts("dspark", 3, model="draft-tiny")),
     "n-gram": served("qwen3-tiny", EAGER | drafts("ngram", prompt_lookup_max=3)),
     "W8A8 with sparse attention": served("sparse-tiny-w8a8", GRAPHS | QUANTISED | drafts("mtp")),
     "W4A8": served("deepseek-tiny-w4a8", EAGER | TP | EXPERTS | QUANTISED),
@@ -54,7 +58,7 @@ FEATURES = {
     "W4A4": served("qwen3-tiny-w4a4", EAGER | QUANTISED),
     "pooling": served("qwen3-tiny", EAGER | {"runner": "pooling"}),
     "recurrent states on a 310P": served("qwen3.5-4b", EAGER | ON_310P, device="310p3", scale="cut"),
-    "DCP": served("deepseek-tiny", EAGER | TP | {"decode-context-parallel-size": 2}),
+    "DCP": served("deepseek-tiny", EAGER | DCP),
     "PCP with images": served("qwen3-vl-tiny", EAGER | PCP, workload=FEW["workload"] | {"images": 1}),
     "PCP": served("deepseek-tiny", EAGER | PCP),
     "KVPP": served("sparse-tiny", EAGER | TP | {"additional-config": {"enable_kvpp": True}}, workload=SHARED_PREFIX),
@@ -80,6 +84,22 @@ IN_CI = (
 @pytest.mark.parametrize("name", [on(NEW, name, slow=name not in IN_CI) for name in FEATURES])
 def test_it_serves(run, name):
     assert_passes(run(FEATURES[name]), 2)
+
+
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_a_drafter_on_the_last_stage_has_the_embedding_of_the_models_checkpoint(run):
+    scenario = served("compressed-tiny", EAGER | ROOM | drafts("dspark", 5) | {"pipeline-parallel-size": 2})
+    assert_passes(run(scenario, "instances.server.env.VLLM_PP_LAYER_PARTITION='1,3'"), 2)
+
+
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_an_idle_rank_of_a_cut_run_still_exchanges_the_tokens_of_a_shared_embedding(run):
+    sizes = {"finegrained_tp_config": {"embedding_tensor_parallel_size": 2}}
+    shared = {"data-parallel-size": 2, "additional-config": sizes}
+    scenario = served("deepseek-tiny", EAGER | EXPERTS | shared | drafts("mtp"), scale="cut")
+    assert_passes(run(scenario, "workload.requests=1"), 1)
 
 
 @pytest.mark.releases

@@ -17,7 +17,7 @@ from ascendsim.protocol import services
 _EMPTY_STEP_NS = 100_000
 _OUTPUT_SHARE = 0.4  # of the scheduler's time
 _BACK_OFF_AFTER_NS = 20_000_000
-_SOONER_PAUSE = 4  # Data-parallel ranks run dummy batches until they next agree on a pause. A cut run has fewer.
+_SOONER_PAUSE = 8  # Data-parallel ranks run dummy batches until they next agree on a pause. A cut run has fewer.
 
 _engine: Any = None
 _small_cache: SmallCache | None = None

@@ -62,7 +62,7 @@ class Follower:
             if layer.pair:
                 layer.spec.module.register_forward_pre_hook(self._note_inputs)
         for model in models:
-            for decoder_layer in _decoder_layers(model):
+            for decoder_layer in decoder_layers(model):
                 layers = [by_module.pop(id(each)) for each in decoder_layer.modules() if id(each) in by_module]
                 if layers:
                     decoder_layer.register_forward_pre_hook(_launching(functools.partial(self._enter, layers)))
@@ -245,13 +245,13 @@ def _place_of(tensor: torch.Tensor) -> Hashable:
     return tensor.data_ptr(), tensor.nbytes
 
 
-def _decoder_layers(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+def decoder_layers(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """Yield the members of the outermost lists of modules. A model's decoder layers are among them."""
     if isinstance(module, torch.nn.ModuleList | torch.nn.ModuleDict):
         yield from module.children()
     else:
         for child in module.children():
-            yield from _decoder_layers(child)
+            yield from decoder_layers(child)
 
 
 def _launching(action: Callable[[], None]) -> Callable[..., None]:

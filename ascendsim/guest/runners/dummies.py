@@ -1,32 +1,51 @@
 """An idle data-parallel rank runs one dummy batch after another. In a cut run, the model runs only for the first."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 
+from ascendsim.guest.instrument.attribution import pass_on
+from ascendsim.guest.model.following import decoder_layers
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import steps
 from ascendsim.guest.shims.distributed import groups
 
 _KEPT = 16  # A drafter runs several kinds of pass in each batch.
-_passes: dict[Hashable, tuple[Any, list[Any]]] = {}
+_Results = dict[torch.nn.Module, tuple[Any, list[Any]]]  # Each has an output, and the collectives that led to it.
+_passes: dict[Hashable, _Results] = {}
 
 
-def forward_once(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def forward_once(model: torch.nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Return a recent pass's output, if its inputs and its context were the same. Its collectives are listed again.
 
-    A pass that has exchanged values with other ranks always runs, because they wait for it.
+    A pass that exchanges values with other ranks always runs, because they wait for it. Its other layers do not.
     """
     shapes = [value.shape for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
-    key = forward, *shapes, steps.context_fields(), steps.tokens_across_dp()
-    if key in _passes:
-        npu.collectives += _passes[key][1]
-        return _passes[key][0]
+    key = model, *shapes, steps.context_fields(), steps.tokens_across_dp()
+    has_exchanged = key in _passes and model not in _passes[key]
+    results = _passes.setdefault(key, {})
+    if len(_passes) > _KEPT:
+        del _passes[next(iter(_passes))]
+    with contextlib.ExitStack() as stack:
+        for layer in decoder_layers(model) if has_exchanged else ():
+            own = vars(layer)
+            if "forward" in own:
+                stack.callback(own.update, forward=own["forward"])
+            else:
+                stack.callback(own.pop, "forward")
+            own["forward"] = functools.partial(_once, results, layer, layer.forward)
+        return _once(results, model, forward, *args, **kwargs)
+
+
+def _once(results: _Results, module: torch.nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if module in results:
+        npu.collectives += results[module][1]
+        return results[module][0]
     listed, exchanges = len(npu.collectives), groups.exchanges()
-    output = forward(*args, **kwargs)
+    output = pass_on(forward, *args, **kwargs)
     if exchanges == groups.exchanges():
-        _passes[key] = output, npu.collectives[listed:]
-        if len(_passes) > _KEPT:
-            del _passes[next(iter(_passes))]
+        results[module] = output, npu.collectives[listed:]
     return output

@@ -45,6 +45,7 @@ class RealRunner:
         self._grammars = Grammars(runner, ledger, self._sampling)
         self._awaits_logits = self._has_prefill = False
         model, drafter = runner.get_model(), batches.drafter_of(runner)
+        self._model = model
         self._drafts = [each for each in [probe(drafter, "model")] if isinstance(each, torch.nn.Module)]
         if adapters.bypass_compiler(torch.nn.ModuleList([model, *self._drafts])):
             npu.has_bypassed_compiler = True
@@ -85,7 +86,7 @@ class RealRunner:
         if has(self._runner, "propose_draft_token_ids"):
             patch(self._runner, "propose_draft_token_ids", functools.partial(_within, "drafter"))
         for model in self._drafts:
-            patch(model, "forward", _plain_forward)
+            patch(model, "forward", functools.partial(_plain_forward, model))
 
     def on_kv_cache(self) -> None:
         parallel = self._runner.vllm_config.parallel_config
@@ -111,7 +112,7 @@ class RealRunner:
         if npu.warming_up and not npu.queue.recording:
             steps.model_called("dummy")
             with self._pieces.capturing() if is_piecewise else contextlib.nullcontext(), self._warm_up.shortened():
-                return _plain_forward(forward, *args, **kwargs)
+                return _plain_forward(self._model, forward, *args, **kwargs)
         given = dict(zip(("input_ids", "positions"), args, strict=False)) | kwargs
         input_ids, positions, embedded = map(given.get, ("input_ids", "positions", "inputs_embeds"))
         if positions is None or not given.keys() & {"input_ids", "inputs_embeds"}:
@@ -208,9 +209,9 @@ def _within(scope: Scope, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)
 
 
-def _plain_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _plain_forward(model: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run a pass whose output decides no token: a dummy batch, or the drafter's."""
     with npu.within("model"):
         if npu.idling and run_spec().cut:
-            return dummies.forward_once(forward, *args, **kwargs)
+            return dummies.forward_once(model, forward, *args, **kwargs)
         return forward(*args, **kwargs)

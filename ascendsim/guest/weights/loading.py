@@ -16,7 +16,7 @@ from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.instrument.upstream import patch
+from ascendsim.guest.instrument.upstream import has, patch
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
@@ -96,6 +96,12 @@ def _load(model: Any, listing: checkpoint.Listing) -> None:
         loop.record(WeightWrong(loop.now_ns, spec.instance, spec.name, flaw, name, stack[-1] if stack else None, stack))
 
 
+def _needs_own_embedding(config: Any, loaded: Any) -> bool:
+    """Return whether this is a drafter on a later pipeline stage, with the embedding in the model's checkpoint."""
+    is_drafter = loaded is not config.model_config and loaded.model == config.model_config.model
+    return is_drafter and config.parallel_config.pipeline_parallel_size > 1
+
+
 def install(config: Any) -> None:
     """Take over the loading of the instance's model. A drafter keeps its dummy weights."""
     is_checked = run_spec().runner == "real" and this_process().spec.instance not in run_spec().followed
@@ -108,6 +114,8 @@ def install(config: Any) -> None:
             _load(model, tensors)
         else:
             load(loader, model, model_config, *args, **kwargs)
+        if _needs_own_embedding(config, model_config) and has(model, "has_own_embed_tokens"):
+            model.has_own_embed_tokens = True
 
     def get_all_weights(loader: Any, model_config: Any, model: Any) -> Iterator[tuple[str, torch.Tensor]]:
         if model_config is not config.model_config or not (tensors := checkpoint.listing_for(model_config)):
