@@ -9,6 +9,7 @@ from ascendsim.interfaces import DeviceProfile
 from ascendsim.launch.user_mocks import UserMocks
 from ascendsim.protocol.messages import Cut, RunSpec, Watch
 from ascendsim.protocol.oracle import Sample
+from ascendsim.scenario.cluster import host_devices
 from ascendsim.scenario.models import Model
 from ascendsim.scenario.schema import Scenario
 from ascendsim.targets.sources import mooncake_numbers
@@ -65,6 +66,7 @@ class Setup:
             quantisation=self.model.quantisation,
             cut=self.cut,
             followed=self.followed,
+            host_devices=host_devices(self.scenario, self.device.generation),
             backend=self.backend,
             most_requests=self.most_requests,
             serving=str(self.serving) if self.serving else None,

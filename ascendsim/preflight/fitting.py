@@ -15,7 +15,7 @@ from ascendsim.replay.options import Options
 from ascendsim.replay.running import replay
 from ascendsim.report.check import CheckReport, ScriptFinding
 from ascendsim.report.report import Report
-from ascendsim.scenario.cluster import DEVICES, plan_cluster, sharing_devices, size_of, workers_of
+from ascendsim.scenario.cluster import DEVICES, host_devices, plan_cluster, sharing_devices, size_of, workers_of
 from ascendsim.scenario.devices import find_device
 from ascendsim.scenario.kv_size import BLOCKS, UTILIZATION, sizing_flag
 from ascendsim.scenario.schema import Scenario, Workload
@@ -156,7 +156,7 @@ def _more_ranks(name: str, factor: int, scenario: Scenario) -> Iterator[Setting]
     """Yield a larger tensor-parallel size, if the server stands alone and one host has that many devices."""
     args = scenario.instances[name].args
     factor = 1 << (factor - 1).bit_length()
-    devices_per_host = 16 if find_device(scenario).generation == "A3" else 8
+    devices_per_host = host_devices(scenario, find_device(scenario).generation)
     if len(scenario.instances) == 1 and workers_of(args) * factor <= devices_per_host:
         yield Setting(name, _RANKS, size_of(args.get(_RANKS)) * factor)
 

@@ -19,7 +19,7 @@ from ascendsim.programs.coordinator import ProgramCoordinator, Terminal
 from ascendsim.programs.environment import HOST_ADDRESS
 from ascendsim.programs.preparing import Prepared
 from ascendsim.protocol.commands import Command
-from ascendsim.protocol.messages import MockFailed
+from ascendsim.protocol.messages import DEVICES_PER_HOST, MockFailed
 from ascendsim.protocol.programs import MAIN, PROGRAM, START
 from ascendsim.replay.judging import Judge, Observer
 from ascendsim.report.report import Report
@@ -50,7 +50,7 @@ class Simulation:
         self._folder, setup = Path(tempfile.mkdtemp(dir=servers.scratch)), prepared.setup
         (self._folder / "tmp").mkdir()
         run = replace(setup.run_spec(self._folder, ""), mooncake=setup.mooncake_version(), shares_devices=True)
-        run = replace(run, program=prepared.program)
+        run = replace(run, program=prepared.program, host_devices=DEVICES_PER_HOST)  # Its needs are not known yet.
         self.coordinator = ProgramCoordinator(setup, run, servers, terminal, env.get("VLLM_HOST_IP", HOST_ADDRESS))
         self.instances, self._world = self.coordinator.instances, self.coordinator.world
         self.is_over = False

@@ -18,7 +18,7 @@ from ascendsim.protocol.oracle import ModelShape, Sample
 from ascendsim.protocol.programs import ProgramSpec
 from ascendsim.protocol.vector_clocks import Agent, VectorClock
 
-DEVICES_PER_HOST = 16  # A process sees so many, unless ASCEND_RT_VISIBLE_DEVICES lists others.
+DEVICES_PER_HOST = 16  # No host has more.
 IMAGE_PIXELS = 256  # A request's images are squares with this side.
 FRONTEND = "ascendsim.guest.engine.frontend"  # The first process of an instance runs a function of this module.
 
@@ -139,6 +139,7 @@ class RunSpec:
     mooncake: tuple[int, ...] | None = (0, 3, 13)  # The stand-in presents this version, or else there is no Mooncake.
     failing_calls: frozenset[str] = frozenset()  # A fault is planned for these native calls.
     followed: Mapping[str, int] = field(default_factory=dict)  # These instances have followers, and this TP size.
+    host_devices: int = DEVICES_PER_HOST  # A process sees so many, unless ASCEND_RT_VISIBLE_DEVICES lists others.
     shares_devices: bool = False  # Some instances use the same device.
     serving: str | None = None  # With `frontend: real`, this folder has the further packages of the API server.
     has_own_clients: bool = False  # The driver sends no requests. So the frontends report the ones that they get.

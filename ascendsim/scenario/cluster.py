@@ -6,11 +6,12 @@ import itertools
 import math
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ascendsim.interfaces import Launch
+from ascendsim.protocol.messages import DEVICES_PER_HOST
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario
 
@@ -18,6 +19,7 @@ DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
 POOL_FILES = ("MOONCAKE_CONFIG_PATH", "MMC_LOCAL_CONFIG_PATH")  # Each names the config file of a kind of pool.
 _FIRST_HOST = ipaddress.ip_address("198.18.0.1")  # from a range that is reserved for tests
 _FIRST_PORT = 8000
+_USUAL_DEVICES = 8
 
 
 def plan_cluster(scenario: Scenario) -> list[Launch]:
@@ -64,6 +66,17 @@ def sharing_devices(launches: Sequence[Launch]) -> dict[str, set[str]]:
             earlier[launch.name] |= users[machine, device] - {launch.name}
             users[machine, device].add(launch.name)
     return earlier
+
+
+def host_devices(scenario: Scenario, generation: str) -> int:
+    """Return how many devices a host has. That is 16 for an A3. Others have 8, unless the scenario needs 16."""
+    workers: Counter[str] = Counter()
+    for instance in scenario.instances.values():
+        workers[instance.host] += workers_of(instance.args)
+    named = (devices_of(each.env.get(DEVICES), each.args) or () for each in scenario.instances.values())
+    needs = [*workers.values(), *(int(word) + 1 for listed in named for word in listed if word.isdecimal())]
+    is_usual = generation != "A3" and max(needs, default=DEVICES_PER_HOST) <= _USUAL_DEVICES
+    return _USUAL_DEVICES if is_usual else DEVICES_PER_HOST
 
 
 def devices_of(listed: str | None, args: Mapping[str, Any]) -> list[str] | None:

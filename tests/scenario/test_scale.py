@@ -5,6 +5,7 @@ from clusters import SMALL, split
 from outcomes import assert_passes, errors
 
 from ascendsim import load
+from ascendsim.scenario.cluster import host_devices
 from ascendsim.scenario.scale import cut_down, running_workers
 
 WIDE = {"data-parallel-size": 8, "tensor-parallel-size": 2, "enable-expert-parallel": True}
@@ -57,3 +58,12 @@ def test_an_idle_rank_runs_every_layer_that_a_busy_one_waits_in(run):
     flags += """ --additional-config '{"enable_shared_expert_dp": true, "enable_flashcomm1": true}'"""
     scenario = {"model": "compressed-tiny", "device": "a3", "scale": "cut", "instances": {"server": {"args": flags}}}
     assert_passes(run(scenario, "workload={requests: 1, input_tokens: 228, output_tokens: 2}"))
+
+
+@pytest.mark.parametrize(
+    ("generation", "ranks", "listed", "count"),
+    [("A5", 8, None, 8), ("A3", 8, None, 16), ("A2", 16, None, 16), ("A2", 1, "9", 16)],
+)
+def test_a_host_has_the_devices_of_its_generation(write, generation, ranks, listed, count):
+    server = {"args": {"tensor-parallel-size": ranks}, "env": {"ASCEND_RT_VISIBLE_DEVICES": listed}}
+    assert host_devices(load(write(json.dumps({"instances": {"server": server}}))), generation) == count

@@ -51,7 +51,7 @@ def _profile() -> DeviceProfile:
 def visible_devices() -> list[int]:
     listed = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
     if listed is None:
-        return list(range(DEVICES_PER_HOST))
+        return list(range(run_spec().host_devices))
     return [int(word) for word in listed.split(",") if word.strip().isdecimal()]
 
 

@@ -152,6 +152,8 @@ def all_gather_into_tensor(
         npu.queue.launch(lambda: _gather_cells(output_tensor, input_tensor, group))
     elif _has_values("all_gather_into_tensor", output_tensor, input_tensor):
         memory.host(output_tensor).copy_(torch.stack(_gathered(input_tensor, group)).view(output_tensor.shape))
+        if memory.is_made_up(input_tensor):
+            memory.mark_made_up(output_tensor)
     return _Work() if async_op else None
 
 
