@@ -1,4 +1,4 @@
-"""`check` runs wide TP groups with followers. A result that may be their doing is confirmed by a run without them."""
+"""`check` runs wide groups of ranks with followers. A result that may be their doing is confirmed by a run without them."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,10 +8,14 @@ from ascendsim import events
 from ascendsim.findings import Gap
 from ascendsim.launch.capacity import lack_of_memory
 from ascendsim.report.report import Report
+from ascendsim.scenario.cluster import size_of
 from ascendsim.scenario.schema import Scenario
 
 # A real rank, an engine or a frontend names the line of each of these. Other findings come from all ranks together.
 _OF_ONE_PROCESS = ("start", "crash", "kernel-input", "race", "address", "transport")
+# With context parallelism, a real rank's step also depends on values that the followers do not compute.
+_BEFORE_ANY_STEP = ("start", "address", "transport")
+_CONTEXT_PARALLEL = ("prefill-context-parallel-size", "decode-context-parallel-size")
 
 
 class Followers:
@@ -33,10 +37,12 @@ class Followers:
             case events.Crashed() | events.GapHit() | events.ThreadSpun():
                 self._has_failed |= self._is_follower(event.instance, event.process)
 
-    def may_have_caused(self, report: Report) -> bool:
+    def may_have_caused(self, report: Report, scenario: Scenario) -> bool:
         """Return whether a follower had trouble, or may have a part in one of the report's errors."""
         errors = {finding.check for finding in report.findings if finding.severity == "error"}
-        return bool(self._names) and (self._has_failed or bool(self._misreads) or not errors.issubset(_OF_ONE_PROCESS))
+        sizes = (size_of(each.args.get(flag)) for each in scenario.instances.values() for flag in _CONTEXT_PARALLEL)
+        certain = _BEFORE_ANY_STEP if max(sizes) > 1 else _OF_ONE_PROCESS
+        return bool(self._names) and (self._has_failed or bool(self._misreads) or not errors.issubset(certain))
 
     def described(self) -> list[str]:
         return [
@@ -52,7 +58,7 @@ class Followers:
 def with_followers(scenario: Scenario, run: Callable[[Followers | None], Report]) -> Report:
     """Make a run with followers, and repeat it without them if that is needed. `run` gets their observer, or None."""
     report = run(followers := Followers())
-    if not followers.may_have_caused(report):
+    if not followers.may_have_caused(report, scenario):
         return replace(report, unchecked=[*report.unchecked, *followers.described()])
     if problem := lack_of_memory(scenario, followers=False):
         gap = Gap(f"a run without followers, which must confirm what a run with them has found: {problem}")

@@ -33,7 +33,7 @@ class Options:
     device: DeviceProfile | None = None
     host_network: bool = False
     logs: Path | None = None
-    followers: bool = False  # Wide TP groups may have followers.
+    followers: bool = False  # Wide groups of ranks may have followers.
     jobs: int | None = None  # The run may use so many cores. By default, it may use all.
 
     def recorded(self, files: ReportFiles) -> "Options":

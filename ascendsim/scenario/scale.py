@@ -13,8 +13,7 @@ from ascendsim.scenario.roles import connectors_of, roles_of
 from ascendsim.scenario.schema import Instance, Scenario
 
 MOST_UNCUT_WORKERS = 12
-REAL_RANKS = 3  # These are ranks 0, 1 and the last of a TP group that has followers.
-_CONTEXT_PARALLEL = ("prefill-context-parallel-size", "decode-context-parallel-size", "-pcp", "-dcp")
+REAL_RANKS = 3  # These are ranks 0, 1 and the last of a stage that has followers.
 _SIZE, _LOCAL = "data-parallel-size", "data-parallel-size-local"
 
 
@@ -31,21 +30,20 @@ def running_workers(scenario: Scenario) -> int:
 
 
 def followed(scenario: Scenario) -> dict[str, int]:
-    """Return the instances whose TP groups may have followers, each with its TP size.
+    """Return the instances that may have followers, each with the number of TP and PCP ranks in one pipeline stage.
 
-    With context parallelism or sharded sampling, the ranks have different tokens.
-    With KVPP, they fetch each other's KV. A user's wrapper expects the real runner on each rank.
+    With sharded sampling, each rank has tokens of its own. With KVPP, the ranks fetch each other's KV.
+    A user's wrapper expects the real runner on each rank.
     """
     is_exact = scenario.scale == "full" or scenario.budget or scenario.slo or scenario.mocks.wrapper
     if is_exact or scenario.runner != "real" or any(sharing_devices(plan_cluster(scenario)).values()):
         return {}
     sizes = {}
     for name, instance in scenario.instances.items():
-        size = size_of(instance.args.get("tensor-parallel-size"))
-        shares_context = any(size_of(instance.args.get(flag)) > 1 for flag in _CONTEXT_PARALLEL)
-        extra = instance.args.get("additional-config")
+        args, extra = instance.args, instance.args.get("additional-config")
+        size = size_of(args.get("tensor-parallel-size")) * size_of(args.get("prefill-context-parallel-size"))
         shares_layers = isinstance(extra, dict) and extra.get("enable_kvpp")
-        ranks_differ = shares_context or shares_layers or instance.args.get("enable-batch-sharded-sampling")
+        ranks_differ = shares_layers or args.get("enable-batch-sharded-sampling")
         if size > REAL_RANKS and not ranks_differ and not instance.configure_only:
             sizes[name] = size
     return sizes

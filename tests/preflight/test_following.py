@@ -25,7 +25,8 @@ ON_RANK = "(__import__('os').environ.get('SLIP') == f'{kind}{{torch.distributed.
     [
         ([], {"server": 4}),
         (["instances.server.args.tensor-parallel-size=3"], {}),
-        (["instances.server.args.decode-context-parallel-size=2"], {}),
+        (["instances.server.args.prefill-context-parallel-size=2"], {"server": 8}),
+        (["instances.server.args.enable-batch-sharded-sampling=true"], {}),
         (["scale=full"], {}),
         (["runner=light"], {}),
     ],
@@ -103,3 +104,12 @@ def test_a_followers_runner_is_named_as_not_checked(check):
 def test_a_slip_in_a_followers_connector_is_confirmed_on_the_real_runner(check):
     report, is_repeated = check(PAIR, "connector2")
     assert (errors(report), is_repeated, report.findings[0].details.misread.rank) == (["wrong-kv"], True, 2)
+
+
+@pytest.mark.releases
+@pytest.mark.target(RELEASE, group="followers")
+@pytest.mark.parametrize(("slip", "failing"), [("none", []), ("runner1", ["wrong-kv"])])
+@pytest.mark.parametrize("sizes", ["-tp 2 --prefill-context-parallel-size 2", "-tp 4 --decode-context-parallel-size 4"])
+def test_ranks_that_share_a_context_have_followers_too(check, sizes, slip, failing):
+    report, is_repeated = check(f"vllm serve /models/deepseek-tiny {FLAGS.replace('-tp 4', sizes)}", slip)
+    assert (errors(report), is_repeated) == (failing, bool(failing))

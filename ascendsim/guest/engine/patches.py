@@ -109,7 +109,7 @@ def _load_model(worker: Any, device_memory: DeviceMemory, load: Callable[..., No
     if config.model_config.is_multimodal_model and worker.model_runner.supports_mm_inputs and stages.index == 0:
         adapters.use_encoder_cache(worker.model_runner, encoder_cache := embeddings.EncoderCache())
     runner = (light.LightRunner if is_light else real.RealRunner)(worker, ledger, costs, encoder_cache)
-    follower.share_memory_profile(worker, ranks)
+    follower.share_memory_profile(worker)
     step_runner.wrap(worker)
     device_memory.watch_profile(worker.model_runner)
 

@@ -148,13 +148,28 @@ class Passes:
         self._costs.end(count, [row.length - row.done for row in rows], [row.length for row in rows])
         if ledger.stages.index < ledger.stages.count - 1:
             ledger.hand_on(self._tokens)
-        return ledger.outputs(count) if self._local is None else self._local_outputs(count)
+        hashes = ledger.outputs(count) if self._local is None else self._local_outputs(count)
+        followers.note_hashes(hashes if self._local is None else None)
+        return hashes
+
+    def with_followers_tokens(self, sampled: oracle.Hashes) -> oracle.Hashes:
+        """Return the hashes that the runner has picked for the sampler. A follower's count as the right ones."""
+        is_unknown = sampled == followers.UNKNOWN
+        if not is_unknown.any():
+            return sampled
+        due = [
+            row.history.outputs(slice(row.length - row.drafts - 1, row.length)) | np.uint64(row.spoilt)
+            for row in self._ledger.rows
+        ]
+        return np.where(is_unknown, np.resize(np.concatenate(due), len(sampled)), sampled)
 
     def _local_outputs(self, count: int) -> oracle.Hashes:
         """Return the hashes of this rank's runs of tokens. Attention has mixed in the KV of the other ranks."""
         rows, local = {row.name: row for row in self._ledger.rows}, self._local
         others = groups.of(adapters.rank_group("pcp").cpu_group)
         spoilt = set().union(*others.exchange({name for name, row in rows.items() if row.spoilt}))
+        for name in spoilt & rows.keys():
+            rows[name].spoilt = True
         hashes = np.full(count, oracle.SPOILT)
         starts, positions = memory.values(local.query_start_loc), memory.values(local.positions)
         for name, start, end in zip(local.req_ids, starts, starts[1:], strict=False):
@@ -171,7 +186,6 @@ class Passes:
 def own_share(hashes: oracle.Hashes, output: torch.Tensor) -> oracle.Hashes:
     """Return the hashes for a model's output. With sequence parallelism, each rank has one part of the tokens."""
     ranks = adapters.rank_group("tp")
-    followers.note_hashes(hashes)
     if len(output) == len(hashes):
         return hashes
     start = len(output) * ranks.rank_in_group if len(output) < len(hashes) else 0

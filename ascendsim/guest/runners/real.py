@@ -173,7 +173,8 @@ class RealRunner:
         """Read the hashes of the rows that the runner has picked, and tell the sampler their tokens."""
         is_for_prompts = not self._awaits_logits and any(row.history.has_prompt_logprobs for row in self._ledger.rows)
         if not npu.warming_up and npu.scope == "runner" and not is_for_prompts:
-            self._sampling.pending.extend(filter(None, [self._ledger.sample(hidden.hashes_in(hidden_states))]))
+            hashes = self._passes.with_followers_tokens(hidden.hashes_in(hidden_states))
+            self._sampling.pending.extend(filter(None, [self._ledger.sample(hashes)]))
             self._awaits_logits = False
         with npu.within("model"):
             return compute_logits(hidden_states, *args, **kwargs)

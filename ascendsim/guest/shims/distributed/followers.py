@@ -1,4 +1,4 @@
-"""In a wide TP group, only ranks 0, 1 and the last run the real model runner. The others are *followers*.
+"""In a wide pipeline stage, only ranks 0, 1 and the last run the real model runner. The others are *followers*.
 
 A follower runs the light runner, so it takes no part in the collectives of a model or of its runner. In those, the
 real ranks meet each other, and rank 1 gives its value for each follower too. A connector's collectives are whole.
@@ -16,12 +16,13 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.protocol.oracle import Hashes
 
 _CONNECTORS = ("/kv_transfer/", "/ec_transfer/")
+UNKNOWN = np.uint64(2)  # A token gets this hash if only a follower's model would compute it.
 _is_apart = False
-_hashes: Hashes = np.zeros(0, np.uint64)
+_hashes: Hashes | None = None
 
 
 def is_follower(rank: int) -> bool:
-    """Return whether this rank of the instance is a follower. The ranks of a TP group are neighbours."""
+    """Return whether this rank of the instance is a follower. The TP and PCP ranks of a stage are neighbours."""
     size = run_spec().followed.get(this_process().spec.instance)
     return size is not None and 1 < rank % size < size - 1
 
@@ -59,11 +60,14 @@ def _is_in_a_connector() -> bool:
     return False
 
 
-def note_hashes(hashes: Hashes) -> None:
-    """Keep the hashes of all the tokens of a pass. With sequence parallelism, the followers have some of them."""
+def note_hashes(hashes: Hashes | None) -> None:
+    """Keep the hashes of all the tokens of a pass. With sequence parallelism, the followers have some of them.
+
+    With PCP there are none to keep, because only a rank's own runner knows which tokens it has.
+    """
     global _hashes
     _hashes = hashes
 
 
 def hashes_from(start: int, count: int) -> Hashes:
-    return _hashes[start : start + count]
+    return np.full(count, UNKNOWN) if _hashes is None else _hashes[start : start + count]
