@@ -1,4 +1,4 @@
-"""`check` runs wide groups of ranks with followers. A result that may be their doing is confirmed by a run without them."""
+"""`check` runs wide stages with followers. A result that may be their doing is confirmed by a run without them."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -173,7 +173,9 @@ class Passes:
         hashes = np.full(count, oracle.SPOILT)
         starts, positions = memory.values(local.query_start_loc), memory.values(local.positions)
         for name, start, end in zip(local.req_ids, starts, starts[1:], strict=False):
-            hashes[start:end] = rows[name].history.outputs(positions[start:end]) | np.uint64(name in spoilt)
+            history, own = rows[name].history, positions[start:end]
+            is_wrong = (own >= len(history)) | (name in spoilt)
+            hashes[start:end] = history.outputs(np.minimum(own, len(history) - 1)) | is_wrong.astype(np.uint64)
         return hashes
 
     def finish_drafts(self) -> None:
