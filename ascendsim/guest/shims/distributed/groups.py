@@ -45,6 +45,7 @@ class Group:
         return list(map(_unpack, loop.call(services.Groups.all_gather, call, self.index, self.count, _pack(value))))
 
     def _exchange_apart(self, value: Any) -> list[Any]:
+        _calls["apart"] += 1  # It counts as an exchange on each rank, even on one that has nobody to meet.
         own = self.ranks[self.index]
         if followers.is_follower(own):
             return [value] * self.count
