@@ -61,6 +61,7 @@ FEATURES = {
     "DCP": served("deepseek-tiny", EAGER | DCP),
     "PCP with images": served("qwen3-vl-tiny", EAGER | PCP, workload=FEW["workload"] | {"images": 1}),
     "PCP": served("deepseek-tiny", EAGER | PCP),
+    "PCP beside TP": served("deepseek-tiny", EAGER | PCP | TP),
     "KVPP": served("sparse-tiny", EAGER | TP | {"additional-config": {"enable_kvpp": True}}, workload=SHARED_PREFIX),
     "two nodes": on_two_nodes(),
     "a 950": served("compressed-tiny", EAGER | ROOM, device="950dt"),

@@ -16,7 +16,7 @@ from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.instrument.upstream import has, patch
+from ascendsim.guest.instrument.upstream import has, patch, probe
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
@@ -78,7 +78,7 @@ def _flaws_of_parameters(model: Any, listing: checkpoint.Listing, books: _Books)
             yield flaw, boxes[-1][0]
 
 
-def _load(model: Any, listing: checkpoint.Listing) -> None:
+def _load(model: Any, listing: checkpoint.Listing, parallel: Any) -> None:
     books, spec = _Books(), this_process().spec
     npu.on_copy = books.book
     pass_on(model.load_weights, _phantoms(listing, books))
@@ -88,7 +88,9 @@ def _load(model: Any, listing: checkpoint.Listing) -> None:
     ranks = world.exchange(dict(books.taken))
     if not world.rank():
         shapes = {name: shape for name, (shape, _) in listing.items()}
-        found += [(flaw, flaw[1]) for flaw in slices.flaws_of_ranks(shapes, ranks)]
+        tp, pcp = parallel.tensor_parallel_size, probe(parallel, "prefill_context_parallel_size", 1)
+        lanes = [[taken for rank, taken in enumerate(ranks) if rank // tp % pcp == lane] for lane in range(pcp)]
+        found += [(flaw, flaw[1]) for flaw in slices.flaws_of_ranks(shapes, lanes)]
     loop.record(WeightsChecked(loop.now_ns, spec.instance))
     first = {(flaw, _kind_of(name)): (name, source) for (flaw, name), source in reversed(found)}
     for (flaw, _), (name, source) in reversed(first.items()):
@@ -111,7 +113,7 @@ def install(config: Any) -> None:
         is_own = is_checked and model_config is config.model_config
         tensors, is_checked = is_own and checkpoint.listing_for(model_config, MOST_TENSORS), False
         if tensors:
-            _load(model, tensors)
+            _load(model, tensors, config.parallel_config)
         else:
             load(loader, model, model_config, *args, **kwargs)
         if _needs_own_embedding(config, model_config) and has(model, "has_own_embed_tokens"):

@@ -11,6 +11,7 @@ from ascendsim.guest.npu.memory import Layout
 
 Box = tuple[tuple[int, int], ...]  # It has a start and an end for each dimension.
 Flaw = tuple[WeightFlaw, str]  # This comes with the name of a tensor.
+Taken = Mapping[str, set[Box]]  # One rank takes these slices of the checkpoint's tensors.
 _FUSED_ORDERS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("q_a_proj", "kv_a_proj_with_mqa"))
 
 
@@ -56,22 +57,28 @@ def flaws_of_parameter(name: str, copies: Sequence[Copy]) -> Iterator[Flaw]:
                 yield "wrong-place", name
 
 
-def flaws_of_ranks(shapes: Mapping[str, Sequence[int]], ranks: Sequence[Mapping[str, set[Box]]]) -> Iterator[Flaw]:
-    """Together, the ranks take each tensor whole, and a later rank takes a later slice.
+def flaws_of_ranks(shapes: Mapping[str, Sequence[int]], lanes: Sequence[Sequence[Taken]]) -> Iterator[Flaw]:
+    """Together, the ranks take each tensor whole, and a later rank of a lane takes a later slice.
 
+    A lane has the ranks with one PCP rank. A layer may order its slices by PCP before TP, or after it.
     A tensor that no rank takes is judged only if its layer is in use, because a checkpoint may hold a drafter too.
     """
+    ranks = list(itertools.chain(*lanes))
     used = {_layer_of(name) for taken in ranks for name in taken}
     for name, shape in shapes.items():
-        shares = list(dict.fromkeys(tuple(sorted(taken[name])) for taken in ranks if taken.get(name)))
-        boxes = list({box for share in shares for box in share})
+        boxes = list({box for taken in ranks for box in taken.get(name, ())})
         if not any(name in taken for taken in ranks):
             if name.endswith(".weight") and _layer_of(name) in used - {None}:
                 yield "not-taken", name
         elif boxes and math.prod(shape) > 1 and not _overlap(boxes):
             is_whole = sum(math.prod(end - start for start, end in box) for box in boxes) == math.prod(shape)
-            if not is_whole or shares != sorted(shares):
+            if not is_whole or not all(_is_in_order(name, lane) for lane in lanes):
                 yield "wrong-slice", name
+
+
+def _is_in_order(name: str, ranks: Sequence[Taken]) -> bool:
+    shares = list(dict.fromkeys(tuple(sorted(taken[name])) for taken in ranks if taken.get(name)))
+    return shares == sorted(shares)
 
 
 def _layer_of(name: str) -> str | None:
