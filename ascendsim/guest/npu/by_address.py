@@ -6,7 +6,7 @@ import ctypes
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,17 +73,14 @@ def phantom_cells(address: int, granules: int, writer: str | None) -> NDArray[np
 
 def addresses_of_cells(starts: NDArray[Any], nbytes: int, writer: str | None) -> NDArray[Any] | None:
     """Return the real address of the first cell of each run, or None if a run does not lie in one phantom."""
-    found, pending = np.empty_like(starts), np.ones(len(starts), bool)
-    while pending.any():
-        place = _place_of((int(starts[pending.argmax()]), nbytes))
-        if place is None or (store := place.phantom) is None:
-            return None
-        own = (store.address <= starts) & (starts <= store.address + store.nbytes - nbytes)
+    found, holders = np.empty_like(starts), _holders_of(starts, starts + nbytes)
+    if holders is None:
+        return None
+    for store, own in holders:
         offsets = (starts[own] - store.address) // granule_bytes()
         found[own] = store.ensure_cells().ctypes.data + offsets
         if writer:
-            store.mark_runs_written(offsets, place.granules)
-        pending &= ~own
+            store.mark_runs_written(offsets, nbytes // granule_bytes())
     if writer:
         _log_of(writer).frombytes(np.stack((starts, np.full_like(starts, nbytes)), axis=1).tobytes())
     return found
@@ -97,17 +94,34 @@ def cells_to_zero(starts: NDArray[Any], ends: NDArray[Any], writer: str) -> list
     granule, found = granule_bytes(), []
     starts, ends = starts - starts % granule, ends + -ends % granule
     _log_of(writer).frombytes(np.stack((starts, ends - starts), axis=1).tobytes())
-    while len(starts):
-        place = _place_of((int(starts[0]), int(ends[0] - starts[0])))
+    if (holders := _holders_of(starts, ends)) is None:
+        return None
+    for store, own in holders:
+        firsts, lasts = (starts[own] - store.address) // granule, (ends[own] - store.address) // granule
+        written, cells = store.were_written(firsts, lasts), store.ensure_cells()
+        found += [cells[first:last] for first, last in _joined(firsts[written], lasts[written])]
+    return found
+
+
+def _joined(starts: NDArray[Any], ends: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """Return the same places in fewer runs. A kernel's programs mostly take neighbouring ones."""
+    order = np.argsort(starts)
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    is_first = np.append(True, starts[1:] > ends[:-1])[: len(starts)]
+    return zip(starts[is_first].tolist(), ends[np.roll(is_first, -1)].tolist(), strict=True)
+
+
+def _holders_of(starts: NDArray[Any], ends: NDArray[Any]) -> list[tuple[Backing, NDArray[np.bool_]]] | None:
+    """Return each phantom with the runs that it holds, or None if a run does not lie in one phantom."""
+    found, pending = [], np.ones(len(starts), bool)
+    while pending.any():
+        first = pending.argmax()
+        place = _place_of((int(starts[first]), int(ends[first] - starts[first])))
         if place is None or (store := place.phantom) is None:
             return None
         own = (store.address <= starts) & (ends <= store.address + store.nbytes)
-        firsts, lasts = (starts[own] - store.address) // granule, (ends[own] - store.address) // granule
-        written, cells = store.were_written(firsts, lasts), store.ensure_cells()
-        found += [
-            cells[first:last] for first, last in zip(firsts[written].tolist(), lasts[written].tolist(), strict=True)
-        ]
-        starts, ends = starts[~own], ends[~own]
+        found.append((store, own))
+        pending &= ~own
     return found
 
 
