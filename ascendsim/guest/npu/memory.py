@@ -11,6 +11,7 @@ import ctypes
 import functools
 import math
 import operator
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from ascendsim.guest.npu.allocator import LARGE_BYTES, Backing, lazy_zeros
 from ascendsim.guest.npu.device import npu
 
 CPU, META = torch.device("cpu"), torch.device("meta")
+_MODELS_TABLE_BYTES = 32 << 20  # A model's own table of this size holds results, such as an indexer's top-k.
 _DLPACK_DEVICE_ID = 12  # its offset in a DLTensor: after the data pointer and the device type
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
@@ -170,11 +172,17 @@ def allocate(layout: Layout, *, computed: bool = False) -> torch.Tensor:
     else:  # KV caches are allocated as bytes. A step's own table of flags is bookkeeping.
         is_table = len(layout.shape) == 2 and npu.timeline.stepping and npu.scope == "runner"
         phantom = large and (computed or (dtype in (torch.int8, torch.uint8) and not is_table))
+        phantom |= nbytes >= _MODELS_TABLE_BYTES and npu.loading_weights and _is_building_a_model()
     if phantom and npu.allocator.use_phantoms:
         return _tensor(npu.allocator.phantom(nbytes), layout)
     store = npu.allocator.real(nbytes, torch.from_numpy(lazy_zeros(max(nbytes, 1))).untyped_storage())
     store.untouched, store.made_up = True, computed
     return _tensor(store, layout)
+
+
+def _is_building_a_model() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "__init__")
+    return any(isinstance(frame.f_locals.get("self"), torch.nn.Module) for frame in frames)
 
 
 def on_the_host(layout: Layout) -> torch.Tensor:
