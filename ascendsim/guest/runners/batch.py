@@ -145,7 +145,8 @@ class Step:
         # A position past the last known token is one whose sample the scheduler has already thrown away.
         history.put(span.start, (tokens_of(request, span) + [0] * len(span))[: len(span)])
         length = span.stop
-        while length < scheduled and _is_draft_right(history, length):
+        is_padded = request.computed < history.given  # Drafts that come with the end of a prompt are only padding.
+        while length < scheduled and not is_padded and _is_draft_right(history, length):
             history.put(length, [oracle.DRAFT])
             length += 1
         self.accepted[name] = [oracle.DRAFT] * (length - span.stop)
