@@ -113,3 +113,12 @@ def test_a_slip_in_a_followers_connector_is_confirmed_on_the_real_runner(check):
 def test_ranks_that_share_a_context_have_followers_too(check, sizes, slip, failing):
     report, is_repeated = check(f"vllm serve /models/deepseek-tiny {FLAGS.replace('-tp 4', sizes)}", slip)
     assert (errors(report), is_repeated) == (failing, bool(failing))
+
+
+@pytest.mark.releases
+@pytest.mark.target(RELEASE, group="followers")
+def test_a_follower_keeps_the_same_drafts_as_the_real_ranks(check):
+    drafts = """--speculative-config '{"method": "mtp", "num_speculative_tokens": 3}'"""
+    pair = PAIR.replace("qwen3-tiny", "hybrid-tiny").replace("ConnectorV1", "ConnectorV2")
+    report, is_repeated = check(pair.replace("--max-num-seqs 2", f"--max-num-seqs 8 {drafts}"), "none")
+    assert (errors(report), is_repeated) == ([], False)

@@ -15,6 +15,7 @@ from ascendsim.guest.instrument.attribution import emulated, pass_on
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.npu import capture, memory, rotary
+from ascendsim.guest.npu.allocator import LARGE_BYTES
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import CPU, META, Layout
 from ascendsim.guest.npu.operands import map_over, signature, tensors_in
@@ -271,7 +272,11 @@ def _time_copy(destination: torch.Tensor, source: torch.Tensor, *, waits: bool) 
 
 
 def _copy_values(destination: torch.Tensor, source: torch.Tensor) -> None:
-    pass_on(memory.host(destination).copy_, memory.host(source))
+    store, values = memory.backing(destination), memory.host(source)
+    # What is computed from weights is mostly zeros. Writing those over zeros would only use up memory.
+    is_blank = npu.loading_weights and store and store.untouched and store.nbytes >= LARGE_BYTES
+    if not (is_blank and values.dtype in (torch.int32, torch.int64) and not values.any()):
+        pass_on(memory.host(destination).copy_, values)
 
 
 def _to_copy(source: torch.Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> torch.Tensor:
