@@ -13,8 +13,8 @@ from ascendsim.scenario.schema import Scenario
 
 # A real rank, an engine or a frontend names the line of each of these. Other findings come from all ranks together.
 _OF_ONE_PROCESS = ("start", "crash", "kernel-input", "race", "address", "transport")
-# With context parallelism, a real rank's step also depends on values that the followers do not compute.
-_BEFORE_ANY_STEP = ("start", "address", "transport")
+# With context parallelism, a real rank's step gets values that the followers do not compute. Those may cause these.
+_OF_VALUES = ("crash", "kernel-input")
 _CONTEXT_PARALLEL = ("prefill-context-parallel-size", "decode-context-parallel-size")
 
 
@@ -41,7 +41,7 @@ class Followers:
         """Return whether a follower had trouble, or may have a part in one of the report's errors."""
         errors = {finding.check for finding in report.findings if finding.severity == "error"}
         sizes = (size_of(each.args.get(flag)) for each in scenario.instances.values() for flag in _CONTEXT_PARALLEL)
-        certain = _BEFORE_ANY_STEP if max(sizes) > 1 else _OF_ONE_PROCESS
+        certain = set(_OF_ONE_PROCESS).difference(_OF_VALUES if max(sizes) > 1 else ())
         return bool(self._names) and (self._has_failed or bool(self._misreads) or not errors.issubset(certain))
 
     def described(self) -> list[str]:

@@ -120,5 +120,5 @@ def test_ranks_that_share_a_context_have_followers_too(check, sizes, slip, faili
 def test_a_follower_keeps_the_same_drafts_as_the_real_ranks(check):
     drafts = """--speculative-config '{"method": "mtp", "num_speculative_tokens": 3}'"""
     pair = PAIR.replace("qwen3-tiny", "hybrid-tiny").replace("ConnectorV1", "ConnectorV2")
-    report, is_repeated = check(pair.replace("--max-num-seqs 2", f"--max-num-seqs 8 {drafts}"), "none")
+    report, is_repeated = check(pair.replace("512 --max-num-seqs 2", f"2048 --max-num-seqs 8 {drafts}"), "none")
     assert (errors(report), is_repeated) == ([], False)

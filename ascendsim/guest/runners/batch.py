@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascendsim.guest.compat import adapters
-from ascendsim.guest.instrument.process_context import run_spec
+from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import has, probe
 from ascendsim.guest.model import images
@@ -37,6 +37,7 @@ class Request:
     given: Any  # vLLM's NewRequestData
     last_position: int  # of the token whose step gives the last output
     scheduled: int | None = None  # This was its length in its last step, with all the drafts.
+    kept: int = 0  # This was its length without the wrong drafts.
 
 
 class Requests(dict[str, Request]):
@@ -150,9 +151,10 @@ class Step:
             history.put(length, [oracle.DRAFT])
             length += 1
         self.accepted[name] = [oracle.DRAFT] * (length - span.stop)
-        row = Row(
-            name, history, 0, start, length, [Blocks(np.array(table)) for table in request.blocks], request.checked
-        )
+        # The real ranks may have kept fewer drafts than a follower, whose states are then ahead of the step.
+        is_ahead = start < request.kept and this_process().spec.instance in run_spec().followed
+        request.kept, blocks = length, [Blocks(np.array(table)) for table in request.blocks]
+        row = Row(name, history, 0, start, length, blocks, request.checked and not is_ahead)
         row.scheduled, row.scheduled_before = scheduled, request.scheduled
         if state := next((each.spec for each in self._ledger.layers if each.spec.checkpoint_alignment), None):
             row.checkpoint = adapters.state_checkpoint(self._requests.config, state, start, length)
