@@ -68,6 +68,14 @@ FIXES = {
         "worker/v2/model_runner.py",
         {'"KimiLinearForCausalLM",': '{} "Qwen3ForCausalLM",'},
     ),
+    "sharded": (
+        "pipeline-sharded-states.yaml",
+        "patch/worker/patch_deepseek_v2.py",
+        {
+            "    if not pp_group.is_last_rank:\n": "{}        hidden_states, residual = "
+            "_gather_sequence_parallel_states(hidden_states, residual, len(positions), self.hidden_size)\n"
+        },
+    ),
     "embeds": (
         "pcp-prompt-embeds.yaml",
         "worker/v2/model_states/default.py",
