@@ -138,7 +138,7 @@ class RunSpec:
     most_requests: int | None = None  # No batch of this run can hold more.
     mooncake: tuple[int, ...] | None = (0, 3, 13)  # The stand-in presents this version, or else there is no Mooncake.
     failing_calls: frozenset[str] = frozenset()  # A fault is planned for these native calls.
-    followed: Mapping[str, int] = field(default_factory=dict)  # These instances have followers, and this TP size.
+    followed: Mapping[str, int] = field(default_factory=dict)  # These have followers, among so many ranks a stage.
     host_devices: int = DEVICES_PER_HOST  # A process sees so many, unless ASCEND_RT_VISIBLE_DEVICES lists others.
     shares_devices: bool = False  # Some instances use the same device.
     serving: str | None = None  # With `frontend: real`, this folder has the further packages of the API server.

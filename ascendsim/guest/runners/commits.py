@@ -27,10 +27,11 @@ def follow(ledger: Ledger) -> None:
     if not caches:
         return
     prepare = importlib.import_module("vllm_ascend.ops.triton.mamba.prepare_commit_plan").prepare_commit_plan
+    signature = inspect.signature(prepare)
 
     def prepare_commit_plan(*args: Any, **kwargs: Any) -> None:
         pass_on(prepare, *args, **kwargs)
-        given = inspect.signature(prepare).bind(*args, **kwargs).arguments
+        given = signature.bind(*args, **kwargs).arguments
         npu.queue.launch(functools.partial(_commit, ledger, caches, [given[name] for name in _PLAN]))
 
     assign_everywhere("prepare_commit_plan", prepare_commit_plan, within="vllm_ascend")

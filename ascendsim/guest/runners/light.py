@@ -118,7 +118,8 @@ class LightRunner:
     def sample_tokens(self, grammar_output: Any) -> Any:
         pending, self._output = self._output, None
         if pending is not None:
-            self._follow_grammars(masks.masks_in(grammar_output, self._drafts))
+            if due := masks.masks_in(grammar_output, self._drafts):
+                self._follow_grammars(due)
             self._keep_samples()
         return pending if pending is None or self._config.scheduler_config.async_scheduling else pending.get_output()
 
