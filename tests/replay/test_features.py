@@ -1,7 +1,7 @@
 """What people turn on in production, on the real runner."""
 
 import pytest
-from clusters import SMALL, alone
+from clusters import SMALL, alone, split
 from outcomes import assert_passes, on
 
 from ascendsim.events import CollectivesIssued
@@ -25,6 +25,15 @@ def on_two_nodes():
     shared = SMALL | EAGER | TP | {"nnodes": 2, "master-addr": "198.18.0.1"}
     second = {"host": "node1", "args": shared | {"node-rank": 1, "headless": True}}
     return {"instances": {"a": {"args": shared | {"node-rank": 0}}, "b": second}, **FEW}
+
+
+def with_a_sharded_indexer():
+    every_layer = {"sparse_attention_freq": [1] * 3, "sparse_disable_index_value": [1] * 3}
+    sparse = {"use_sparse_attention": True, "sparse_block_size": 128, "sparse_index_dim": 128, "sparse_topk_blocks": 16}
+    sparse |= {"sparse_num_index_heads": 4, "sparse_init_block": 0, "sparse_local_block": 1, "sparse_score_type": "max"}
+    both = EAGER | {"tensor-parallel-size": 4, "hf-overrides": {"sparse_attention_config": sparse | every_layer}}
+    sharded = {"attention-config": {"indexer_decode_cp": True}, "cp-kv-cache-interleave-size": 128}
+    return split(both, both | sharded, connector="MooncakeConnectorV2", model="blocks-tiny", runner="real", **FEW)
 
 
 def served(model, args, **top):
@@ -69,6 +78,7 @@ FEATURES = {
     "a replayed window": served("replayed-tiny", EAGER | ROOM | drafts("dspark", 5), workload=SHARED_PREFIX),
     "a replayed window on a 950": served("replayed-tiny", GRAPHS | ROOM | FP8, device="950dt", workload=SHARED_PREFIX),
     "attention on chosen blocks": served("blocks-tiny", GRAPHS | TP),
+    "an indexer that decode shards over TP": with_a_sharded_indexer(),
     "an indexer beside recurrent states": served("indexed-tiny", EAGER | drafts("mtp")),
     "sharded sampling": served("qwen3-tiny", EAGER | TP | {"enable-batch-sharded-sampling": True}),
     "a 310P": served("qwen3-tiny", EAGER | ON_310P, device="310p3"),

@@ -33,6 +33,7 @@ class LayerSpec:
     replicated: bool  # Every tensor-parallel rank holds the same.
     dcp_sharded: bool
     dcp_copies: int  # If this is over 1, a block holds the tokens of this number of ranks, and each rank has them all.
+    tp_shards: int  # If this is over 1, the tensor-parallel ranks divide each block's tokens, as DCP ranks would.
     head_major: bool
     moves: bool  # A state moves to a new block whenever one is full.
     drafts: int  # A state has room for this number of drafts.
@@ -83,7 +84,8 @@ def _read(name: str, module: Any, group: int, facts: _Facts, config: Any) -> Lay
     spec = facts.spec
     bases = (*type(spec).__mro__, *facts.manager.__mro__)
     classes = " ".join(base.__name__ for base in bases)
-    ratio = max(facts.get("tokens_per_state", 1), facts.get("compress_ratio", 1))
+    tp_shards = facts.get("indexer_cp_size", 1)  # The planner may count these shards as tokens of one state.
+    ratio = max(facts.get("tokens_per_state", 1), facts.get("compress_ratio", 1)) if tp_shards == 1 else 1
     kind: Kind
     if "MambaSpec" in classes:
         kind = "state"
@@ -115,6 +117,7 @@ def _read(name: str, module: Any, group: int, facts: _Facts, config: Any) -> Lay
         replicated="MLA" in classes or facts.get("tp_replicated", False),
         dcp_sharded=facts.get("dcp_sharded", kind == "tokens"),
         dcp_copies=facts.get("sfa_dcp_replicated_indexer_size", 1),
+        tp_shards=tp_shards,
         head_major=bool(probe(probe(module, "impl"), "use_bnsd_kv_cache", False)),
         moves=facts.get("enable_prefix_caching", facts.get("mamba_cache_mode") == "align"),
         drafts=config.num_speculative_tokens if is_committed else facts.get("num_speculative_blocks", 0),

@@ -111,7 +111,7 @@ class _Maker:
         # Releases disagree on whether a compressed block's size counts tokens or slots. The tensor tells.
         slots = tensor.shape[1] * max(1, len(tensor) // self._blocks)
         if spec.tokens_per_state == 1:
-            slots = spec.block_size * spec.dcp_copies
+            slots = spec.block_size * spec.dcp_copies // spec.tp_shards
         if slots % tensor.shape[1] or len(tensor) * tensor.shape[1] < self._blocks * slots:
             return None
         heads = self._heads(tensor.shape[2])
@@ -135,7 +135,7 @@ class _Maker:
             is_replayed=spec.is_replayed,
             chunk=spec.chunk,
             sharding=self._sharding() if spec.dcp_copies == 1 else UNSHARDED,
-            has_own_slots=spec.tokens_per_state > 1 or spec.dcp_copies > 1,
+            has_own_slots=max(spec.tokens_per_state, spec.dcp_copies, spec.tp_shards) > 1,
         )
 
     def _heads(self, count: int) -> range:
@@ -150,11 +150,14 @@ class _Maker:
         return range(first, first + count)
 
     def _sharding(self) -> Sharding:
-        """Return how decode context parallelism divides this layer's tokens between the ranks."""
+        """Return how context parallelism divides this layer's tokens between the ranks."""
         parallel = self._config.parallel_config
-        if probe(parallel, "decode_context_parallel_size", 1) == 1 or not self._spec.dcp_sharded:
+        if self._spec.tp_shards > 1:
+            group = adapters.rank_group("tp")
+        elif probe(parallel, "decode_context_parallel_size", 1) > 1 and self._spec.dcp_sharded:
+            group = adapters.rank_group("dcp")
+        else:
             return UNSHARDED
-        group = adapters.rank_group("dcp")
         return Sharding(group.world_size, group.rank_in_group, probe(parallel, "cp_kv_cache_interleave_size", 1))
 
     def _open_run(self) -> int:
