@@ -85,6 +85,13 @@ class PassCosts:
         npu.timeline.end_pass(to_ns(seconds))
         npu.timeline.enter("sample")
 
+    def end_dummy(self) -> None:
+        """End an idle data-parallel rank's pass of one token. The host is at most one pass ahead of the device."""
+        earlier_ns = npu.timeline.busy_until_ns
+        with npu.timeline.during("engine"):
+            self.end(1)
+        npu.timeline.settle(earlier_ns)
+
     def _attention(self, queries: Sequence[int], lengths: Sequence[int]) -> tuple[float, float]:
         """Return the FLOPs of attention in all layers, and the bytes of KV that it reads."""
         shape = run_spec().shape

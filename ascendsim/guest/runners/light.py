@@ -145,7 +145,7 @@ class LightRunner:
 
     def execute_dummy_batch(self) -> None:
         self._step_together()
-        self._costs.end(1)
+        self._costs.end_dummy()
 
     def _step_together(self) -> None:
         """Wait for the other data-parallel ranks. The experts are spread over the ranks, so no rank can step alone."""

@@ -17,7 +17,7 @@ from ascendsim.guest.compat import adapters, batches
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.scheduler_output import decode_tokens
 from ascendsim.guest.instrument.unsupported import note, unsupported
-from ascendsim.guest.instrument.upstream import has, patch, probe
+from ascendsim.guest.instrument.upstream import after, has, patch, probe
 from ascendsim.guest.model import embeddings, following, hidden
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
@@ -73,6 +73,7 @@ class RealRunner:
         if has(worker, "sample_tokens"):
             patch(worker, "sample_tokens", self.sample_tokens)
         patch(worker, "execute_model", self.execute_model)
+        after(worker, "execute_dummy_batch", lambda _: costs.end_dummy())
 
     @functools.cached_property
     def _pieces(self) -> Pieces:

@@ -48,7 +48,7 @@ def timed(name: str, arguments: tuple[Any, ...]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def idle() -> Iterator[None]:
-    """Watch the dummy batch of an idle data-parallel rank for races. It is not timed."""
+    """Watch the dummy batch of an idle data-parallel rank for races. Its host work is not timed."""
     npu.races.begin()
     with npu.warm_up(idling=True), host_ops.Counting():
         yield
