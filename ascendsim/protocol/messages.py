@@ -114,6 +114,7 @@ class Cut:
 
     full_args: Mapping[str, Mapping[str, Any]]  # These are the arguments as written, of the instances that changed.
     shares: Mapping[str, float]  # So large a part of each instance's data-parallel group runs.
+    skips_idle_rounds: bool = False  # No fault can part the data-parallel ranks, so they may agree to skip a batch.
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ def cut_down(scenario: Scenario) -> tuple[Scenario, Cut | None, list[str]]:
         )
     instances = {name: _with_peer_sizes(each, resized, scenario) for name, each in instances.items()}
     changed = {name: each.args for name, each in scenario.instances.items() if each != instances[name]}
-    return scenario.model_copy(update={"instances": instances}), Cut(changed, shares), notes
+    cut = Cut(changed, shares, skips_idle_rounds=_has_plain_traffic(scenario))
+    return scenario.model_copy(update={"instances": instances}), cut, notes
 
 
 def _has_plain_traffic(scenario: Scenario) -> bool:

@@ -4,7 +4,7 @@ import pytest
 from clusters import SMALL, alone, split
 from outcomes import assert_passes, on
 
-from ascendsim.events import CollectivesIssued
+from ascendsim.events import CollectivesIssued, ModelCalled
 from ascendsim.protocol.messages import Watch
 from ascendsim.targets.catalog import DEFAULT_TARGET
 
@@ -145,6 +145,19 @@ def test_a_long_prompt_takes_the_all_to_all_and_a_decode_step_takes_mc2(run):
 def test_an_idle_rank_meets_a_busy_one_in_every_layer_of_the_all_to_all(run):
     scenario = served("hybrid-tiny", EAGER | EXPERTS | {"data-parallel-size": 2})  # Several of its layers are equal.
     assert_passes(run(scenario, "workload.requests=1", "workload.input_tokens=900"))
+
+
+@pytest.mark.target(NEW)
+def test_a_cut_run_skips_most_dummy_batches_only_while_every_rank_is_idle(run):
+    events = []
+    scenario = served("moe-tiny", EAGER | EXPERTS | {"data-parallel-size": 2, "dp-sync-interval": 512}, scale="cut")
+    assert_passes(run(scenario, "workload.requests=1", watch=Watch(inputs=True), observers=(events.append,)), 1)
+    calls = [event for event in events if isinstance(event, ModelCalled)]
+    first = next(call for call in calls if call.step == "ordinary")
+    busy = [call.step for call in calls if call.process == first.process and call.time_ns >= first.time_ns]
+    idle = [call.step for call in calls if call.process != first.process and call.time_ns >= first.time_ns]
+    assert 3 <= busy.count("dummy") <= 8  # Each wave has 64 rounds, and the settling request is a second wave.
+    assert idle.count("dummy") >= busy.count("ordinary") >= 12
 
 
 @pytest.mark.target(NEW)

@@ -73,6 +73,8 @@ class RealRunner:
         if has(worker, "sample_tokens"):
             patch(worker, "sample_tokens", self.sample_tokens)
         patch(worker, "execute_model", self.execute_model)
+        if (cut := run_spec().cut) and cut.skips_idle_rounds:
+            dummies.skip_idle_rounds(worker)
         after(worker, "execute_dummy_batch", lambda _: costs.end_dummy())
 
     @functools.cached_property
