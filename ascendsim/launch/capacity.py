@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ascendsim.scenario.cluster import workers_of
 from ascendsim.scenario.limits import check_sizes
+from ascendsim.scenario.models import find_model
 from ascendsim.scenario.scale import REAL_RANKS, cut_down, followed, running_workers
 from ascendsim.scenario.schema import Scenario, source_of
 
@@ -15,22 +16,25 @@ _SERVER_MB = 900
 _PROCESS_MB = 40
 _WORKER_MB = {"real": 160, "light": 100}
 _FOLLOWER_MB = 120
+_LAYER_MB = {"real": 1.2, "light": 0.5}  # A worker takes so much more for each layer of the model.
 _TURNS_PER_CORE = 4
 
 
-def _cluster_mb(scenario: Scenario, *, followers: bool = False) -> int:
+def _cluster_mb(scenario: Scenario, layers: int = 0, *, followers: bool = False) -> int:
     scenario = cut_down(scenario)[0]
     sizes = followed(scenario) if followers else {}
     following = sum(
         workers_of(scenario.instances[name].args) * (size - REAL_RANKS) // size for name, size in sizes.items()
     )
-    workers_mb = (running_workers(scenario) - following) * _WORKER_MB[scenario.runner] + following * _FOLLOWER_MB
-    return 2 * len(scenario.instances) * _PROCESS_MB + workers_mb
+    worker_mb = _WORKER_MB[scenario.runner] + layers * _LAYER_MB[scenario.runner]
+    follower_mb = _FOLLOWER_MB + layers * _LAYER_MB["light"]
+    workers_mb = (running_workers(scenario) - following) * worker_mb + following * follower_mb
+    return 2 * len(scenario.instances) * _PROCESS_MB + round(workers_mb)
 
 
 def needed_mb(scenario: Scenario, *, followers: bool = False) -> int:
     """Estimate the memory that a run takes on this machine."""
-    return _SERVER_MB + _cluster_mb(scenario, followers=followers)
+    return _SERVER_MB + _cluster_mb(scenario, find_model(scenario).shape.layers, followers=followers)
 
 
 def jobs_that_fit(scenarios: Sequence[Scenario], wanted: int | None, clusters_per_job: int = 1) -> int:
