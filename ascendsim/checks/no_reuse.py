@@ -183,7 +183,7 @@ class NoReuseCheck:
         if leg.encoder and "encoder" in loads and "encoder" in self._roles[leg.encoder].saves:
             self._encoded_by[leg.request, leg.instance] = leg.encoder
             self.judged.add(leg.instance)
-        saver = self._stored.get((self._pools.get(leg.instance), request.prefix))
+        saver = self._stored.get((self._pool_to_read(leg.instance), request.prefix))
         if "offload" in loads and self._engines[leg.instance] > 1:  # Each data-parallel rank offloads for itself.
             saver = None
         if leg.prefill and "handoff" in loads and "handoff" in self._roles[leg.prefill].saves:
@@ -195,6 +195,12 @@ class NoReuseCheck:
         tokens = self._reusable_tokens(request, leg.instance, source, medium)
         if tokens is not None:
             self._expected[leg.request, leg.instance] = tokens, medium, source
+
+    def _pool_to_read(self, instance: str) -> str | None:
+        """Return the instance's pool. One that only loads, has served, and has joined none, should read the only one."""
+        pools = {pool for name, pool in self._pools.items() if "pool" in self._roles[name].saves}
+        is_late = self._steps[instance] and "pool" not in self._roles[instance].saves
+        return self._pools.get(instance, pools.pop() if is_late and len(pools) == 1 else None)
 
     def _reusable_tokens(self, request: events.RequestArrived, loader: str, source: str, medium: str) -> int | None:
         """Return how many tokens `loader` should get from `source`, in whole blocks, or None if we cannot know."""

@@ -135,6 +135,16 @@ def test_a_pool_must_give_back_what_was_stored_in_time_and_kept(between, later_n
     assert names(*cluster, *first, *between, *second) == found
 
 
+@pytest.mark.parametrize(
+    ("has_stepped", "saves", "found"), [(True, (), ["no-reuse"]), (False, (), []), (True, ("pool",), [])]
+)
+def test_a_client_that_starts_lazily_must_join_the_pool_by_its_second_request(has_stepped, saves, found):
+    cluster = *up("a", saves=("pool",)), *up("b", loads=("pool",), saves=saves), e.PoolJoined(0, "a", "m")
+    first = arrived(), e.LegAnswered(0, 0, "a", (1,), "length"), *[e.StepRan(0, "b", 1, 1)] * has_stepped
+    second = arrived(1, S), e.LegSubmitted(S, 1, "b"), e.LegScheduled(S, 1, "b", 0)
+    assert names(*cluster, *first, *second) == found
+
+
 def test_a_dialled_address_needs_a_listener_unless_its_peer_is_down():
     assert names(*up("a"), opened("connect")) == ["address"]
     assert names(*up("a"), opened("connect"), e.EndpointLinked(0, 7)) == []
