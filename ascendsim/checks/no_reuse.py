@@ -197,7 +197,7 @@ class NoReuseCheck:
             self._expected[leg.request, leg.instance] = tokens, medium, source
 
     def _pool_to_read(self, instance: str) -> str | None:
-        """Return the instance's pool. One that only loads, has served, and has joined none, should read the only one."""
+        """Return the instance's pool. If one that only loads has stepped without a pool, it is the only pool."""
         pools = {pool for name, pool in self._pools.items() if "pool" in self._roles[name].saves}
         is_late = self._steps[instance] and "pool" not in self._roles[instance].saves
         return self._pools.get(instance, pools.pop() if is_late and len(pools) == 1 else None)

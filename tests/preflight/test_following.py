@@ -122,3 +122,12 @@ def test_a_follower_keeps_the_same_drafts_as_the_real_ranks(check):
     pair = PAIR.replace("qwen3-tiny", "hybrid-tiny").replace("ConnectorV1", "ConnectorV2")
     report, is_repeated = check(pair.replace("512 --max-num-seqs 2", f"2048 --max-num-seqs 8 {drafts}"), "none")
     assert (errors(report), is_repeated) == ([], False)
+
+
+@pytest.mark.releases
+@pytest.mark.target(RELEASE, group="followers")
+def test_the_thread_of_eplb_does_not_wait_for_followers(check):
+    eplb = """--eplb-config '{"num_redundant_experts": 4, "window_size": 4, "step_interval": 4, "use_async": true}'"""
+    flags = f"{FLAGS} --quantization ascend --enable-expert-parallel --enable-eplb {eplb}"
+    report, is_repeated = check(f"vllm serve /models/moe-tiny-w8a8 {flags}", "none")
+    assert (report.verdict, is_repeated) == ("pass", False)

@@ -203,7 +203,10 @@ def irecv(
     tensor: torch.Tensor, src: int | None = None, group: Any = None, tag: int = 0, group_src: int | None = None
 ) -> _Work:
     def land() -> None:
-        if (raw := groups.of(group).take(_peer(src, group, group_src), tag)) and not memory.is_phantom(tensor):
+        members, peer = groups.of(group), _peer(src, group, group_src)
+        if followers.are_apart(members.ranks[peer : peer + 1]):  # A follower sends no experts.
+            return
+        if (raw := members.take(peer, tag)) and not memory.is_phantom(tensor):
             memory.host(tensor).copy_(_unpacked(raw, tensor))
 
     if src is None and group_src is None:

@@ -46,8 +46,12 @@ def apart() -> Iterator[None]:
 
 
 def are_apart(ranks: Sequence[int]) -> bool:
-    """Return whether the followers among these ranks stay away from the collective that is being called."""
-    return _is_apart and loop.on_main_thread() and any(map(is_follower, ranks)) and not _is_in_a_connector()
+    """Return whether the followers among these ranks stay away from the collective that is being called.
+
+    Outside a connector, another thread only works for the runner, as that of EPLB does.
+    """
+    is_runners = _is_apart or not loop.on_main_thread()
+    return is_runners and any(map(is_follower, ranks)) and not _is_in_a_connector()
 
 
 def _is_in_a_connector() -> bool:
