@@ -113,18 +113,20 @@ deployments:
       export API_PORT=8000 MASTER_ADDR=10.9.0.1 MASTER_PORT=41000 PREFILL_DP_RPC_PORT=16341
       for n in 0 1 2 3; do NODE_RANK=$n local_ip=10.9.0.$((n + 1)) bash ${blocks[0]} & done
       if [ $device = a3 ]; then ranks ${blocks[1]} 4 16 4; else ranks ${blocks[1]} 4 8 4; fi
-  Kimi-K3.1-Pro.md:466: &k31-950 {device: 950dt, start: *k31}
+  Kimi-K3.1-Pro.md:466: &k31-950 {model: kimi-k3.1-w4a8-mxfp, device: 950dt, start: *k31}
   Kimi-K3.1-Pro.md:926: *k31-a3
   Kimi-K3.1-Pro.md:1183: *k31-950
   Kimi-K3.1-Pro.md:1631: *k31-a3
   Kimi-K3.1-Pro.md:1909: *k31-950
   Kimi-K3.1-Pro.md:2312:
+    model: kimi-k3.1-w4a8-mxfp
     device: 950dt
     start: |
       export API_PORT=8000 MASTER_PORT=41000
       for n in 0 1 2 3; do MASTER_ADDR=10.9.0.1 NODE_RANK=$n local_ip=10.9.0.$((n + 1)) bash 2312.sh & done
       for n in {0..7}; do MASTER_ADDR=10.1.0.1 NODE_RANK=$n local_ip=10.1.0.$((n + 1)) bash 2434.sh $n & done
   Kimi-K3.md:738: &k3-950
+    model: kimi-k3-w4a8-mxfp
     device: 950dt
     start: &k3 |
       if [ $device = a3 ]; then tp=16; else tp=8; fi
@@ -132,7 +134,7 @@ deployments:
         local_ip=10.9.0.$((n + 1)) bash ${blocks[0]} $(seq -s, 0 $((tp - 1))) 8000 1 $n 10.9.0.1 41000 $tp &
       done
       ranks ${blocks[1]} 4 $tp 4
-  Kimi-K3.md:908: &k3-a3 {device: a3, start: *k3}
+  Kimi-K3.md:908: &k3-a3 {model: kimi-k3-w4a8, device: a3, start: *k3}
   Kimi-K3.md:1147: *k3-950
   Kimi-K3.md:1318: *k3-a3
   Kimi-K3.md:1671: *k3-950
