@@ -12,6 +12,7 @@ from ascendsim.preflight.following import Followers, with_followers
 from ascendsim.preflight.planning.building import Plan
 from ascendsim.replay.options import Options, with_options
 from ascendsim.replay.running import replay
+from ascendsim.replay.simulation_limits import rests_on_the_model
 from ascendsim.report.check import CheckReport
 from ascendsim.report.report import Report
 from ascendsim.sim.processes.servers import ServerPool
@@ -70,4 +71,4 @@ def judge(
 
 def _ours(report: CheckReport) -> list[Gap]:
     """Return the gaps of the simulation, without those of the user's input."""
-    return [gap for gap in report.unsupported if not gap.remedy]
+    return [gap for gap in report.unsupported if not (gap.remedy or rests_on_the_model(gap))]

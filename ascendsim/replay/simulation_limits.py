@@ -36,6 +36,11 @@ def within_limits(findings: list[Finding], setup_of: Callable[[str], Setup]) -> 
     return kept, gaps
 
 
+def rests_on_the_model(gap: Gap) -> bool:
+    """Return whether only the model's own files can close this gap."""
+    return "own folder" in gap.what
+
+
 def _limits_behind(finding: Finding, setup: Setup) -> Iterator[str]:
     """Yield each limit of the simulation that may have caused the finding, the likeliest first."""
     details = finding.details

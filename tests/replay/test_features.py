@@ -161,6 +161,16 @@ def test_a_cut_run_skips_most_dummy_batches_only_while_every_rank_is_idle(run):
 
 
 @pytest.mark.target(NEW)
+def test_the_light_runner_tells_a_connector_of_an_attention_layer_and_its_indexer_once(run):
+    pool = {"kv_connector": "AscendStoreConnector", "kv_role": "kv_both"}
+    pool["kv_connector_extra_config"] = {"backend": "memcache", "use_layerwise": True}
+    args = EAGER | drafts("mtp") | {"enable-prefix-caching": False, "kv-transfer-config": pool}
+    report = run(served("sparse-tiny", args, runner="light", workload=SHARED_PREFIX))
+    assert_passes(report, 2)
+    assert "no-reuse" not in " ".join(report.unchecked)
+
+
+@pytest.mark.target(NEW)
 def test_each_rank_of_the_all_to_all_finds_the_same_room_for_kv(run):
     args = EAGER | EXPERTS | {"data-parallel-size": 2, "max-num-batched-tokens": 16384, "num-gpu-blocks-override": None}
     lines = []

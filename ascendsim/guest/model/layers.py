@@ -1,6 +1,7 @@
 """This module chooses a `Cache` class for each tensor of a layer's KV cache, by the layer's spec."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,14 @@ import torch
 from ascendsim.guest.compat import adapters, cache_specs
 from ascendsim.guest.compat.cache_specs import LayerSpec
 from ascendsim.guest.instrument.unsupported import note, unsupported
-from ascendsim.guest.instrument.upstream import probe
+from ascendsim.guest.instrument.upstream import has, probe
 from ascendsim.guest.model.caches import UNSHARDED, Cache, ConvolutionCache, RingCache, Sharding, StateCache, TokenCache
 from ascendsim.guest.npu import memory
 
 _NZ_WIDTH = 16  # The NZ format cuts a token into pieces of this width. We take each piece for a head.
 _SMALLEST_NZ_BLOCK = 64
 _STATES = 2  # These are the convolution's and the recurrent one. What follows only carries a step to its commit.
+_ATTENTION = re.compile(r".*?\.\d+\.[^.]+(\.\d+)?|.*")  # This matches model.layers.0.self_attn, or else a whole name.
 
 
 @dataclass(eq=False)
@@ -56,6 +58,18 @@ def layers_of(runner: Any, kv_cache_config: Any) -> list[Layer]:
         caches = [maker.cache(index, tensor) for index, tensor in enumerate(spec.tensors) if tensor.numel()]
         layers.append(Layer(spec, [cache for cache in caches if cache], is_draft))
     return layers
+
+
+def by_attention(layers: list[Layer]) -> dict[str, list[Layer]]:
+    """Group the layers by the name under which a connector hears of them. The one with that name comes first.
+
+    A model calls the connector once for an attention layer, together with its indexer, its window and its compressor.
+    """
+    groups: dict[tuple[bool, str], list[Layer]] = {}
+    for layer in layers:
+        groups.setdefault((layer.is_draft, next(_ATTENTION.finditer(layer.spec.name))[0]), []).append(layer)
+    ordered = (sorted(own, key=lambda layer: not has(layer.spec.module, "impl")) for own in groups.values())
+    return {own[0].spec.name: own for own in ordered}
 
 
 class _Maker:

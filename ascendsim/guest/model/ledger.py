@@ -21,7 +21,7 @@ from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.model import explanations
 from ascendsim.guest.model.caches import Mismatch
 from ascendsim.guest.model.choices import Place
-from ascendsim.guest.model.layers import Layer
+from ascendsim.guest.model.layers import Layer, by_attention
 from ascendsim.guest.model.rows import History, Row
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.unwatched import unwatched
@@ -58,8 +58,8 @@ class Ledger:
         return [layer for layer in self.layers if not layer.is_draft]
 
     @functools.cached_property
-    def layers_by_name(self) -> dict[str, Layer]:
-        return {layer.spec.name: layer for layer in self.layers}
+    def layers_by_attention(self) -> dict[str, list[Layer]]:
+        return by_attention(self.layers)
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop the requests that have ended. The latest histories are kept, to recognise their stale KV."""

@@ -115,7 +115,7 @@ class Step:
     """This is the `interfaces.Step` that a runner's mock gets."""
 
     def __init__(self, requests: Requests, scheduled: Any, ledger: Ledger, costs: PassCosts, connector: Any) -> None:
-        self._layers = ledger.layers_by_name
+        self._layers = ledger.layers_by_attention
         self.tokens, self.layers = dict(scheduled.num_scheduled_tokens), list(self._layers)
         self.accepted: dict[str, list[int]] = {}  # the drafts before the token that `sample` gives
         self._requests, self._ledger, self._costs, self._connector = requests, ledger, costs, connector
@@ -162,7 +162,7 @@ class Step:
 
     def shorten(self) -> None:
         """Let one layer stand for all. Use this only if neither a mock nor the connector acts at each layer."""
-        self._others = [self._layers[name] for name in self.layers[1:]] if self._ledger.rows else []
+        self._others = [each for name in self.layers[1:] for each in self._layers[name]] if self._ledger.rows else []
         self.layers = self.layers[:1]
         self._unvisited = set(self.layers)
 
@@ -172,15 +172,17 @@ class Step:
 
     def attend(self, layer: str) -> None:
         self._unvisited.discard(layer)
-        self._ledger.write(self._layers[layer])
+        for each in self._layers[layer]:
+            self._ledger.write(each)
         with adapters.attending(self._connector) if self._connector else _NO_WINDOW:
-            self._ledger.visit(self._layers[layer])
+            for each in self._layers[layer]:
+                self._ledger.visit(each)
         for other in self._others:
             self._ledger.visit(other)
 
     def save(self, layer: str) -> None:
         if self._connector:
-            self._connector.save_kv_layer(layer, self._layers[layer].spec.own, adapters.attention_metadata())
+            self._connector.save_kv_layer(layer, self._layers[layer][0].spec.own, adapters.attention_metadata())
 
     def sample(self) -> dict[str, int]:
         ledger = self._ledger
