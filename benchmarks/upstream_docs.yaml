@@ -127,14 +127,16 @@ deployments:
       for n in {0..7}; do MASTER_ADDR=10.1.0.1 NODE_RANK=$n local_ip=10.1.0.$((n + 1)) bash 2434.sh $n & done
   Kimi-K3.md:738: &k3-950
     model: kimi-k3-w4a8-mxfp
+    edit: &headless {--node-rank $4: --node-rank $4 $headless}
     device: 950dt
     start: &k3 |
       if [ $device = a3 ]; then tp=16; else tp=8; fi
       for n in 0 1 2 3; do
         local_ip=10.9.0.$((n + 1)) bash ${blocks[0]} $(seq -s, 0 $((tp - 1))) 8000 1 $n 10.9.0.1 41000 $tp &
+        export headless=--headless
       done
       ranks ${blocks[1]} 4 $tp 4
-  Kimi-K3.md:908: &k3-a3 {model: kimi-k3-w4a8, device: a3, start: *k3}
+  Kimi-K3.md:908: &k3-a3 {model: kimi-k3-w4a8, edit: *headless, device: a3, start: *k3}
   Kimi-K3.md:1147: *k3-950
   Kimi-K3.md:1318: *k3-a3
   Kimi-K3.md:1671: *k3-950

@@ -25,6 +25,8 @@ def topic_of(error: BaseException, entries: Sequence[TracebackType]) -> Topic | 
     # A drafter learns from its checkpoint which of the model's parts it has copies of.
     if guard & {"dummy", "DummyModelLoader"} or any(name.startswith("has_own_") for name in guard):
         return "weight-loader"
+    if isinstance(error, AssertionError) and modules and modules[-1].startswith("vllm.v1.executor."):
+        return "parallel-config"  # An executor knows its ranks and nodes, and nothing of the model.
     if topic := next(filter(None, map(_topic_of_frame, reversed(entries))), None):
         return topic
     return "model-config" if any(name.endswith(_DIMENSIONS) for name in guard) else None
