@@ -178,6 +178,7 @@ def test_a_page_lends_a_deployment_no_proxy_from_the_section_of_another(plan):
     page = page.replace("&\nASCEND", "&\n```\n```sh\nASCEND")
     orders = [plan(page, suffix="md", deployment=number).proxy.order for number in (1, 2)]
     assert orders == ["decode-first", "prefill-first"]
+    assert plan(page.replace("proxy_layerwise_", "proxy_"), suffix="md", deployment=1).proxy is None
 
 
 def test_the_saved_scenario_is_the_one_that_ran(plan, write):

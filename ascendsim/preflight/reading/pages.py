@@ -63,10 +63,16 @@ def deployments(page: Script) -> list[Deployment]:
         if len(sides) > 1:
             tabs = set(each.servers[0].tabs)
             in_no_other_tab = [block for block in later if tabs.issuperset(block.tabs)]
-            each.proxies = _serving(own, in_no_other_tab, _PROXIES)
+            fitting = [block for block in in_no_other_tab if _is_layerwise([block]) == _is_layerwise(each.servers)]
+            each.proxies = _serving(own, fitting, _PROXIES)
         before_last_server = blocks[: blocks.index(each.servers[-1])]
         each.preludes = [block for block in before_last_server if _is_prelude(block, headings)]
     return found
+
+
+def _is_layerwise(blocks: Sequence[Block]) -> bool:
+    """Return whether the blocks name a layerwise connector or proxy. Each of those needs the other."""
+    return any("layerwise" in block.script.text.lower() for block in blocks)
 
 
 def _group_servers(blocks: Sequence[Block]) -> list[Deployment]:

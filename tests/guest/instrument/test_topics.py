@@ -42,3 +42,12 @@ def test_an_error_of_transformers_processor_is_about_the_tokenizer():
     with pytest.raises(TypeError) as raised:
         exec("raise TypeError", {"__name__": "transformers.processing_utils"})
     assert topic_of(raised.value, [raised.traceback[-1]._rawentry]) == "tokenizer"
+
+
+@pytest.mark.parametrize(
+    ("module", "topic"), [("executor.multiproc_executor", "parallel-config"), ("core.sched", None)]
+)
+def test_an_assertion_of_the_executor_is_about_ranks_and_nodes(module, topic):
+    with pytest.raises(AssertionError) as raised:
+        exec("assert False", {"__name__": f"vllm.v1.{module}"})
+    assert topic_of(raised.value, [raised.traceback[-1]._rawentry]) == topic
