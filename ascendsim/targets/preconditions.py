@@ -106,15 +106,30 @@ class _Reader:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._blanks: set[str] = set()  # Variables that start as a literal, and so may wait for a call's result.
         self.called: list[str] = []
 
     def statements(self, node: Node | None) -> list[Any]:
         if node is None:
             return []
+        if node.type in ("compound_statement", "else_clause"):
+            return [statement for part in node.named_children for statement in self.statements(part)]
+        head = _field(node, "condition") if node.type == "if_statement" else node
+        return [("forget", list(self._outputs(head))), *self._statement(node)]
+
+    def _outputs(self, node: Node) -> Iterator[str]:
+        """Yield each variable that a call or a lambda may write, through a pointer or a reference."""
+        for each in _walk(node):
+            if each.type == "pointer_expression" and _text(each).startswith("&"):
+                yield from _names(each)
+            elif each.type == "lambda_expression":
+                yield from _changed(each)
+            elif each.type == "call_expression" and _text(_field(each, "function")) != "TORCH_CHECK":
+                yield from self._blanks.intersection(map(_text, _field(each, "arguments").named_children))
+
+    def _statement(self, node: Node) -> list[Any]:
         parts = node.named_children
         match node.type:
-            case "compound_statement" | "else_clause":
-                return [statement for part in parts for statement in self.statements(part)]
             case "if_statement":
                 condition = self._value(_field(node, "condition").child_by_field_name("value"))
                 branches = (self.statements(node.child_by_field_name(name)) for name in ("consequence", "alternative"))
@@ -134,7 +149,11 @@ class _Reader:
         if value and value.type == "argument_list":  # Only a string is the same as its constructor's argument.
             is_string = declarator.parent and _text(declarator.parent.child_by_field_name("type")) == "std::string"
             value = value.named_children[0] if is_string and value.named_child_count == 1 else None
-        return "let", _text(_first(declarator, "identifier")), self._value(value)
+        name, start = _text(_first(declarator, "identifier")), self._value(value)
+        is_const = declarator.parent and any(each.type == "type_qualifier" for each in declarator.parent.children)
+        if start[0] == "constant" and not is_const:
+            self._blanks.add(name)
+        return "let", name, start
 
     def _call_statement(self, call: Node) -> list[Any]:
         function, arguments = _field(call, "function"), _field(call, "arguments").named_children
@@ -187,11 +206,13 @@ def _is_plain_assignment(node: Node) -> bool:
 
 def _not_followed(node: Node) -> list[Any]:
     """Return what may come of a loop, or of another statement that we do not read."""
-    nodes = list(_walk(node))
-    changes = [each for each in nodes if each.type in ("assignment_expression", "update_expression")]
-    changed = [name for each in changes for name in _names(each.named_children[0])]
-    may_return = any(each.type in ("return_statement", "goto_statement") for each in nodes)
-    return [("forget", changed), *([("if", UNKNOWN, [("return", UNKNOWN)], [])] if may_return else [])]
+    may_return = any(each.type in ("return_statement", "goto_statement") for each in _walk(node))
+    return [("forget", _changed(node)), *([("if", UNKNOWN, [("return", UNKNOWN)], [])] if may_return else [])]
+
+
+def _changed(node: Node) -> list[str]:
+    changes = [each for each in _walk(node) if each.type in ("assignment_expression", "update_expression")]
+    return [name for each in changes for name in _names(each.named_children[0])]
 
 
 def _number(text: str) -> tuple[Any, ...]:

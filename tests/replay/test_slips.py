@@ -52,6 +52,11 @@ void planted(const at::Tensor &x, const c10::optional<at::Tensor> &mask, int64_t
     TORCH_CHECK(driver_is_ready(), "we cannot know this");
     if (mask.has_value()) { TORCH_CHECK(mask->scalar_type() == at::kBool || driver_is_old()); }
     if (mask.has_value()) { TORCH_CHECK(mask->dim() == x.dim() && x.data_ptr() != nullptr, "ranks differ") }
+    int64_t cores = 0, units = 0, lanes = 0;
+    const auto status = ask_driver(&cores);
+    if (ask_driver_again(units)) {}
+    auto count = [&] { lanes += 1; };
+    TORCH_CHECK(cores > 0 && units > 0 && lanes > 0, "a call may have written each of these");
     check_width(x, spare);
     if (driver_is_old()) { return; }
     TORCH_CHECK(false, "we cannot know whether this is reached");
