@@ -138,7 +138,8 @@ def _host(served: Served, stated: str, reading: Reading) -> str:
         return stated
     if stated and served.server.launched_at and served.server.origin == served.server.command.script.name:
         # On a page, a placeholder is each node's own address, unless it is a numbered one: xx.xx.xx.1
-        return stated if stated[-1].isdecimal() else served.server.launched_at
+        is_numbered = stated[-1].isdecimal() and not re.search(r"\d[/~-]\d+$", stated)
+        return stated if is_numbered else served.server.launched_at
     return served.server.origin
 
 

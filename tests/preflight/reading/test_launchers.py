@@ -79,3 +79,13 @@ def test_two_clusters_whose_templates_have_one_name_each_get_their_own(plan):
     made = plan(f"```python{LAUNCHER}```\n{servers}{command(1, '192.0.2.1')}{command(2, '192.0.2.2')}", suffix="md")
     roles = [each.args["kv-transfer-config"]["kv_role"] for each in made.scenario.instances.values()]
     assert roles == ["kv_producer", "kv_consumer", "kv_consumer"]
+
+
+@pytest.mark.parametrize(
+    ("address", "hosts"), [("xx.xx.xx.1", 1), ("xx.xx.xx.1/2", 2), ("10.0.0.1/2/3", 2), ("10.0.0.1-2", 2), ("xxx", 2)]
+)
+def test_a_template_that_lists_the_address_of_each_node_runs_on_several_hosts(plan, address, hosts):
+    serve = f"```bash\nHCCL_IF_IP={address} vllm serve moe-tiny --port $2 -dp $3 -dpn $4\n```\n"
+    start = "python launch_online_dp.py --dp-size 2 --dp-size-local 1 --dp-address xx.xx.xx.1 --dp-rank-start"
+    made = plan(f"{serve}```bash\n{start} 0\n{start} 1\n```\n", suffix="md")
+    assert len({each.host for each in made.scenario.instances.values()}) == hosts

@@ -186,4 +186,7 @@ class Shell:
         return ScenarioError(self.reading.unknowns.spelt(problem), remedy, self.where)
 
 
-PLACEHOLDER = re.compile(r"(?i)[\dx.]*xx[\dx.]*|x(\.[x\d]+){3}|your[\w-]*|\w+_here")  # as tutorials write them
+_ONE_FOR_EACH_NODE = r"[\dx]+(\.[\dx]+){3}((/\d+){2,}|[-~]\d+)"  # as in 10.0.0.1/2/3/4
+PLACEHOLDER = re.compile(  # as tutorials write them
+    rf"(?i)[\dx.]*xx[\dx./]*|x(\.[x\d]+){{3}}|your[\w-]*|\w+_here|{_ONE_FOR_EACH_NODE}"
+)
