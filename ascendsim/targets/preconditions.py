@@ -68,7 +68,7 @@ class NativeSource:
     def _only_definition(self, name: str) -> list[tuple[str, Node]]:
         """Return a function's file and definition. Of several with one name, we cannot tell which is called."""
         codes = {path: code for path, code in self._codes.items() if f" {name}(" in code or f"\n{name}(" in code}
-        found = [(path, each) for path, code in codes.items() for each in _definitions(code).get(name, ())]
+        found = [(path, each) for path, code in codes.items() for each in definitions(code).get(name, ())]
         return found if len(found) == 1 else []
 
 
@@ -83,7 +83,8 @@ def _code_of(file: Path) -> str:
 
 
 @functools.lru_cache(64)
-def _definitions(code: str) -> dict[str, list[Node]]:
+def definitions(code: str) -> dict[str, list[Node]]:
+    """Return the functions of some C++ code, by their names."""
     found: dict[str, list[Node]] = {}
     waiting = [Parser(Language(tree_sitter_cpp.language())).parse(code.encode()).root_node]
     while waiting:

@@ -107,8 +107,9 @@ def test_each_native_name_has_a_stand_in_or_a_reason_and_a_new_one_is_listed(tar
     found = take_census(Options(target), servers_for(target))
     assert (found.new, found.names > 400) == ({}, True)
     calls = "torch_npu.npu_brand_new(); torch.ops._C_ascend.fresh; tl.novel(); torch_npu.npu_swiglu(); tl.load()"
+    calls += "; getattr(torch_npu, 'npu_optional', None)"
     imports = "import torch, torch_npu\nfrom vllm.triton_utils import tl\n"
     ((checkout := copy_of(target)) / "vllm_ascend/new.py").write_text(imports + calls)
     new = take_census(Options(str(checkout)), servers_for(str(checkout))).new
-    names = "torch.ops._C_ascend.fresh", "torch_npu.npu_brand_new", "triton.language.novel"
+    names = "torch.ops._C_ascend.fresh", "torch_npu.npu_brand_new", "torch_npu.npu_optional", "triton.language.novel"
     assert new == dict.fromkeys(names, "vllm_ascend/new.py:3")

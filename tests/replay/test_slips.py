@@ -252,3 +252,9 @@ def test_a_state_is_committed_where_the_target_plans(slip, name, failing):
     args = {"enforce-eager": True, "enable-prefix-caching": True, "use-replayssm": True, "speculative-config": drafts}
     across_a_block = {"arrivals": [{"at": 0, "input_tokens": 634, "output_tokens": 16, "turns": 2}]}
     assert errors(slip(name, args, model="hybrid-tiny", device="a3", workload=across_a_block)) == failing
+
+
+@pytest.mark.releases
+def test_a_meta_kernel_is_found_in_a_header_that_also_has_device_code(slip):
+    call = "torch.ops._C_ascend.fast_concat_qkv_beta(x[:, :32].bfloat16(), x[:, :12].bfloat16())"
+    assert_passes(slip(f"exec:assert {call}.shape[1] == 44"))

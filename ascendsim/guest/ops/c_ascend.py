@@ -152,7 +152,7 @@ def _compiled(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         return packet(*args, **kwargs)
     except NotImplementedError:
         if any(getattr(packet, each)._schema.returns for each in packet.overloads()):
-            unsupported(f"the op _C_ascend.{name}, which has no meta kernel")
+            unsupported(f"the op _C_ascend.{name}, whose meta kernel is missing or needs CANN")
     except Exception as error:
         sizes.refuse_if_they_disagree(f"_C_ascend.{name}", packet, args, kwargs)
         unsupported(f"this call of _C_ascend.{name}: {' '.join(str(error).split())[:300]}")

@@ -38,13 +38,21 @@ def _calls(file: Path) -> Iterator[tuple[str, int]]:
     tree = ast.parse(file.read_bytes())
     imports = _imports(tree)
     for node in ast.walk(tree):
-        named = node.func if isinstance(node, ast.Call) else node
+        named = _called(node) if isinstance(node, ast.Call) else node
         if isinstance(named, ast.Attribute | ast.Name):
             first, *rest = ast.unparse(named).split(".")
             name = ".".join([imports.get(first, ""), *rest])
             is_op = name.startswith("torch.ops.") and name.count(".") == 3
             if first in imports and all(map(str.isidentifier, rest)) and (named is not node or is_op):
                 yield name, named.lineno
+
+
+def _called(call: ast.Call) -> ast.expr:
+    """Return what a call calls. The target asks for an op that a build may lack with `getattr`."""
+    match call:
+        case ast.Call(func=ast.Name("getattr"), args=[owner, ast.Constant(str(name)), *_]):
+            return ast.copy_location(ast.Attribute(owner, name), call)
+    return call.func
 
 
 def _is_native(name: str) -> bool:

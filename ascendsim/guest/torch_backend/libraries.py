@@ -100,6 +100,7 @@ def install(generation: str, own: Kernels) -> None:
                 "_weak_ref_tensor": lambda tensor: tensor,
                 "_NPUTaskGroupHandle": streams.TaskGroup,
                 "_npu_getOption": inert,
+                "_npu_setOption": inert,
             },
             "torch_npu._C._distributed_c10d": {"ProcessGroupHCCL": Bundle(Options=Bundle)},
             "torch_npu.op_plugin.atb._atb_ops": {"_register_atb_extensions": inert},
