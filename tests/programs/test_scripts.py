@@ -113,3 +113,25 @@ def test_each_native_name_has_a_stand_in_or_a_reason_and_a_new_one_is_listed(tar
     new = take_census(Options(str(checkout)), servers_for(str(checkout))).new
     names = "torch.ops._C_ascend.fresh", "torch_npu.npu_brand_new", "torch_npu.npu_optional", "triton.language.novel"
     assert new == dict.fromkeys(names, "vllm_ascend/new.py:3")
+
+
+@pytest.mark.parametrize("_", [on(DEFAULT_TARGET), on("0.26.0rc1", slow=True)])
+def test_a_prompt_of_embeddings_is_served_and_cached_by_its_values(python, capfd, _):
+    assert_passes(python("embedded.py"), 6)
+    assert capfd.readouterr().out == "[0, 0, 0]\n[256, 256, 0]\n"
+
+
+@default
+@pytest.mark.releases
+def test_a_model_of_transformers_only_embeds(python):
+    [gap] = python("embedded.py", "forward").unsupported
+    assert "the weights of qwen3-tiny" in gap.what
+
+
+@default
+@pytest.mark.releases
+def test_embeddings_that_do_not_reach_the_model_are_wrong_kv(python, copy_of, target):
+    file = (checkout := copy_of(target)) / "vllm_ascend/patch/worker/patch_uva.py"
+    planted = "from vllm.v1.worker.gpu.model_states import prompt_embeds as p\np.PromptEmbedsState.apply = slice\n"
+    file.write_text(file.read_text() + planted)
+    assert "wrong-kv" in errors(python("embedded.py", on=checkout))

@@ -8,7 +8,7 @@ from ascendsim.guest.eventloop import loop
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import patch, probe
-from ascendsim.guest.model import images
+from ascendsim.guest.model import prompt_embeds
 from ascendsim.protocol import oracle, request_ids, services
 from ascendsim.protocol.programs import LegEnd
 
@@ -37,12 +37,10 @@ class RequestLog:
         patch(engine.output_processor, "abort_requests", self._abort_requests)
 
     def _add_request(self, add: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if request.prompt_token_ids is None:
-            unsupported("a prompt that is given as embeddings")
         if request.request_id in self._legs and probe(request, "resumable"):
             unsupported("a prompt that arrives in parts")
         result = add(request, *args, **kwargs)
-        prompt = images.expanded(request.prompt_token_ids, request.mm_features)
+        prompt = prompt_embeds.expanded(request.prompt_token_ids, request)
         sampling, name = request.sampling_params, request.request_id
         room, extra = self._config.model_config.max_model_len - len(prompt), probe(sampling, "extra_args") or {}
         self._legs[name] = _Leg(

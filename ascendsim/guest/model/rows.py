@@ -30,7 +30,8 @@ class History:
         self.adapter_id: int = lora.lora_int_id if lora else 0
         self._first_sum = oracle.first_sum(lora.lora_name if lora else "")
         self.has_images = bool(probe(request, "mm_features"))
-        self.prompt_length = len(probe(request, "prompt_token_ids", known))
+        embeds = probe(request, "prompt_embeds")
+        self.prompt_length = len(probe(request, "prompt_token_ids", known) if embeds is None else embeds)
         self.replay_start: int = probe(request, "replay_start", 0)
         self.given = len(known)  # The request came with this number of tokens.
         self._tokens = np.zeros(0, np.int64)

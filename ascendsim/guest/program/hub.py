@@ -11,9 +11,8 @@ from vllm import envs
 from ascendsim.guest.eventloop import loop, shared_files
 from ascendsim.guest.instrument import import_hooks
 from ascendsim.guest.instrument.attribution import pass_on
-from ascendsim.guest.instrument.unsupported import unsupported
 from ascendsim.guest.instrument.upstream import patch
-from ascendsim.guest.program import made_up
+from ascendsim.guest.program import bare_models, made_up
 from ascendsim.guest.shims.fake_modules import publish
 from ascendsim.protocol import services
 from ascendsim.protocol.messages import SCRATCH
@@ -57,7 +56,8 @@ def _without_weights(module: Any) -> None:
 
     def from_pretrained(cls: type, name: Any, *args: Any, **kwargs: Any) -> Any:
         if name_in(name) or not os.path.isdir(name):
-            unsupported(f"the weights of {name_in(name) or name}, which are never downloaded")
+            lacking = f"the weights of {name_in(name) or name}, which are never downloaded"
+            return bare_models.build(cls, name, lacking, kwargs)
         return pass_on(load, cls, name, *args, **kwargs)
 
     module.PreTrainedModel.from_pretrained = classmethod(from_pretrained)

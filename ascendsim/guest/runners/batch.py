@@ -54,6 +54,8 @@ class Requests(dict[str, Request]):
         for new in scheduled.scheduled_new_reqs:
             if new.sampling_params is None:
                 unsupported("pooling on the light runner. Use the real one")
+            if probe(new, "prompt_embeds") is not None:
+                unsupported("a prompt of embeddings on the light runner. Use the real one")
             tokens = np.asarray(adapters.known_tokens(new)).tolist()
             self[new.req_id] = Request(
                 tokens=tokens,

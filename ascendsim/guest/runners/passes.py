@@ -8,7 +8,7 @@ import torch
 from ascendsim.guest.compat import adapters, batches
 from ascendsim.guest.instrument.unsupported import note
 from ascendsim.guest.instrument.upstream import probe
-from ascendsim.guest.model import explanations, images
+from ascendsim.guest.model import explanations, images, prompt_embeds
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Blocks, History, Indices, Row
@@ -43,8 +43,9 @@ class Passes:
         self._scheduled = scheduled
         self._ledger.forget(scheduled.finished_req_ids)
         for new in scheduled.scheduled_new_reqs:
-            tokens = images.expanded(adapters.known_tokens(new), new.mm_features)
+            tokens = prompt_embeds.expanded(adapters.known_tokens(new), new)
             self._ledger.histories[new.req_id] = History(tokens, new)
+            prompt_embeds.stamp(new, self._runner.model_config.dtype)
 
     def begin(self, tokens: Indices | None, positions: Indices) -> None:
         """Begin a pass. A later pipeline stage is given no tokens."""
@@ -80,11 +81,12 @@ class Passes:
 
     def _take_images_as_given(self, rows: list[Row]) -> None:
         """With PCP, the whole batch has only the placeholders of an image. No rank embeds all of its rows."""
-        for row in (each for each in rows if each.history.has_images):
-            note("With prefill context parallelism, the rows of images were not checked.")
+        for row in rows:
             own = self._tokens[row.name]
             known = row.history.known(row.done, len(own))
-            np.copyto(own[: len(known)], known, where=known >= images.FIRST_ID, casting="unsafe")
+            if (is_embedded := known >= images.FIRST_ID).any():
+                note("With prefill context parallelism, the rows of images and embeddings were not checked.")
+                np.copyto(own[: len(known)], known, where=is_embedded, casting="unsafe")
 
     def _is_possible(self, row: Row) -> bool:
         """Return whether the runner's tensors agree with the request. If not, the row's tokens are spoilt."""

@@ -25,7 +25,7 @@ from ascendsim.guest.npu.races import accesses, regions, transfers
 from ascendsim.guest.npu.unwatched import unwatched
 from ascendsim.guest.triton import language, programs, raw_memory
 from ascendsim.guest.triton.kv_cells import OutOfBoundsError, moving_kv
-from ascendsim.guest.triton.stores import has_one_dimension, stored_through
+from ascendsim.guest.triton.stores import has_one_dimension, only_copies, stored_through
 from ascendsim.guest.triton.values import Pointer, Sink, UnknownValueError, block
 from ascendsim.protocol.messages import PHANTOM_BASE, Launched
 
@@ -92,8 +92,12 @@ class JITFunction:
         named = {name: value for name, value in kwargs.items() if name in self.parameters}
         arguments = self.tuned | dict(zip(self.arg_names, args, strict=False)) | named
         tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
-        if any(map(memory.holds_kv, tensors.values())):
-            unsupported(f"the Triton kernel {self.__name__} on KV")
+        if of_kv := [name for name, tensor in tensors.items() if memory.holds_kv(tensor)]:
+            if not (only_copies(self.fn) and set(of_kv) >= stored_through(self.fn) & tensors.keys()):
+                unsupported(f"the Triton kernel {self.__name__} on KV")
+            arguments |= {name: _to_cells(tensors.pop(name)) for name in of_kv}
+            if any(map(memory.is_phantom, tensors.values())):
+                unsupported(f"the Triton kernel {self.__name__} on KV and on weights or activations")
         rotary.follow(list(tensors.values()))
         if npu.scope == "runner" and "logprob" not in self.__module__:
             for name in self._beside_bookkeeping(tensors):
@@ -169,6 +173,11 @@ class JITFunction:
 @functools.cache
 def _element_type(dtype: torch.dtype) -> np.dtype[Any]:
     return np.dtype(str(dtype).removeprefix("torch."))
+
+
+def _to_cells(tensor: torch.Tensor) -> Pointer:
+    """Return a pointer into a phantom that holds KV. A copy needs only the width of its elements."""
+    return Pointer(tensor.data_ptr(), np.dtype(f"uint{8 * tensor.element_size()}"))
 
 
 def _declare(launched: Launched | None, tensors: Iterable[torch.Tensor]) -> None:

@@ -42,6 +42,25 @@ def stored_through(function: Callable[..., Any]) -> frozenset[str]:
 
 
 @functools.cache
+def only_copies(function: Callable[..., Any]) -> bool:
+    """Return whether a kernel stores only values that it has loaded, and calls no helper."""
+    nodes = [node for statement in _source(function).body for node in ast.walk(statement)]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    stored = [call.args[1] for call in calls if _is_call(call, "store") and len(call.args) > 1]
+    loads = [node for node in nodes if isinstance(node, ast.Assign) and _is_call(node.value, "load")]
+    only_loaded = {target for load in loads for target in load.targets}
+    written = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    copied = {node.id for node in written} - {node.id for node in written if node not in only_loaded}
+    if not stored or any(isinstance(call.func, ast.Name) and call.func.id != "range" for call in calls):
+        return False
+    return all(_is_call(value, "load") or getattr(value, "id", None) in copied for value in stored)
+
+
+def _is_call(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == name
+
+
+@functools.cache
 def has_one_dimension(function: Callable[..., Any]) -> bool:
     """Return whether a kernel's blocks have one dimension, so that each program can have a row."""
     nodes = [node for statement in _source(function).body for node in ast.walk(statement)]
@@ -59,6 +78,6 @@ def _names(node: ast.AST) -> Iterator[str]:
     """Yield the names that a value is made of. A loaded value is data, so its pointer does not count."""
     if isinstance(node, ast.Name):
         yield node.id
-    elif not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "load"):
+    elif not _is_call(node, "load"):
         for child in ast.iter_child_nodes(node):
             yield from _names(child)
