@@ -1,9 +1,10 @@
-"""This benchmark gives the guided search and a random one equal time, and counts the branches that each reaches."""
+"""This benchmark gives the guided search and a random one equal CPU time, and counts the branches that each reaches."""
 
+import contextlib
 import functools
-import time
 from pathlib import Path
 
+import psutil
 from measure import parser, remembered
 
 from ascendsim.parallel.threads import ThreadExecutor
@@ -17,13 +18,22 @@ from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 
 
+def cpu_s() -> float:
+    """Return the CPU time of this process and of its descendants, also of those that have ended."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
-    """Search from an empty corpus. With one job, the time of the clock is that of one core."""
+    """Search from an empty corpus."""
     target = resolve(name, None, Cache())
     with own_levels() as lender, ServerPool(lender=lender) as servers, ThreadExecutor(1, servers) as executor:
         explorer = Explorer(target, space_of([target], servers), Corpus(), seed, guided=guided)
-        end_s = time.monotonic() + seconds
-        explorer.explore(executor, Options(name, timeout_s=90), lambda begun: time.monotonic() < end_s)
+        end_s = cpu_s() + seconds
+        explorer.explore(executor, Options(name, timeout_s=300), lambda begun: cpu_s() < end_s)
     return explorer.corpus.reached.bit_count()
 
 
