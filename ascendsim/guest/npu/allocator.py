@@ -151,8 +151,10 @@ class Backing:
         if self.host is not None:
             raw = memoryview((ctypes.c_char * self.nbytes).from_address(self.address))
             return {} if self.untouched else {0: np.frombuffer(raw, np.uint8)}
-        written = np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
-        return {page: self.ensure_cells()[page * _PAGE_CELLS :][:_PAGE_CELLS] for page in written}
+        return {page: self.ensure_cells()[page * _PAGE_CELLS :][:_PAGE_CELLS] for page in self._written_pages()}
+
+    def _written_pages(self) -> list[int]:
+        return np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
 
     def contents(self) -> dict[int, NDArray[np.uint8]]:
         return {page: view.copy() for page, view in self._pages().items()}
@@ -186,7 +188,7 @@ class Backing:
 
     def written_runs(self, start: int, count: int) -> list[range]:
         """Return the parts of some cells that may not be zero."""
-        pages = np.flatnonzero(np.frombuffer(self._written or b"", np.uint8)).tolist()
+        pages = self._written_pages()
         runs = (range(max(page * _PAGE_CELLS, start), min((page + 1) * _PAGE_CELLS, start + count)) for page in pages)
         return list(filter(None, runs))
 

@@ -16,6 +16,7 @@ from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.unwatched import unwatched
+from ascendsim.guest.runners import steps
 
 _PLAN = ("state_indices", "commit_lens", "final_state_indices", "boundary_recovery_lens", "boundary_state_indices")
 
@@ -35,12 +36,8 @@ def follow(ledger: Ledger) -> None:
         npu.queue.launch(functools.partial(_commit, ledger, caches, [given[name] for name in _PLAN]))
 
     assign_everywhere("prepare_commit_plan", prepare_commit_plan, within="vllm_ascend")
-    patch(importlib.import_module("vllm.v1.worker.gpu.model_states.recoverssm").RecoverSSMState, "commit_step", _step)
-
-
-def _step(commit_step: Any, /, *args: Any, **kwargs: Any) -> None:
-    with npu.within("model"):
-        commit_step(*args, **kwargs)
+    state = importlib.import_module("vllm.v1.worker.gpu.model_states.recoverssm").RecoverSSMState
+    patch(state, "commit_step", functools.partial(steps.within, "model"))
 
 
 @unwatched

@@ -22,7 +22,7 @@ from ascendsim.guest.model import embeddings, following, hidden
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import memory
-from ascendsim.guest.npu.device import Scope, npu
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.runners import commits, dummies, encoder_peak, passes, pooling, steps
 from ascendsim.guest.runners.grammars import Grammars
 from ascendsim.guest.runners.pieces import Pieces
@@ -85,9 +85,9 @@ class RealRunner:
         """Let the drafter treat the model's output like any other phantom. It has no weights, so it proposes zeros."""
         for name, _ in inspect.getmembers(type(drafter), inspect.isfunction):
             if not name.startswith("_"):
-                patch(drafter, name, functools.partial(_within, "drafter"))
+                patch(drafter, name, functools.partial(steps.within, "drafter"))
         if has(self._runner, "propose_draft_token_ids"):
-            patch(self._runner, "propose_draft_token_ids", functools.partial(_within, "drafter"))
+            patch(self._runner, "propose_draft_token_ids", functools.partial(steps.within, "drafter"))
         for model in self._drafts:
             patch(model, "forward", functools.partial(_plain_forward, model))
 
@@ -206,11 +206,6 @@ def _encode_by_graph(cache: embeddings.EncoderCache, execute: Any, /, *args: Any
         made = execute(*args, **kwargs)
     cache.fresh += made or ()
     return made
-
-
-def _within(scope: Scope, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with npu.within(scope):
-        return method(*args, **kwargs)
 
 
 def _plain_forward(model: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:

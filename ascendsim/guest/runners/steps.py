@@ -20,7 +20,7 @@ from ascendsim.guest.instrument.upstream import has, patch, probe
 from ascendsim.guest.model import following
 from ascendsim.guest.model.following import Follower
 from ascendsim.guest.npu import python_lines
-from ascendsim.guest.npu.device import npu
+from ascendsim.guest.npu.device import Scope, npu
 from ascendsim.guest.torch_backend import host_ops
 
 _EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
@@ -171,3 +171,9 @@ def _without_padding(values: Any) -> tuple[int, ...]:
     if not len(values):
         return ()
     return tuple(map(int, values[..., : npu.timeline.tokens_in_step()].ravel()))
+
+
+def within(scope: Scope, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method whose ops all belong to one scope."""
+    with npu.within(scope):
+        return method(*args, **kwargs)
