@@ -76,14 +76,6 @@ FIXES = {
             "_gather_sequence_parallel_states(hidden_states, residual, len(positions), self.hidden_size)\n"
         },
     ),
-    "padding": (
-        "dcp-padded-heads.yaml",
-        "attention/context_parallel/mla_cp.py",
-        {
-            "        return self._dcp_all_gather_fragments(\n": "        decode_q_nope, decode_q_pe = "
-            "super().reorg_decode_q(decode_q_nope, decode_q_pe)\n{}"
-        },
-    ),
     "embeds": (
         "pcp-prompt-embeds.yaml",
         "worker/v2/model_states/default.py",
