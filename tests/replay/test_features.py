@@ -46,6 +46,7 @@ SHARED_PREFIX = {
 DCP = TP | {"decode-context-parallel-size": 2}
 KIMI = {"use-replayssm": True, "skip-mm-profiling": True, "max-model-len": 16384}
 KIMI |= {"kv-cache-dtype": "int8", "attention-config": {"indexer_kv_dtype": "int8"}}
+MLAPO = {"additional-config": {"enable_mlapo": True}, "max-model-len": 16384}
 PCP = {"prefill-context-parallel-size": 2}
 EPLB = {"enable-eplb": True, "eplb-config": {"window_size": 2, "step_interval": 4, "num_redundant_experts": 2}}
 OVER_HIXL = EPLB | {"eplb-config": EPLB["eplb-config"] | {"communicator": "hixl"}}
@@ -62,6 +63,9 @@ FEATURES = {
     "n-gram": served("qwen3-tiny", EAGER | drafts("ngram", prompt_lookup_max=3)),
     "W8A8 with sparse attention": served("sparse-tiny-w8a8", GRAPHS | QUANTISED | drafts("mtp")),
     "W4A8": served("deepseek-tiny-w4a8", EAGER | TP | EXPERTS | QUANTISED),
+    "quantised MLA beside recurrent states": served(
+        "delta-tiny-w4a8-mxfp", GRAPHS | DCP | QUANTISED | MLAPO | drafts("ngram", prompt_lookup_max=3), device="950dt"
+    ),
     "8-bit KV": served("qwen3-tiny-w8a8c8", EAGER | QUANTISED),
     "FlashComm": served("moe-tiny", EAGER | TP | EXPERTS | {"additional-config": {"enable_flashcomm1": True}}),
     "W4A4": served("qwen3-tiny-w4a4", EAGER | QUANTISED),

@@ -13,6 +13,7 @@ from ascendsim.guest.instrument.upstream import assign, has, patch
 _LATENT = re.compile(r"\.(q_a_proj|q_b_proj|kv_a_proj_with_mqa)$")
 _LINEAR = re.compile(r"\.((q|k|v|o|qkv|gate|up|down|gate_up)_proj|w[123]|wq_a|wq_b|wkv|wo_b)$")
 _NEVER = re.compile(r"visual|vision|indexer|compressor|linear_attn|hyper_connection")
+_INSIDE_A_LINEAR = re.compile(r"_proj\w*\.")  # A target may probe for such a name. No checkpoint quantises it.
 
 
 def scheme_of(prefix: str) -> str:
@@ -21,6 +22,8 @@ def scheme_of(prefix: str) -> str:
     assert schemes is not None
     if ".experts" in prefix:
         return schemes.experts
+    if _INSIDE_A_LINEAR.search(prefix):
+        return "FLOAT"
     if prefix.endswith(".wo_a"):  # Only the 950 has a quantised kernel for this batched product.
         return schemes.linear if "MXFP" in schemes.linear else "FLOAT"
     if _LATENT.search(prefix):  # The fused op before latent attention needs static scales.
