@@ -1,4 +1,4 @@
-"""This benchmark gives the guided search and a random one equal CPU time, and counts the branches that each reaches."""
+"""This benchmark gives the guided search and a random one equal CPU time, and counts the new branches of each."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from measure import parser, remembered
 
 from ascendsim.parallel.threads import ThreadExecutor
 from ascendsim.replay.options import Options
-from ascendsim.search.corpus import Corpus
+from ascendsim.search.corpus import Corpus, shipped_for
 from ascendsim.search.exploring import Explorer
 from ascendsim.search.space import space_of
 from ascendsim.sim.processes.servers import ServerPool
@@ -28,13 +28,15 @@ def cpu_s() -> float:
 
 
 def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
-    """Search from an empty corpus."""
+    """Begin with the shipped corpus, as `fuzz` does. Return how many branches the search adds to it."""
     target = resolve(name, None, Cache())
+    corpus = Corpus.load(shipped_for(target))
+    known = corpus.reached.bit_count()
     with own_levels() as lender, ServerPool(lender=lender) as servers, ThreadExecutor(1, servers) as executor:
-        explorer = Explorer(target, space_of([target], servers), Corpus(), seed, guided=guided)
+        explorer = Explorer(target, space_of([target], servers), corpus, seed, guided=guided)
         end_s = cpu_s() + seconds
         explorer.explore(executor, Options(name, timeout_s=300), lambda begun: cpu_s() < end_s)
-    return explorer.corpus.reached.bit_count()
+    return corpus.reached.bit_count() - known
 
 
 def main() -> None:
@@ -50,7 +52,7 @@ def main() -> None:
         guided, unguided = (
             remembered(options.resume, f"{options.seconds} {seed} {each}", job) for each, job in jobs.items()
         )
-        print(f"seed {seed}: {guided:,} guided, {unguided:,} unguided ({guided / unguided:.2f})", flush=True)
+        print(f"seed {seed}: {guided:,} guided, {unguided:,} unguided", flush=True)
 
 
 if __name__ == "__main__":
