@@ -24,7 +24,7 @@ class SpoilsLate(mocks.LightRunner):
     def execute(self, step):
         self.steps += 1
         if self.steps == 100:
-            step._layers[step.layers[0]].caches[0].tensor.zero_()
+            step._layers[step.layers[0]][0].caches[0].tensor.zero_()
         return super().execute(step)
 
 
