@@ -36,7 +36,7 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
 
     def init(self, device_id: int, init_bm: bool = True) -> int:
         note("MemCache is modelled on how vllm-ascend calls it. It has not been compared with the real one.")
-        loop.call(services.MemCache.init)
+        loop.call(services.MemCache.init, init_bm)
         return 0
 
     def close(self) -> int:

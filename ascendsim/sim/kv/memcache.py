@@ -33,8 +33,11 @@ class MemCache(Stores):
         self._objects: dict[int, Object] = {}
         self._leases: dict[tuple[SimProcess, str], int] = {}  # A client's lease of a key ends at this time.
 
-    def init(self, process: SimProcess) -> None:
-        self.join(process, NAME, 0)
+    def init(self, process: SimProcess, init_bm: bool) -> None:
+        """Start a client. One without `init_bm` only asks for keys, so its instance cannot load yet."""
+        self._open(NAME)
+        if init_bm:
+            self.join(process, NAME, 0)
         if not self._pools[NAME].segments:
             self._pools[NAME].segments.append(Segment(None, _CAPACITY_BYTES))
 

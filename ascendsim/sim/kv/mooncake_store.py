@@ -45,9 +45,12 @@ class Stores:
     def listings(self) -> list[PoolListed]:
         return [PoolListed(self._world.now_ns, name, tuple(pool.objects)) for name, pool in self._pools.items()]
 
-    def join(self, process: SimProcess, master: str, segment_bytes: int) -> None:
+    def _open(self, master: str) -> None:
         if master not in self._pools:
             self._pools[master] = Pool(master, self._new_values(), self._world, self._memory, self._faults, self._rules)
+
+    def join(self, process: SimProcess, master: str, segment_bytes: int) -> None:
+        self._open(master)
         if segment_bytes:
             self._pools[master].segments.append(Segment(process, segment_bytes))
         self._world.emit(PoolJoined, instance=process.instance, pool=master)

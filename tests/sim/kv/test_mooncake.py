@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ascendsim import mocks
-from ascendsim.events import SECOND, Noted
+from ascendsim.events import SECOND, Noted, PoolJoined
 from ascendsim.interfaces import Fault
 from ascendsim.protocol.messages import PHANTOM_BASE, Transport
 from ascendsim.scenario.schema import MooncakeMaster
@@ -156,7 +156,7 @@ def test_an_object_in_a_session_is_hidden_until_the_session_ends():
 def test_memcache_copies_by_address_and_publishes_only_what_was_finished():
     cluster = Cluster()
     cache, finish = MemCache(cluster.world, cluster, cluster.faults, dict), cluster.finish
-    cache.init(A)
+    cache.init(A, init_bm=True)
     kept, dropped = finish(cache.allocate(A, ["kept", "dropped"], [8, 8]))
     assert finish(cache.copy(A, [kept + 4], [(0, 4)], True)) == 0
     assert finish(cache.copy(A, [dropped + 6], [(0, 4)], True)) < 0
@@ -262,10 +262,18 @@ def test_a_delayed_write_stores_what_its_source_holds_by_then(cluster):
     assert (cluster.put("k"), cluster.get("k"), cluster.memory[B][:4]) == (0, 4, b"late")
 
 
+@pytest.mark.parametrize("init_bm", [True, False])
+def test_a_client_of_memcache_that_only_asks_for_keys_has_not_joined_the_pool(cluster, init_bm):
+    cache = MemCache(cluster.world, cluster, cluster.faults, dict)
+    cache.init(A, init_bm)
+    assert any(isinstance(event, PoolJoined) for event in cluster.world.events) == init_bm
+    assert cluster.finish(cache.key_info(A, ["k"])) == [None]
+
+
 def test_memcache_refuses_a_read_after_its_lease(cluster):
     """Source: vllm-ascend's kv_cache_pool_troubleshooting.md, Q11 and Q12."""
     cache, finish = MemCache(cluster.world, cluster, cluster.faults, dict), cluster.finish
-    cache.init(A)
+    cache.init(A, init_bm=True)
     [address] = finish(cache.allocate(A, ["k"], [8]))
     finish(cache.finish(A, ["k"], [0]))
     finish(cache.lease(B, ["k"], 2 * SECOND))
