@@ -12,7 +12,7 @@ from ascendsim.scenario.schema import MooncakeMaster
 from ascendsim.sim.faults import Faults
 from ascendsim.sim.kv import mooncake_engine as engine
 from ascendsim.sim.kv import mooncake_store as store
-from ascendsim.sim.kv.memcache import MemCache
+from ascendsim.sim.kv.memcache import NAME, MemCache
 from ascendsim.sim.kv.pool import PoolRules
 from ascendsim.sim.kv.remote_memory import Regions
 from ascendsim.sim.world import SimProcess, World
@@ -266,7 +266,7 @@ def test_a_delayed_write_stores_what_its_source_holds_by_then(cluster):
 def test_a_client_of_memcache_that_only_asks_for_keys_has_not_joined_the_pool(cluster, init_bm):
     cache = MemCache(cluster.world, cluster, cluster.faults, dict)
     cache.init(A, init_bm)
-    assert any(isinstance(event, PoolJoined) for event in cluster.world.events) == init_bm
+    assert any(isinstance(event, PoolJoined) and event.pool == NAME for event in cluster.world.events) == init_bm
     assert cluster.finish(cache.key_info(A, ["k"])) == [None]
 
 
