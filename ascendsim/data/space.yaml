@@ -3,84 +3,153 @@
 #
 # `words` is a pattern by which a commit's title or a file's path speaks of the value. It only orders the cells.
 # `needs` lists the values of other kinds that it works with, the usual one first. With `sides`, only those instances of
-# a hand-off get it.
+# a hand-off get it. `decode` has other flags for the decode side.
 
 cache:
   dense: {model: qwen3-tiny}
   experts: {model: moe-tiny, words: moe|expert}
-  experts-w8a8: {model: moe-tiny-w8a8, args: {quantization: ascend}, words: quant|w8a8|moe}
-  experts-w4a8: {model: deepseek-tiny-w4a8, args: {quantization: ascend}, words: quant|w4a8}
-  dense-w8a8: {model: qwen3-tiny-w8a8, args: {quantization: ascend}, words: w8a8}
-  dense-c8: {model: qwen3-tiny-w8a8c8, args: {quantization: ascend}, words: \bc8}
-  latent-w8a8: {model: deepseek-tiny-w8a8, args: {quantization: ascend}, words: mlapo}
-  sparse-w8a8: {model: sparse-tiny-w8a8, args: {quantization: ascend}, words: mlapo}
-  compressed-w8a8: {model: compressed-tiny-w8a8, args: {quantization: ascend}}
-  experts-mxfp: {model: deepseek-tiny-w4a8-mxfp, args: {quantization: ascend}, needs: {device: ["950"]}, words: mxfp}
   latent: {model: deepseek-tiny, words: "mla|deepseek(?![-_ ]?v(3\\.?2|4))|latent"}
   sparse: {model: sparse-tiny, words: "sfa|indexer|sparse|dsa|v3\\.?2"}
-  compressed: {model: compressed-tiny, words: "dsa|compress|deepseek_?v4|dsv4|mxfp"}
-  recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3_(5|next)|/fla/"}
+  shared-index: {model: shared-index-tiny, words: "glm[-_ ]?5|index.?(cache|shar)|skip_topk"}
+  compressed: {model: compressed-tiny, words: "dsa|compress|deepseek.?v4|dsv4"}
+  recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3.?(5|next)|/fla/"}
   pooled: {model: pooled-tiny, words: "kpool|glm_?5"}
   delta: {model: delta-tiny, words: "kda|kimi"}
+  delta-sparse: {model: delta-sparse-tiny, words: "kimi.?k3\\.?1"}
   replayed: {model: replayed-tiny, words: "v4[._]?1|replay|engram"}
   blocks: {model: blocks-tiny, words: "minimax|msa"}
   indexed: {model: indexed-tiny, words: "qsa|qwen_?4|flash.next"}
   window: {model: window-tiny, words: sliding|swa}
+  window-experts: {model: window-experts-tiny, words: "step.?3|multi.module"}
   images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
+  encoder: {model: encoder-tiny, needs: {connector: [none], drafts: [none], sampling: [greedy], requests: [plain]}, words: "pooling|embedding.model|rerank"}
+
+weights:
+  plain: {}
+  w8a8: {suffix: w8a8, args: &quantised {quantization: ascend}, words: quant|w8a8|mlapo}
+  w4a8:
+    suffix: w4a8
+    args: *quantised
+    needs: &experts
+      cache: [experts, latent, sparse, shared-index, compressed, recurrent, pooled, delta, delta-sparse, replayed, blocks, indexed, window-experts]
+    words: quant|w4a8
+  w8a8c8: {suffix: w8a8c8, args: *quantised, words: \bc8}
+  w8a8-mxfp: {suffix: w8a8-mxfp, args: *quantised, needs: &a5 {device: ["950"]}, words: mxfp}
+  w4a8-mxfp: {suffix: w4a8-mxfp, args: *quantised, needs: {<<: [*experts, *a5]}, words: mxfp}
+  w8a8c8-mxfp:
+    suffix: w8a8c8-mxfp
+    args: {<<: *quantised, kv-cache-dtype: mxfp8}
+    needs: {<<: *a5, cache: [recurrent, dense, experts, indexed]}
+    words: c8.mxfp|mxfp.c8
+
+kv:
+  usual: {}
+  uncached: {args: {enable-prefix-caching: false}, words: prefix.cach}
+  events: {args: {kv-events-config: {enable_kv_cache_events: true, publisher: "null"}}, words: kv.event}
+  int8:
+    args: {kv-cache-dtype: int8, attention-config: {indexer_kv_dtype: int8}}
+    needs: {cache: [sparse, shared-index, pooled, delta-sparse], weights: [w8a8, w4a8, w8a8c8]}
+    words: \bc8|_c8
+  sparse-c8:
+    args: {additional-config: {enable_sparse_sfa_c8: true, enable_sparse_li_c8: true}}
+    needs: {cache: [sparse, shared-index], weights: [w8a8, w4a8, w8a8c8, w8a8-mxfp]}
+    words: \bc8|_c8
+  fp8:
+    args: {kv-cache-dtype: fp8, attention-config: {indexer_kv_dtype: fp8}}
+    needs: {<<: *a5, cache: [sparse, shared-index, latent, compressed, pooled, delta, delta-sparse, replayed, blocks]}
+    words: fp8
+  flashmla: {args: {attention-backend: FLASHMLA_MEGA_ATTN_DSV41}, needs: {<<: *a5, cache: [replayed]}, words: flash.?mla}
+  small-units: {args: {enable-prefix-caching: true, prefix-match-unit: 64}, needs: {cache: [recurrent, delta, indexed, pooled]}, words: partial|match.unit}
+  aligned-states: {args: {enable-prefix-caching: true, mamba-cache-mode: align}, needs: {cache: [recurrent, delta, indexed]}, words: mamba}
+  replayed-states:
+    args: {use-replayssm: true}
+    needs: {cache: [recurrent, delta, delta-sparse, indexed], drafts: [mtp, mtp-1, dspark-model, dflash]}
+    words: replayssm|recoverssm
+
+transfer:
+  usual: {}
+  batches: {extra: {pull_transfer_mode: batch}, needs: {connector: [mode=pull]}}
+  shared-buffers:
+    extra: {layerwise_num_shared_buffers: 2, layerwise_prefetch_layers: 2}
+    needs: {connector: ["backend=memcache,mode=layerwise"]}
+    words: buffer.reuse|shared.buffer
+  decoded-blocks: {extra: {save_decode_cache: true, consumer_is_to_put: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
+  fabric: {env: {ASCEND_ENABLE_USE_FABRIC_MEM: "1"}, needs: {connector: [pool, handoff], device: [a3]}, words: fabric}
+  recompute-failed: {args: {kv-transfer-config: {kv_load_failure_policy: recompute}}, needs: {connector: [pool, handoff]}, words: load.fail|invalid.block}
 
 parallel:
   one: {}
   tp: {args: {tensor-parallel-size: 2}, sides: [prefill], words: "tensor_parallel|tp_(size|rank|group)|linear"}
-  tp-both: {args: {tensor-parallel-size: 2}, needs: {connector: [handoff]}}
+  tp-both: {args: {tensor-parallel-size: 2}, needs: &pair {connector: [handoff]}}
+  tp-decode: {args: {tensor-parallel-size: 2}, sides: [decode], needs: *pair}
+  tp-halved: {args: {tensor-parallel-size: 4}, decode: {tensor-parallel-size: 2}, needs: *pair, words: "(unequal|asymmetric|mismatch\\w*).tp|reformat"}
   pp: {args: {pipeline-parallel-size: 2}, sides: [prefill], words: "pipeline|(\\b|_)pp(\\b|_)"}
   dp:
-    args: {data-parallel-size: 2, enable-expert-parallel: true}
-    needs: &experts
-      cache: [experts, experts-w8a8, experts-w4a8, experts-mxfp, latent, latent-w8a8, sparse, sparse-w8a8, compressed, compressed-w8a8, pooled, delta, replayed, blocks, indexed]
+    args: &dp {data-parallel-size: 2, enable-expert-parallel: true}
+    needs: *experts
     words: "data_parallel|(\\b|_)dp(\\b|_)|moe_comm"
+  dp-tp: {args: {<<: *dp, tensor-parallel-size: 2}, needs: {<<: *experts, connector: [none]}, words: shared_expert_dp}
+  fine-grained:
+    args:
+      <<: *dp
+      additional-config:
+        recompute_scheduler_enable: true
+        finegrained_tp_config: {lmhead_tensor_parallel_size: 2, embedding_tensor_parallel_size: 2, oproj_tensor_parallel_size: 2}
+    sides: [decode]
+    needs: {<<: *pair, cache: [latent, sparse, compressed, replayed]}
+    words: fine.?grained|lmhead_tp|oproj_tp|embedding_tp
   ep:
     args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
     needs: *experts
     words: "expert_parallel|mc2|alltoall|dispatch|fused_moe"
-  eplb:
-    args:
-      <<: *ep
-      additional-config:
-        eplb_config: {dynamic_eplb: true, expert_heat_collection_interval: 4, algorithm_execution_interval: 2, num_redundant_experts: 2}
-    env: {DYNAMIC_EPLB: "true"}
-    needs: {cache: [experts-w8a8, experts, experts-w4a8, latent]}
-    words: eplb|log2phy
-  eplb-v2:
-    args: {<<: *ep, enable-eplb: true, eplb-config: {window_size: 4, step_interval: 4, num_redundant_experts: 2}}
-    needs: {cache: [experts-w8a8, experts, experts-w4a8, latent, compressed, replayed]}
-    words: eplb
   kvpp: {args: {tensor-parallel-size: 2, additional-config: {enable_kvpp: true}}, needs: {cache: [latent, sparse], graphs: [piecewise, eager]}, words: kvpp}
-  shared-experts:
-    args: {<<: *ep, additional-config: {multistream_overlap_shared_expert: true}}
-    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, compressed]}
-    words: shared_expert
   flashcomm:
     args: {<<: *ep, additional-config: {enable_flashcomm1: true}}
     needs: *experts
     words: "flash_?comm|sequence_parallel|enable_sp"
   dsa-cp:
     args: {<<: *ep, additional-config: {enable_flashcomm1: true, enable_dsa_cp: true}}
-    needs: {cache: [sparse, sparse-w8a8, compressed, compressed-w8a8, replayed]}
-    words: "dsa_?cp|sfa_cp|context_parallel"
+    needs: {cache: [sparse, shared-index, compressed, replayed]}
+    words: "dsa.?cp|sfa_cp|context_parallel"
   dcp:
-    args: {tensor-parallel-size: 2, decode-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
-    needs: {cache: [latent, sparse, compressed]}
+    args: &dcp {tensor-parallel-size: 2, decode-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
+    needs: &one-head {cache: [latent, sparse, shared-index, compressed, pooled, delta, delta-sparse]}
     words: dcp|context_parallel
+  dcp-prefill: {args: *dcp, decode: {decode-context-parallel-size: 1}, needs: {<<: [*one-head, *pair]}, words: dcp}
+  dcp-decode: {args: *dcp, sides: [decode], needs: {<<: [*one-head, *pair]}, words: dcp}
+  dcp-heads: {args: {<<: *dcp, tensor-parallel-size: 4}, needs: {cache: [recurrent], connector: [none]}, words: dcp|attention_cp}
   pcp:
-    args: {prefill-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
+    args: &pcp {prefill-context-parallel-size: 2, cp-kv-cache-interleave-size: 128}
     sides: [prefill]
     words: pcp|context_parallel
+  pcp-ep: {args: {<<: *pcp, enable-expert-parallel: true}, sides: [prefill], needs: *experts, words: pcp}
+  pcp-dcp: {args: {<<: *pcp, decode-context-parallel-size: 2, enable-expert-parallel: true}, sides: [prefill], needs: *one-head, words: pcp}
+
+moe:
+  usual: {}
+  eplb:
+    args:
+      additional-config:
+        eplb_config: {dynamic_eplb: true, expert_heat_collection_interval: 4, algorithm_execution_interval: 2, num_redundant_experts: 2}
+    env: {DYNAMIC_EPLB: "true"}
+    needs: &spread {parallel: [ep, dp, dp-tp, flashcomm, dsa-cp, pcp-ep]}
+    words: eplb|log2phy
+  eplb-v2:
+    args: {enable-eplb: true, eplb-config: {window_size: 4, step_interval: 4, num_redundant_experts: 2}}
+    needs: {<<: *spread, connector: [none, pool]}
+    words: eplb
+  shared-stream:
+    args: {additional-config: {multistream_overlap_shared_expert: true}}
+    needs: &shared {<<: *spread, cache: [latent, sparse, shared-index, compressed, recurrent, pooled, delta, replayed, blocks]}
+    words: shared.expert
+  shared-dp: {args: {additional-config: {enable_shared_expert_dp: true}}, needs: *shared, words: shared.expert}
+  fused: {args: {additional-config: {enable_fused_mc2: 1}}, needs: *spread, words: fused.mc2|mega.?moe|dispatch_ffn}
 
 scheduler:
   usual: {}
   sync: {args: {async-scheduling: false}, words: "async_sched|scheduler"}
   priority: {args: {scheduling-policy: priority}, workload: {sampling: {priority: [2, 1, 0]}}, words: "priority|preempt"}
-  balance: {args: {additional-config: {enable_balance_scheduling: true}}, needs: {parallel: [dp]}, words: balance_sched|balancesched}
+  balance: {args: {additional-config: {enable_balance_scheduling: true}}, needs: {parallel: [dp, dp-tp], connector: [none, pool]}, words: balance_sched|balancesched}
   short-first: {args: {additional-config: {scheduler_config: {short_request_first_config: {enabled: true}}}}, sides: [prefill], words: short_request}
   batch-jobs: {args: {additional-config: {scheduler_config: {batch_job_sched_config: {enabled: true}}}}, words: batch_job}
   dyntra:
@@ -88,23 +157,61 @@ scheduler:
     sides: [decode]
     needs: {parallel: [dp], connector: [handoff]}
     words: dyntra
-  recompute: {args: {additional-config: {recompute_scheduler_enable: true}}, sides: [decode], needs: {connector: [handoff]}, words: recompute}
-  recompute-both: {args: {additional-config: {recompute_scheduler_enable: true}}, needs: {connector: [handoff]}, words: recompute}
+  profiled-chunks:
+    args: {additional-config: {scheduler_config: {profiling_chunk_config: {enabled: true}}}}
+    sides: [prefill]
+    needs: {parallel: [pp]}
+    words: profiling.chunk
+  append: {args: {additional-config: {scheduler_config: {decoder_append_prefill_enable: true}}}, sides: [decode], needs: *pair, words: append.prefill}
+  recompute: {args: {additional-config: {recompute_scheduler_enable: true}}, sides: [decode], needs: *pair, words: recompute}
+  recompute-both: {args: {additional-config: {recompute_scheduler_enable: true}}, needs: *pair, words: recompute}
+
+limits:
+  usual: {}
+  chunks: {args: {max-num-batched-tokens: 200}, words: chunk}
+  context:  # Most requests end at the last position.
+    args: {max-model-len: 512}
+    workload:
+      arrivals:
+        - {at: 0, input_tokens: 500, output_tokens: 12, shared_prefix_tokens: 384}
+        - {at: 5, input_tokens: 511, output_tokens: 1, shared_prefix_tokens: 384}
+        - {at: 5, input_tokens: 505, output_tokens: 7}
+        - {at: 5, input_tokens: 128, output_tokens: 12}
+    words: max.model.len|overflow|out.of.(range|bound)
+  crowd:  # More short requests arrive than a batch can take. Their lengths lie around the end of a block.
+    args: {max-num-seqs: 7}
+    workload:
+      arrivals:
+        - {at: 0, input_tokens: 1, output_tokens: 9}
+        - {at: 0, input_tokens: 2, output_tokens: 3}
+        - {at: 0, input_tokens: 4, output_tokens: 1}
+        - {at: 0, input_tokens: 125, output_tokens: 12}
+        - {at: 0, input_tokens: 127, output_tokens: 5}
+        - {at: 0, input_tokens: 128, output_tokens: 7, shared_prefix_tokens: 128}
+        - {at: 0, input_tokens: 129, output_tokens: 2, shared_prefix_tokens: 128}
+        - {at: 0, input_tokens: 256, output_tokens: 6, shared_prefix_tokens: 128}
+        - {at: 5, input_tokens: 128, output_tokens: 4, shared_prefix_tokens: 128}
+    words: padd|max.num.(seqs|reqs)
 
 drafts:
   none: {}
   mtp:
     args: {speculative-config: {method: mtp, num_speculative_tokens: 3}}
-    needs: {cache: [latent, latent-w8a8, experts-w4a8, experts-mxfp, sparse, sparse-w8a8, compressed, compressed-w8a8, recurrent, pooled, indexed]}
+    needs: &with-mtp {cache: [latent, sparse, shared-index, compressed, recurrent, pooled, indexed, delta-sparse, window-experts]}
     words: mtp|spec_|speculat|draft|proposer
+  mtp-1: {args: {speculative-config: {method: mtp, num_speculative_tokens: 1, enforce_eager: true}}, needs: *with-mtp, words: mtp}
   eagle3:
     args: {speculative-config: {method: eagle3, model: draft-tiny, num_speculative_tokens: 2}}
-    needs: {cache: [dense, experts, experts-w8a8, latent, images, blocks]}
+    needs: {cache: [dense, experts, latent, images, blocks]}
     words: eagle|spec_|speculat|draft|proposer
   dspark:
     args: {speculative-config: {method: dspark, num_speculative_tokens: 5}}
-    needs: {cache: [compressed, compressed-w8a8, replayed]}
+    needs: {cache: [compressed, replayed]}
     words: dspark|spec_|speculat|draft|proposer
+  dspark-model:
+    args: {speculative-config: {method: dspark, model: draft-tiny, num_speculative_tokens: 3}}
+    needs: {cache: [dense, experts, recurrent, delta, shared-index]}
+    words: dspark
   dflash:
     args: {speculative-config: {method: dflash, model: draft-tiny, num_speculative_tokens: 3}}
     needs: {cache: [dense, experts, recurrent]}
@@ -116,6 +223,8 @@ graphs:
   eager: {args: {enforce-eager: true}, words: eager}
   full-decode: {args: {compilation-config: {cudagraph_mode: FULL_DECODE_ONLY}}, words: graph|captur|padd}
   piecewise: {args: {compilation-config: {cudagraph_mode: PIECEWISE}}, words: piecewise|compil}
+  full: {args: {compilation-config: {cudagraph_mode: FULL, cudagraph_capture_sizes: [3, 600]}}, words: graph|captur|dummy}
+  encoder: {args: {compilation-config: {cudagraph_mm_encoder: true}}, needs: {cache: [images]}, words: "\\bvit|encoder"}
 
 runner:
   usual: {}
@@ -129,20 +238,26 @@ device:
   310p:
     device: 310p3
     args: {dtype: float16}
-    needs: {cache: [dense], connector: [none], parallel: [one, tp], drafts: [none, ngram], graphs: [full-decode, eager]}
+    needs: {cache: [dense, experts, recurrent, images], connector: [none], parallel: [one, tp], drafts: [none, ngram], graphs: [full-decode, eager]}
     words: 310p
 
 sampling:
   greedy: {}
   random: {workload: {sampling: {temperature: 0.8, top_p: 0.9, top_k: 20, logprobs: 2}}, words: "sampl(er|ing)|logprob|top_?[kp]_"}
+  penalties:
+    workload: {sampling: {temperature: 0.8, seed: 1, min_p: 0.1, presence_penalty: 0.5, frequency_penalty: 0.5, repetition_penalty: 1.1}}
+    words: penalt|min_p|logits.proc
+  prompt-logprobs: {workload: {sampling: {prompt_logprobs: 1}}, needs: {connector: [none]}, words: logprob}
   sharded: {args: {enable-batch-sharded-sampling: true}, needs: {parallel: [tp, ep], cache: [dense, recurrent, blocks, replayed]}, words: batch.shard}
 
 requests:
   plain: {}
   adapters: {args: {enable-lora: true, max-loras: 2}, workload: {adapters: [null, a, b]}, needs: {cache: [dense, experts]}, words: lora}
-  turns: {workload: {turns: 2}, args: {max-model-len: 4096}, needs: {cache: [dense, experts, latent, sparse, compressed, recurrent, window]}, words: prefix.cach}
-  chat: {frontend: real, workload: {prompt: chat}, needs: {sampling: [greedy]}, words: proxy|api.server|chat}
-  full-cache: {workload: {fill_cache: true}, needs: {cache: [dense, experts, latent, sparse, compressed, recurrent, window]}, words: preempt|evict}
+  turns: {workload: {turns: 2}, args: {max-model-len: 4096}, needs: &text {cache: [dense, experts, latent, sparse, compressed, recurrent, window, delta, replayed], limits: [usual]}, words: prefix.cach}
+  chat: {frontend: real, workload: {prompt: chat}, needs: {sampling: [greedy], limits: [usual, chunks]}, words: proxy|api.server|chat}
+  full-cache: {workload: {fill_cache: true}, needs: *text, words: preempt|evict}
+  sleep: {args: {enable-sleep-mode: true}, env: {VLLM_ASCEND_ENABLE_NZ: "0"}, faults: [{kind: sleep, instance: server, at: 2, level: 2}], needs: &alone {connector: [none], hosts: [apart]}, words: sleep|wake.up}
+  reload: {env: {VLLM_ASCEND_ENABLE_NZ: "0"}, faults: [{kind: reload, instance: server, at: 2}], needs: *alone, words: reload|weight.update}
 
 # `scenarios.py` places the instances, and the ranks of one instance.
 hosts:

@@ -100,7 +100,13 @@ class Sampling(Section):
     temperature: Annotated[float, Field(ge=0, le=2), Number] = 0
     top_p: Annotated[float, Field(gt=0, le=1), Number] = 1
     top_k: Count = Field(default=0, description="0 turns it off.")
+    min_p: Annotated[float, Field(ge=0, le=1), Number] = 0
+    presence_penalty: Annotated[float, Field(ge=-2, le=2), Number] = 0
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2), Number] = 0
+    repetition_penalty: Annotated[float, Field(gt=0), Number] = 1
+    seed: Count | None = None
     logprobs: Annotated[Count, Field(le=20)] | None = None
+    prompt_logprobs: Annotated[Count, Field(le=20)] | None = None
     n: Annotated[Positive, Field(le=64)] = Field(default=1, description="Each prompt arrives so many times at once.")
     stop_token_ids: tuple[Count, ...] = ()
     priority: tuple[Annotated[int, Number], ...] = Field(default=(), description="The requests take these in turn.")

@@ -3,6 +3,7 @@
 import ast
 import base64
 import json
+import struct
 import zlib
 from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
@@ -17,9 +18,12 @@ from ascendsim.files.package import DATA
 from ascendsim.files.saving import write_atomically
 from ascendsim.findings import Finding, without_numbers
 from ascendsim.search.branches import Source, functions_in, key_of
+from ascendsim.search.pairs import Pairs
 from ascendsim.targets.target import Target
 
 FILE = "corpus.json"
+_PAIR = struct.Struct(">IB")
+_REASON = 150  # So many characters of a message tell one refusal from another.
 _ALIKE = 3  # After so many refusals for one reason, what they have in common is taken for that reason.
 
 
@@ -60,6 +64,8 @@ class _Stored(BaseModel):
     entries: dict[str, tuple[float, bool, str]]  # Each has its seconds, whether it serves, and its packed bits.
     refusals: dict[str, Refusal]
     keys: str
+    pairs: str = ""  # Each has four bytes for its key, and one for its failures.
+    code: int = 0
 
 
 class Corpus:
@@ -69,6 +75,8 @@ class Corpus:
         self.runs = 0
         self.entries: dict[str, Entry] = {}
         self.refusals: dict[str, Refusal] = {}
+        self.pairs = Pairs()
+        self._code = 0  # This is a hash of the target on which the pairs have failed.
         self.reached = 0  # Some cell has each of these bits.
         self._bits: dict[int, int] = {}
 
@@ -81,9 +89,10 @@ class Corpus:
             corpus._bits = {int.from_bytes(keys[at : at + 4]): at // 4 for at in range(0, len(keys), 4)}
             for name, (seconds, serves, bits) in stored.entries.items():
                 corpus._keep(Entry(name, seconds, serves, int.from_bytes(_unpacked(bits))))
-        except (OSError, ValidationError, ValueError, zlib.error):
+            corpus.pairs = Pairs(dict(_PAIR.iter_unpack(_unpacked(stored.pairs))) if stored.pairs else {})
+        except (OSError, ValidationError, ValueError, zlib.error, struct.error):
             raise AscendsimError("this is no corpus", "Remove it, or name another --corpus.", str(file)) from None
-        corpus.runs, corpus.refusals = stored.runs, stored.refusals
+        corpus.runs, corpus.refusals, corpus._code = stored.runs, stored.refusals, stored.code
         return corpus
 
     def save(self, file: Path) -> None:
@@ -92,7 +101,10 @@ class Corpus:
             for name, each in self.entries.items()
         }
         keys = _packed(b"".join(key.to_bytes(4) for key in self._bits))
-        stored = _Stored(runs=self.runs, entries=entries, refusals=self.refusals, keys=keys)
+        pairs = _packed(b"".join(_PAIR.pack(*each) for each in sorted(self.pairs.failures.items())))
+        stored = _Stored(
+            runs=self.runs, entries=entries, refusals=self.refusals, keys=keys, pairs=pairs, code=self._code
+        )
         write_atomically(file, json.dumps(stored.model_dump(), indent=0) + "\n")
 
     def mask(self, keys: Iterable[int]) -> int:
@@ -126,13 +138,18 @@ class Corpus:
         file, _, line = (finding.where or "").rpartition(":")
         if function := code.function_at(file, int(line or 0)):
             refusal = Refusal(file=file, function=function, code=code.hash_of(file, function))
-            self.refusals.setdefault(f"{function}: {without_numbers(finding.message)[:100]}", refusal).cells.append(
-                name
-            )
+            reason = without_numbers(" ".join(finding.message.split()))[:_REASON]
+            self.refusals.setdefault(f"{function}: {reason}", refusal).cells.append(name)
 
     def forget_changed_refusals(self, code: "Code") -> None:
         known = self.refusals.items()
         self.refusals = {reason: each for reason, each in known if each.code == code.hash_of(each.file, each.function)}
+
+    def forget_old_failures(self, source: Source) -> None:
+        """Give the pairs that have failed another chance, unless the target is still the same."""
+        if (code := key_of(source.texts)) != self._code:
+            self._code = code
+            self.pairs.forget_failures()
 
     def is_refused(self, name: str, *, exactly: bool = False) -> bool:
         """Return whether the target has refused this cell, or several that have only some of its values in common."""

@@ -12,12 +12,17 @@ from ascendsim.targets.target import Target
 Settings = Iterator[tuple[str, list[Any]]]  # The list is empty where the declaration suggests no value.
 
 _MOST_CHOICES = 4
-_WITHIN_A_FLAG = {"SpeculativeConfig": "speculative-config", "CompilationConfig": "compilation-config"}
+_WITHIN_A_FLAG = {
+    f"{name}Config": f"{name.lower()}-config" for name in ("Speculative", "Compilation", "Attention", "EPLB")
+}
+_READ_DIRECTLY = re.compile(
+    r'(?:getenv|environ\.get)\(\s*"(\w+)"(?:, "(?:0|false|)")?\s*\)(?:\.lower\(\))? == "(1|true)"'
+)
 _LOOKED_UP = re.compile(r'extra_config\w*(?:\.get)?\(\s*"(\w+)",\s*(True|False|[1-9]\d*|0)\s*\)')
 
 
 def flags(target: Target) -> Settings:
-    """Yield the engine's flags, and the keys within two of them as `flag.key`."""
+    """Yield the engine's flags, and the keys within some of them as `flag.key`."""
     folder = Path(target.vllm.folder)
     parser = (folder / "engine/arg_utils.py").read_text()
     for file in sorted(folder.glob("config/*.py")):
@@ -32,6 +37,8 @@ def flags(target: Target) -> Settings:
 def variables(target: Target) -> Settings:
     for tree in (target.vllm, target.ascend):
         yield from _variables(Path(tree.folder, "envs.py"))
+    for file in sorted(Path(target.ascend.folder).glob("**/*.py")):
+        yield from ((name, [value]) for name, value in _READ_DIRECTLY.findall(file.read_text(errors="replace")))
 
 
 def connector_keys(target: Target) -> Iterator[tuple[str, str, list[Any]]]:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import random
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,13 +23,15 @@ from ascendsim.search.branches import Branch, Source, merged
 from ascendsim.search.corpus import Code, Corpus
 from ascendsim.search.scenarios import cell_of
 from ascendsim.search.switches import Switches
-from ascendsim.search.values import Choice, Kinds, name_of, parsed, with_values
+from ascendsim.search.values import SEEDED, Choice, Kinds, name_of, parsed, with_values
 from ascendsim.targets.target import Target
 
-_ROUND = 20  # After so many runs, the corpus is saved, and the fork servers that were not used lately end.
-_KEPT_SERVERS = 4
+_ROUND = 50  # After so many runs, the corpus is saved, and the fork servers that were not used lately end.
+_KEPT_SERVERS = 6
 _MOST_DRAWS = 1000
 _MOST_CALLERS = 5
+_CANDIDATES = 30  # Of so many draws, the one with most new pairs runs.
+_RECENT = 100
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,13 @@ class Explorer:
         self._code, self._switches = Code(target, self.source), Switches(kinds, self.source, corpus)
         self._rng, self._guided = random.Random(f"{seed}/{corpus.runs}"), guided
         self._tried = set(corpus.entries)
+        self._recent = deque[Choice](maxlen=_RECENT)  # These have served, also if they have added no branch.
         corpus.forget_changed_refusals(self._code)
+        corpus.forget_old_failures(self.source)
         declared = mutations.values_of(kinds, declared=True)
         read = [(kind, name) for kind, name in declared if any(map(self.source.files_with, kinds[kind][name].names()))]
         self._mutator = mutations.Mutator(kinds, self._rng, [*read, *self._rng.sample(declared, len(read) // 10)])
-        self._singles = mutations.singles(kinds)
+        self._singles = (each for each in mutations.singles(kinds) if not each or corpus.pairs.untried(each))
 
     def explore(
         self, executor: Executor, options: Options, goes_on: Callable[[int], bool], file: Path | None = None
@@ -116,10 +120,15 @@ class Explorer:
         self.reports.append(replace(report, findings=[], sockets=[]))
         self.fired += ran.fired
         self.reach = merged([self.reach, ran.reach])
+        serves = report.verdict != "unsupported" and bool(report.metrics.get("completed"))
+        serves &= ran.error is None or ran.error.check == "race"
+        if serves or report.values.keys().isdisjoint(SEEDED):  # A fault may be all that has made it fail.
+            corpus.pairs.add(report.values, serves=serves)
+        if serves:
+            self._recent.append(report.values)
         if report.verdict == "refused":
             corpus.add_refusal(report.name, report.findings[0], self._code)
         elif report.verdict != "unsupported":
-            serves = bool(report.metrics.get("completed")) and (ran.error is None or ran.error.check == "race")
             corpus.add(report.name, ran.seconds, self.source.keys_reached(ran.reach), serves=serves)
         if error := ran.error:
             connector = None if error.where else str(report.values.get("connector")).partition("/")[0]
@@ -129,14 +138,15 @@ class Explorer:
                 cause.simplest, cause.is_shrunk = ran, False
 
     def _cells(self) -> Iterator[Cell]:
-        ways = itertools.cycle((self._aimed, self._mutated) if self._guided else (self._random,))
+        guided = self._aimed, self._paired, self._mutated, self._paired
+        ways = itertools.cycle(guided if self._guided else (self._random,))
         misses = 0
         while misses < _MOST_DRAWS:
             is_plain = (choice := self._shrunk() if self._guided else None) is not None
             if choice is None and self._guided:
                 choice = next(self._singles, None)
             if choice is None:
-                choice = next(ways)()
+                choice = self._drawn(next(ways))
             misses += 1
             if choice is None or (name := name_of(choice)) in self._tried:
                 continue
@@ -144,6 +154,14 @@ class Explorer:
             if not self.corpus.is_refused(name, exactly=is_plain) and (cell := _valid(self.kinds, choice)):
                 misses = 0
                 yield cell
+
+    def _drawn(self, way: Callable[[], Choice | None]) -> Choice | None:
+        """Draw in one way, until there is a new cell that may serve."""
+        for choice in (way() for _ in range(_CANDIDATES)):
+            is_new = choice is not None and name_of(choice) not in self._tried
+            if choice is not None and is_new and not (self._guided and self.corpus.pairs.is_hopeless(choice)):
+                return choice
+        return None
 
     def _shrunk(self) -> Choice | None:
         """Return a failing cell without one of its values."""
@@ -155,9 +173,18 @@ class Explorer:
         return None
 
     def _mutated(self) -> Choice | None:
-        parents = [name for name, each in self.corpus.entries.items() if each.serves and not each.is_test] or ["usual"]
-        parent, other = (parsed(self.kinds, name) or {} for name in self._rng.choices(parents, k=2))
-        return self._mutator.mutated(parent, other)
+        return self._mutator.mutated(self._entry(), self._entry())
+
+    def _entry(self) -> Choice:
+        names = [name for name, each in self.corpus.entries.items() if each.serves and not each.is_test]
+        return parsed(self.kinds, self._rng.choice(names or ["usual"])) or {}
+
+    def _paired(self) -> Choice | None:
+        """Add a value to a cell that has served, so that as many values as possible meet for the first time."""
+        parents = [self._entry(), *self._rng.sample(self._recent, min(1, len(self._recent)))]
+        drawn = filter(None, map(self._mutator.with_a_value, parents * _CANDIDATES))
+        pairs = self.corpus.pairs
+        return max((each for each in drawn if not pairs.is_hopeless(each)), key=pairs.untried, default=None)
 
     def _random(self) -> Choice | None:
         choice: Choice = {}

@@ -50,5 +50,11 @@ class Mutator:
             return with_values(self._kinds, parent, other)
         if way == "setting" and self._settings:
             return with_values(self._kinds, parent, dict([rng.choice(self._settings)]))
-        kind, _ = rng.choice(list({kind: (kind, name) for kind, name in self._listed}.values()))
+        kind = rng.choice(list(dict(self._listed)))
         return with_values(self._kinds, parent, dict([rng.choice([each for each in self._listed if each[0] == kind])]))
+
+    def with_a_value(self, parent: Choice) -> Choice | None:
+        """Return some of the parent's listed values, and one more."""
+        listed = [item for item in parent.items() if item in self._listed]
+        kept = self._rng.sample(listed, min(len(listed), _MOST_VALUES - 2))
+        return with_values(self._kinds, dict(kept), dict([self._rng.choice(self._listed)]))

@@ -23,6 +23,7 @@ _ARRIVALS = [
     for at, length, output in ((0, 300, 24), (5, 250, 12), (5, 700, 5), (5, 1300, 8), (5, 384, 12))
 ]
 _ONE_SERVER = {"instances": {"server": {"stage": "all", "args": SMALL_ENGINE}}, "workload": {"arrivals": _ARRIVALS}}
+_DRAWN = ("requests", "input_tokens", "output_tokens", "shared_prefix_tokens", "prefixes", "concurrency")
 _ODD_BATCH = 3
 _USUAL_PACE_S, _USUAL_BLOCK = 0.03, 128
 _FIRST_ADDRESS, _SECOND_ADDRESS = "198.18.0.1", "198.18.0.2"
@@ -101,15 +102,23 @@ def _apply_value(data: dict[str, Any], value: Value) -> None:
     """Add one value's settings to the scenario, and to the instances on the sides that it names."""
     if value.model:
         data["model"] = value.model
+    if value.suffix:
+        data["model"] += f"-{value.suffix}"
+    if value.faults:
+        data["faults"] = copy.deepcopy(value.faults)
     if value.device:
         data["device"] = value.device
     if value.frontend:
         data["frontend"] = value.frontend
+    if "arrivals" in value.workload:
+        data["workload"] = {key: each for key, each in data["workload"].items() if key not in _DRAWN}
     data["workload"] = merged(data["workload"], value.workload)
     sides = value.sides or ("prefill", "decode")
     for instance in data["instances"].values():
         if instance["stage"] == "all" or instance["stage"] in sides:
             instance.update(merged(instance, {"args": value.args, "env": value.env}))
+        if instance["stage"] == "decode":
+            instance["args"] = merged(instance["args"], value.decode)
         if value.extra and "kv-transfer-config" in instance["args"]:
             extra = {"kv-transfer-config": {"kv_connector_extra_config": value.extra}}
             instance["args"] = merged(instance["args"], extra)
@@ -130,7 +139,7 @@ def _add_faults(data: dict[str, Any], connector: Value, rng: random.Random) -> N
     decoding = [name for name, each in data["instances"].items() if not each["args"].get("headless")][-1]
     data["faults"] = _faults(rng, connector.medium, decoding)
     data["workload"].pop("concurrency", None)
-    if connector.scenario:
+    if "arrivals" not in data["workload"]:
         data["workload"]["rate"] = 200
 
 

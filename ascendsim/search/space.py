@@ -20,6 +20,10 @@ _LEFT_OUT = re.compile(
     r"|ray|dump|backend|model|dp|numa|role|ip)($|[-_.])|data-parallel|-parallel-size|hidden-states",
     re.I,
 )
+_NEEDS = {
+    "speculative-config": {"drafts": ["mtp", "mtp-1", "eagle3", "ngram", "dspark", "dspark-model", "dflash"]},
+    "eplb-config": {"moe": ["eplb-v2"]},
+}
 
 
 def space_of(targets: Sequence[Target], servers: ServerPool) -> Kinds:
@@ -46,7 +50,7 @@ def declared_kinds(target: Target) -> Kinds:
 def _settings(target: Target) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     for path, value in _each(declared.flags(target)):
         if not part_needing(f"--{path}"):
-            needs = {"drafts": ["mtp", "eagle3", "ngram", "dspark"]} if path.startswith("speculative-config") else {}
+            needs = _NEEDS.get(path.partition(".")[0], {})
             yield f"flag.{path}", value, {"args": _nested(path, value), "needs": needs}
     for path, value in _each(declared.keys(target)):
         yield f"config{path}", value, {"args": _nested(f"additional-config{path}", value)}

@@ -26,17 +26,18 @@ class Value(BaseModel, extra="forbid"):
     """A value is one option of a kind, such as one parallel mode. It has the settings that it adds to a cell."""
 
     model: str = ""
+    suffix: str = ""  # It names a quantisation of the model.
     device: str = ""
     args: Flags = {}
+    decode: Flags = {}  # In a pair, decode gets these flags on top of `args`.
     env: Environment = {}
     workload: dict[str, Any] = {}
+    faults: list[dict[str, Any]] = []
     frontend: str = ""
     extra: dict[str, Any] = {}  # These are keys of the connector's extra config.
     is_declared: bool = False  # The target declares this setting, and we do not list it.
     sides: list[str] = []  # In a pair, only these stages get `args` and `env`. By default, both do.
-    needs: dict[
-        str, list[str]
-    ] = {}  # By kind, a cell also needs one of these values (for a connector: media, or files).
+    needs: dict[str, list[str]] = {}  # By kind, a cell also needs one of these values.
     words: str = ""  # A commit's title or a file's path that matches this pattern speaks of the value.
     # Only a connector's value has these.
     place: str = ""  # Its code is in this file or folder.
@@ -45,7 +46,8 @@ class Value(BaseModel, extra="forbid"):
 
     def names(self) -> set[str]:
         """Return the words by which the target's source may know this value: its innermost keys, and its strings."""
-        return {word.replace("-", "_") for word in _words([self.args, self.env, self.workload, self.extra])}
+        workload = {key: value for key, value in self.workload.items() if key != "arrivals"}
+        return {word.replace("-", "_") for word in _words([self.args, self.env, workload, self.extra])}
 
 
 def _words(data: Any, key: str = "") -> Iterator[str]:
@@ -148,11 +150,14 @@ def _needs_of(kinds: Kinds, choice: Choice) -> list[tuple[str, list[str]]]:
 
 
 def _fitting(kinds: Kinds, kind: str, allowed: list[str]) -> list[str]:
-    """Return the names of the values that meet a need. A need for a connector lists media or files, not names."""
-    if kind == "connector":
-        values = kinds[kind].items()
-        return [name for name, each in values if each.medium in allowed or allowed[0].startswith(each.place or "\0")]
-    return allowed
+    """Return the names of the values that meet a need. A connector meets it by its medium, its file or its name."""
+    if kind != "connector":
+        return allowed
+    return [
+        name
+        for name, each in kinds[kind].items()
+        if each.medium in allowed or allowed[0].startswith(each.place or "\0") or allowed[0] in name
+    ]
 
 
 def completed(kinds: Kinds, choice: Choice, fixed: Sequence[str] = ()) -> dict[str, str] | None:
@@ -162,6 +167,7 @@ def completed(kinds: Kinds, choice: Choice, fixed: Sequence[str] = ()) -> dict[s
     """
     whole = dict(choice)
     for _ in _listed():  # A value that one round adds may have needs of its own.
+        count = len(whole)
         for kind, allowed in _needs_of(kinds, whole):
             fitting = _fitting(kinds, kind, allowed)
             if whole.get(kind, usual_name(kinds, kind)) in fitting:
@@ -169,6 +175,8 @@ def completed(kinds: Kinds, choice: Choice, fixed: Sequence[str] = ()) -> dict[s
             if kind in whole or kind in fixed or not fitting:
                 return None
             whole[kind] = next((name for name in fitting if "kv_consumer" in name), fitting[0])
+        if len(whole) == count:
+            break
     order = ("connector", *_listed(), *sorted(whole.keys() - {*SEEDED}), *SEEDED)
     return {kind: whole[kind] for kind in order if kind in whole}
 

@@ -53,8 +53,8 @@ class _Level:
 class Levels:
     """Only one thread may use the levels, and that thread must last, because a lower level dies with it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
         self._lowers: list[_Level] = []  # Both lists have the most recently used level last.
         self._uppers: list[_Level] = []
         self._last: tuple[Order, _Level] | None = None
@@ -153,7 +153,7 @@ class Levels:
                 return level
         return None
 
-    def tidy(self, unused_s: float = UNUSED_S, most_bytes: int = MOST_BYTES) -> None:
+    def tidy(self, unused_s: float = UNUSED_S) -> None:
         """Drop the levels that have not been used for a while, and more if the rest take too much memory.
 
         The last target and its libraries always stay.
@@ -161,7 +161,7 @@ class Levels:
         needed = [each for upper in self._uppers[-1:] for each in (upper, upper.lower)]
         others = [level for level in (*self._uppers, *self._lowers) if level not in needed]
         for level in sorted(others, key=lambda level: level.used_s):
-            if time.monotonic() - level.used_s > unused_s or self.held_bytes() > most_bytes:
+            if time.monotonic() - level.used_s > unused_s or self.held_bytes() > self._most_bytes:
                 self._drop(level)
 
     def held_bytes(self) -> int:

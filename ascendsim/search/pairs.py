@@ -1,0 +1,47 @@
+"""Most bugs need two or three values at once. This module remembers how each pair of values has fared."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+
+from ascendsim.search.branches import key_of
+from ascendsim.search.values import SEEDED, Choice, Item
+
+_SERVED = 0
+_HOPELESS = 2  # A pair may be in a failing cell by chance, but seldom so often.
+
+
+def pairs_of(choice: Choice) -> set[int]:
+    """Return a key for each pair of a cell's values. A value also makes a pair with itself."""
+    items = sorted(item for item in choice.items() if item[0] not in SEEDED)
+    return {_key(*pair) for pair in itertools.combinations_with_replacement(items, 2)}
+
+
+@functools.cache
+def _key(one: Item, other: Item) -> int:
+    return key_of(one, other)
+
+
+class Pairs:
+    """`failures` counts the cells that have failed with each pair. It is 0 once one has served."""
+
+    def __init__(self, failures: Mapping[int, int] | None = None) -> None:
+        self.failures = dict(failures or {})
+
+    def add(self, choice: Choice, *, serves: bool) -> None:
+        if serves:
+            self.failures |= dict.fromkeys(pairs_of(choice), _SERVED)
+        elif not self.is_hopeless(choice):  # Otherwise its failure is explained, and says nothing of its other pairs.
+            for key in pairs_of(choice):
+                if (count := self.failures.get(key)) != _SERVED:
+                    self.failures[key] = (count or 0) + 1
+
+    def is_hopeless(self, choice: Choice, but: Choice | None = None) -> bool:
+        """Return whether two of a cell's values have never served together, in several tries. `but` is excused."""
+        return any(self.failures.get(key, 0) >= _HOPELESS for key in pairs_of(choice) - pairs_of(but or {}))
+
+    def untried(self, choice: Choice) -> int:
+        return len(pairs_of(choice) - self.failures.keys())
+
+    def forget_failures(self) -> None:
+        self.failures = {key: count for key, count in self.failures.items() if count == _SERVED}
