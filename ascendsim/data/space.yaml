@@ -2,8 +2,8 @@
 # The first value of each kind is the usual one.
 #
 # `words` is a pattern by which a commit's title or a file's path speaks of the value. It only orders the cells.
-# `needs` lists the values of other kinds that it works with, the usual one first. With `sides`, only those instances of
-# a hand-off get it. `decode` has other flags for the decode side.
+# `needs` lists the values of other kinds that it works with, the usual one first. With `sides`, only those stages of a
+# hand-off get it, or only that instance of a pool. `decode` has other flags for the decode side.
 
 cache:
   dense: {model: qwen3-tiny}
@@ -22,7 +22,11 @@ cache:
   window: {model: window-tiny, words: sliding|swa}
   window-experts: {model: window-experts-tiny, words: "step.?3|multi.module"}
   images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
-  encoder: {model: encoder-tiny, needs: {connector: [none], drafts: [none], sampling: [greedy], requests: [plain]}, words: "pooling|embedding.model|rerank"}
+  encoder:
+    model: encoder-tiny
+    args: {max-num-batched-tokens: 2048}
+    needs: {connector: [none], drafts: [none], limits: [usual, context, crowd], sampling: [greedy], requests: [plain]}
+    words: "pooling|embedding.model|rerank"
 
 weights:
   plain: {}
@@ -58,7 +62,13 @@ kv:
     args: {kv-cache-dtype: fp8, attention-config: {indexer_kv_dtype: fp8}}
     needs: {<<: *a5, cache: [sparse, shared-index, latent, compressed, pooled, delta, delta-sparse, replayed, blocks]}
     words: fp8
-  flashmla: {args: {attention-backend: FLASHMLA_MEGA_ATTN_DSV41}, needs: {<<: *a5, cache: [replayed]}, words: flash.?mla}
+  flashmla: {args: {attention-backend: FLASHMLA_MEGA_ATTN_DSV41}, needs: {cache: [replayed], weights: [w4a8-mxfp, w8a8-mxfp]}, words: flash.?mla}
+  on-the-host:
+    args:
+      attention-config: {hisparse_config: {eager_host_mirror: true}}
+      kv-transfer-config: {kv_connector: HiSparseConnector, kv_role: kv_both, kv_connector_extra_config: {host_pool_gib: 1}}
+    needs: {cache: [sparse, shared-index, indexed], connector: [none]}
+    words: hisparse
   small-units: {args: {enable-prefix-caching: true, prefix-match-unit: 64}, needs: {cache: [recurrent, delta, indexed, pooled]}, words: partial|match.unit}
   aligned-states: {args: {enable-prefix-caching: true, mamba-cache-mode: align}, needs: {cache: [recurrent, delta, indexed]}, words: mamba}
   replayed-states:
@@ -71,9 +81,10 @@ transfer:
   batches: {extra: {pull_transfer_mode: batch}, needs: {connector: [mode=pull]}}
   shared-buffers:
     extra: {layerwise_num_shared_buffers: 2, layerwise_prefetch_layers: 2}
-    needs: {connector: ["backend=memcache,mode=layerwise"]}
+    sides: [subject]
+    needs: {connector: ["kv_producer/backend=memcache,mode=layerwise"]}
     words: buffer.reuse|shared.buffer
-  decoded-blocks: {extra: {save_decode_cache: true, consumer_is_to_put: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
+  decoded-blocks: {extra: {save_decode_cache: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
   fabric: {env: {ASCEND_ENABLE_USE_FABRIC_MEM: "1"}, needs: {connector: [pool, handoff], device: [a3]}, words: fabric}
   recompute-failed: {args: {kv-transfer-config: {kv_load_failure_policy: recompute}}, needs: {connector: [pool, handoff]}, words: load.fail|invalid.block}
 
@@ -96,13 +107,13 @@ parallel:
         recompute_scheduler_enable: true
         finegrained_tp_config: {lmhead_tensor_parallel_size: 2, embedding_tensor_parallel_size: 2, oproj_tensor_parallel_size: 2}
     sides: [decode]
-    needs: {<<: *pair, cache: [latent, sparse, compressed, replayed]}
+    needs: {connector: [kv_consumer/scheduling], cache: [latent, sparse, compressed, replayed]}
     words: fine.?grained|lmhead_tp|oproj_tp|embedding_tp
   ep:
     args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
     needs: *experts
     words: "expert_parallel|mc2|alltoall|dispatch|fused_moe"
-  kvpp: {args: {tensor-parallel-size: 2, additional-config: {enable_kvpp: true}}, needs: {cache: [latent, sparse], graphs: [piecewise, eager]}, words: kvpp}
+  kvpp: {args: {tensor-parallel-size: 2, additional-config: {enable_kvpp: true}}, sides: [prefill], needs: {cache: [latent, sparse], graphs: [piecewise, eager]}, words: kvpp}
   flashcomm:
     args: {<<: *ep, additional-config: {enable_flashcomm1: true}}
     needs: *experts
@@ -143,6 +154,10 @@ moe:
     needs: &shared {<<: *spread, cache: [latent, sparse, shared-index, compressed, recurrent, pooled, delta, replayed, blocks]}
     words: shared.expert
   shared-dp: {args: {additional-config: {enable_shared_expert_dp: true}}, needs: *shared, words: shared.expert}
+  offloaded:
+    args: {additional-config: {expert_offload_config: {enabled: true, num_device_experts: 12}}}
+    needs: {weights: [w4a8-mxfp], parallel: [one]}
+    words: expert.offload
   fused: {args: {additional-config: {enable_fused_mc2: 1}}, needs: *spread, words: fused.mc2|mega.?moe|dispatch_ffn}
 
 scheduler:
@@ -256,8 +271,12 @@ requests:
   turns: {workload: {turns: 2}, args: {max-model-len: 4096}, needs: &text {cache: [dense, experts, latent, sparse, compressed, recurrent, window, delta, replayed], limits: [usual]}, words: prefix.cach}
   chat: {frontend: real, workload: {prompt: chat}, needs: {sampling: [greedy], limits: [usual, chunks]}, words: proxy|api.server|chat}
   full-cache: {workload: {fill_cache: true}, needs: *text, words: preempt|evict}
-  sleep: {args: {enable-sleep-mode: true}, env: {VLLM_ASCEND_ENABLE_NZ: "0"}, faults: [{kind: sleep, instance: server, at: 2, level: 2}], needs: &alone {connector: [none], hosts: [apart]}, words: sleep|wake.up}
-  reload: {env: {VLLM_ASCEND_ENABLE_NZ: "0"}, faults: [{kind: reload, instance: server, at: 2}], needs: *alone, words: reload|weight.update}
+  sleep:
+    args: {enable-sleep-mode: true, additional-config: &plain-layout {weight_nz_mode: 0}}
+    faults: [{kind: sleep, instance: server, at: 2, level: 2}]
+    needs: &alone {connector: [none], hosts: [apart]}
+    words: sleep|wake.up
+  reload: {args: {additional-config: *plain-layout}, faults: [{kind: reload, instance: server, at: 2}], needs: *alone, words: reload|weight.update}
 
 # `scenarios.py` places the instances, and the ranks of one instance.
 hosts:

@@ -9,6 +9,7 @@ from ascendsim.search.values import SEEDED, Choice, Item
 
 _SERVED = 0
 _HOPELESS = 2  # A pair may be in a failing cell by chance, but seldom so often.
+_HOPELESS_ALONE = 6  # A value may need others that it has not met yet.
 
 
 def pairs_of(choice: Choice) -> set[int]:
@@ -38,7 +39,9 @@ class Pairs:
 
     def is_hopeless(self, choice: Choice, but: Choice | None = None) -> bool:
         """Return whether two of a cell's values have never served together, in several tries. `but` is excused."""
-        return any(self.failures.get(key, 0) >= _HOPELESS for key in pairs_of(choice) - pairs_of(but or {}))
+        alone = {_key(item, item) for item in choice.items()}
+        keys = pairs_of(choice) - pairs_of(but or {})
+        return any(self.failures.get(key, 0) >= (_HOPELESS_ALONE if key in alone else _HOPELESS) for key in keys)
 
     def untried(self, choice: Choice) -> int:
         return len(pairs_of(choice) - self.failures.keys())

@@ -114,7 +114,8 @@ def _apply_value(data: dict[str, Any], value: Value) -> None:
         data["workload"] = {key: each for key, each in data["workload"].items() if key not in _DRAWN}
     data["workload"] = merged(data["workload"], value.workload)
     sides = value.sides or ("prefill", "decode")
-    for instance in data["instances"].values():
+    named = [each for name, each in data["instances"].items() if name in value.sides and each["stage"] == "all"]
+    for instance in named or data["instances"].values():
         if instance["stage"] == "all" or instance["stage"] in sides:
             instance.update(merged(instance, {"args": value.args, "env": value.env}))
         if instance["stage"] == "decode":

@@ -36,6 +36,8 @@ class Switches:
             for value, settings in list(values.items())[1:]:
                 for name in settings.names():
                     self._by_name[name].append((kind, value))
+        for items in self._by_name.values():  # A value that sets less besides this name is nearer to it.
+            items.sort(key=lambda item: len(kinds[item[0]][item[1]].names()))
         self._defining = functools.cache(self._read_definitions)
         self._files_with = functools.cache(source.files_with)
 
