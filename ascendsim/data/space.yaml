@@ -52,7 +52,7 @@ kv:
   events: {args: {kv-events-config: {enable_kv_cache_events: true, publisher: "null"}}, words: kv.event}
   int8:
     args: {kv-cache-dtype: int8, attention-config: {indexer_kv_dtype: int8}}
-    needs: {cache: [sparse, shared-index, pooled, delta-sparse], weights: [w8a8, w4a8, w8a8c8]}
+    needs: {cache: [sparse, shared-index, pooled, delta-sparse], weights: [w8a8, w4a8, w8a8c8], device: [a3, a2]}
     words: \bc8|_c8
   sparse-c8:
     args: {additional-config: {enable_sparse_sfa_c8: true, enable_sparse_li_c8: true}}
@@ -62,13 +62,6 @@ kv:
     args: {kv-cache-dtype: fp8, attention-config: {indexer_kv_dtype: fp8}}
     needs: {<<: *a5, cache: [sparse, shared-index, latent, compressed, pooled, delta, delta-sparse, replayed, blocks]}
     words: fp8
-  flashmla: {args: {attention-backend: FLASHMLA_MEGA_ATTN_DSV41}, needs: {cache: [replayed], weights: [w4a8-mxfp, w8a8-mxfp]}, words: flash.?mla}
-  on-the-host:
-    args:
-      attention-config: {hisparse_config: {eager_host_mirror: true}}
-      kv-transfer-config: {kv_connector: HiSparseConnector, kv_role: kv_both, kv_connector_extra_config: {host_pool_gib: 1}}
-    needs: {cache: [sparse, shared-index, indexed], connector: [none]}
-    words: hisparse
   small-units: {args: {enable-prefix-caching: true, prefix-match-unit: 64}, needs: {cache: [recurrent, delta, indexed, pooled]}, words: partial|match.unit}
   aligned-states: {args: {enable-prefix-caching: true, mamba-cache-mode: align}, needs: {cache: [recurrent, delta, indexed]}, words: mamba}
   replayed-states:
@@ -156,7 +149,7 @@ moe:
   shared-dp: {args: {additional-config: {enable_shared_expert_dp: true}}, needs: *shared, words: shared.expert}
   offloaded:
     args: {additional-config: {expert_offload_config: {enabled: true, num_device_experts: 12}}}
-    needs: {weights: [w4a8-mxfp], parallel: [one]}
+    needs: {weights: [w4a8-mxfp], parallel: [one], graphs: [eager]}
     words: expert.offload
   fused: {args: {additional-config: {enable_fused_mc2: 1}}, needs: *spread, words: fused.mc2|mega.?moe|dispatch_ffn}
 

@@ -1,5 +1,6 @@
 """This module runs one cell on the target, and on the base too if the target may have got worse."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -30,7 +31,7 @@ class Compared:
     worse: tuple[Regression, ...] = ()
     costlier: tuple[Regression, ...] = ()
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
-    waiting: Hashable = None  # Cells with an equal value have run the same changed lines, and wait at the same lines.
+    waiting: frozenset[Hashable] = frozenset()  # These are the changed lines that ran, and the waits of a step.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Job:
 
     cell: Cell
     base: Outcome | None
-    settled: frozenset[Hashable] = frozenset()  # Cells that wait in these ways are no worse than on the base.
+    settled: frozenset[Hashable] = frozenset()  # The base has been compared with these lines and waits.
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ class Comparison:
         cell, base = job.cell, job.base
         report, own = outcomes.run(cell, self.target, job_context)
         reach = own.reach(self.change.files)
-        stalls = [[counts.get(kind) for kind in _STALLS] for counts in own.counts.values()]
-        waiting = repr((self.change.unreached([reach]), stalls, list(own.waits.values())))
+        unreached = self.change.unreached([reach])
+        ran = ((file, line) for file, each in self.change.files.items() for line in each.target.lines)
+        waits = (each for sites in own.waits.values() for each in Counter(sites).items())
+        waiting = frozenset([*((file, line) for file, line in ran if line not in unreached.get(file, ())), *waits])
         runs = Compared(report, own, base, self.change.touched(reach, "target"), waiting=waiting)
         if base is None and self._needs_the_base(runs, job):
             _, base = outcomes.run(cell, self.base, job_context)
@@ -76,7 +79,7 @@ class Comparison:
             return True
         # A change may cause a wait in any file, so only the base tells whether one is new.
         waits = any(counts.get(kind) for counts in runs.target.counts.values() for kind in _STALLS)
-        return waits and runs.waiting not in job.settled
+        return waits and not runs.waiting <= job.settled
 
 
 def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:

@@ -5,13 +5,14 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from ascendsim.checks.steady import SteadySteps
+from ascendsim.events import StepProfiled
 from ascendsim.files.package import PACKAGE
 from ascendsim.files.saving import write_atomically
 from ascendsim.gate.additions import Program
@@ -66,10 +67,15 @@ def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellRepo
         cell=OldCell.model_validate(report.to_dict()),
         has_served=bool(report.metrics.get("completed")),
         counts={name: dict(step.counts) for name, step in steps.items()},
-        waits={name: [f"{site.kind} {site.where}" for site, _ in step.sites] for name, step in steps.items()},
+        waits={name: list(_waits(step)) for name, step in steps.items()},
         packed=packed,
     )
     return report, outcome
+
+
+def _waits(step: StepProfiled) -> Iterator[str]:
+    for site, count in step.sites:
+        yield from [f"{site.kind} {site.where}"] * count
 
 
 class Outcomes:

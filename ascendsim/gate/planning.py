@@ -1,25 +1,24 @@
 """This module chooses the gate's next cell.
 
 First come the cheapest entries of the corpus that reach the changed branches. Then several kinds of cell take turns:
-one that turns on what guards an unreached branch, one with a value that the change names, one with a value that brings
-much other code, another entry that reaches the change, and a mutation.
+one that turns on what guards an unreached branch, one that combines many values, another entry that reaches the change,
+and a mutation.
 """
 
-import functools
 import itertools
-import operator
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ascendsim.gate.change import Change
+from ascendsim.gate.combining import Combiner
 from ascendsim.search import mutations
 from ascendsim.search.branches import Branch, Reach, Source, key_of
 from ascendsim.search.corpus import Corpus, Entry
 from ascendsim.search.switches import Switches, names_in
-from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, parsed, with_values
+from ascendsim.search.values import Choice, Item, Kinds, name_of, parsed, with_values
 
 _MOST_AIMS = 4  # So many cells try to turn one guard.
 _MOST_RETRIES = 2
@@ -63,9 +62,9 @@ class Planner:
         self._rng = random.Random(repr(sorted(change.files)))
         self._hints = self._hinted(change)
         self._mutator = mutations.Mutator(kinds, self._rng, ())
-        self._turns = itertools.cycle(
-            (self._aimed, self._with_a_hint, self._varied, self._further_entry, self._mutated)
-        )
+        self._combiner = Combiner(kinds, corpus, self._hints, self._rng)
+        turns = self._aimed, self._combined, self._further_entry, self._combined, self._aimed, self._combined
+        self._turns = itertools.cycle((*turns, self._mutated))
 
     def _goals(self, change: Change, source: Source, side: str) -> Iterator[Goal]:
         switches = Switches(self._kinds, source, self._corpus)
@@ -144,6 +143,7 @@ class Planner:
             goal.is_reached |= goal.branch.key in keys
         if has_touched:
             self._runs.append(_Run(choice, keys))
+            self._combiner.note(choice)
 
     def _is_new(self, choice: Choice) -> bool:
         name = name_of(choice)
@@ -224,33 +224,18 @@ class Planner:
 
         return min(self._runs, key=rank, default=_Run({}))
 
-    def _beside(self, items: Iterable[Item]) -> Choice | None:
-        """Add the first value that no run of changed code has had, and that goes with those of the plainest run."""
-        parent, had = self._plainest().choice, {item for run in self._runs for item in run.choice.items()}
-        for kind, name in (each for each in items if each not in had):
-            if (choice := completed(self._kinds, {**parent, kind: name})) is not None and self._is_new(choice):
-                return choice
-        return None
-
-    def _with_a_hint(self) -> Choice | None:
-        """The kinds take turns, so that the many values of one kind leave time for the others."""
-        tried = Counter(kind for kind, name in self._seen_values if (kind, name) in self._hints)
-        return self._beside(sorted(self._hints, key=lambda item: tried[item[0]]))
-
-    def _varied(self) -> Choice | None:
-        """Add the value that brings most branches which no chosen entry has. A connector stays as it is."""
-        kept = {"connector"} & self._plainest().choice.keys()
-        values = {item: bits for item, bits in self._bits_of_values.items() if item[0] not in kept}
-        tried = functools.reduce(operator.or_, (self._bits_of_values.get(each, 0) for each in self._seen_values), 0)
-        return self._beside(sorted(values, key=lambda item: -(values[item] & ~tried & ~self._seen_bits).bit_count()))
-
-    @functools.cached_property
-    def _bits_of_values(self) -> dict[Item, int]:
-        """Return what the cell of each single value reaches, if it serves."""
-        listed = mutations.values_of(self._kinds, declared=False)
-        names = {item: name_of(completed(self._kinds, dict([item])) or {}) for item in listed}
-        entries = {item: self._corpus.entries.get(name) for item, name in names.items()}
-        return {item: entry.reached for item, entry in entries.items() if entry and entry.serves}
+    def _combined(self) -> Choice | None:
+        """Draw a changed branch, and vary all that its cells do not need."""
+        goals = [goal for goal in self.goals if goal.is_reached] or [goal for goal in self.goals if goal.lead]
+        goal = self._rng.choice(goals) if goals else None
+        lead = goal.lead if goal else self._near
+        known = [(self._cells[name], entry) for name in self._cells if (entry := self._corpus.entries[name]).serves]
+        has_it = [(choice, bool(entry.reached & lead)) for choice, entry in known]
+        if goal and goal.is_reached:
+            is_known = lead == self._corpus.mask([goal.branch.key])
+            has_it = [*(has_it if is_known else ()), *((run.choice, goal.branch.key in run.keys) for run in self._runs)]
+        reaching, missing = ([choice for choice, has in has_it if has == wanted] for wanted in (True, False))
+        return self._combiner.combined(reaching, missing) if reaching else None
 
     def _mutated(self) -> Choice | None:
         if not self._runs:

@@ -23,7 +23,7 @@ from ascendsim.search.branches import Branch, Source, merged
 from ascendsim.search.corpus import Code, Corpus
 from ascendsim.search.scenarios import cell_of
 from ascendsim.search.switches import Switches
-from ascendsim.search.values import SEEDED, Choice, Kinds, name_of, parsed, with_values
+from ascendsim.search.values import SEEDED, Choice, Item, Kinds, completed, name_of, parsed, with_values
 from ascendsim.targets.target import Target
 
 _ROUND = 50  # After so many runs, the corpus is saved, and the fork servers that were not used lately end.
@@ -180,11 +180,25 @@ class Explorer:
         return parsed(self.kinds, self._rng.choice(names or ["usual"])) or {}
 
     def _paired(self) -> Choice | None:
-        """Add a value to a cell that has served, so that as many values as possible meet for the first time."""
+        """Add a value to a cell that has served. Values should meet for the first time, and both bring much code."""
+
+        def promise(choice: Choice) -> float:
+            return sum(min(self._own_branches.get(item, 0) for item in pair) for pair in pairs.untried(choice))
+
+        pairs = self.corpus.pairs
         parents = [self._entry(), *self._rng.sample(self._recent, min(1, len(self._recent)))]
         drawn = filter(None, map(self._mutator.with_a_value, parents * _CANDIDATES))
-        pairs = self.corpus.pairs
-        return max((each for each in drawn if not pairs.is_hopeless(each)), key=pairs.untried, default=None)
+        return max((each for each in drawn if not pairs.is_hopeless(each)), key=promise, default=None)
+
+    @functools.cached_property
+    def _own_branches(self) -> dict[Item, float]:
+        """Return how many branches the plainest cell of each value has. A branch that several have is shared out."""
+        listed = mutations.values_of(self.kinds, declared=False)
+        entries = {item: self.corpus.entries.get(name_of(completed(self.kinds, dict([item])) or {})) for item in listed}
+        usual = self.corpus.entries["usual"].reached if "usual" in self.corpus.entries else 0
+        own = {item: entry.reached & ~usual for item, entry in entries.items() if entry}
+        shares = Counter(bit for bits in own.values() for bit in _bits_in(bits))
+        return {item: sum(1 / shares[bit] for bit in _bits_in(bits)) for item, bits in own.items()}
 
     def _random(self) -> Choice | None:
         choice: Choice = {}
@@ -218,6 +232,10 @@ class Explorer:
     def _first_unreached(self, branch: Branch) -> Branch | None:
         unreached = (each for each in branch.upwards() if not self.corpus.mask([each.key]) & self.corpus.reached)
         return next((each for each in reversed(list(unreached)) if each.statements), None)
+
+
+def _bits_in(bits: int) -> list[int]:
+    return [at for at, digit in enumerate(reversed(f"{bits:b}")) if digit == "1"]
 
 
 def _trim(job_context: JobContext) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ascendsim.search.branches import key_of
 from ascendsim.search.values import SEEDED, Choice, Item
@@ -12,10 +12,14 @@ _HOPELESS = 2  # A pair may be in a failing cell by chance, but seldom so often.
 _HOPELESS_ALONE = 6  # A value may need others that it has not met yet.
 
 
-def pairs_of(choice: Choice) -> set[int]:
-    """Return a key for each pair of a cell's values. A value also makes a pair with itself."""
+def _pairs(choice: Choice) -> Iterator[tuple[Item, Item]]:
+    """Yield each pair of a cell's values. A value also makes a pair with itself."""
     items = sorted(item for item in choice.items() if item[0] not in SEEDED)
-    return {_key(*pair) for pair in itertools.combinations_with_replacement(items, 2)}
+    return itertools.combinations_with_replacement(items, 2)
+
+
+def _keys(choice: Choice) -> set[int]:
+    return {_key(*pair) for pair in _pairs(choice)}
 
 
 @functools.cache
@@ -31,20 +35,20 @@ class Pairs:
 
     def add(self, choice: Choice, *, serves: bool) -> None:
         if serves:
-            self.failures |= dict.fromkeys(pairs_of(choice), _SERVED)
+            self.failures |= dict.fromkeys(_keys(choice), _SERVED)
         elif not self.is_hopeless(choice):  # Otherwise its failure is explained, and says nothing of its other pairs.
-            for key in pairs_of(choice):
+            for key in _keys(choice):
                 if (count := self.failures.get(key)) != _SERVED:
                     self.failures[key] = (count or 0) + 1
 
     def is_hopeless(self, choice: Choice, but: Choice | None = None) -> bool:
         """Return whether two of a cell's values have never served together, in several tries. `but` is excused."""
         alone = {_key(item, item) for item in choice.items()}
-        keys = pairs_of(choice) - pairs_of(but or {})
+        keys = _keys(choice) - _keys(but or {})
         return any(self.failures.get(key, 0) >= (_HOPELESS_ALONE if key in alone else _HOPELESS) for key in keys)
 
-    def untried(self, choice: Choice) -> int:
-        return len(pairs_of(choice) - self.failures.keys())
+    def untried(self, choice: Choice) -> list[tuple[Item, Item]]:
+        return [pair for pair in _pairs(choice) if _key(*pair) not in self.failures]
 
     def forget_failures(self) -> None:
         self.failures = {key: count for key, count in self.failures.items() if count == _SERVED}

@@ -36,6 +36,7 @@ def kinds(release):
     registered = [
         Registered("kv", "MooncakeConnectorV1", f"{module}kv_p2p.mooncake_connector"),
         Registered("kv", "MooncakeConnectorV2", f"{module}kv_p2p.mooncake.connector"),
+        Registered("kv", "PreemptOffloadConnector", f"{module}kv_pool.kv_offload.preempt_offload.connector"),
         Registered("kv", "AscendStoreConnector", f"{module}kv_pool.ascend_store.ascend_store_connector"),
         Registered("ec", "ECConnectorWithoutARecipe", "vllm_ascend.distributed.ec_transfer.new"),
     ]
