@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from ascendsim.checks.steady import SteadySteps
-from ascendsim.events import StepProfiled
+from ascendsim.events import StepTimed
 from ascendsim.files.package import PACKAGE
 from ascendsim.files.saving import write_atomically
 from ascendsim.gate.additions import Program
@@ -73,7 +73,7 @@ def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellRepo
     return report, outcome
 
 
-def _waits(step: StepProfiled) -> Iterator[str]:
+def _waits(step: StepTimed) -> Iterator[str]:
     for site, count in step.sites:
         yield from [f"{site.kind} {site.where}"] * count
 
