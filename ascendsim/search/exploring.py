@@ -196,7 +196,7 @@ class Explorer:
         listed = mutations.values_of(self.kinds, declared=False)
         entries = {item: self.corpus.entries.get(name_of(completed(self.kinds, dict([item])) or {})) for item in listed}
         usual = self.corpus.entries["usual"].reached if "usual" in self.corpus.entries else 0
-        own = {item: entry.reached & ~usual for item, entry in entries.items() if entry}
+        own = {item: entry.reached & ~usual for item, entry in entries.items() if entry and entry.serves}
         shares = Counter(bit for bits in own.values() for bit in _bits_in(bits))
         return {item: sum(1 / shares[bit] for bit in _bits_in(bits)) for item, bits in own.items()}
 

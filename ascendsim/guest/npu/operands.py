@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -31,6 +32,8 @@ def signature(value: Any) -> Any:
     """Return a key that is equal for arguments that give results of equal shapes."""
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype
+    if isinstance(value, np.ndarray):  # torch takes one for a list of numbers.
+        return signature(value.tolist())
     if isinstance(value, dict):
         return dict, signature(tuple(value.items()))
     return tuple(map(signature, value)) if isinstance(value, list | tuple) else (type(value), value)

@@ -211,11 +211,21 @@ def _patch_generator() -> None:
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, real)
 
-    class Generator(metaclass=AnyGenerator):
-        """A generator for the device is one for the CPU."""
+    class DeviceGenerator(real):  # type: ignore[misc, valid-type]
+        """A generator for the device is one for the CPU, with an offset. No value depends on that offset."""
 
+        _offset = 0
+
+        def get_offset(self) -> int:
+            return self._offset
+
+        def set_offset(self, offset: int) -> Any:
+            self._offset = offset
+            return self
+
+    class Generator(metaclass=AnyGenerator):
         def __new__(cls, device: Any = "cpu") -> Any:
-            return real("cpu")
+            return real("cpu") if torch.device(device).type == "cpu" else DeviceGenerator("cpu")
 
     torch.Generator = Generator
 
