@@ -47,6 +47,12 @@ class _Debugger(pdb.Pdb):
         super().__init__(stdin=self._terminal, stdout=self._terminal, skip=_OURS, nosigint=True, readrc=False)
         watchdog.stop()  # Code that is traced runs far more slowly.
 
+    def get_stack(self, frame: FrameType | None, traceback: Any) -> tuple[list[tuple[FrameType, int]], int]:
+        """Begin at the target's innermost frame, and not in the stand-in that has raised its error."""
+        stack, last = super().get_stack(frame, traceback)
+        own = (at for at in range(last, -1, -1) if locations.target_location(stack[at][0].f_code.co_filename, 0))
+        return stack, last if frame else next(own, last)
+
     def postloop(self) -> None:
         _ask("resume", self._terminal.taken())
 

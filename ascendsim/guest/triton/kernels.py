@@ -85,7 +85,9 @@ class JITFunction:
     @unwatched
     def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         this_process().note_progress()
-        if npu.warming_up and not npu.queue.recording and not (npu.scope == "runner" and self._stores_lengths):
+        # An idle rank's buffers still hold an earlier batch, so what its runner derives from them must be fresh.
+        is_read = npu.scope == "runner" and (npu.idling or self._stores_lengths)
+        if npu.warming_up and not npu.queue.recording and not is_read:
             return
         npu.timeline.count("device_ops", self.__name__)
         # The other keywords are options of the launch.
