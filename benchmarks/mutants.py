@@ -1,6 +1,7 @@
 """This benchmark plants small faults in upstream's latest changes, and counts what the gate catches."""
 
 import ast
+import contextlib
 import copy
 import functools
 import json
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measure import ascendsim, cost, parser, remembered, workspace
+from measure import ascendsim, parser, remembered, wall_s, workspace
 
 from ascendsim.search.branches import Source
 from ascendsim.targets import commits
@@ -84,15 +85,31 @@ def candidates(clone: Path, until: str, count: int, source: Source) -> Iterator[
             yield from (Mutant(file, node, new, text) for node, new in mutations_of(statement))
 
 
-def gate(mutant: Mutant, base: Path, folder: Path, flags: list[str]) -> str:
+def gate(mutant: Mutant, base: Path, folder: Path, flags: list[str]) -> tuple[str, str]:
+    """Return the mutant's outcome, and the first regression or the reason that it was not reached."""
     file, report = folder / "mutant" / mutant.file, folder / "gate.json"
     file.write_bytes(mutant.applied(original := file.read_bytes()))
     try:
-        cost(ascendsim("gate", folder / "mutant", "--base", base, "--json", report, "--exit-first", *flags), (0, 1, 3))
+        wall_s(ascendsim("gate", folder / "mutant", "--base", base, "--json", report, "-x", *flags), (0, 1, 3))
     finally:
         file.write_bytes(original)
     result = json.loads(report.read_text())
-    return "caught" if result["verdict"] == "fail" else "unreached" if result["unreached"] else "survived"
+    if worse := result["regressions"]:
+        return "caught", f"{worse[0]['cell']}: {worse[0]['what']}"
+    if result["touching"] and not result["conditions"]:
+        return "survived", f"{result['touching']} cells ran its function"
+    return "unreached", "; ".join(each["reason"] for each in result["conditions"])
+
+
+@contextlib.contextmanager
+def warm(targets: list[Path], vllm: str) -> Iterator[None]:
+    """Keep the libraries imported from one gate to the next."""
+    try:
+        for target in targets:
+            wall_s(ascendsim("warm", target, "--vllm", vllm))
+        yield
+    finally:
+        wall_s(ascendsim("warm", "--stop"), (0, 1))
 
 
 def main() -> None:
@@ -111,14 +128,15 @@ def main() -> None:
     random.Random(options.seed).shuffle(every)
     flags = ["--time", options.time, "--jobs", options.jobs, "--vllm", str(target.vllm_version)]
     counts = {"logic": Counter[str](), "arithmetic": Counter[str]()}
-    with workspace() as folder:
-        shutil.copytree(target.ascend.root, folder / "mutant")
+    with workspace() as folder, contextlib.ExitStack() as stack:
+        copied = shutil.copytree(target.ascend.root, folder / "mutant")
+        stack.enter_context(warm([target.ascend.root, copied], str(target.vllm_version)))
         for mutant in every[: options.count]:
-            outcome = remembered(
+            outcome, how = remembered(
                 options.resume, mutant.name, functools.partial(gate, mutant, target.ascend.root, folder, flags)
             )
             counts["arithmetic" if _ARITHMETIC.search(mutant.statement) else "logic"][outcome] += 1
-            print(f"{outcome:9} {mutant.name}", flush=True)
+            print(f"{outcome:9} {mutant.name} ({how[:200]})", flush=True)
     for kind, own in counts.items():
         print(f"{kind}: {own['caught']} of {own.total()} caught, {dict(own)}")
 

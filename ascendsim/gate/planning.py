@@ -9,7 +9,7 @@ import itertools
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ascendsim.gate.change import Change
@@ -18,7 +18,7 @@ from ascendsim.search import mutations
 from ascendsim.search.branches import Branch, Reach, Source, key_of
 from ascendsim.search.corpus import Corpus, Entry
 from ascendsim.search.switches import Switches, names_in
-from ascendsim.search.values import Choice, Item, Kinds, name_of, parsed, with_values
+from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, parsed, with_values
 
 _MOST_AIMS = 4  # So many cells try to turn one guard.
 _MOST_RETRIES = 2
@@ -120,7 +120,7 @@ class Planner:
         return sum(bool(each.reached & self._near) for each in self._untried())
 
     def next_cell(self) -> Choice | None:
-        first: Sequence[Callable[[], Choice | None]] = (self._waiting_cell, self._covering, self._of_the_titles)
+        first = self._waiting_cell, self._covering, self._of_the_titles, self._of_a_hint
         for way in itertools.chain(first, itertools.islice(self._turns, _MOST_DRAWS), [self._untried_single]):
             choice = way()
             if choice is not None and self._is_new(choice):
@@ -176,6 +176,11 @@ class Planner:
         for item in reversed(self._titled):
             choice = with_values(self._kinds, choice, dict([item])) or choice
         return choice if self._titled else None
+
+    def _of_a_hint(self) -> Choice | None:
+        """Try each value that the change names, until some cell has run changed code."""
+        plain = (completed(self._kinds, dict([item])) for item in self._hints if not self._runs)
+        return next((choice for choice in plain if choice is not None and self._is_new(choice)), None)
 
     def _aimed(self) -> Choice | None:
         """Turn on what guards an unreached branch, in the cell that has come nearest to it."""
@@ -235,7 +240,7 @@ class Planner:
             is_known = lead == self._corpus.mask([goal.branch.key])
             has_it = [*(has_it if is_known else ()), *((run.choice, goal.branch.key in run.keys) for run in self._runs)]
         reaching, missing = ([choice for choice, has in has_it if has == wanted] for wanted in (True, False))
-        return self._combiner.combined(reaching, missing) if reaching else None
+        return self._combiner.combined(reaching or [run.choice for run in self._runs] or [{}], missing)
 
     def _mutated(self) -> Choice | None:
         if not self._runs:

@@ -60,3 +60,16 @@ def test_a_refusal_is_learnt_until_its_function_changes(tmp_path):
     assert corpus.is_refused("a=1 b=1")
     corpus.forget_changed_refusals(code(TEXT.replace("size += 1", "size += 2")))
     assert not corpus.is_refused("a=1 b=1")
+
+
+def test_pairs_are_saved_and_their_failures_last_until_the_target_changes(tmp_path):
+    corpus, bad, good = Corpus(), {"a": "1", "b": "1"}, {"a": "1", "c": "1"}
+    corpus.forget_old_failures(source_in(tmp_path))
+    for choice in (bad, bad, good):
+        corpus.pairs.add(choice, serves=choice is good)
+    corpus.save(tmp_path / "corpus.json")
+    loaded = Corpus.load(tmp_path / "corpus.json")
+    loaded.forget_old_failures(source_in(tmp_path))
+    assert loaded.pairs.is_hopeless(bad)
+    loaded.forget_old_failures(source_in(tmp_path, TEXT + "# More."))
+    assert (loaded.pairs.is_hopeless(bad), loaded.pairs.untried(good)) == (False, [])

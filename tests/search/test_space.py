@@ -87,10 +87,11 @@ def test_a_new_setting_is_in_the_space_at_once(release, kinds, tmp_path):
     table = "env_variables: dict[str, Callable[[], Any]] = {\n"
     edit(package / "envs.py", table, table + '"VLLM_ASCEND_NEW": lambda: bool(int(os.getenv("VLLM_ASCEND_NEW", "0"))),')
     edit(package / "ascend_config.py", "    enable_cpu_binding:", "    new_key: bool = False\n    enable_cpu_binding:")
-    (package / "distributed/new.py").write_text('extra_config.get("new_limit", 4)')
+    (package / "distributed/new.py").write_text('extra_config.get("new_limit", 4)\nos.getenv("NEW_MODE", "0") == "1"')
     added = declared_kinds(replace(release, ascend=Tree(tmp_path, "vllm_ascend")))
     assert {kind: list(values)[1:] for kind, values in added.items() if kind not in kinds} == {
         "env.VLLM_ASCEND_NEW": ["1"],
+        "env.NEW_MODE": ["1"],
         "config.new_key": ["true"],
         "extra.new_limit": ["8"],
     }
