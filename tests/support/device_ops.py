@@ -5,6 +5,7 @@ import functools
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 
 from ascendsim.guest.instrument.attribution import KernelInputError
@@ -299,4 +300,17 @@ for kernel in (ragged, square, counts_in_order):
             differences.append(f"{kernel.__name__} gives other values when its programs run together, with seed {seed}")
     if kernel._needs_programs_alone == (kernel is ragged):
         differences.append(f"the programs of {kernel.__name__} have run in the wrong way")
+generator = torch.Generator(device="npu").manual_seed(1)
+generator.set_offset(generator.get_offset() + 8)
+if generator.get_offset() != 8 or torch.rand(1, generator=generator) != torch.rand(1, generator=torch.manual_seed(1)):
+    differences.append("the device's generator loses its offset or its seed")
+
+total = native.NativeOp("torch_npu.total", lambda overload: lambda tensor, sizes: tensor.new_empty(sum(sizes)))
+if [len(total(torch.ones(1, device="npu"), np.array(sizes))) for sizes in ([1, 2], [4])] != [3, 4]:
+    differences.append("a native op does not take an array for a list")
+
+for is_idle in (False, True):
+    with npu.warm_up(idling=is_idle):
+        if (memory_after(ragged, 1, alone=True) == memory_after(square, 1, alone=True)) == is_idle:
+            differences.append("a runner's kernels must run in an idle rank's dummy batch, and not at the start")
 print(json.dumps(differences))
