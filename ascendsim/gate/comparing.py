@@ -33,6 +33,13 @@ class Compared:
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
     waiting: frozenset[Hashable] = frozenset()  # These are the changed lines that ran, and the waits of a step.
 
+    @property
+    def is_judged(self) -> bool:
+        """Return whether a fault in the lines that this cell has run could have shown."""
+        if self.report.verdict == "unsupported":
+            return False
+        return self.target.has_served or self.base is None or not _has_no_verdict(self.base, self.target)
+
 
 @dataclass(frozen=True)
 class Job:

@@ -17,6 +17,7 @@ from ascendsim.gate.combining import Combiner
 from ascendsim.search import mutations
 from ascendsim.search.branches import Branch, Reach, Source, key_of
 from ascendsim.search.corpus import Corpus, Entry
+from ascendsim.search.pairs import Pairs
 from ascendsim.search.switches import Switches, names_in
 from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, parsed, with_values
 
@@ -53,6 +54,7 @@ class Planner:
         every = {name: parsed(kinds, name) for name, each in corpus.entries.items() if not each.is_test}
         self._cells = {name: choice for name, choice in every.items() if choice is not None}
         self._tried: set[str] = set()
+        self._pairs = Pairs()  # These are of the gate's own runs.
         self._spent = 0  # A cell has been chosen for each of these leads.
         self._runs: list[_Run] = []
         self._waiting: list[Choice] = []
@@ -131,6 +133,7 @@ class Planner:
 
     def learn(self, choice: Choice, reach: Reach, *, has_served: bool, has_touched: bool) -> None:
         """Take a cell's result. `reach` has the records of the changed files."""
+        self._pairs.add(choice, serves=has_served)
         if not has_served:  # Its other values were not tested. Often only the capture of graphs has failed.
             self._spent &= ~getattr(self._corpus.entries.get(name_of(choice)), "reached", 0)
             eager = None if "graphs" in choice else with_values(self._kinds, choice, {"graphs": "eager"})
@@ -146,8 +149,9 @@ class Planner:
             self._combiner.note(choice)
 
     def _is_new(self, choice: Choice) -> bool:
-        name = name_of(choice)
-        return name not in self._tried and not self._corpus.is_refused(name, exactly=True)
+        if (name := name_of(choice)) in self._tried or self._pairs.is_hopeless(choice):
+            return False
+        return not self._corpus.is_refused(name, exactly=True)
 
     def _untried(self) -> Iterator[Entry]:
         return (self._corpus.entries[name] for name in self._cells if name not in self._tried)

@@ -3,7 +3,7 @@
 import math
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,6 +32,7 @@ from ascendsim.sim.processes.servers import ServerPool
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import resolve
 
+_IN_VAIN = "it ran only in cells that are unsupported, or that fail to start on the base too"
 _FOR_TESTS = 0.25  # Tests that nobody has asked for get at most this share of the time.
 
 
@@ -218,9 +219,19 @@ class Gate:
         failed = (each for each in self._tests if each.counts and each.outcome == "failed")
         return found + [Regression(each.id, f"a test fails: {each.reason}", each.where) for each in failed]
 
-    def _unreached(self, reach: Reach) -> Iterator[Unreached]:
-        """Yield the changed statements that no run has reached, by what has kept the runs from them."""
-        for file, lines in self._change.unreached([reach]).items():
+    def _reach_of(self, results: Iterable[Compared]) -> Reach:
+        """Return the lines of the changed files that these cells, or the tests, have run."""
+        records = (each.target.reach(self._change.files) for each in results)
+        return merged([self._reach_of_tests, *({name: one for name, one in each.items() if one} for each in records)])
+
+    def _unreached(self, judged: Reach) -> Iterator[Unreached]:
+        """Yield the changed statements that no judged run has reached, by what has kept the runs from them."""
+        reach = self._reach_of(self._results)
+        never = self._change.unreached([reach])
+        for file, lines in self._change.unreached([judged]).items():
+            if in_vain := sorted(set(lines).difference(never.get(file, ()))):
+                yield Unreached(file, in_vain, _IN_VAIN, None)
+        for file, lines in never.items():
             by_reason: dict[tuple[int, str], list[int]] = {}
             for branch in self.source.branches(file):
                 if own := sorted(set(lines).intersection(branch.lines)):
@@ -243,8 +254,7 @@ class Gate:
             cells.append(replace(report, scenario=report.name, replay=shlex.join([*command, *words])))
         notes = list(self._target.notes)
         notes += [f"This has changed too, and may matter to any cell: {each}." for each in self._change.others]
-        records_of_cells = ({name: each for name, each in one.target.reach(files).items() if each} for one in results)
-        reach = merged([self._reach_of_tests, *records_of_cells])
+        reach = self._reach_of(each for each in results if each.is_judged)
         own_gaps = [
             gap for each in results if self._cells[each.report.name].arguments for gap in each.report.unsupported
         ]
@@ -263,7 +273,7 @@ class Gate:
             unreached=self._change.unreached([reach]),
             conditions=list(self._unreached(reach)),
             tests=self._tests,
-            touching=sum(each.touched > IMPORTED for each in results),
+            touching=sum(each.touched > IMPORTED for each in results if each.is_judged),
             untouched=self._untouched,
             not_run=max(0, self._not_run),
         )

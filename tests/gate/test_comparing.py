@@ -127,3 +127,17 @@ def test_more_stalls_fail_the_gate_and_more_other_work_is_only_reported(before, 
     assert kinds_in(result.worse) == grown & STALLS
     assert kinds_in(result.costlier) == grown & OTHER_WORK
     assert len(result.worse + result.costlier) == len(grown - {"python_lines"})
+
+
+@pytest.mark.parametrize(
+    ("base", "target", "has_served", "is_judged"),
+    [
+        (run(FAILED_START), run(FAILED_START), False, False),
+        (run(gaps=[GAP]), run(gaps=[GAP]), True, False),
+        (run(FAILED_START), run(), True, True),
+        (run(REFUSAL), run(REFUSAL), False, True),
+    ],
+)
+def test_lines_count_as_reached_only_in_a_cell_that_could_have_shown_a_fault(base, target, has_served, is_judged):
+    report, own = target
+    assert compared(base, (report, own.model_copy(update={"has_served": has_served}))).is_judged == is_judged

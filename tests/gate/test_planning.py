@@ -107,3 +107,16 @@ def test_upstreams_tests_are_taken_if_they_reach_the_change_in_time(planner):
     entries = {"t.py::near": (EAGER, 20), "t.py::dear": (EAGER, 40), "t.py::far": (USUAL, 1)}
     planning = planner("size += 1", "size += 2", entries)
     assert (planning.tests(100), planning.tests(10)) == (["t.py::near"], [])
+
+
+def test_a_value_with_which_nothing_serves_is_given_up(planner):
+    planning = planner("size += 1", "size += 2", {"drafts=ngram": (EAGER, 1)})
+    cells = []
+    for _ in range(30):
+        cells.append(choice := planning.next_cell())
+        planning.learn(choice, reach(EAGER), has_served=choice.get("drafts") != "ngram", has_touched=True)
+    assert 0 < sum(each.get("drafts") == "ngram" for each in cells) <= 6
+
+
+def test_a_change_that_the_corpus_does_not_know_gets_the_values_that_it_names(planner):
+    assert planner("size += 1", "size += 2", {}).next_cell() == {"graphs": "eager"}

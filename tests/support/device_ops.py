@@ -305,7 +305,7 @@ generator.set_offset(generator.get_offset() + 8)
 if generator.get_offset() != 8 or torch.rand(1, generator=generator) != torch.rand(1, generator=torch.manual_seed(1)):
     differences.append("the device's generator loses its offset or its seed")
 
-total = native.NativeOp("torch_npu.total", lambda overload: lambda tensor, sizes: tensor.new_empty(sum(sizes)))
+total = native.NativeOp("total", lambda overload: lambda tensor, sizes: tensor.new_empty(sum(sizes)), list, None)
 if [len(total(torch.ones(1, device="npu"), np.array(sizes))) for sizes in ([1, 2], [4])] != [3, 4]:
     differences.append("a native op does not take an array for a list")
 
