@@ -11,6 +11,7 @@ from ascendsim.search.values import SEEDED, Choice, Item, Kinds, completed, name
 _MOST_VALUES = 6
 _CANDIDATES = 12
 _WITH_TRAFFIC = 3  # One of so many cells gets drawn requests and faults.
+_FEW_BRANCHES = 10  # A variable imports the targets again, so it must change more than so many.
 _DEAR = 3  # A value that makes a cell so many times as slow is added only if the change names it.
 
 
@@ -61,10 +62,12 @@ class Combiner:
         return len(self._met.untried(hinted)), len(self._met.untried(choice))
 
     def _is_cheap(self, item: Item) -> bool:
-        """Return whether a value serves, and quickly. Another device or variable would import both targets again."""
+        """Return whether a value serves, and quickly. Another device would import everything again."""
         choice = completed(self._kinds, dict([item])) or {}
         values = [self._kinds[kind][name] for kind, name in choice.items()]
-        if any(each.device or each.env or each.frontend for each in values):
+        if any(each.device or each.frontend for each in values):
             return False
         entry, usual = self._corpus.entries.get(name_of(choice)), self._corpus.entries.get("usual")
-        return bool(entry and usual and entry.serves and entry.seconds < _DEAR * usual.seconds)
+        if not (entry and usual and entry.serves and entry.seconds < _DEAR * usual.seconds):
+            return False
+        return not any(each.env for each in values) or (entry.reached ^ usual.reached).bit_count() > _FEW_BRANCHES

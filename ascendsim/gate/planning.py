@@ -23,6 +23,7 @@ from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, par
 
 _MOST_AIMS = 4  # So many cells try to turn one guard.
 _MOST_RETRIES = 2
+_MOST_PAIRED = 4
 _MOST_DRAWS = 200
 
 
@@ -100,9 +101,11 @@ class Planner:
         in_code = []
         for goal in self.goals:
             nodes = [*goal.branch.statements, *(each.guard for each in goal.branch.upwards())]
-            in_code += goal.switches.named([name for node in nodes for name in names_in(node)], hops=0)
+            names = [*goal.branch.function.split("."), *(name for node in nodes for name in names_in(node))]
+            in_code += goal.switches.named(names, hops=0)
         in_code = [item for item in in_code if not item[1].isdecimal() or item in listed]  # A guessed size says little.
-        return list(dict.fromkeys([*self._titled, *in_code, *spoken_of("\n".join(change.files))]))
+        places = dict.fromkeys([*(goal.branch.function for goal in self.goals), *change.files])
+        return list(dict.fromkeys([*self._titled, *in_code, *spoken_of("\n".join(places))]))
 
     def tests(self, seconds: float) -> list[str]:
         """Return the cheapest of upstream's tests that reach the changed branches, as far as they fit into the time."""
@@ -122,7 +125,7 @@ class Planner:
         return sum(bool(each.reached & self._near) for each in self._untried())
 
     def next_cell(self) -> Choice | None:
-        first = self._waiting_cell, self._covering, self._of_the_titles, self._of_a_hint
+        first = self._waiting_cell, self._covering, self._of_a_new_connector, self._of_the_titles, self._of_a_hint
         for way in itertools.chain(first, itertools.islice(self._turns, _MOST_DRAWS), [self._untried_single]):
             choice = way()
             if choice is not None and self._is_new(choice):
@@ -182,9 +185,21 @@ class Planner:
         return choice if self._titled else None
 
     def _of_a_hint(self) -> Choice | None:
-        """Try each value that the change names, until some cell has run changed code."""
-        plain = (completed(self._kinds, dict([item])) for item in self._hints if not self._runs)
+        """Until some cell has run changed code, try each value that the change names, and each pair of them."""
+        if self._runs:
+            return None
+        sets = itertools.chain(zip(self._hints), itertools.combinations(self._hints[:_MOST_PAIRED], 2))
+        plain = (completed(self._kinds, dict(items)) for items in sets)
         return next((choice for choice in plain if choice is not None and self._is_new(choice)), None)
+
+    def _of_a_new_connector(self) -> Choice | None:
+        """Return a connector that the corpus does not know, if it lies beside changed code that is as unknown."""
+        files = [goal.branch.file for goal in self.goals if not (goal.is_reached or goal.lead)]
+        for name, value in self._kinds["connector"].items():
+            is_beside = value.place and any(file.startswith(value.place.rpartition("/")[0]) for file in files)
+            if is_beside and name not in self._cells and self._is_new({"connector": name}):
+                return completed(self._kinds, {"connector": name})
+        return None
 
     def _aimed(self) -> Choice | None:
         """Turn on what guards an unreached branch, in the cell that has come nearest to it."""

@@ -40,6 +40,7 @@ class Branch:
     guard: ast.AST | None
     key: int
     statements: list[ast.stmt] = field(default_factory=list)
+    defined_if: str = ""  # Its function exists only under this condition, such as one version of vLLM.
 
     @property
     def lines(self) -> list[int]:
@@ -48,7 +49,8 @@ class Branch:
     @property
     def why_not(self) -> str:
         """Say what has kept the runs that reached the parent from this branch."""
-        return _WHY_NOT[self.way].format(_text_of(self.guard) or self.function)
+        reason = _WHY_NOT[self.way].format(_text_of(self.guard) or self.function)
+        return f"{reason}, which is defined only if {self.defined_if}" if self.defined_if else reason
 
     def upwards(self) -> Iterator["Branch"]:
         """Yield this branch, and then each one that leads to it in its function."""
@@ -95,10 +97,12 @@ class Source:
 
     def _branches(self, file: str) -> list[Branch]:
         found: list[Branch] = []
-        seen = Counter[int]()
+        seen, conditions = Counter[int](), dict(_conditional_functions(self.tree(file)))
         for name, function in functions_in(self.tree(file)):
             if not is_kernel(function):
-                found += _Splitter(file, name, seen).split(function.body, None, "called", None)
+                own = _Splitter(file, name, seen).split(function.body, None, "called", None)
+                own[0].defined_if = conditions.get(function, "")
+                found += own
         return [each for each in found if each.statements]
 
 
@@ -111,6 +115,16 @@ def functions_in(node: ast.AST, scope: str = "") -> Iterator[tuple[str, Function
             yield from functions_in(child, f"{scope}{child.name}.")
         elif not isinstance(child, ast.expr):
             yield from functions_in(child, scope)
+
+
+def _conditional_functions(node: ast.Module | ast.ClassDef) -> Iterator[tuple[Function, str]]:
+    for statement in node.body:
+        if isinstance(statement, ast.ClassDef):
+            yield from _conditional_functions(statement)
+        elif isinstance(statement, ast.If):
+            for body, way in ((statement.body, "true"), (statement.orelse, "false")):
+                condition = f"`{ast.unparse(statement.test)}` is {way}"
+                yield from ((function, condition) for _, function in functions_in(ast.Module(body, [])))
 
 
 def is_kernel(function: Function) -> bool:

@@ -47,7 +47,10 @@ class Value(BaseModel, extra="forbid"):
     def names(self) -> set[str]:
         """Return the words by which the target's source may know this value: its innermost keys, and its strings."""
         workload = {key: value for key, value in self.workload.items() if key != "arrivals"}
-        return {word.replace("-", "_") for word in _words([self.args, self.env, workload, self.extra])}
+        instances = self.scenario.get("instances", {}).values()
+        configs = [each["args"].get("kv-transfer-config", {}).get("kv_connector_extra_config") for each in instances]
+        classes = [word for word in _words(configs) if word[:1].isupper()]
+        return {word.replace("-", "_") for word in (*_words([self.args, self.env, workload, self.extra]), *classes)}
 
 
 def _words(data: Any, key: str = "") -> Iterator[str]:

@@ -20,6 +20,8 @@ STALE_INDEX = f"""if {SLIP} != 'stale' or len(getattr(self, 'kept', ())) != len(
             self.kept = async_copy_to_gpu(idx_mapping_np, device=self.device)
         idx_mapping = self.kept"""
 LENGTH = f"({SLIP} == 'length')"
+WRITE = "torch_npu.npu_kv_rmsnorm_rope_cache("
+SCATTER = "x: torch.Tensor | None, slot_mapping: torch.Tensor) -> None:\n"
 # Each edit has a pattern of files, and replaces every occurrence of a text.
 EDITS = [
     ("ops/activation.py", SWIGLU, f"        exec({SLIP}[5:] if {SLIP}.startswith('exec:') else '')\n{SWIGLU}"),
@@ -31,6 +33,8 @@ EDITS = [
         f"mamba_block_size + 4 * ({SLIP} == 'late'),",
     ),
     ("attention/sfa_v1.py", "_int64_kv_slots(slots, attn_metadata),", f"slots.long() + ({SLIP} == 'slots'),"),
+    ("attention/sfa_v1.py", f"        {WRITE}", f"        {SLIP} == 'unwritten' or {WRITE}"),
+    ("attention/dsa_attn_kv_plan.py", SCATTER, f"{SCATTER}        if {SLIP} == 'unwritten': return\n"),
     (
         "distributed/kv_transfer/kv_pool/ascend_store/pool_scheduler.py",
         "request.block_hashes",
@@ -236,6 +240,11 @@ def test_a_wrong_length_shows_on_model_runner_v1_too(run, older_checkout, model,
 )
 def test_a_wrong_table_or_slot_of_a_backend_shows(slip, name, model, words):
     assert words in finding(slip(name, model=model), "wrong-kv").message
+
+
+@pytest.mark.parametrize("model", ["sparse-tiny", "compressed-tiny"])
+def test_a_cache_that_attention_reads_and_no_op_writes_shows(slip, model):
+    assert "no op writes" in finding(slip("unwritten", model=model), "wrong-kv").message
 
 
 @pytest.mark.parametrize("prefixes", [1, 2])

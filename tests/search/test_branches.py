@@ -47,3 +47,10 @@ def test_both_formats_of_coverage_have_each_statement(source, tmp_path):
     xml = fromstring(coverage_text(reach(USUAL), source, tmp_path / "coverage.xml"))
     assert {int(each.get("number")): int(each.get("hits")) for each in xml.iter("line")} == expected
     assert (xml.get("line-rate"), xml.find(".//class").get("filename")) == ("0.6000", FILE)
+
+
+def test_a_function_for_another_version_says_so(tmp_path):
+    text = "class A:\n    if is_new():\n        def f(): return 1\n    else:\n        def f(): return 2\n"
+    assert [each.why_not for each in source_in(tmp_path, text).branches(FILE)] == [
+        f"nothing called A.f, which is defined only if `is_new()` is {way}" for way in ("true", "false")
+    ]

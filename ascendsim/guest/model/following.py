@@ -22,6 +22,7 @@ from ascendsim.guest.model.kernel_calls import KernelCall
 from ascendsim.guest.model.layers import Layer, is_nz
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.model.rows import Indices, Row, WholeRead
+from ascendsim.guest.model.writers import Writers
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.races import accesses
@@ -49,6 +50,7 @@ class Follower:
         self._any_kernel = False  # A kernel that we follow has run in the current layer.
         self._given = 0, 0  # The model has given its attention a key and a value at these addresses.
         self._whole_read: WholeRead | None = None
+        self._writers, self._rows = Writers(), ledger.rows  # The writers are those of the step with these rows.
         self._views: dict[object, stamps.Cells] = {}  # A phantom's address is never used again.
 
     def watch(self, *models: torch.nn.Module) -> None:
@@ -56,6 +58,7 @@ class Follower:
         global _follower
         _follower = self
         npu.on_cache_op = self._note_other_op
+        npu.on_cache_use = self._note_use
         npu.on_cache_kernel = self._launch_check
         by_module = {id(layer.spec.module): layer for layer in self._ledger.layers}
         for layer in self._ledger.model_layers:
@@ -90,6 +93,10 @@ class Follower:
     def _leave(self) -> None:
         if self._plain and not (self._any_kernel or self._other_op):
             unsupported(f"a forward pass in which no kernel gets the KV cache of {self._plain.spec.name}")
+        for layer in self._current if self._follows_kernels and self._rows is self._ledger.rows else ():
+            for row, cache in self._writers.missed(layer, self._rows):
+                what = f"no op writes its new tokens into tensor {cache.index}, which attention reads"
+                self._ledger.misread(row, explanations.wrong_input(row, what, layer.spec.name))
         self.attention_is_done()
         self._current = ()
         self._plain = None
@@ -97,6 +104,12 @@ class Follower:
 
     def _note_other_op(self) -> None:
         self._other_op = True
+
+    def _note_use(self, caches: Sequence[torch.Tensor], may_write: bool) -> None:
+        if self._rows is not self._ledger.rows:
+            self._writers, self._rows = Writers(), self._ledger.rows
+        if self._rows:
+            self._writers.note(caches, may_write)
 
     def _launch_check(self, op: str, arguments: dict[Any, Any]) -> None:
         """Queue a check of the arguments of a kernel that gets a cache, and that we do not follow."""

@@ -41,6 +41,7 @@ class Device:
         self.has_made_up_values = False  # Some tensor has had values that a real device would not have computed.
         self.held_by_others: Callable[[int], int] = lambda device: 0  # Other instances hold so many of its bytes.
         self.rotated: list[Any] | None = None  # The ops of this forward pass have rotated by these positions.
+        self.on_cache_use: Callable[[list[Any], bool], None] = lambda caches, may_write: None
         self.on_cache_op: Callable[[], None] = lambda: None  # An op whose effect we do not know has got a KV cache.
         self.on_cache_kernel: Callable[[str, dict[Any, Any]], None] = lambda op, arguments: None
         self.collectives: list[Collective] = []  # These were issued since the worker last reported them.

@@ -79,6 +79,12 @@ def note_cache_op(tensors: Iterable[torch.Tensor]) -> None:
         npu.queue.launch(lambda: npu.on_cache_op())
 
 
+def note_cache_use(tensors: Iterable[torch.Tensor], *, may_write: bool) -> None:
+    """Tell the ledger which KV caches a model's op reads, or may write."""
+    if npu.scope != "runner" and (caches := list(filter(is_cache, tensors))):
+        npu.queue.launch(lambda: npu.on_cache_use(caches, may_write))
+
+
 def mark_made_up(tensor: torch.Tensor, made_up: bool = True) -> None:
     if store := backing(tensor):
         store.made_up = made_up

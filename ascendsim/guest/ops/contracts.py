@@ -4,6 +4,7 @@ The sources are torch_npu's documentation of each op, `CheckFAISeqlenDataInTND` 
 vllm-ascend's #10956.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,15 @@ _ENDS = {
     "npu_fused_infer_attention_score_v2": "actual_seq_qlen",
     "npu_fusion_attention": "actual_seq_qlen",
 }
+_ATTENDS = re.compile("attention|attn|lightning_indexer|flash_mla")
+_SLOTS = re.compile("slot|cache_index")
+
+
+def only_reads(op: str, arguments: Mapping[Any, Any]) -> bool:
+    """Return whether a native op attends through a block table, and has no slots to write to."""
+    given = [str(name) for name, value in arguments.items() if value is not None]
+    has_table = any("block_table" in name for name in given)
+    return has_table and bool(_ATTENDS.search(op)) and not any(map(_SLOTS.search, given))
 
 
 def refuse_if_broken(op: str, arguments: Mapping[str, Any]) -> None:

@@ -85,6 +85,8 @@ class NativeOp:
         launched = accesses.launch(self.__name__, tensors)
 
         caches = list(filter(memory.is_cache, tensors))
+        if caches:
+            memory.note_cache_use(caches, may_write=not contracts.only_reads(self.__name__, named))
         is_followed = self._effect and self._effect(*args, **kwargs)
         if not is_followed:
             if any(map(memory.holds_kv, tensors)):

@@ -81,6 +81,7 @@ class _Kernel:
                 )
             if npu.scope != "runner":
                 memory.note_cache_op(tensors)
+                memory.note_cache_use(written, may_write=True)
             elif any(store.cells is not None for store in stores):
                 npu.queue.launch(kv_copy_ops.plan(self.op, self.name, arguments, outputs[0] if outputs else result))
                 kv_copy_ops.declare(launched, self.name, arguments)
@@ -241,6 +242,7 @@ def _launch_copy(destination: torch.Tensor, source: torch.Tensor) -> None:
         rotary.follow([source], [destination])
     if to_phantom and npu.scope != "runner":
         memory.note_cache_op((source, destination))
+        memory.note_cache_use([destination], may_write=True)
     elif memory.holds_kv(source) or memory.holds_kv(destination) or (to_phantom and memory.looks_like_kv(source)):
         npu.queue.launch(kv_copy_ops.copy(destination, source))
         kv_copy_ops.note_write(destination, None, "copy")

@@ -101,6 +101,7 @@ class JITFunction:
             if any(map(memory.is_phantom, tensors.values())):
                 unsupported(f"the Triton kernel {self.__name__} on KV and on weights or activations")
         rotary.follow(list(tensors.values()))
+        memory.note_cache_use(tensors.values(), may_write=True)
         if npu.scope == "runner" and "logprob" not in self.__module__:
             for name in self._beside_bookkeeping(tensors):
                 arguments[name] = Sink()
