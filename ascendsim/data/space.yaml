@@ -77,6 +77,16 @@ transfer:
     sides: [subject]
     needs: {connector: ["kv_producer/backend=memcache,mode=layerwise"]}
     words: buffer.reuse|shared.buffer
+  layerwise-pool: &beside-a-pool
+    beside: {kv_connector: AscendStoreConnector, kv_connector_extra_config: &layerwise {backend: memcache, use_layerwise: true}}
+    args: {enforce-eager: true}
+    sides: [prefill]
+    needs: {connector: [MooncakeLayerwiseConnector/kv_consumer, "MooncakeConnectorV2/kv_consumer/mode=push"]}
+    words: multi.?connector
+  layerwise-buffers:
+    <<: *beside-a-pool
+    beside: {kv_connector: AscendStoreConnector, kv_connector_extra_config: {<<: *layerwise, layerwise_num_shared_buffers: 2}}
+    words: multi.?connector|(buffer|layer).reuse|slot.release
   decoded-blocks: {extra: {save_decode_cache: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
   fabric: {env: {ASCEND_ENABLE_USE_FABRIC_MEM: "1"}, needs: {connector: [pool, handoff], device: [a3]}, words: fabric}
   recompute-failed: {args: {kv-transfer-config: {kv_load_failure_policy: recompute}}, needs: {connector: [pool, handoff]}, words: load.fail|invalid.block}

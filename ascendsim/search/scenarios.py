@@ -118,6 +118,11 @@ def _apply_value(data: dict[str, Any], value: Value) -> None:
     for instance in named or data["instances"].values():
         if instance["stage"] == "all" or instance["stage"] in sides:
             instance.update(merged(instance, {"args": value.args, "env": value.env}))
+            if value.beside:
+                own = instance["args"]["kv-transfer-config"]
+                both = {"kv_connector": "MultiConnector", "kv_role": own["kv_role"]}
+                children = [own, {"kv_role": own["kv_role"], **copy.deepcopy(value.beside)}]
+                instance["args"]["kv-transfer-config"] = both | {"kv_connector_extra_config": {"connectors": children}}
         if instance["stage"] == "decode":
             instance["args"] = merged(instance["args"], value.decode)
         if value.extra and "kv-transfer-config" in instance["args"]:

@@ -35,6 +35,7 @@ class Value(BaseModel, extra="forbid"):
     faults: list[dict[str, Any]] = []
     frontend: str = ""
     extra: dict[str, Any] = {}  # These are keys of the connector's extra config.
+    beside: dict[str, Any] = {}  # A MultiConnector runs this transfer config beside the cell's own.
     is_declared: bool = False  # The target declares this setting, and we do not list it.
     sides: list[str] = []  # In a pair, only these stages get `args` and `env`. By default, both do.
     needs: dict[str, list[str]] = {}  # By kind, a cell also needs one of these values.
@@ -50,7 +51,10 @@ class Value(BaseModel, extra="forbid"):
         instances = self.scenario.get("instances", {}).values()
         configs = [each["args"].get("kv-transfer-config", {}).get("kv_connector_extra_config") for each in instances]
         classes = [word for word in _words(configs) if word[:1].isupper()]
-        return {word.replace("-", "_") for word in (*_words([self.args, self.env, workload, self.extra]), *classes)}
+        return {
+            word.replace("-", "_")
+            for word in (*_words([self.args, self.env, workload, self.extra, self.beside]), *classes)
+        }
 
 
 def _words(data: Any, key: str = "") -> Iterator[str]:
@@ -159,7 +163,7 @@ def _fitting(kinds: Kinds, kind: str, allowed: list[str]) -> list[str]:
     return [
         name
         for name, each in kinds[kind].items()
-        if each.medium in allowed or allowed[0].startswith(each.place or "\0") or allowed[0] in name
+        if each.medium in allowed or allowed[0].startswith(each.place or "\0") or any(word in name for word in allowed)
     ]
 
 

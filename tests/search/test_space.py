@@ -37,6 +37,7 @@ def kinds(release):
         Registered("kv", "MooncakeConnectorV1", f"{module}kv_p2p.mooncake_connector"),
         Registered("kv", "MooncakeConnectorV2", f"{module}kv_p2p.mooncake.connector"),
         Registered("kv", "PreemptOffloadConnector", f"{module}kv_pool.kv_offload.preempt_offload.connector"),
+        Registered("kv", "MooncakeLayerwiseConnector", f"{module}kv_p2p.mooncake_layerwise_connector"),
         Registered("kv", "AscendStoreConnector", f"{module}kv_pool.ascend_store.ascend_store_connector"),
         Registered("ec", "ECConnectorWithoutARecipe", "vllm_ascend.distributed.ec_transfer.new"),
     ]
@@ -59,6 +60,13 @@ def test_a_connector_is_told_the_sizes_of_both_sides(kinds):
     instances = cell_of(kinds, {"connector": HANDOFF, "parallel": "pp"}).scenario.instances
     assert ["pipeline-parallel-size" in each.args for each in instances.values()] == [True, False]
     assert instances["decode"].args["kv-transfer-config"]["kv_connector_extra_config"]["prefill"]["pp_size"] == 2
+
+
+def test_a_pool_can_run_beside_prefills_own_connector(kinds):
+    prefill, decode = cell_of(kinds, completed(kinds, {"transfer": "layerwise-pool"})).scenario.instances.values()
+    children = prefill.args["kv-transfer-config"]["kv_connector_extra_config"]["connectors"]
+    own = decode.args["kv-transfer-config"]["kv_connector"]
+    assert [each["kv_connector"] for each in children] == [own, "AscendStoreConnector"]
 
 
 @pytest.mark.parametrize(
