@@ -111,7 +111,7 @@ OffloadingConnector:
           {num_cpu_blocks: 64, block_size: 128, spec_name: NPUOffloadingSpec, spec_module_path: vllm_ascend.kv_offload.npu}
       native:
         requires: [&native vllm_ascend.distributed.kv_transfer.kv_pool.kv_offload.native.npu]
-        extra: {cpu_bytes_to_use: 134217728, blocks_per_chunk: 2, spec_name: NPUOffloadingSpec, spec_module_path: *native}
+        extra: {cpu_bytes_to_use: 134217728, spec_name: NPUOffloadingSpec, spec_module_path: *native}
       cpu: {extra: {cpu_bytes_to_use: 134217728, spec_name: CPUOffloadingSpec}}
 
 SimpleCPUOffloadConnector:

@@ -51,10 +51,8 @@ class Value(BaseModel, extra="forbid"):
         instances = self.scenario.get("instances", {}).values()
         configs = [each["args"].get("kv-transfer-config", {}).get("kv_connector_extra_config") for each in instances]
         classes = [word for word in _words(configs) if word[:1].isupper()]
-        return {
-            word.replace("-", "_")
-            for word in (*_words([self.args, self.env, workload, self.extra, self.beside]), *classes)
-        }
+        words = _words([self.args, self.env, workload, self.extra, self.beside])
+        return {word.replace("-", "_") for word in (*words, *classes)}
 
 
 def _words(data: Any, key: str = "") -> Iterator[str]:
