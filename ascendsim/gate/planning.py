@@ -23,7 +23,7 @@ from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, par
 
 _MOST_AIMS = 4  # So many cells try to turn one guard.
 _MOST_RETRIES = 2
-_MOST_PAIRED = 4
+_MOST_PAIRED = 8
 _MOST_DRAWS = 200
 
 
@@ -59,6 +59,7 @@ class Planner:
         self._spent = 0  # A cell has been chosen for each of these leads.
         self._runs: list[_Run] = []
         self._waiting: list[Choice] = []
+        self._simpler: list[Choice] = []
         self._seen_values, self._aims = Counter[Item](), Counter[int]()
         self._seen_bits, self._retries = 0, _MOST_RETRIES
         self._near = self._bits_near(change, target, base)
@@ -143,6 +144,8 @@ class Planner:
             if eager and has_touched and self._retries:
                 self._retries -= 1
                 self._waiting.append(eager)
+            if has_touched and not self._runs:  # Some value that the change does not need may be in the way.
+                self._simpler += mutations.simpler(self._kinds, choice)
             return
         keys = self._source.keys_reached({name: record for name, record in reach.items() if record})
         for goal in self.goals:
@@ -160,7 +163,11 @@ class Planner:
         return (self._corpus.entries[name] for name in self._cells if name not in self._tried)
 
     def _waiting_cell(self) -> Choice | None:
-        return self._waiting.pop(0) if self._waiting else None
+        """Return the next try for a cell that has run changed code, and has not served."""
+        if self._runs:
+            self._simpler.clear()
+        self._simpler = sorted(filter(self._is_new, self._simpler), key=len)
+        return next((each.pop(0) for each in (self._waiting, self._simpler) if each), None)
 
     def _covering(self) -> Choice | None:
         leads = sum({goal.lead for goal in self.goals if not goal.is_reached}) & ~self._spent

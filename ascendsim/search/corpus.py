@@ -125,14 +125,19 @@ class Corpus:
 
     def shrink(self, always: Container[str] = ()) -> None:
         """Keep for each key only the simplest cell that has it. Those of `always` stay, as others grow from them."""
-        kept, reached = {}, 0
-        for entry in sorted(
-            self.entries.values(), key=lambda each: (not each.serves, each.name.count(" "), each.seconds)
-        ):
-            if entry.is_test or entry.reached & ~reached or entry.name in always:
-                kept[entry.name] = entry
-                reached |= 0 if entry.is_test else entry.reached
-        self.entries = kept
+        counts = self.own_branches()
+        kept = [name for name, count in counts.items() if count or name in always]
+        kept += [name for name, entry in self.entries.items() if entry.is_test]
+        self.entries = {name: self.entries[name] for name in kept}
+
+    def own_branches(self) -> dict[str, int]:
+        """Return how many keys each cell has that no simpler one has. The simplest come first."""
+        cells = (each for each in self.entries.values() if not each.is_test)
+        counts, reached = {}, 0
+        for entry in sorted(cells, key=lambda each: (not each.serves, each.name.count(" "), each.seconds)):
+            counts[entry.name] = (entry.reached & ~reached).bit_count()
+            reached |= entry.reached
+        return counts
 
     def add_refusal(self, name: str, finding: Finding, code: "Code") -> None:
         file, _, line = (finding.where or "").rpartition(":")

@@ -32,6 +32,7 @@ _MOST_DRAWS = 1000
 _MOST_CALLERS = 5
 _CANDIDATES = 30  # Of so many draws, the one with most new pairs runs.
 _RECENT = 100
+_WORTH_TRIMMING = 5
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Explorer:
                 cause.simplest, cause.is_shrunk = ran, False
 
     def _cells(self) -> Iterator[Cell]:
-        guided = self._aimed, self._paired, self._mutated, self._paired
+        guided = self._aimed, self._paired, self._trimmed, self._mutated, self._paired
         ways = itertools.cycle(guided if self._guided else (self._random,))
         misses = 0
         while misses < _MOST_DRAWS:
@@ -172,6 +173,17 @@ class Explorer:
             cause.is_shrunk = True
         return None
 
+    def _trimmed(self) -> Choice | None:
+        """Return an entry without one of its values. That entry has most branches which no simpler one has."""
+        counts = self.corpus.own_branches()
+        for name in sorted(counts, key=lambda name: -counts[name]):
+            choice = parsed(self.kinds, name) or {}
+            if counts[name] >= _WORTH_TRIMMING and len(choice) > 2:
+                simpler = (each for each in mutations.simpler(self.kinds, choice) if name_of(each) not in self._tried)
+                if fresh := next((each for each in simpler if not self.corpus.pairs.is_hopeless(each)), None):
+                    return fresh
+        return None
+
     def _mutated(self) -> Choice | None:
         return self._mutator.mutated(self._entry(), self._entry())
 
@@ -183,7 +195,7 @@ class Explorer:
         """Add a value to a cell that has served. Values should meet for the first time, and both bring much code."""
 
         def promise(choice: Choice) -> float:
-            return sum(min(self._own_branches.get(item, 0) for item in pair) for pair in pairs.untried(choice))
+            return sum(min(self._richness.get(item, 0) for item in pair) for pair in pairs.untried(choice))
 
         pairs = self.corpus.pairs
         parents = [self._entry(), *self._rng.sample(self._recent, min(1, len(self._recent)))]
@@ -191,7 +203,7 @@ class Explorer:
         return max((each for each in drawn if not pairs.is_hopeless(each)), key=promise, default=None)
 
     @functools.cached_property
-    def _own_branches(self) -> dict[Item, float]:
+    def _richness(self) -> dict[Item, float]:
         """Return how many branches the plainest cell of each value has. A branch that several have is shared out."""
         listed = mutations.values_of(self.kinds, declared=False)
         entries = {item: self.corpus.entries.get(name_of(completed(self.kinds, dict([item])) or {})) for item in listed}

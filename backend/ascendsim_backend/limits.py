@@ -9,7 +9,7 @@ _OTHER_LISTENERS = ("uds", "ssl-certfile", "grpc")
 
 
 def lacking(scenario: Scenario, backend: str) -> list[str]:
-    instances = scenario.instances.values()
+    instances, sampling = scenario.instances.values(), scenario.workload.sampling
     connectors = [each for instance in instances for each in connectors_of(instance.args, scenario)]
     asked = {
         "instances on several hosts": len({instance.host for instance in instances}) > 1,
@@ -17,8 +17,10 @@ def lacking(scenario: Scenario, backend: str) -> list[str]:
         "`configure_only`": any(instance.configure_only for instance in instances),
         "the light runner": scenario.runner == "light",
         **{f"a `budget` of {kind}": limit is not None and kind not in COUNTED for kind, limit in scenario.budget or ()},
-        "a temperature above 0": scenario.workload.sampling.temperature,
-        "`sampling.logprobs`": scenario.workload.sampling.logprobs is not None,
+        "a temperature above 0": sampling.temperature,
+        "`sampling.logprobs`": sampling.logprobs is not None,
+        "`sampling.prompt_logprobs`": sampling.prompt_logprobs is not None,
+        "a penalty": sampling.presence_penalty or sampling.frequency_penalty or sampling.repetition_penalty != 1,
         "MemCache": any(each.extra.get("backend") == "memcache" for each in connectors),
         "Ray": any(instance.args.get("distributed-executor-backend") == "ray" for instance in instances),
         **{f"the fault {fault.kind}": True for fault in scenario.faults if isinstance(fault, NativeError | Partition)},

@@ -120,3 +120,9 @@ def test_a_value_with_which_nothing_serves_is_given_up(planner):
 
 def test_a_change_that_the_corpus_does_not_know_gets_the_values_that_it_names(planner):
     assert planner("size += 1", "size += 2", {}).next_cell() == {"graphs": "eager"}
+
+
+def test_an_entry_that_reaches_the_change_and_does_not_serve_is_tried_without_each_value(planner):
+    planning = planner("size += 1", "size += 2", {"cache=window drafts=ngram graphs=eager": (EAGER, 1)})
+    planning.learn(planning.next_cell(), reach(EAGER), has_served=False, has_touched=True)
+    assert [len(planning.next_cell()) for _ in range(3)] == [2, 2, 2]

@@ -34,6 +34,7 @@ def test_shrinking_and_saving_lose_no_branch(tmp_path, runs):
 
 def test_a_cell_stays_only_if_no_simpler_one_has_its_branches():
     corpus = corpus_of({"a=1 b=1": {1, 2}, "a=1 c=1": {1, 3}, "a=1": {1}, "b=1": {2}})
+    assert corpus.own_branches() == {"a=1": 1, "b=1": 1, "a=1 b=1": 0, "a=1 c=1": 1}
     corpus.shrink(always={"a=1 b=1"})
     assert len(corpus.entries) == 4
     corpus.shrink()
