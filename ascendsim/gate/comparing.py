@@ -31,7 +31,9 @@ class Compared:
     worse: tuple[Regression, ...] = ()
     costlier: tuple[Regression, ...] = ()
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
-    waiting: frozenset[Hashable] = frozenset()  # These are the changed lines that ran, and the waits of a step.
+    settled: frozenset[Hashable] = (
+        frozenset()
+    )  # With these changed lines and waits, it was no worse than the base.
 
     @property
     def is_judged(self) -> bool:
@@ -63,20 +65,20 @@ class Comparison:
         report, own = outcomes.run(cell, self.target, job_context)
         reach = own.reach(self.change.files)
         unreached = self.change.unreached([reach])
-        ran = ((file, line) for file, each in self.change.files.items() for line in each.target.lines)
+        changed = ((file, line) for file, each in self.change.files.items() for line in each.target.lines)
         waits = (each for sites in own.waits.values() for each in Counter(sites).items())
-        waiting = frozenset([*((file, line) for file, line in ran if line not in unreached.get(file, ())), *waits])
-        runs = Compared(report, own, base, self.change.touched(reach, "target"), waiting=waiting)
-        if base is None and self._needs_the_base(runs, job):
+        facts = frozenset([*((file, line) for file, line in changed if line not in unreached.get(file, ())), *waits])
+        runs = Compared(report, own, base, self.change.touched(reach, "target"))
+        if base is None and self._needs_the_base(runs, is_settled=facts <= job.settled):
             _, base = outcomes.run(cell, self.base, job_context)
 
         def base_with_other_timings() -> Iterator[Outcome]:
             for seed in range(_OTHER_TIMINGS) if cell.scenario.faults else ():
                 yield outcomes.run(_retimed(cell, seed), self.base, job_context)[1]
 
-        return compare(replace(runs, base=base), base_with_other_timings())
+        return compare(replace(runs, base=base), base_with_other_timings(), facts)
 
-    def _needs_the_base(self, runs: Compared, job: Job) -> bool:
+    def _needs_the_base(self, runs: Compared, *, is_settled: bool) -> bool:
         """Return whether this cell may have got worse, so that a run on the base is worth its time."""
         if self.change.is_empty:
             return False
@@ -86,11 +88,11 @@ class Comparison:
             return True
         # A change may cause a wait in any file, so only the base tells whether one is new.
         waits = any(counts.get(kind) for counts in runs.target.counts.values() for kind in _STALLS)
-        return waits and not runs.waiting <= job.settled
+        return waits and not is_settled
 
 
-def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
-    """Return `runs` with what has got worse filled in.
+def compare(runs: Compared, retimed_bases: Iterable[Outcome], facts: frozenset[Hashable] = frozenset()) -> Compared:
+    """Return `runs` with what has got worse filled in. If the steps of both sides compare well, that settles `facts`.
 
     What a fault hits depends on timing, so the base may have passed only by luck. If one of `retimed_bases` fails
     as the target does, the findings are no regression. Those runs are made only when they are needed.
@@ -108,7 +110,9 @@ def compare(runs: Compared, retimed_bases: Iterable[Outcome]) -> Compared:
     if worse and any(_fails_alike(each, report) for each in retimed_bases):
         worse = []
     worse += _grown(base, runs.target, _STALLS)
-    return replace(runs, worse=tuple(worse), costlier=tuple(_grown(base, runs.target, _REPORTED)))
+    is_settled = not worse and runs.target.counts and runs.target.counts.keys() <= base.counts.keys()
+    costlier = tuple(_grown(base, runs.target, _REPORTED))
+    return replace(runs, worse=tuple(worse), costlier=costlier, settled=facts if is_settled else frozenset())
 
 
 def _fails_alike(base: Outcome, report: CellReport) -> bool:

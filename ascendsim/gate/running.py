@@ -174,8 +174,7 @@ class Gate:
                 self._untouched += 1
                 continue
             self._cells[cell.name] = cell
-            compared = (each for each in self._results if each.base and not each.worse)
-            settled = frozenset(fact for each in compared for fact in each.waiting)
+            settled = frozenset(fact for each in self._results for fact in each.settled)
             yield Job(cell, self._kept_of_base.get(cell.name), settled)
 
     def _is_pointless(self, name: str) -> bool:

@@ -141,3 +141,19 @@ def test_more_stalls_fail_the_gate_and_more_other_work_is_only_reported(before, 
 def test_lines_count_as_reached_only_in_a_cell_that_could_have_shown_a_fault(base, target, has_served, is_judged):
     report, own = target
     assert compared(base, (report, own.model_copy(update={"has_served": has_served}))).is_judged == is_judged
+
+
+@pytest.mark.parametrize(
+    ("base", "settles"),
+    [(run(syncs=1), True), (run(), False), (run(gaps=[GAP], syncs=1), False), (run(FAILED_START, syncs=1), False)],
+    ids=["alike", "worse", "gap", "failed-start"],
+)
+def test_only_a_cell_that_was_compared_spares_other_cells_the_base(base, settles):
+    report, own = run(syncs=1)
+    assert bool(compare(Compared(report, own, base[1], touched=1.0), (), frozenset(["a wait"])).settled) == settles
+
+
+def test_a_base_without_a_steady_step_settles_no_wait():
+    report, own = run(syncs=1)
+    base = own.model_copy(update={"counts": {}})
+    assert not compare(Compared(report, own, base, touched=1.0), (), frozenset(["a wait"])).settled
