@@ -17,8 +17,7 @@ cache:
   delta: {model: delta-tiny, words: "kda|kimi"}
   delta-sparse: {model: delta-sparse-tiny, words: "kimi.?k3\\.?1"}
   replayed: {model: replayed-tiny, words: "v4[._]?1|replay|engram"}
-  # transformers renames the activation of a config without its image encoder, and older releases then refuse it.
-  blocks: {model: blocks-tiny, args: {hf-overrides: {hidden_act: swigluoai}}, words: "minimax|msa"}
+  blocks: {model: blocks-tiny, words: "minimax|msa"}
   indexed: {model: indexed-tiny, words: "qsa|qwen_?4|flash.next"}
   window: {model: window-tiny, words: sliding|swa}
   window-experts: {model: window-experts-tiny, words: "step.?3|multi.module"}

@@ -7,7 +7,7 @@ instances:
   server:
     env: {DYNAMIC_EPLB: "true"}
     args:
-      hf-overrides: {hidden_act: swigluoai, num_hidden_layers: 5, num_local_experts: 8}
+      hf-overrides: {text_config: {num_hidden_layers: 5, num_local_experts: 8}}
       max-num-seqs: 4
       max-model-len: 2048
       max-num-batched-tokens: 1024
