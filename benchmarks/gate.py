@@ -1,7 +1,7 @@
 """This benchmark runs `ascendsim gate` on upstream's history. See docs/ci.md.
 
 With pull requests, each fix is the base and its parent the target, so the gate should fail. With --commits, each of so
-many commits meets its parent, so it should pass.
+many commits that change Python code meets its parent, so it should pass.
 """
 
 import argparse
@@ -27,6 +27,7 @@ def gate(clone: Path, target: str, base: str, folder: Path, *flags: object) -> d
         "cells": len(report["cells"]),
         "worse": worse[:3],
         "lost": report["lost"][:3],
+        "unreached": [f"{each['file']}:{each['lines']}: {each['reason']}" for each in report["conditions"]],
         "changed": report["changed_lines"],
         "reached": report["changed_lines"] - sum(map(len, report["unreached"].values())),
     }
@@ -44,12 +45,13 @@ def main() -> None:
     parser.add_argument("--resume", type=Path, help="a file that keeps each result")
     options = parser.parse_intermixed_args()
     clone, flags, results = options.clone.resolve(), ("--time", options.time, "--jobs", options.jobs), []
+    last = f"-{options.commits}", options.until
     with workspace() as folder:
         for number in options.numbers:
             [fix] = lines(clone, "log", "-1", "--format=%H", "--extended-regexp", rf"--grep=^\[.*\(#{number}\)$")
             job = functools.partial(gate, clone, f"{fix}^", fix, folder, *flags, "--exit-first")
             print(f"#{number}", remembered(options.resume, f"#{number}", job), flush=True)
-        for commit in lines(clone, "rev-list", "--first-parent", "--reverse", f"-{options.commits}", options.until):
+        for commit in lines(clone, "rev-list", "--first-parent", "--reverse", *last, "--", "vllm_ascend/*.py"):
             job = functools.partial(gate, clone, commit, f"{commit}^", folder, *flags)
             results.append(remembered(options.resume, commit, job))
             print(commit[:10], results[-1], flush=True)

@@ -67,7 +67,7 @@ class Combiner:
         values = [self._kinds[kind][name] for kind, name in choice.items()]
         if any(each.device or each.frontend for each in values):
             return False
-        entry, usual = self._corpus.entries.get(name_of(choice)), self._corpus.entries.get("usual")
+        entry, usual = self._corpus.plainest(self._kinds, item), self._corpus.entries.get("usual")
         if not (entry and usual and entry.serves and entry.seconds < _DEAR * usual.seconds):
             return False
         return not any(each.env for each in values) or (entry.reached ^ usual.reached).bit_count() > _FEW_BRANCHES

@@ -19,6 +19,7 @@ from ascendsim.files.saving import write_atomically
 from ascendsim.findings import Finding, without_numbers
 from ascendsim.search.branches import Source, functions_in, key_of
 from ascendsim.search.pairs import Pairs
+from ascendsim.search.values import Item, Kinds, completed, name_of
 from ascendsim.targets.target import Target
 
 FILE = "corpus.json"
@@ -106,6 +107,10 @@ class Corpus:
             runs=self.runs, entries=entries, refusals=self.refusals, keys=keys, pairs=pairs, code=self._code
         )
         write_atomically(file, json.dumps(stored.model_dump(), indent=0) + "\n")
+
+    def plainest(self, kinds: Kinds, item: Item) -> Entry | None:
+        """Return the entry that has this value, and only what that needs."""
+        return self.entries.get(name_of(completed(kinds, dict([item])) or {}))
 
     def mask(self, keys: Iterable[int]) -> int:
         """Return the bits of those keys that some entry has reached."""

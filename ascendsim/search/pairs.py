@@ -34,9 +34,10 @@ class Pairs:
         self.failures = dict(failures or {})
 
     def add(self, choice: Choice, *, serves: bool) -> None:
+        """Take a cell's result. A failure blames no pair if a drawn fault or a hopeless pair may explain it."""
         if serves:
             self.failures |= dict.fromkeys(_keys(choice), _SERVED)
-        elif not self.is_hopeless(choice):  # Otherwise its failure is explained, and says nothing of its other pairs.
+        elif choice.keys().isdisjoint(SEEDED) and not self.is_hopeless(choice):
             for key in _keys(choice):
                 if (count := self.failures.get(key)) != _SERVED:
                     self.failures[key] = (count or 0) + 1

@@ -41,3 +41,7 @@ def test_seeds_make_no_pairs():
     pairs = Pairs()
     pairs.add(CELL, serves=True)
     assert not pairs.untried(CELL | {"traffic": "7"})
+
+
+def test_a_failure_under_drawn_faults_blames_no_pair():
+    assert not failed(CELL | {"faults": "1"}, CELL | {"traffic": "2"}).is_hopeless(CELL)
