@@ -31,9 +31,7 @@ class Compared:
     worse: tuple[Regression, ...] = ()
     costlier: tuple[Regression, ...] = ()
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
-    settled: frozenset[Hashable] = (
-        frozenset()
-    )  # With these changed lines and waits, it was no worse than the base.
+    settled: frozenset[Hashable] = frozenset()  # With these changed lines and waits, it was no worse than the base.
 
     @property
     def is_judged(self) -> bool:
