@@ -120,10 +120,13 @@ def _fails_alike(base: Outcome, report: CellReport) -> bool:
 
 def _has_no_verdict(base: Outcome, target: Outcome) -> bool:
     """Return whether the base does not get far enough to be compared with."""
-    crashes_at_once = any(each.check == "start" and not each.refusal for each in base.cell.findings)
-    has_crashed = any(each.check == "crash" for each in base.cell.findings)
-    is_overtaken = has_crashed and target.has_served and not base.has_served  # The crash has hidden all that follows.
-    return base.cell.verdict == "unsupported" or crashes_at_once or is_overtaken
+    gets_as_far = target.completed >= base.completed and not _fails_on("start", target)
+    is_overtaken = _fails_on("crash", base) and gets_as_far  # The crash has hidden all that follows.
+    return base.cell.verdict == "unsupported" or _fails_on("start", base) or is_overtaken
+
+
+def _fails_on(check: str, outcome: Outcome) -> bool:
+    return any(each.check == check and not each.refusal for each in outcome.cell.findings)
 
 
 def _retimed(cell: Cell, seed: int) -> Cell:

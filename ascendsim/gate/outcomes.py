@@ -37,10 +37,14 @@ class Outcome(BaseModel):
     """An outcome is what the gate keeps of one cell's run. `packed` has the record of each file's lines."""
 
     cell: OldCell
-    has_served: bool
+    completed: int  # So many requests have ended well.
     counts: dict[str, dict[str, int]]  # These are of each instance's steady decode step.
     waits: dict[str, list[str]]  # Each is a kind of wait of that step, and its line.
     packed: dict[str, str]
+
+    @property
+    def has_served(self) -> bool:
+        return self.completed > 0
 
     def reach(self, files: Container[str]) -> Reach:
         """Return the records of these files. The others are left empty, because nobody looks at them."""
@@ -65,7 +69,7 @@ def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellRepo
     steps = {} if cell.scenario.faults else {name: each.first for name, each in steady.usual().items()}
     outcome = Outcome(
         cell=OldCell.model_validate(report.to_dict()),
-        has_served=bool(report.metrics.get("completed")),
+        completed=int(report.metrics.get("completed", 0)),
         counts={name: dict(step.counts) for name, step in steps.items()},
         waits={name: list(_waits(step)) for name, step in steps.items()},
         packed=packed,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from ascendsim.errors import ScenarioError
 from ascendsim.matrix.cells import Cell
 from ascendsim.search import mutations
-from ascendsim.search.branches import Branch, Source
+from ascendsim.search.branches import Branch, Source, key_of
 from ascendsim.search.corpus import Corpus
 from ascendsim.search.scenarios import cell_of
 from ascendsim.search.switches import Switches
@@ -30,7 +30,7 @@ class Chooser:
         self._kinds, self._corpus, self._source = kinds, corpus, source
         self._switches = Switches(kinds, source, corpus)
         self._rng, self._guided = random.Random(f"{seed}/{corpus.runs}"), guided
-        self._tried = set(corpus.entries)
+        self._chosen = set(corpus.entries)
         self._recent = deque[Choice](maxlen=_RECENT)  # These have served, also if they have added no branch.
         declared = mutations.values_of(kinds, declared=True)
         read = [(kind, name) for kind, name in declared if any(map(source.files_with, kinds[kind][name].names()))]
@@ -43,7 +43,8 @@ class Chooser:
 
     def simpler(self, choice: Choice) -> Choice | None:
         """Return the cell without one of its values, unless each such cell has run."""
-        return next((each for each in mutations.simpler(self._kinds, choice) if name_of(each) not in self._tried), None)
+        fresh = (each for each in mutations.simpler(self._kinds, choice) if name_of(each) not in self._chosen)
+        return next(fresh, None)
 
     def cells(self, shrunk: Callable[[], Choice | None]) -> Iterator[Cell]:
         """Yield cells until none is left. Those that `shrunk` gives go first."""
@@ -57,9 +58,10 @@ class Chooser:
             if choice is None:
                 choice = self._drawn(next(ways))
             misses += 1
-            if choice is None or (name := name_of(choice)) in self._tried:
+            if choice is None or (name := name_of(choice)) in self._chosen:
                 continue
-            self._tried.add(name)
+            self._chosen.add(name)
+            self._corpus.tried.add(key_of(name))
             if not self._corpus.is_refused(name, exactly=is_plain) and (cell := _valid(self._kinds, choice)):
                 misses = 0
                 yield cell
@@ -67,21 +69,22 @@ class Chooser:
     def _drawn(self, way: Callable[[], Choice | None]) -> Choice | None:
         """Draw in one way, until there is a new cell that may serve. Trimming gives the same answer each time."""
         for choice in (way() for _ in range(1 if way == self._trimmed else _CANDIDATES)):
-            is_new = choice is not None and name_of(choice) not in self._tried
-            if choice is not None and is_new and not (self._guided and self._corpus.pairs.is_hopeless(choice)):
+            if choice is not None and (self._has_promise(choice) or not self._guided):
                 return choice
         return None
+
+    def _has_promise(self, choice: Choice) -> bool:
+        """Return whether no search has run this cell, and no two of its values are known to fail together."""
+        has_run = name_of(choice) in self._chosen or key_of(name_of(choice)) in self._corpus.tried
+        return not (has_run or self._corpus.pairs.is_hopeless(choice))
 
     def _trimmed(self) -> Choice | None:
         """Return an entry without one of its values. That entry has most branches which no simpler one has."""
         counts = self._corpus.own_branches()
-        for name in sorted(counts, key=lambda name: -counts[name]):
-            choice = parsed(self._kinds, name) or {}
-            if counts[name] >= _WORTH_TRIMMING and len(choice) > 2:
-                simpler = (each for each in mutations.simpler(self._kinds, choice) if name_of(each) not in self._tried)
-                if fresh := next((each for each in simpler if not self._corpus.pairs.is_hopeless(each)), None):
-                    return fresh
-        return None
+        names = sorted((name for name in counts if counts[name] >= _WORTH_TRIMMING), key=lambda name: -counts[name])
+        choices = (parsed(self._kinds, name) or {} for name in names)
+        simpler = (each for choice in choices if len(choice) > 2 for each in mutations.simpler(self._kinds, choice))
+        return next(filter(self._has_promise, simpler), None)
 
     def _mutated(self) -> Choice | None:
         return self._mutator.mutated(self._entry(), self._entry())
@@ -130,8 +133,13 @@ class Chooser:
         mask = self._corpus.mask([blocked.parent.key])
         near = [name for name, each in self._corpus.entries.items() if each.reached & mask and not each.is_test]
         parent = parsed(self._kinds, min(self._rng.choices(near, k=3), key=len)) or {}
-        turning = list(self._switches.for_guard(blocked))
-        return with_values(self._kinds, parent, self._rng.choice(turning[:3])) if turning else None
+        for added in self._switches.for_guard(blocked):
+            aim, words = key_of(blocked.key, added), set(name_of(added).split())
+            has_missed = any(words.issubset(name.split()) for name in near)  # It came this far, and went the other way.
+            if not has_missed and aim not in self._corpus.tried:
+                self._corpus.tried.add(aim)
+                return with_values(self._kinds, parent, added)
+        return None
 
     @functools.cached_property
     def _all_branches(self) -> list[Branch]:

@@ -23,7 +23,7 @@ from ascendsim.search.values import Item, Kinds, completed, name_of
 from ascendsim.targets.target import Target
 
 FILE = "corpus.json"
-_PAIR = struct.Struct(">IB")
+_KEY, _PAIR = struct.Struct(">I"), struct.Struct(">IB")
 _REASON = 150  # So many characters of a message tell one refusal from another.
 _ALIKE = 3  # After so many refusals for one reason, what they have in common is taken for that reason.
 
@@ -66,6 +66,7 @@ class _Stored(BaseModel):
     refusals: dict[str, Refusal]
     keys: str
     pairs: str = ""  # Each has four bytes for its key, and one for its failures.
+    tried: str = ""
     code: int = 0
 
 
@@ -77,7 +78,8 @@ class Corpus:
         self.entries: dict[str, Entry] = {}
         self.refusals: dict[str, Refusal] = {}
         self.pairs = Pairs()
-        self._code = 0  # This is a hash of the target on which the pairs have failed.
+        self.tried: set[int] = set()  # These are the keys of the cells that have run, and of each aim at a guard.
+        self._code = 0  # This is a hash of the target on which they were tried, and on which the pairs have failed.
         self.reached = 0  # Some cell has each of these bits.
         self._bits: dict[int, int] = {}
 
@@ -86,8 +88,8 @@ class Corpus:
         corpus = cls()
         try:
             stored = _Stored.model_validate_json(file.read_bytes())
-            keys = _unpacked(stored.keys)
-            corpus._bits = {int.from_bytes(keys[at : at + 4]): at // 4 for at in range(0, len(keys), 4)}
+            corpus._bits = {key: bit for bit, key in enumerate(_keys_in(stored.keys))}
+            corpus.tried = set(_keys_in(stored.tried)) if stored.tried else set()
             for name, (seconds, serves, bits) in stored.entries.items():
                 corpus._keep(Entry(name, seconds, serves, int.from_bytes(_unpacked(bits))))
             corpus.pairs = Pairs(dict(_PAIR.iter_unpack(_unpacked(stored.pairs))) if stored.pairs else {})
@@ -101,10 +103,16 @@ class Corpus:
             name: (round(each.seconds, 1), each.serves, _packed(each.reached.to_bytes(len(self._bits) // 8 + 1)))
             for name, each in self.entries.items()
         }
-        keys = _packed(b"".join(key.to_bytes(4) for key in self._bits))
+        keys, tried = (_packed(b"".join(map(_KEY.pack, each))) for each in (self._bits, sorted(self.tried)))
         pairs = _packed(b"".join(_PAIR.pack(*each) for each in sorted(self.pairs.failures.items())))
         stored = _Stored(
-            runs=self.runs, entries=entries, refusals=self.refusals, keys=keys, pairs=pairs, code=self._code
+            runs=self.runs,
+            entries=entries,
+            refusals=self.refusals,
+            keys=keys,
+            pairs=pairs,
+            tried=tried,
+            code=self._code,
         )
         write_atomically(file, json.dumps(stored.model_dump(), indent=0) + "\n")
 
@@ -156,10 +164,11 @@ class Corpus:
         self.refusals = {reason: each for reason, each in known if each.code == code.hash_of(each.file, each.function)}
 
     def forget_old_failures(self, source: Source) -> None:
-        """Give the pairs that have failed another chance, unless the target is still the same."""
+        """Give another chance to all that was tried in vain, unless the target is still the same."""
         if (code := key_of(source.texts)) != self._code:
             self._code = code
             self.pairs.forget_failures()
+            self.tried.clear()
 
     def is_refused(self, name: str, *, exactly: bool = False) -> bool:
         """Return whether the target has refused this cell, or several that have only some of its values in common."""
@@ -195,6 +204,10 @@ class Code:
 
 def _packed(data: bytes) -> str:
     return base64.b64encode(zlib.compress(data, 9)).decode()
+
+
+def _keys_in(text: str) -> list[int]:
+    return [key for (key,) in _KEY.iter_unpack(_unpacked(text))]
 
 
 def _unpacked(text: str) -> bytes:

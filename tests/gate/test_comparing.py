@@ -39,7 +39,7 @@ def run(*findings, gaps=(), **counts):
     )
     cell = OldCell.model_validate(report.to_dict())
     waits = {"server": ["syncs runner.py:5", "syncs runner.py:5", "d2h_copies runner.py:7", "syncs sampler.py:9"]}
-    return report, Outcome(cell=cell, has_served=True, counts={"server": counts}, waits=waits, packed={})
+    return report, Outcome(cell=cell, completed=3, counts={"server": counts}, waits=waits, packed={})
 
 
 def compared(base, target, retimed=()):
@@ -66,10 +66,19 @@ def test_a_known_finding_does_not_hide_a_new_one():
     assert texts(compared(run(LEAK), run(LEAK, CRASH)).worse) == ["a new crash error: KeyError: 7"]
 
 
-@pytest.mark.parametrize(("has_served", "is_worse"), [(False, False), (True, True)])
-def test_mending_a_crash_at_the_first_request_is_not_blamed_for_what_it_hid(has_served, is_worse):
-    report, base = run(CRASH)
-    assert bool(compared((report, base.model_copy(update={"has_served": has_served})), run(LEAK)).worse) == is_worse
+def completing(count, one):
+    report, outcome = one
+    return report, outcome.model_copy(update={"completed": count})
+
+
+@pytest.mark.parametrize(("before", "now", "is_worse"), [(0, 3, False), (0, 0, False), (2, 2, False), (2, 1, True)])
+def test_mending_a_crash_is_not_blamed_for_what_it_hid(before, now, is_worse):
+    other = Finding.at(0, "server", InstanceCrashed("ValueError: 7"), "attention.py:10")
+    assert bool(compared(completing(before, run(CRASH)), completing(now, run(other))).worse) == is_worse
+
+
+def test_a_failed_start_is_worse_than_a_crash_at_the_first_request():
+    assert compared(completing(0, run(CRASH)), completing(0, run(FAILED_START))).worse
 
 
 def test_a_cell_loses_its_verdict_only_if_the_base_had_one():
@@ -139,8 +148,7 @@ def test_more_stalls_fail_the_gate_and_more_other_work_is_only_reported(before, 
     ],
 )
 def test_lines_count_as_reached_only_in_a_cell_that_could_have_shown_a_fault(base, target, has_served, is_judged):
-    report, own = target
-    assert compared(base, (report, own.model_copy(update={"has_served": has_served}))).is_judged == is_judged
+    assert compared(base, completing(int(has_served), target)).is_judged == is_judged
 
 
 @pytest.mark.parametrize(
