@@ -31,9 +31,17 @@ def with_a_sharded_indexer():
     every_layer = {"sparse_attention_freq": [1] * 3, "sparse_disable_index_value": [1] * 3}
     sparse = {"use_sparse_attention": True, "sparse_block_size": 128, "sparse_index_dim": 128, "sparse_topk_blocks": 16}
     sparse |= {"sparse_num_index_heads": 4, "sparse_init_block": 0, "sparse_local_block": 1, "sparse_score_type": "max"}
-    both = EAGER | {"tensor-parallel-size": 4, "hf-overrides": {"sparse_attention_config": sparse | every_layer}}
+    overrides = {"text_config": {"sparse_attention_config": sparse | every_layer}}
+    both = EAGER | {"tensor-parallel-size": 4, "hf-overrides": overrides}
     sharded = {"attention-config": {"indexer_decode_cp": True}, "cp-kv-cache-interleave-size": 128}
     return split(both, both | sharded, connector="MooncakeConnectorV2", model="blocks-tiny", runner="real", **FEW)
+
+
+def with_a_layerwise_pool():
+    """A Triton kernel writes this model's cache, and the last layer is saved while its attention runs."""
+    pool = {"kv_connector": "AscendStoreConnector", "kv_role": "kv_both"}
+    pool["kv_connector_extra_config"] = {"backend": "memcache", "use_layerwise": True}
+    return served("blocks-tiny", EAGER | {"kv-transfer-config": pool})
 
 
 def served(model, args, **top):
@@ -82,6 +90,7 @@ FEATURES = {
     "a replayed window": served("replayed-tiny", EAGER | ROOM | drafts("dspark", 5), workload=SHARED_PREFIX),
     "a replayed window on a 950": served("replayed-tiny", GRAPHS | ROOM | FP8, device="950dt", workload=SHARED_PREFIX),
     "attention on chosen blocks": served("blocks-tiny", GRAPHS | TP),
+    "a layerwise pool of chosen blocks": with_a_layerwise_pool(),
     "an indexer that decode shards over TP": with_a_sharded_indexer(),
     "an indexer beside recurrent states": served("indexed-tiny", EAGER | drafts("mtp")),
     "sharded sampling": served("qwen3-tiny", EAGER | TP | {"enable-batch-sharded-sampling": True}),

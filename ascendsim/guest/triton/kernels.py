@@ -110,10 +110,10 @@ class JITFunction:
         if any(map(memory.is_made_up if npu.scope == "model" else memory.is_phantom, tensors.values())):
             for name in stored_through(self.fn) & tensors.keys():
                 memory.mark_made_up(tensors[name])
-            # Which parts it writes is not known, so only its inputs count.
-            accesses.launch(
-                self.__name__, [each for name, each in tensors.items() if name not in stored_through(self.fn)]
-            )
+            # Which parts it writes is not known, so only its inputs count. The ledger knows that for a cache.
+            outputs = stored_through(self.fn)
+            known = [each for name, each in tensors.items() if name not in outputs or memory.is_cache(each)]
+            accesses.launch(self.__name__, known)
             memory.note_cache_op(tensors.values())
             return
         for name, heuristic in self.heuristics.items():
