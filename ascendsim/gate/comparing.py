@@ -31,7 +31,7 @@ class Compared:
     worse: tuple[Regression, ...] = ()
     costlier: tuple[Regression, ...] = ()
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
-    settled: frozenset[Hashable] = frozenset()  # With these changed lines and waits, it was no worse than the base.
+    settled: frozenset[Hashable] = frozenset()  # These changed lines, waits and warnings have made it no worse.
 
     @property
     def is_judged(self) -> bool:
@@ -47,7 +47,7 @@ class Job:
 
     cell: Cell
     base: Outcome | None
-    settled: frozenset[Hashable] = frozenset()  # The base has been compared with these lines and waits.
+    settled: frozenset[Hashable] = frozenset()  # The base has been compared with these lines, waits and warnings.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Comparison:
         waits = (each for sites in own.waits.values() for each in Counter(sites).items())
         facts = frozenset([*((file, line) for file, line in changed if line not in unreached.get(file, ())), *waits])
         runs = Compared(report, own, base, self.change.touched(reach, "target"))
-        if base is None and self._needs_the_base(runs, is_settled=facts <= job.settled):
+        if base is None and self._needs_the_base(runs, facts, job.settled):
             _, base = outcomes.run(cell, self.base, job_context)
 
         def base_with_other_timings() -> Iterator[Outcome]:
@@ -76,17 +76,17 @@ class Comparison:
 
         return compare(replace(runs, base=base), base_with_other_timings(), facts)
 
-    def _needs_the_base(self, runs: Compared, *, is_settled: bool) -> bool:
+    def _needs_the_base(self, runs: Compared, facts: frozenset[Hashable], settled: frozenset[Hashable]) -> bool:
         """Return whether this cell may have got worse, so that a run on the base is worth its time."""
         if self.change.is_empty:
             return False
         if runs.touched == UNTOUCHED:  # It may still fail because a file is gone.
             return runs.report.verdict == "fail"
-        if runs.report.verdict != "pass" or runs.report.findings:
+        if runs.report.verdict != "pass" or not _identities(runs.report) <= settled:
             return True
         # A change may cause a wait in any file, so only the base tells whether one is new.
         waits = any(counts.get(kind) for counts in runs.target.counts.values() for kind in _STALLS)
-        return waits and not is_settled
+        return waits and not facts <= settled
 
 
 def compare(runs: Compared, retimed_bases: Iterable[Outcome], facts: frozenset[Hashable] = frozenset()) -> Compared:
@@ -108,9 +108,16 @@ def compare(runs: Compared, retimed_bases: Iterable[Outcome], facts: frozenset[H
     if worse and any(_fails_alike(each, report) for each in retimed_bases):
         worse = []
     worse += _grown(base, runs.target, _STALLS)
-    is_settled = not worse and runs.target.counts and runs.target.counts.keys() <= base.counts.keys()
+    has_both_steps = runs.target.counts and runs.target.counts.keys() <= base.counts.keys()
+    settled = facts if has_both_steps else frozenset()
+    if base.cell.verdict == "pass":  # Only then does a new warning count.
+        settled |= _identities(report)
     costlier = tuple(_grown(base, runs.target, _REPORTED))
-    return replace(runs, worse=tuple(worse), costlier=costlier, settled=facts if is_settled else frozenset())
+    return replace(runs, worse=tuple(worse), costlier=costlier, settled=frozenset() if worse else settled)
+
+
+def _identities(report: CellReport) -> frozenset[Hashable]:
+    return frozenset(each.identity("file") for each in report.findings)
 
 
 def _fails_alike(base: Outcome, report: CellReport) -> bool:

@@ -1,29 +1,31 @@
 """This module chooses the gate's next cell.
 
-First come the cheapest entries of the corpus that reach the changed branches. Then several kinds of cell take turns:
-one that turns on what guards an unreached branch, one that combines many values, another entry that reaches the change,
-and a mutation.
+First come the cheapest entries of the corpus that reach the changed branches. Then two kinds of cell take turns.
+Some should reach more: they have a new setting, the values of which an unreached branch speaks, or what guards it. The
+others vary what is reached: they combine many values, are another entry, or are a mutation.
 """
 
+import functools
 import itertools
 import random
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ascendsim.gate.change import Change
 from ascendsim.gate.combining import Combiner
+from ascendsim.gate.hints import Hints
 from ascendsim.search import mutations
 from ascendsim.search.branches import Branch, Reach, Source, key_of
 from ascendsim.search.corpus import Corpus, Entry
 from ascendsim.search.pairs import Pairs
-from ascendsim.search.switches import Switches, names_in
+from ascendsim.search.switches import Switches
 from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, parsed, with_values
 
 _MOST_AIMS = 4  # So many cells try to turn one guard.
 _MOST_RETRIES = 2
 _MOST_PAIRED = 8
+_FIRST_GUESS = 16  # A statement has so many votes for its first guess, and half as many for each next one.
 _MOST_DRAWS = 200
 
 
@@ -64,11 +66,14 @@ class Planner:
         self._seen_bits, self._retries = 0, _MOST_RETRIES
         self._near = self._bits_near(change, target, base)
         self._rng = random.Random(repr(sorted(change.files)))
-        self._hints = self._hinted(change)
+        self._hints = Hints(kinds, change, base)
+        self._hinted = self._hints.of_the_change([(goal.branch, goal.switches) for goal in self.goals], change.files)
+        self._named = functools.cache(lambda goal: list(self._hints.cells_for(goal.branch)))
         self._mutator = mutations.Mutator(kinds, self._rng, ())
-        self._combiner = Combiner(kinds, corpus, self._hints, self._rng)
-        turns = self._aimed, self._combined, self._further_entry, self._combined, self._aimed, self._combined
-        self._turns = itertools.cycle((*turns, self._mutated))
+        self._combiner = Combiner(kinds, corpus, self._hinted, self._rng)
+        reaching = self._of_a_new_setting, self._of_the_unreached, self._aimed, self._of_the_unreached
+        varying = self._combined, self._further_entry, self._combined, self._combined, self._mutated
+        self._turns = itertools.cycle([way for each in varying for way in (*reaching, each)])
 
     def _goals(self, change: Change, source: Source, side: str) -> Iterator[Goal]:
         switches = Switches(self._kinds, source, self._corpus)
@@ -85,28 +90,6 @@ class Planner:
             changed = {goal.branch.function for goal in self.goals if goal.branch.file == file}
             keys += [each.key for each in source.branches(file) if each.function in changed or not changed]
         return self._corpus.mask([*keys, *map(key_of, change.files)])
-
-    def _hinted(self, change: Change) -> list[Item]:
-        """Return the values of which the change speaks: in its titles, in its statements and in its paths."""
-        listed = mutations.values_of(self._kinds, declared=False)
-
-        def spoken_of(text: str) -> list[Item]:
-            """A word that stands for few values says more, so those come first."""
-            patterns = {item: words for item in listed if (words := self._kinds[item[0]][item[1]].words)}
-            found = {item: set(map(str.lower, _matches(words, text))) for item, words in patterns.items()}
-            counts = Counter(word for words in found.values() for word in words)
-            return sorted(filter(found.get, found), key=lambda item: min(counts[word] for word in found[item]))
-
-        titles = "\n".join(change.titles)
-        self._titled = spoken_of(f"{titles}\n{re.sub('[- ]', '_', titles)}")
-        in_code = []
-        for goal in self.goals:
-            nodes = [*goal.branch.statements, *(each.guard for each in goal.branch.upwards())]
-            names = [*goal.branch.function.split("."), *(name for node in nodes for name in names_in(node))]
-            in_code += goal.switches.named(names, hops=0)
-        in_code = [item for item in in_code if not item[1].isdecimal() or item in listed]  # A guessed size says little.
-        places = dict.fromkeys([*(goal.branch.function for goal in self.goals), *change.files])
-        return list(dict.fromkeys([*self._titled, *in_code, *spoken_of("\n".join(places))]))
 
     def tests(self, seconds: float) -> list[str]:
         """Return the cheapest of upstream's tests that reach the changed branches, as far as they fit into the time."""
@@ -157,7 +140,8 @@ class Planner:
     def _is_new(self, choice: Choice) -> bool:
         if (name := name_of(choice)) in self._tried or self._pairs.is_hopeless(choice):
             return False
-        return not self._corpus.is_refused(name, exactly=True)
+        is_named = all(item in self._hinted for item in choice.items())  # The change may have lifted its refusal.
+        return is_named or not self._corpus.is_refused(name, exactly=True)
 
     def _untried(self) -> Iterator[Entry]:
         return (self._corpus.entries[name] for name in self._cells if name not in self._tried)
@@ -186,16 +170,29 @@ class Planner:
 
     def _of_the_titles(self) -> Choice | None:
         """Return a cell with all the values that the titles name, in the plainest cell that has run changed code."""
-        choice = self._plainest().choice
-        for item in reversed(self._titled):
-            choice = with_values(self._kinds, choice, dict([item])) or choice
-        return choice if self._titled else None
+        return self._hints.together(self._hints.titled, self._plainest().choice) if self._hints.titled else None
+
+    def _of_a_new_setting(self) -> Choice | None:
+        cells = (self._hints.together([item], self._plainest().choice) for item in self._hints.new)
+        return next(filter(self._is_new, cells), None)
+
+    def _of_the_unreached(self) -> Choice | None:
+        """Return the cell of which most unreached statements speak. A first guess counts more than a later one."""
+        votes, cells = Counter[str](), dict[str, Choice]()
+        is_new = functools.cache(lambda name: self._is_new(cells[name]))
+        for goal in (each for each in self.goals if not (each.is_reached or each.is_of_the_base)):
+            for rank, choice in enumerate(self._named(goal)):
+                cells[name := name_of(choice)] = choice
+                if is_new(name):
+                    votes[name] += _FIRST_GUESS * len(goal.branch.statements) >> rank
+                    break
+        return cells[votes.most_common(1)[0][0]] if votes else None
 
     def _of_a_hint(self) -> Choice | None:
         """Until some cell has run changed code, try each value that the change names, and each pair of them."""
         if self._runs:
             return None
-        sets = itertools.chain(zip(self._hints), itertools.combinations(self._hints[:_MOST_PAIRED], 2))
+        sets = itertools.chain(zip(self._hinted), itertools.combinations(self._hinted[:_MOST_PAIRED], 2))
         plain = (completed(self._kinds, dict(items)) for items in sets)
         return next((choice for choice in plain if choice is not None and self._is_new(choice)), None)
 
@@ -240,7 +237,7 @@ class Planner:
 
         def promise(entry: Entry) -> tuple[int, int, float]:
             items = self._cells[entry.name].items()
-            hinted = sum(item in self._hints and not self._seen_values[item] for item in items)
+            hinted = sum(item in self._hinted and not self._seen_values[item] for item in items)
             news = sum(1 / (1 + self._seen_values[item]) for item in items) / entry.seconds
             return (entry.reached & self._near & ~self._seen_bits).bit_count(), hinted, news
 
@@ -278,14 +275,10 @@ class Planner:
         return next(filter(self._is_new, mutations.singles(self._kinds)), None)
 
 
-def _matches(pattern: str, text: str) -> Iterator[str]:
-    return (each[0] for each in re.finditer(pattern, text, re.I))
-
-
 def _best(entries: Iterator[Entry], wanted: int) -> Entry | None:
     """Return the entry that has most of the wanted bits for its time, and for the number of its values."""
 
     def worth(entry: Entry) -> float:
-        return (entry.reached & wanted).bit_count() / entry.seconds / len(entry.name.split())
+        return (entry.reached & wanted).bit_count() / entry.seconds / (1 + entry.size)
 
     return max((each for each in entries if each.reached & wanted), key=worth, default=None)

@@ -44,6 +44,11 @@ class Entry:
     reached: int
 
     @property
+    def size(self) -> int:
+        """Return how many values the cell has."""
+        return 0 if self.name == "usual" else len(self.name.split())
+
+    @property
     def is_test(self) -> bool:
         return "::" in self.name
 
@@ -147,7 +152,7 @@ class Corpus:
         """Return how many keys each cell has that no simpler one has. The simplest come first."""
         cells = (each for each in self.entries.values() if not each.is_test)
         counts, reached = {}, 0
-        for entry in sorted(cells, key=lambda each: (not each.serves, each.name.count(" "), each.seconds)):
+        for entry in sorted(cells, key=lambda each: (not each.serves, each.size, each.seconds)):
             counts[entry.name] = (entry.reached & ~reached).bit_count()
             reached |= entry.reached
         return counts

@@ -132,7 +132,7 @@ def _own_keys(owner: ast.ClassDef) -> Settings:
                     yield key, other_values(_literal(next(iter(default), None)))
             case ast.Call(ast.Attribute(attr="_get_config_value"), [_, ast.Constant(str(key)), *_]):
                 yield key, []
-            case ast.Assign([ast.Name("_defaults")], ast.Dict() as table):
+            case ast.Assign([ast.Name(name)], ast.Dict() as table) if name.lower().endswith("defaults"):
                 yield from ((key, other_values(default)) for key, default in (_literal(table) or {}).items())
             case ast.FunctionDef("__init__", arguments):
                 for argument, given in zip(arguments.args[::-1], arguments.defaults[::-1], strict=False):

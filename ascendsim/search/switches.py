@@ -39,6 +39,7 @@ class Switches:
         for items in self._by_name.values():  # A value that sets less besides this name is nearer to it.
             items.sort(key=lambda item: len(kinds[item[0]][item[1]].names()))
         self._defining = functools.cache(self._read_definitions)
+        self._callers = functools.cache(self._find_callers)
         self._files_with = functools.cache(source.files_with)
 
     def named(self, names: Iterable[str], hops: int = _HOPS) -> list[Item]:
@@ -54,7 +55,7 @@ class Switches:
 
     def for_guard(self, branch: Branch) -> Iterator[Choice]:
         """Yield sets of values that may turn a branch's guard its way."""
-        parts = list(_parts(branch.guard, holds=branch.way == "true")) if branch.way in ("true", "false") else []
+        parts = list(parts_of(branch.guard, holds=branch.way == "true")) if branch.way in ("true", "false") else []
         for_each = [self._for_part(*part) for part in parts]
         together = {kind: name for own in for_each for choice in own[:1] for kind, name in choice.items()}
         yield from filter(None, [together, *(choice for own in for_each for choice in own)])
@@ -91,12 +92,14 @@ class Switches:
 
     def callers_of(self, branch: Branch) -> list[Branch]:
         """Return the branches that name a branch's function, or its class if that is a constructor."""
-        *owners, name = branch.function.split(".")
+        return self._callers(branch.file, branch.function)
+
+    def _find_callers(self, own_file: str, function: str) -> list[Branch]:
+        *owners, name = function.split(".")
         name = owners[-1] if owners and name.startswith("__") else name
-        files = sorted(self._files_with(name), key=lambda file: file != branch.file)
+        files = sorted(self._files_with(name), key=lambda file: file != own_file)
         branches = (each for file in files[:_MOST_FILES] for each in self._source.branches(file))
-        others = (each for each in branches if each.function != branch.function)
-        return [each for each in others if any(name in names_in(one) for one in each.statements)]
+        return [each for each in branches if each.function != function and name in _names_of(each)]
 
     def _read_definitions(self, name: str) -> list[str]:
         """Return the names that are used where this one is assigned, or defined as a function."""
@@ -114,14 +117,19 @@ class Switches:
         return found
 
 
-def _parts(test: ast.AST | None, *, holds: bool) -> Iterator[tuple[ast.expr, bool]]:
+def parts_of(test: ast.AST | None, *, holds: bool) -> Iterator[tuple[ast.expr, bool]]:
     """Yield each simple test within a condition, with the value that helps the whole to hold or not."""
     if isinstance(test, ast.BoolOp):
-        yield from (part for each in test.values for part in _parts(each, holds=holds))
+        yield from (part for each in test.values for part in parts_of(each, holds=holds))
     elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        yield from _parts(test.operand, holds=not holds)
+        yield from parts_of(test.operand, holds=not holds)
     elif isinstance(test, ast.expr):
         yield test, holds
+
+
+@functools.lru_cache(1 << 15)
+def _names_of(branch: Branch) -> set[str]:
+    return {name for statement in branch.statements for name in names_in(statement)}
 
 
 @functools.lru_cache(1 << 15)

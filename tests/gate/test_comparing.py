@@ -1,5 +1,7 @@
 """These tests give `compare` made-up runs of one cell, so they need no target."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -165,3 +167,10 @@ def test_a_base_without_a_steady_step_settles_no_wait():
     report, own = run(syncs=1)
     base = own.model_copy(update={"counts": {}})
     assert not compare(Compared(report, own, base, touched=1.0), (), frozenset(["a wait"])).settled
+
+
+def test_a_warning_that_the_base_has_too_is_settled():
+    warning = replace(LEAK, severity="warning")
+    assert compared(run(warning), run(warning)).settled == {warning.identity("file")}
+    assert not compared(run(), run(warning)).settled
+    assert not compared(run(CRASH), run(warning)).settled

@@ -6,7 +6,7 @@ from toy_target import EAGER, FILE, PIPELINE, TEXT, USUAL, reach, source_in
 from ascendsim.gate.change import FUNCTION, IMPORTED, LINE, UNTOUCHED, Change, file_change
 from ascendsim.gate.planning import Planner
 from ascendsim.search.corpus import Corpus
-from ascendsim.search.values import kinds_of
+from ascendsim.search.values import Value, kinds_of
 
 OLD = b"""LIMIT = 1
 def one(x):
@@ -51,14 +51,14 @@ def test_the_statements_around_a_cut_have_changed():
 
 @pytest.fixture
 def planner(tmp_path):
-    def planner(old, new, entries, titles=()):
+    def planner(old, new, entries, titles=(), settings=None):
         """`entries` has the lines and the seconds of each entry of the corpus."""
         base, target = source_in(tmp_path / "base"), source_in(tmp_path / "target", TEXT.replace(old, new))
         corpus = Corpus()
         for name, (lines, seconds) in entries.items():
             corpus.add(name, seconds, base.keys_reached(reach(lines)), serves=True)
         change = Change({FILE: file_change(TEXT.encode(), target.texts[FILE].encode())}, (), titles)
-        return Planner(kinds_of({}), corpus, change, target, base)
+        return Planner(kinds_of({}) | (settings or {}), corpus, change, target, base)
 
     return planner
 
@@ -126,3 +126,22 @@ def test_an_entry_that_reaches_the_change_and_does_not_serve_is_tried_without_ea
     planning = planner("size += 1", "size += 2", {"cache=window drafts=ngram graphs=eager": (EAGER, 1)})
     planning.learn(planning.next_cell(), reach(EAGER), has_served=False, has_touched=True)
     assert [len(planning.next_cell()) for _ in range(3)] == [2, 2, 2]
+
+
+def after_the_usual_cell(planning):
+    planning.learn(planning.next_cell(), reach(USUAL), has_served=True, has_touched=True)
+    return planning.next_cell()
+
+
+def test_an_unreached_statement_gets_all_the_values_of_which_its_conditions_speak(planner):
+    guarded = "if batch.mtp_buffer is not None and config.use_mla and not config.has_lora:\n        size += 2"
+    planning = planner("if config.enforce_eager:\n        size += 1", guarded, {"usual": (USUAL, 1)})
+    assert after_the_usual_cell(planning) == {"cache": "latent", "drafts": "mtp"}
+
+
+@pytest.mark.parametrize(("name", "is_tried"), [("tidy_config", True), ("wants_pipeline", False)])
+def test_a_setting_gets_a_cell_if_the_base_does_not_know_it(planner, name, is_tried):
+    kind = f"config.{name}.level"
+    settings = {kind: {"usual": Value(), "2": Value(is_declared=True)}}
+    planning = planner("len(batch)", f"len(batch) + config.{name}", {"usual": (USUAL, 1)}, settings=settings)
+    assert (after_the_usual_cell(planning) == {kind: "2"}) == is_tried
