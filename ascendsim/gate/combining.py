@@ -45,9 +45,11 @@ class Combiner:
             if item not in diverting and self._rng.random() < 0.75:
                 choice = self._with(choice, item) or choice
         named = choice  # These may fail together just because of the change.
-        for item in self._rng.sample(self._others, len(self._others)):
+        others = list(dict(self._rng.sample(self._others, len(self._others))).items())  # Each kind has one chance.
+        for item in self._rng.sample(others, len(others)):
             larger = None if item in diverting else self._with(choice, item)
-            if larger and not self._corpus.pairs.is_hopeless(larger, but=named):
+            fits = larger and len(larger) <= _MOST_VALUES  # Otherwise the values that need most others would win.
+            if larger and fits and not self._corpus.pairs.is_hopeless(larger, but=named):
                 choice = larger
         return choice
 

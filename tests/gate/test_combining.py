@@ -48,3 +48,7 @@ def test_the_values_that_a_change_names_meet_even_if_they_have_failed_before():
 def test_another_device_is_worth_its_import_only_if_the_change_names_it():
     assert values("device", cells([{}])) == {None}
     assert "950" in values("device", cells([{}], hints=[("device", "950")]))
+
+
+def test_a_value_that_needs_others_does_not_overfill_a_cell():
+    assert max(len(each.keys() - {"traffic"}) for each in cells([{}])) == 6
