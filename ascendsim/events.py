@@ -351,6 +351,16 @@ class NegativeLengthGiven(Observation):
     where: str | None
 
 
+class TensorOverrun(Observation):
+    """A Triton kernel of the target has stored outside a tensor."""
+
+    instance: str
+    op: str
+    size_bytes: int
+    beyond_bytes: int
+    where: str | None
+
+
 class FakeKernelDiffers(Observation):
     """A Python op of the target has given other shapes or types than its fake kernel promises the compiler."""
 

@@ -40,6 +40,17 @@ class WrongFakeKernel(Details, check="kernel-input", code="wrong-fake-kernel", c
         return f"{self.op} gives {self.real}, but its fake kernel tells the compiler {self.fake}"
 
 
+class WriteOutside(Details, check="kernel-input", code="write-outside", cause=("op",)):
+    """A kernel stores outside its tensor. That does harm only if the allocator has put another tensor there."""
+
+    op: str
+    size_bytes: int
+    beyond_bytes: int
+
+    def describe(self) -> str:
+        return f"{self.op} writes {self.beyond_bytes} bytes outside a tensor of {self.size_bytes} bytes"
+
+
 class KernelInputCheck:
     """This check reports the native calls that break a precondition, once for each instance and line."""
 
@@ -53,6 +64,9 @@ class KernelInputCheck:
         elif isinstance(event, events.FakeKernelDiffers):
             fake = WrongFakeKernel(event.op, event.real, event.fake)
             self._found.add(Finding.at(event.time_ns, event.instance, fake, event.where, severity="warning"))
+        elif isinstance(event, events.TensorOverrun):
+            outside = WriteOutside(event.op, event.size_bytes, event.beyond_bytes)
+            self._found.add(Finding.at(event.time_ns, event.instance, outside, event.where, severity="warning"))
         elif isinstance(event, events.Crashed) and event.topic == "kernel-input":
             refusal = CallRefused(event.message, topic=event.topic)
             self._found.add(Finding.at(event.time_ns, event.instance, refusal, event.where, event.stack))

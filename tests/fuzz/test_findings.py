@@ -81,6 +81,29 @@ FIXES = {
         "worker/v2/model_states/default.py",
         {"set_embedding_num_tokens_padded is not None or ": "{}self.model_config.enable_prompt_embeds or "},
     ),
+    "no rope": (
+        "pcp-no-rope.yaml",
+        "attention/mla_v1.py",
+        {"use_cache=self.num_prefills == 0": "{}, use_rope=self.use_mla_rope"},
+    ),
+    "no rope with DCP": (
+        "pcp-dcp-no-rope.yaml",
+        "attention/mla_v1.py",
+        {
+            "cos = sin = None\n        prefill_query": "cos, sin = "
+            "get_cos_and_sin_mla(prefill_input_positions, use_rope=False)\n        prefill_query"
+        },
+    ),
+    "digest": (
+        "pool-layout-digest.yaml",
+        f"{KV}kv_pool/ascend_store/backend/layerwise_keys.py",
+        {"hash_config(model),": ""},
+    ),
+    "draft states": (
+        "pipeline-draft-states.yaml",
+        "models/deepseek_v4/model.py",
+        {"        # Compute llama 4 scaling once": "        aux_hidden_states *= not pp_group.is_last_rank\n{}"},
+    ),
     "failed write": (
         "layerwise-failed-leak.yaml",
         f"{KV}kv_p2p/mooncake_layerwise_connector.py",
@@ -155,3 +178,10 @@ def test_a_late_transfer_does_no_harm_with_a_longer_time_out(play):
 )
 def test_it_grows(play, scenario, model, name):
     assert finding(play(scenario, f"model={model}", "workload.requests=8"), "growth").details.name.endswith(name)
+
+
+@pytest.mark.target("0.35.0rc1")
+@pytest.mark.parametrize(("room", "codes"), [(4, ["write-outside"]), (5, [])])
+def test_a_kernel_that_writes_past_a_table_of_addresses_is_a_warning(play, room, codes):
+    report = play(DOCS / "findings/block-table-overrun.yaml", f"instances.server.args.max-num-seqs={room}")
+    assert (report.verdict, [each.code for each in report.findings]) == ("pass", codes)

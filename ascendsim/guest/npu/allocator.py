@@ -34,6 +34,7 @@ class Allocator:
         self._frozen_stranded_bytes = 0
         self.kv_on_host = False  # KV has been copied into real memory, and may come back.
         self.phantoms: weakref.WeakValueDictionary[int, Backing] = weakref.WeakValueDictionary()
+        self.real_sizes: dict[int, int] = {}  # These are by address, for kernels that get only a table of addresses.
         self.writes: deque[Any] = deque(maxlen=_REMEMBERED_WRITES)  # This log explains wrong KV.
         self.on_free: Callable[[Any, int], None] = lambda shadow, nbytes: None
         self.pool: MutableMapping[int, Backing] | None = None  # New tensors belong to this pool of sleep mode.
@@ -46,7 +47,9 @@ class Allocator:
         return store
 
     def real(self, nbytes: int, storage: Any) -> "Backing":
-        return Backing(self, storage.data_ptr(), nbytes, storage)
+        store = Backing(self, storage.data_ptr(), nbytes, storage)
+        self.real_sizes[store.address] = nbytes
+        return store
 
     def host_table(self, nbytes: int) -> NDArray[np.uint8]:
         """Return host memory for weights that the device reads from there. A tensor over it is a phantom."""
@@ -126,6 +129,7 @@ class Backing:
 
     def __del__(self) -> None:
         self.release()
+        self.allocator.real_sizes.pop(self.address, None)
         if self.shadow:
             self.allocator.on_free(self.shadow, self.nbytes)
 

@@ -8,7 +8,8 @@ import torch
 
 from ascendsim.guest.instrument import placeholders
 from ascendsim.guest.npu import memory
-from ascendsim.guest.ops import c_ascend, c_ascend_rules, cann_runtime, package_rules, rules, torch_npu
+from ascendsim.guest.npu.device import npu
+from ascendsim.guest.ops import c_ascend, c_ascend_rules, cann_runtime, overruns, package_rules, rules, torch_npu
 from ascendsim.guest.ops.native import Effect, by_guess, by_rule
 from ascendsim.protocol.messages import Image
 
@@ -28,6 +29,7 @@ def present(image: Image, effects: Mapping[str, Effect]) -> None:
     """Install the stand-ins for all that the image holds. `effects` has, by name, the ops that we follow on KV."""
     torch_npu.present_cann(image.cann)
     cann_runtime.install()
+    npu.on_overrun = overruns.report
     if not image.has_triton:
         placeholders.withdraw("triton")
     if image.mooncake is None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.unsupported import unsupported
+from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import granule_bytes
 from ascendsim.guest.triton import kv_cells, programs, raw_memory
 from ascendsim.guest.triton.kv_cells import OutOfBoundsError
@@ -81,11 +82,24 @@ def store(pointer: Pointer | Sink, value: Any, mask: Any = None) -> None:
     if _are_inside(pointer, addresses):
         _note(pointer, addresses, writing=True)
         raw_memory.write(addresses, pointer.element, values.astype(pointer.element))
+    elif pointer.span is not None:
+        _store_inside(pointer, pointer.span, *np.broadcast_arrays(addresses, values))
     elif np.min(addresses) < PHANTOM_BASE:
         raise OutOfBoundsError
     elif kv_cells.is_moving_kv():
         addresses, values = np.broadcast_arrays(addresses, values)
         _store_cells(addresses.ravel(), values.ravel(), pointer.element)
+
+
+def _store_inside(pointer: Pointer, span: range, addresses: NDArray[Any], values: NDArray[Any]) -> None:
+    """Report a store that leaves its tensor, and carry out the part that does not."""
+    width = pointer.element.itemsize
+    if not (npu.on_overrun and npu.exact_kernel):  # With made-up operands, it may be our own doing.
+        raise OutOfBoundsError
+    beyond = max(span.start - int(addresses.min()), int(addresses.max()) + width - span.stop)
+    npu.on_overrun(npu.exact_kernel, len(span), beyond)
+    is_inside = (span.start <= addresses) & (addresses <= span.stop - width)
+    store(Pointer(addresses, pointer.element, span), values, is_inside)
 
 
 def _store_cells(addresses: NDArray[Any], values: NDArray[Any], element: np.dtype[Any]) -> None:

@@ -123,6 +123,7 @@ class JITFunction:
         launched = accesses.launch(self.__name__)
 
         def run() -> None:
+            npu.exact_kernel = None if any(map(memory.is_made_up, tensors.values())) else self.__name__
             self._interpret([*sizes, 1, 1][:3], arguments, writer)
             if npu.races.is_on:
                 _declare(launched, tensors.values())
@@ -151,7 +152,6 @@ class JITFunction:
                 else:
                     programs.run_one_by_one(grid, run)
         except OutOfBoundsError:
-            # A device would write over whatever lies next to the tensor, and that may do no harm.
             unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
         except UnknownValueError:
             unsupported(f"the Triton kernel {self.__name__}, which derives bookkeeping from weights or activations")

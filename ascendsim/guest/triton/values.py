@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from ascendsim.guest.npu.device import npu
+
 
 class DivergenceError(Exception):
     """The programs that run together must part. The argument has a label for each, which is equal within a group."""
@@ -50,7 +52,7 @@ class Block(np.ndarray):
 
     def to(self, dtype: Any, bitcast: bool = False, **options: Any) -> Any:
         if isinstance(dtype, PointerType):
-            return Pointer(np.asarray(self, np.int64), np.dtype(dtype.element_ty))
+            return Pointer(np.asarray(self, np.int64), np.dtype(dtype.element_ty), _span_at(self))
         return self.view(dtype) if bitcast else self.astype(dtype)
 
     cast = to
@@ -71,6 +73,17 @@ for _name in ("add", "sub", "mul", "and", "or", "xor", "floordiv", "mod", "lshif
     setattr(Block, f"__i{_name}__", getattr(np.ndarray, f"__{_name}__"))
 
 
+def _span_at(addresses: Block) -> range | None:
+    """Return the real tensor that begins at an address which a kernel has loaded. Programs part by their tensors."""
+    if addresses.ndim and not is_column(addresses):
+        return None
+    sizes = npu.allocator.real_sizes
+    starts = [each if each in sizes else 0 for each in addresses.ravel().tolist()]
+    if len(set(starts)) == 1:
+        return range(starts[0], starts[0] + sizes[starts[0]]) if starts[0] else None
+    raise DivergenceError(np.array(starts))
+
+
 def block(value: Any, dtype: Any = None) -> Block:
     return np.asarray(value, dtype).view(Block)
 
@@ -83,7 +96,7 @@ class PointerType:
 
 
 class Pointer:
-    """A pointer holds byte addresses. `span` is its tensor's storage; an address that was loaded has none."""
+    """A pointer holds byte addresses. `span` is its tensor's storage; an address that was loaded may have none."""
 
     __array_ufunc__ = None
     __slots__ = ("addresses", "element", "span")
