@@ -14,13 +14,13 @@ cache:
   compressed: {model: compressed-tiny, words: "dsa|compress|deepseek.?v4|dsv4"}
   recurrent: {model: hybrid-tiny, words: "gdn|mamba|hybrid|linear_att|conv1d|qwen3.?(5|next)|/fla/"}
   pooled: {model: pooled-tiny, words: "kpool|glm_?5"}
-  delta: {model: delta-tiny, words: "kda|kimi"}
+  delta: {model: delta-tiny, words: "kda|kimi|(\\b|_)situ(\\b|_)"}
   delta-sparse: {model: delta-sparse-tiny, words: "kimi.?k3\\.?1"}
   replayed: {model: replayed-tiny, words: "v4[._]?1|replay|engram"}
-  blocks: {model: blocks-tiny, words: "minimax|msa"}
+  blocks: {model: blocks-tiny, words: "minimax|msa|swigluoai"}
   indexed: {model: indexed-tiny, words: "qsa|qwen_?4|flash.next"}
   window: {model: window-tiny, words: sliding|swa}
-  window-experts: {model: window-experts-tiny, words: "step.?3|multi.module"}
+  window-experts: {model: window-experts-tiny, words: "step.?3|multi.module|swiglustep"}
   images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
   encoder:
     model: encoder-tiny

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from ascendsim.search import mutations
 from ascendsim.search.corpus import Corpus
 from ascendsim.search.pairs import Pairs
-from ascendsim.search.values import SEEDED, Choice, Item, Kinds, completed, name_of
+from ascendsim.search.values import SEEDED, Choice, Item, Kinds, completed, name_of, parsed
 
 _MOST_VALUES = 6
 _CANDIDATES = 12
+_STEERING = 4  # A kind on which the changed files branch is drawn so much sooner than another.
 _WITH_TRAFFIC = 3  # One of so many cells gets drawn requests and faults.
 _FEW_BRANCHES = 10  # A variable imports the targets again, so it must change more than so many.
 _DEAR = 3  # A value that makes a cell so many times as slow is added only if the change names it.
@@ -18,9 +19,11 @@ _DEAR = 3  # A value that makes a cell so many times as slow is added only if th
 class Combiner:
     """A combiner fills a cell with the values that a change names, and then with others that have not met yet."""
 
-    def __init__(self, kinds: Kinds, corpus: Corpus, hints: Sequence[Item], rng: random.Random) -> None:
+    def __init__(self, kinds: Kinds, corpus: Corpus, hints: Sequence[Item], in_files: int, rng: random.Random) -> None:
+        """`in_files` has the bits of the branches in the changed files."""
         self._kinds, self._corpus, self._hints, self._rng = kinds, corpus, hints, rng
         self._others = [each for each in mutations.values_of(kinds, declared=False) if self._is_cheap(each)]
+        self._weights = {kind: _STEERING if self._steers(kind, in_files) else 1 for kind in dict(self._others)}
         self._met, self._count = Pairs(), 0
 
     def note(self, choice: Choice) -> None:
@@ -46,7 +49,7 @@ class Combiner:
                 choice = self._with(choice, item) or choice
         named = choice  # These may fail together just because of the change.
         others = list(dict(self._rng.sample(self._others, len(self._others))).items())  # Each kind has one chance.
-        for item in self._rng.sample(others, len(others)):
+        for item in sorted(others, key=lambda item: self._rng.expovariate(self._weights[item[0]])):
             larger = None if item in diverting else self._with(choice, item)
             fits = larger and len(larger) <= _MOST_VALUES  # Otherwise the values that need most others would win.
             if larger and fits and not self._corpus.pairs.is_hopeless(larger, but=named):
@@ -62,6 +65,16 @@ class Combiner:
     def _novelty(self, choice: Choice) -> tuple[int, int]:
         hinted = dict(item for item in choice.items() if item in self._hints)
         return len(self._met.untried(hinted)), len(self._met.untried(choice))
+
+    def _steers(self, kind: str, bits: int) -> bool:
+        """Return whether the corpus reaches some of these branches only with a value of this kind."""
+        with_it = without = 0
+        for entry in self._corpus.entries.values():
+            if kind in (parsed(self._kinds, entry.name) or ()):
+                with_it |= entry.reached
+            elif not entry.is_test:
+                without |= entry.reached
+        return bool(bits & with_it & ~without)
 
     def _is_cheap(self, item: Item) -> bool:
         """Return whether a value serves, and quickly. Another device would import everything again."""

@@ -32,14 +32,16 @@ class Hints:
 
     def of_the_change(self, branches: Sequence[tuple[Branch, Switches]], files: Iterable[str]) -> list[Item]:
         """Return all the values of which a change speaks. Those that say most come first."""
-        in_code = []
+        in_code, words = [], set[str]()
         for branch, switches in branches:
             nodes = [*branch.statements, *(each.guard for each in branch.upwards())]
             names = [*branch.function.split("."), *(name for node in nodes for name in names_in(node))]
             in_code += switches.named(names, hops=0)
+            words.update(names)
         in_code = [item for item in in_code if not item[1].isdecimal() or item in self._listed]  # A size is a guess.
         places = dict.fromkeys([*(branch.function for branch, _ in branches), *files])
-        return list(dict.fromkeys([*self.titled, *self.new, *in_code, *self._spoken_of("\n".join(places))]))
+        spoken_of = (item for each in (places, sorted(words)) for item in self._spoken_of("\n".join(each)))
+        return list(dict.fromkeys([*self.titled, *self.new, *in_code, *spoken_of]))
 
     def cells_for(self, branch: Branch) -> Iterator[Choice]:
         """Yield plain cells with the values that a branch's file, function and guards name, the likeliest first."""

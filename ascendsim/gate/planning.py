@@ -31,12 +31,14 @@ _MOST_DRAWS = 200
 
 @dataclass(eq=False)
 class Goal:
-    """A goal is a branch with a changed statement. `lead` is the bit of the nearest thing that the corpus knows."""
+    """A goal is a branch with a changed statement, on either side.
+
+    `lead` is the bit of the nearest thing that the corpus knows.
+    """
 
     branch: Branch
     switches: Switches
     lead: int
-    is_of_the_base: bool  # The change has removed it. The cells that reached it are those that now behave differently.
     is_reached: bool = False
 
 
@@ -70,7 +72,8 @@ class Planner:
         self._hinted = self._hints.of_the_change([(goal.branch, goal.switches) for goal in self.goals], change.files)
         self._named = functools.cache(lambda goal: list(self._hints.cells_for(goal.branch)))
         self._mutator = mutations.Mutator(kinds, self._rng, ())
-        self._combiner = Combiner(kinds, corpus, self._hinted, self._rng)
+        in_files = corpus.mask(each.key for file in change.files for each in target.branches(file))
+        self._combiner = Combiner(kinds, corpus, self._hinted, in_files, self._rng)
         reaching = self._of_a_new_setting, self._of_the_unreached, self._aimed, self._of_the_unreached
         varying = self._combined, self._further_entry, self._combined, self._combined, self._mutated
         self._turns = itertools.cycle([way for each in varying for way in (*reaching, each)])
@@ -81,7 +84,7 @@ class Planner:
             lines = getattr(own, side).lines
             for branch in (each for each in source.branches(file) if lines.intersection(each.lines)):
                 bits = (self._corpus.mask([key]) & self._corpus.reached for key in switches.leads_to(branch))
-                yield Goal(branch, switches, next(filter(None, bits), 0), side == "base")
+                yield Goal(branch, switches, next(filter(None, bits), 0))
 
     def _bits_near(self, change: Change, *sources: Source) -> int:
         """Return the bits of all branches of the changed functions. Without such a function, its file's count."""
@@ -180,7 +183,7 @@ class Planner:
         """Return the cell of which most unreached statements speak. A first guess counts more than a later one."""
         votes, cells = Counter[str](), dict[str, Choice]()
         is_new = functools.cache(lambda name: self._is_new(cells[name]))
-        for goal in (each for each in self.goals if not (each.is_reached or each.is_of_the_base)):
+        for goal in (each for each in self.goals if not each.is_reached):
             for rank, choice in enumerate(self._named(goal)):
                 cells[name := name_of(choice)] = choice
                 if is_new(name):

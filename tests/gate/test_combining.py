@@ -8,14 +8,14 @@ from ascendsim.search.values import kinds_of, name_of
 KINDS = kinds_of({})
 
 
-def cells(reaching, missing=(), hints=(), hopeless=()):
+def cells(reaching, missing=(), hints=(), hopeless=(), steering=None):
     """Return twelve cells in a row. In their corpus, each value serves alone."""
     corpus = Corpus()
     for choice in mutations.singles(KINDS):
-        corpus.add(name_of(choice), 1, (), serves=True)
+        corpus.add(name_of(choice), 1, [0] * (steering in choice), serves=True)
     for choice in [*hopeless, *hopeless]:
         corpus.pairs.add(choice, serves=False)
-    combiner, made = Combiner(KINDS, corpus, hints, random.Random(0)), []
+    combiner, made = Combiner(KINDS, corpus, hints, corpus.mask([0]), random.Random(0)), []
     for _ in range(12):
         made.append(combiner.combined(reaching, missing))
         combiner.note(made[-1])
@@ -52,3 +52,8 @@ def test_another_device_is_worth_its_import_only_if_the_change_names_it():
 
 def test_a_value_that_needs_others_does_not_overfill_a_cell():
     assert max(len(each.keys() - {"traffic"}) for each in cells([{}])) == 6
+
+
+def test_a_kind_on_which_the_changed_files_branch_is_varied_more_often():
+    without, steered = (sum("drafts" in each for each in cells([{}], steering=kind)) for kind in (None, "drafts"))
+    assert steered > max(without, 8)
