@@ -23,14 +23,13 @@ from ascendsim.scenario.schema import Scenario
 from ascendsim.search import corpus, reporting
 from ascendsim.search.branches import Reach, Source
 from ascendsim.search.exploring import Explorer
-from ascendsim.search.scenarios import largest_scenario
+from ascendsim.search.scenarios import CELL_TIMEOUT_S, largest_scenario
 from ascendsim.search.space import space_of
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.catalog import DEFAULT_TARGET
 from ascendsim.targets.target import resolve
 
 _CLUSTERS_PER_JOB = 5  # its snapshots, and the run
-_CELL_TIMEOUT_S = 90
 _INTERRUPTIONS = (KeyboardInterrupt, SystemExit, AscendsimError)
 
 
@@ -90,7 +89,7 @@ def of_the_space(common: Common, folder: Path | None, limits: Limits) -> Found:
         file = folder / corpus.FILE
         known = corpus.Corpus.load(file if file.exists() else corpus.shipped_for(target))
         explorer = Explorer(target, space_of([target], servers), known, seed)
-        options = replace(shown, target=target.name, seed=None, timeout_s=_CELL_TIMEOUT_S)
+        options = replace(shown, target=target.name, seed=None, timeout_s=CELL_TIMEOUT_S)
         end_s = time.monotonic() + (limits.seconds or math.inf)
 
         def goes_on(begun: int) -> bool:

@@ -43,7 +43,9 @@ def gate(
     ] = None,
     jobs: options.Jobs = None,
     ray: options.Ray = None,
-    timeout: Annotated[float, typer.Option(min=0.001, help="Wall-clock seconds for one cell.")] = 300,
+    timeout: Annotated[
+        float | None, typer.Option(min=0.001, help="Wall-clock seconds for one run. By default, a cell of ours has 90.")
+    ] = None,
 ) -> Report:
     """Run a change and its base, and fail only on what got worse. It needs no scenario.
 

@@ -27,6 +27,7 @@ from ascendsim.report.comparing.baseline import OldCell
 from ascendsim.report.matrix import CellReport
 from ascendsim.search import records
 from ascendsim.search.branches import Reach
+from ascendsim.search.scenarios import CELL_TIMEOUT_S
 from ascendsim.targets.cache import Cache
 from ascendsim.targets.target import Target
 
@@ -58,7 +59,8 @@ def run(cell: Cell, options: Options, job_context: JobContext) -> tuple[CellRepo
     """Run one cell, and record the lines that it reaches and what its steady steps do."""
     steady, scenario = SteadySteps(), cell.scenario
     watch = replace(options.watch, sites=not scenario.faults, only_syncs=scenario.budget is None)
-    options = replace(options, watch=watch, observers=(steady.on,))
+    timeout_s = options.timeout_s or (None if cell.arguments else CELL_TIMEOUT_S)
+    options = replace(options, watch=watch, observers=(steady.on,), timeout_s=timeout_s)
     with records.recording(options, job_context.servers.scratch) as (watching, reach):
         if isinstance(cell, Program):
             own = run_script([cell.name], scenario, replace(watching, jobs=1), job_context.servers, Silence())

@@ -16,6 +16,7 @@ from ascendsim.scenario.presets import merged
 from ascendsim.scenario.schema import Scenario
 from ascendsim.search.values import Choice, Kinds, Value, all_names, kinds_of, name_of
 
+CELL_TIMEOUT_S = 90  # A cell takes a few seconds, unless its target spins while a request hangs.
 # The first request decodes alone, which leaves a rank idle or pads a graph. Then come four requests of unequal
 # lengths. One of them is so long that its prefill takes two chunks.
 _ARRIVALS = [
