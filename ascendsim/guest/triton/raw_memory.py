@@ -52,6 +52,11 @@ def assign(array: NDArray[Any], key: Any, values: Any) -> None:
     array[key] = values
 
 
+def can_undo() -> bool:
+    """Return whether the stores so far can be undone, as they can while programs run together."""
+    return _overwritten is not None
+
+
 @contextlib.contextmanager
 def undone_on_error() -> Iterator[None]:
     global _overwritten

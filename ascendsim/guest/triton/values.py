@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ascendsim.guest.npu.device import npu
+from ascendsim.guest.triton import raw_memory
 
 
 class DivergenceError(Exception):
@@ -75,7 +76,7 @@ for _name in ("add", "sub", "mul", "and", "or", "xor", "floordiv", "mod", "lshif
 
 def _span_at(addresses: Block) -> range | None:
     """Return the real tensor that begins at an address which a kernel has loaded. Programs part by their tensors."""
-    if addresses.ndim and not is_column(addresses):
+    if addresses.ndim and not (is_column(addresses) and raw_memory.can_undo()):
         return None
     sizes = npu.allocator.real_sizes
     starts = [each if each in sizes else 0 for each in addresses.ravel().tolist()]
