@@ -44,7 +44,8 @@ def gate(
     jobs: options.Jobs = None,
     ray: options.Ray = None,
     timeout: Annotated[
-        float | None, typer.Option(min=0.001, help="Wall-clock seconds for one run. By default, a cell of ours has 90.")
+        float | None,
+        typer.Option(min=0.001, help="A limit for one run, in seconds. By default, only our own cells have one."),
     ] = None,
 ) -> Report:
     """Run a change and its base, and fail only on what got worse. It needs no scenario.

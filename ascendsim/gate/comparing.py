@@ -30,6 +30,7 @@ class Compared:
     touched: float
     worse: tuple[Regression, ...] = ()
     costlier: tuple[Regression, ...] = ()
+    uncovered: tuple[Regression, ...] = ()  # These errors lie where the base did not get.
     is_lost: bool = False  # The base got a verdict, and the target needs something that we do not model.
     settled: frozenset[Hashable] = frozenset()  # These changed lines, waits and warnings have made it no worse.
 
@@ -38,7 +39,7 @@ class Compared:
         """Return whether a fault in the lines that this cell has run could have shown."""
         if self.report.verdict == "unsupported":
             return False
-        return self.target.has_served or self.base is None or not _has_no_verdict(self.base, self.target)
+        return self.target.has_served or self.base is None or not _stops_sooner(self.base, self)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Job:
     cell: Cell
     base: Outcome | None
     settled: frozenset[Hashable] = frozenset()  # The base has been compared with these lines, waits and warnings.
+    plainer: tuple[Cell, ...] = ()  # Each is the cell without one of its values.
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,13 @@ class Comparison:
             for seed in range(_OTHER_TIMINGS) if cell.scenario.faults else ():
                 yield outcomes.run(_retimed(cell, seed), self.base, job_context)[1]
 
-        return compare(replace(runs, base=base), base_with_other_timings(), facts)
+        def plainer_cells() -> Iterator[tuple[Outcome, Outcome]]:
+            for each in job.plainer:
+                _, before = outcomes.run(each, self.base, job_context)
+                if before.cell.verdict == "refused":
+                    yield before, outcomes.run(each, self.target, job_context)[1]
+
+        return compare(replace(runs, base=base), base_with_other_timings(), plainer_cells(), facts)
 
     def _needs_the_base(self, runs: Compared, facts: frozenset[Hashable], settled: frozenset[Hashable]) -> bool:
         """Return whether this cell may have got worse, so that a run on the base is worth its time."""
@@ -89,22 +97,30 @@ class Comparison:
         return waits and not facts <= settled
 
 
-def compare(runs: Compared, retimed_bases: Iterable[Outcome], facts: frozenset[Hashable] = frozenset()) -> Compared:
+def compare(
+    runs: Compared,
+    retimed_bases: Iterable[Outcome],
+    plainer: Iterable[tuple[Outcome, Outcome]] = (),
+    facts: frozenset[Hashable] = frozenset(),
+) -> Compared:
     """Return `runs` with what has got worse filled in. If the steps of both sides compare well, that settles `facts`.
 
     What a fault hits depends on timing, so the base may have passed only by luck. If one of `retimed_bases` fails
-    as the target does, the findings are no regression. Those runs are made only when they are needed.
+    as the target does, the findings are no regression. `plainer` has the runs of simpler cells on the base and on the
+    target. All those runs are made only when they are needed.
     """
     report, base = runs.report, runs.base
-    if base is None or _has_no_verdict(base, runs.target):
+    if base is None or base.cell.verdict == "unsupported":
         return runs
+    worse = list(worse_in(base.cell, report))
+    if _stops_sooner(base, runs) or (worse and _is_allowed_now(base, plainer)):
+        return replace(runs, uncovered=tuple(worse))
     # The base may ignore a setting that is new. So it is no loss if the target refuses the value that we have guessed.
     has_a_guess = any("." in kind for kind in report.values)
     if has_a_guess and report.verdict in ("refused", "unsupported"):
         return runs
     if report.verdict == "unsupported":
         return replace(runs, is_lost=True)
-    worse = list(worse_in(base.cell, report))
     if worse and any(_fails_alike(each, report) for each in retimed_bases):
         worse = []
     worse += _grown(base, runs.target, _STALLS)
@@ -125,15 +141,27 @@ def _fails_alike(base: Outcome, report: CellReport) -> bool:
     return base.cell.verdict == "fail" and not any(worse_in(base.cell, report))
 
 
-def _has_no_verdict(base: Outcome, target: Outcome) -> bool:
-    """Return whether the base does not get far enough to be compared with."""
-    gets_as_far = target.completed >= base.completed and not _fails_on("start", target)
-    is_overtaken = _fails_on("crash", base) and gets_as_far  # The crash has hidden all that follows.
-    return base.cell.verdict == "unsupported" or _fails_on("start", base) or is_overtaken
+def _stops_sooner(base: Outcome, runs: Compared) -> bool:
+    """Return whether the base does not get far enough to be compared with. A crash hides all that follows it."""
+    crashes = [each for each in base.cell.findings if each.check == "crash"]
+    is_mended = bool(crashes) and not any(old.is_same(new) for old in crashes for new in runs.report.findings)
+    gets_as_far = runs.target.completed >= base.completed and not _fails_to_start(runs.target)
+    return base.cell.verdict == "unsupported" or _fails_to_start(base) or (is_mended and gets_as_far)
 
 
-def _fails_on(check: str, outcome: Outcome) -> bool:
-    return any(each.check == check and not each.refusal for each in outcome.cell.findings)
+def _fails_to_start(outcome: Outcome) -> bool:
+    return any(each.check == "start" and not each.refusal for each in outcome.cell.findings)
+
+
+def _is_allowed_now(base: Outcome, plainer: Iterable[tuple[Outcome, Outcome]]) -> bool:
+    """Return whether the change has lifted the base's refusal, and what it allows works in a plainer cell."""
+    if not (reasons := _refusals(base)):
+        return False
+    return any(_refusals(before) == reasons and now.cell.verdict == "pass" for before, now in plainer)
+
+
+def _refusals(outcome: Outcome) -> set[str | None]:
+    return {each.where for each in outcome.cell.findings if each.refusal}
 
 
 def _retimed(cell: Cell, seed: int) -> Cell:

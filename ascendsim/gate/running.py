@@ -1,5 +1,6 @@
 """This module runs the gate: as many cells as the time allows, and then the tests that bear on the change."""
 
+import contextlib
 import math
 import shlex
 import time
@@ -23,7 +24,7 @@ from ascendsim.replay.options import Options
 from ascendsim.report.gate import GateReport, Unreached, gate_report
 from ascendsim.report.matrix import Regression
 from ascendsim.report.suite import TestResult
-from ascendsim.search import corpus, records
+from ascendsim.search import corpus, mutations, records
 from ascendsim.search.branches import Reach, Source, merged
 from ascendsim.search.scenarios import cell_of, largest_scenario
 from ascendsim.search.space import space_of
@@ -175,7 +176,12 @@ class Gate:
                 continue
             self._cells[cell.name] = cell
             settled = frozenset(fact for each in self._results for fact in each.settled)
-            yield Job(cell, self._kept_of_base.get(cell.name), settled)
+            yield Job(cell, self._kept_of_base.get(cell.name), settled, tuple(self._plainer(choice)))
+
+    def _plainer(self, choice: Choice) -> Iterator[Cell]:
+        for each in mutations.simpler(self._kinds, choice):
+            with contextlib.suppress(ScenarioError):
+                yield cell_of(self._kinds, each)
 
     def _is_pointless(self, name: str) -> bool:
         """Return whether an earlier run on the base shows that a cell cannot reach the change, or has its outcome."""
@@ -197,7 +203,8 @@ class Gate:
         """Keep a cell's result, and let the planner learn from it."""
         name = result.report.name
         if redactor := self._additions.redactors.get(name):
-            result = replace(result, report=redactor.report(result.report), worse=redactor.report(result.worse))
+            worse, uncovered = redactor.report(result.worse), redactor.report(result.uncovered)
+            result = replace(result, report=redactor.report(result.report), worse=worse, uncovered=uncovered)
         self._results.append(result)
         if not self._cells[name].arguments:  # A user's file may have changed by the next time.
             self._kept.keep(result.target)
@@ -207,9 +214,9 @@ class Gate:
             self._planner.learn(
                 result.report.values, reach, has_served=result.target.has_served, has_touched=has_touched
             )
-        worse = sum(bool(each.worse) for each in self._results)
+        worse_cells = sum(bool(each.worse) for each in self._results)
         left_s = max(0, self._deadline_s - time.monotonic())
-        counts = f"{len(self._results)} done, {worse} worse, {left_s:.0f} s of --time left"
+        counts = f"{len(self._results)} done, {worse_cells} worse, {left_s:.0f} s of --time left"
         self._options.progress(f"Running cells: {counts}, the last {name}")
 
     def _regressions(self) -> list[Regression]:
@@ -267,6 +274,7 @@ class Gate:
             notes=notes,
             regressions=self._regressions(),
             costlier=[each for result in results for each in result.costlier],
+            uncovered=[each for result in results for each in result.uncovered],
             lost=[each.report.name for each in results if each.is_lost],
             changed_lines=sum(len(each.target.lines) for each in files.values()),
             unreached=self._change.unreached([reach]),

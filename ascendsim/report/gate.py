@@ -25,6 +25,7 @@ class GateReport(MatrixReport):
 
     base: str
     costlier: list[Regression]  # A steady step does more work, but waits no more often.
+    uncovered: list[Regression]  # These errors lie where the base did not get, so nothing that worked is broken.
     lost: list[str]  # These cells got a verdict on the base, and are unsupported now.
     changed_lines: int
     unreached: dict[str, list[int]]
@@ -45,6 +46,7 @@ def gate_report(
     notes: list[str],
     regressions: list[Regression],
     costlier: list[Regression],
+    uncovered: Sequence[Regression] = (),
     lost: list[str],
     changed_lines: int,
     unreached: dict[str, list[int]],
@@ -93,6 +95,7 @@ def gate_report(
         regressions=regressions,
         base=base,
         costlier=costlier,
+        uncovered=list(uncovered),
         lost=lost,
         changed_lines=changed_lines,
         unreached=unreached,

@@ -48,35 +48,40 @@ class Chooser:
 
     def cells(self, shrunk: Callable[[], Choice | None]) -> Iterator[Cell]:
         """Yield cells until none is left. Those that `shrunk` gives go first."""
-        guided = self._aimed, self._paired, self._trimmed, self._mutated, self._paired
-        ways = itertools.cycle(guided if self._guided else (self._random,))
+        aimed, paired, mutated = (
+            functools.partial(self._drawn, each) for each in (self._aimed, self._paired, self._mutated)
+        )
+        guided: list[Callable[[], Choice | None]] = [aimed, paired, self._trimmed, mutated, paired]
+        ways = itertools.cycle(guided if self._guided else [self._random])
         misses = 0
         while misses < _MOST_DRAWS:
             is_plain = (choice := shrunk() if self._guided else None) is not None
             if choice is None and self._guided:
                 choice = next(self._singles, None)
             if choice is None:
-                choice = self._drawn(next(ways))
+                choice = next(ways)()
             misses += 1
             if choice is None or (name := name_of(choice)) in self._chosen:
                 continue
             self._chosen.add(name)
-            self._corpus.tried.add(key_of(name))
             if not self._corpus.is_refused(name, exactly=is_plain) and (cell := _valid(self._kinds, choice)):
                 misses = 0
                 yield cell
 
     def _drawn(self, way: Callable[[], Choice | None]) -> Choice | None:
-        """Draw in one way, until there is a new cell that may serve. Trimming gives the same answer each time."""
-        for choice in (way() for _ in range(1 if way == self._trimmed else _CANDIDATES)):
-            if choice is not None and (self._has_promise(choice) or not self._guided):
-                return choice
-        return None
+        """Draw in one way, until there is a new cell that may serve."""
+        drawn = (way() for _ in range(_CANDIDATES))
+        return next((each for each in drawn if each is not None and self._has_promise(each)), None)
 
     def _has_promise(self, choice: Choice) -> bool:
-        """Return whether no search has run this cell, and no two of its values are known to fail together."""
-        has_run = name_of(choice) in self._chosen or key_of(name_of(choice)) in self._corpus.tried
-        return not (has_run or self._corpus.pairs.is_hopeless(choice))
+        """Return whether this cell has not run, and no two of its values are known to fail together."""
+        return name_of(choice) not in self._chosen and not self._corpus.pairs.is_hopeless(choice)
+
+    def _is_first_try(self, *attempt: object) -> bool:
+        """Note an attempt that each later search would make again. Return whether no search has made it."""
+        is_first = key_of(*attempt) not in self._corpus.tried
+        self._corpus.tried.add(key_of(*attempt))
+        return is_first
 
     def _trimmed(self) -> Choice | None:
         """Return an entry without one of its values. That entry has most branches which no simpler one has."""
@@ -84,7 +89,7 @@ class Chooser:
         names = sorted((name for name in counts if counts[name] >= _WORTH_TRIMMING), key=lambda name: -counts[name])
         choices = (parsed(self._kinds, name) or {} for name in names)
         simpler = (each for choice in choices if len(choice) > 2 for each in mutations.simpler(self._kinds, choice))
-        return next(filter(self._has_promise, simpler), None)
+        return next((each for each in simpler if self._has_promise(each) and self._is_first_try(name_of(each))), None)
 
     def _mutated(self) -> Choice | None:
         return self._mutator.mutated(self._entry(), self._entry())
@@ -134,10 +139,9 @@ class Chooser:
         near = [name for name, each in self._corpus.entries.items() if each.reached & mask and not each.is_test]
         parent = parsed(self._kinds, min(self._rng.choices(near, k=3), key=len)) or {}
         for added in self._switches.for_guard(blocked):
-            aim, words = key_of(blocked.key, added), set(name_of(added).split())
+            words = set(name_of(added).split())
             has_missed = any(words.issubset(name.split()) for name in near)  # It came this far, and went the other way.
-            if not has_missed and aim not in self._corpus.tried:
-                self._corpus.tried.add(aim)
+            if not has_missed and self._is_first_try(blocked.key, added):
                 return with_values(self._kinds, parent, added)
         return None
 

@@ -83,7 +83,7 @@ class Corpus:
         self.entries: dict[str, Entry] = {}
         self.refusals: dict[str, Refusal] = {}
         self.pairs = Pairs()
-        self.tried: set[int] = set()  # These are the keys of the cells that have run, and of each aim at a guard.
+        self.tried: set[int] = set()  # Each aim at a guard has a key here, and each try to do without a value.
         self._code = 0  # This is a hash of the target on which they were tried, and on which the pairs have failed.
         self.reached = 0  # Some cell has each of these bits.
         self._bits: dict[int, int] = {}

@@ -76,10 +76,8 @@ class Switches:
         needed = _without_owners(test), holds
         alike = (each for each in branches if each.way in ("true", "false") and needed in _needs_of(each))
         mask = self._corpus.mask(each.key for each in alike)
-        names = [name for name, each in self._corpus.entries.items() if each.serves and each.reached & mask]
-        choices = (
-            parsed(self._kinds, name) for name in sorted(names, key=lambda name: name.count("=") + ("/" in name))
-        )
+        entries = [each for each in self._corpus.entries.values() if each.serves and each.reached & mask]
+        choices = (parsed(self._kinds, each.name) for each in sorted(entries, key=lambda each: each.size))
         return next((each for each in choices if each is not None), None)
 
     def leads_to(self, branch: Branch) -> Iterator[int]:

@@ -44,9 +44,10 @@ def run(*findings, gaps=(), **counts):
     return report, Outcome(cell=cell, completed=3, counts={"server": counts}, waits=waits, packed={})
 
 
-def compared(base, target, retimed=()):
+def compared(base, target, retimed=(), plainer=()):
     report, own = target
-    return compare(Compared(report, own, base and base[1], touched=1.0), (outcome for _, outcome in retimed))
+    runs = Compared(report, own, base and base[1], touched=1.0)
+    return compare(runs, (outcome for _, outcome in retimed), ((before[1], now[1]) for before, now in plainer))
 
 
 def texts(regressions):
@@ -76,7 +77,12 @@ def completing(count, one):
 @pytest.mark.parametrize(("before", "now", "is_worse"), [(0, 3, False), (0, 0, False), (2, 2, False), (2, 1, True)])
 def test_mending_a_crash_is_not_blamed_for_what_it_hid(before, now, is_worse):
     other = Finding.at(0, "server", InstanceCrashed("ValueError: 7"), "attention.py:10")
-    assert bool(compared(completing(before, run(CRASH)), completing(now, run(other))).worse) == is_worse
+    result = compared(completing(before, run(CRASH)), completing(now, run(other)))
+    assert (bool(result.worse), bool(result.uncovered)) == (is_worse, not is_worse)
+
+
+def test_a_crash_that_both_sides_have_hides_no_new_error():
+    assert compared(run(CRASH), run(LEAK, MOVED_CRASH)).worse
 
 
 def test_a_failed_start_is_worse_than_a_crash_at_the_first_request():
@@ -95,8 +101,20 @@ def test_nothing_is_worse_than_a_base_that_could_not_be_judged(base):
     assert compared(base, run(CRASH, syncs=1)).worse == ()
 
 
-def test_a_crash_that_replaces_a_refusal_is_a_regression():
-    assert compared(run(REFUSAL), run(CRASH)).worse
+@pytest.mark.parametrize(
+    ("base", "plainer", "is_worse"),
+    [
+        (run(REFUSAL), [], True),
+        (run(REFUSAL), [(run(REFUSAL), run(CRASH))], True),
+        (run(REFUSAL), [(run(replace(REFUSAL, where="other.py:3")), run())], True),
+        (run(REFUSAL), [(run(REFUSAL), run(CRASH)), (run(REFUSAL), run())], False),
+        (run(), [(run(), run())], True),
+    ],
+    ids=["plainest", "never-works", "other-refusal", "works", "not-refused"],
+)
+def test_a_crash_that_replaces_a_refusal_is_a_regression_unless_what_it_allows_works(base, plainer, is_worse):
+    result = compared(base, run(CRASH), plainer=plainer)
+    assert (bool(result.worse), bool(result.uncovered)) == (is_worse, not is_worse)
 
 
 def test_a_base_that_fails_alike_with_another_timing_was_only_lucky():
@@ -160,13 +178,13 @@ def test_lines_count_as_reached_only_in_a_cell_that_could_have_shown_a_fault(bas
 )
 def test_only_a_cell_that_was_compared_spares_other_cells_the_base(base, settles):
     report, own = run(syncs=1)
-    assert bool(compare(Compared(report, own, base[1], touched=1.0), (), frozenset(["a wait"])).settled) == settles
+    assert bool(compare(Compared(report, own, base[1], touched=1.0), (), (), frozenset(["a wait"])).settled) == settles
 
 
 def test_a_base_without_a_steady_step_settles_no_wait():
     report, own = run(syncs=1)
     base = own.model_copy(update={"counts": {}})
-    assert not compare(Compared(report, own, base, touched=1.0), (), frozenset(["a wait"])).settled
+    assert not compare(Compared(report, own, base, touched=1.0), (), (), frozenset(["a wait"])).settled
 
 
 def test_a_warning_that_the_base_has_too_is_settled():

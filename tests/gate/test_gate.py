@@ -78,6 +78,21 @@ def test_a_new_copy_is_a_regression_only_if_the_host_waits_for_it(repository, ga
 
 
 @pytest.mark.releases
+@pytest.mark.parametrize(
+    ("works_if", "code"), [("self.model_config.enforce_eager is False", 0), ("False", 1)], ids=["partly", "never"]
+)
+def test_a_lifted_refusal_fails_the_gate_only_if_what_it_allows_never_works(repository, gate, works_if, code):
+    start = "        with _torch_cuda_wrapper():\n            super().__init__(vllm_config, device)\n"
+    edit(repository / RUNNER, start, f"{start}        raise NotImplementedError('This is not supported.')\n")
+    commit(repository, "refuse", {})
+    git(repository, "restore", "--source", "HEAD~1", ".")
+    before_sampling(repository, f"assert {works_if}")
+    own, report, summary = gate("--base", f"{repository}@HEAD", "--cell", "graphs=eager")
+    git(repository, "reset", "--hard", "HEAD~1")
+    assert (own, bool(report["uncovered"]), "did not get as far" in summary) == (code, not code, not code)
+
+
+@pytest.mark.releases
 def test_a_users_scenario_script_program_and_test_each_see_what_no_cell_does(repository, gate, write):
     before_sampling(repository, "assert self.max_num_reqs != 5")
     making = "from vllm import LLM\ndef test_it():\n    LLM('qwen3-tiny', max_num_seqs=5).generate('a')\n"

@@ -39,7 +39,6 @@ class Device:
         self.on_host_read: Callable[[Any], None] = lambda tensor: None  # The host gets this tensor's values.
         self.on_copy: Callable[[Any, Any], None] | None = None  # It gets each copy's destination and source.
         self.on_overrun: Callable[[str, int, int], None] | None = None  # It gets a kernel, a size and an excess.
-        self.exact_kernel: str | None = None  # This is the latest Triton kernel, unless an operand is made up.
         self.has_made_up_values = False  # Some tensor has had values that a real device would not have computed.
         self.held_by_others: Callable[[int], int] = lambda device: 0  # Other instances hold so many of its bytes.
         self.rotated: list[Any] | None = None  # The ops of this forward pass have rotated by these positions.

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.npu.device import npu
 from ascendsim.guest.npu.memory import granule_bytes
 from ascendsim.guest.triton import kv_cells, programs, raw_memory
 from ascendsim.guest.triton.kv_cells import OutOfBoundsError
@@ -92,12 +91,10 @@ def store(pointer: Pointer | Sink, value: Any, mask: Any = None) -> None:
 
 
 def _store_inside(pointer: Pointer, span: range, addresses: NDArray[Any], values: NDArray[Any]) -> None:
-    """Report a store that leaves its tensor, and carry out the part that does not."""
+    """Note a store that leaves its tensor, and carry out the part that does not."""
     width = pointer.element.itemsize
-    if not (npu.on_overrun and npu.exact_kernel):  # With made-up operands, it may be our own doing.
-        raise OutOfBoundsError
     beyond = max(span.start - int(addresses.min()), int(addresses.max()) + width - span.stop)
-    npu.on_overrun(npu.exact_kernel, len(span), beyond)
+    raw_memory.overruns.append((len(span), beyond))
     is_inside = (span.start <= addresses) & (addresses <= span.stop - width)
     store(Pointer(addresses, pointer.element, span), values, is_inside)
 

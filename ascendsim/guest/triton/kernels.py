@@ -123,13 +123,22 @@ class JITFunction:
         launched = accesses.launch(self.__name__)
 
         def run() -> None:
-            npu.exact_kernel = None if any(map(memory.is_made_up, tensors.values())) else self.__name__
             self._interpret([*sizes, 1, 1][:3], arguments, writer)
+            if raw_memory.overruns:
+                self._report_overrun(tensors.values())
             if npu.races.is_on:
                 _declare(launched, tensors.values())
             raw_memory.touched.clear()
 
         npu.queue.launch(run)
+
+    def _report_overrun(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Report the first store that has left its tensor. With made-up operands, that may be our own doing."""
+        size, beyond = raw_memory.overruns[0]
+        raw_memory.overruns.clear()
+        if npu.on_overrun is None or any(map(memory.is_made_up, tensors)):
+            unsupported(f"the Triton kernel {self.__name__} writing outside a tensor")
+        npu.on_overrun(self.__name__, size, beyond)
 
     def _beside_bookkeeping(self, tensors: dict[str, torch.Tensor]) -> list[str]:
         """Return the phantoms of a kernel that also writes bookkeeping. It may move them, but not depend on them."""

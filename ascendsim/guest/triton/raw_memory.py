@@ -13,6 +13,7 @@ _FIRST, _END = 4096, 1 << 48  # These are the bounds of a process's addresses.
 _ALL: Any = (ctypes.c_char * (_END - _FIRST)).from_address(_FIRST)
 
 touched: list[tuple[range | None, bool, Any, Any]] = []  # each load's or store's storage, writing, addresses and widths
+overruns: list[tuple[int, int]] = []  # Each store that left its tensor has that tensor's size, and the excess.
 _overwritten: list[tuple[NDArray[Any], Any, Any]] | None = None
 
 
@@ -60,13 +61,13 @@ def can_undo() -> bool:
 @contextlib.contextmanager
 def undone_on_error() -> Iterator[None]:
     global _overwritten
-    _overwritten, touches = [], len(touched)
+    _overwritten, touches, strays = [], len(touched), len(overruns)
     try:
         yield
     except Exception:
         for array, key, values in reversed(_overwritten):
             array[key] = values
-        del touched[touches:]
+        del touched[touches:], overruns[strays:]
         raise
     finally:
         _overwritten = None

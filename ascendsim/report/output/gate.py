@@ -28,6 +28,9 @@ def sections(report: GateReport) -> Iterator[Section]:
     """Yield each part of the report, as a sentence and its lines."""
     yield from _worse(report)
     yield from _unjudged(report)
+    if report.uncovered:
+        lines = [f"{names[0]}: {first.what}" for first, names in _grouped(report.uncovered)]
+        yield "The base did not get as far in these cells, so their errors do not fail the gate:", _some(lines)
     if report.costlier:
         lines = [f"{each.cell}: {each.what}" for each in report.costlier]
         yield "More work, which does not fail the gate:", _some(lines)
