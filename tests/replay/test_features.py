@@ -1,5 +1,7 @@
 """What people turn on in production, on the real runner."""
 
+import re
+
 import pytest
 from clusters import SMALL, alone, split
 from outcomes import assert_passes, on
@@ -141,6 +143,28 @@ def test_experts_move_while_the_model_serves(run):
     lines = []
     assert_passes(run(scenario, "instances.server.env.DYNAMIC_EPLB='true'", log=lines.append), 2)
     assert any("weight update cycle completed" in line for line in lines)
+
+
+@pytest.mark.target(NEW)
+@pytest.mark.releases
+def test_eplb_evens_out_the_load_of_a_hot_expert(run):
+    lines = []
+    assert_passes(run(FEATURES["EPLB"], "workload.output_tokens=40", log=lines.append), 2)
+    assert any(float(old) > float(new) for line in lines for old, new in re.findall(r"mean=(\S+)->(\S+)", line))
+
+
+@pytest.mark.target(NEW)
+def test_the_target_judges_its_config_with_the_load_format_of_a_server(run):
+    offload = {"additional-config": {"expert_offload_config": {"enabled": True, "num_device_experts": 12}}}
+    report = run(served("moe-tiny-w4a8-mxfp", EAGER | QUANTISED | offload), "device=950dt")
+    assert report.verdict != "refused"
+
+
+@pytest.mark.target(NEW)
+def test_a_target_that_misses_a_library_of_cann_has_not_refused_anything(run):
+    packed = {"kv-cache-dtype": "turboquant_4bit_nc", "attention-config": {"indexer_kv_dtype": "int8"}}
+    report = run(served("compressed-tiny", EAGER | packed))
+    assert (report.verdict, "libnnopbase.so" in report.unsupported[0].what) == ("unsupported", True)
 
 
 @pytest.mark.target(NEW)

@@ -29,6 +29,11 @@ def checkout(copy_of):
     for index, name in enumerate(("CODE", "IDLE_CODE")):  # The second place is the dummy batch of an idle rank.
         code = f"        exec(__import__('os').environ.get('{name}', ''), {{**globals(), **locals()}})\n"
         edit(copy / WORKER, line, line + code, index)
+    edit(
+        copy / RUNNER,
+        "        with _torch_cuda_wrapper():",
+        "        self.kept = []\n        with _torch_cuda_wrapper():",
+    )
     nothing = f"__import__('contextlib').nullcontext() if {is_planted('input-prep')} else"
     edit(copy / RUNNER, "with self.synchronize_input_prep():", f"with {nothing} self.synchronize_input_prep():")
     for file, name, call in (
@@ -188,6 +193,14 @@ def test_what_a_connector_keeps_of_each_request_is_growth(plant, name, expected)
 def test_what_a_worker_keeps_of_each_step_is_growth(plant, code, kind):
     report = plant(alone(EAGER, workload=FEW | {"requests": 5, "concurrency": 1}), code=code)
     assert finding(report, "growth").details.kind == kind
+
+
+@planted
+@pytest.mark.parametrize(("when", "grows"), [("True", True), ("not kept", False)], ids=["each-step", "once"])
+def test_a_list_that_the_first_step_fills_is_no_growth(plant, when, grows):
+    code = f"kept = self.model_runner.kept\nif {when}: kept.extend(range(9))"
+    report = plant(alone(EAGER, workload=FEW | {"requests": 5, "concurrency": 1}), code=code)
+    assert bool(report.findings) == grows
 
 
 @planted

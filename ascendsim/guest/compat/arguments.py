@@ -70,13 +70,10 @@ def check_as_written(args: Mapping[str, Any]) -> None:
 def parse(args: Mapping[str, Any]) -> Any:
     """Return the parsed arguments. The caller goes on to make the config, and then ends the configuring."""
     attribution.begin_configuring()
-    # There are no weights, and mostly no tokenizer. These come last, so they win.
     folder = run_spec().model_folder
-    forced = ["--load-format", "dummy"]
-    if not os.path.exists(f"{folder}/tokenizer.json"):
-        forced.append("--skip-tokenizer-init")
+    forced = [] if os.path.exists(f"{folder}/tokenizer.json") else ["--skip-tokenizer-init"]
     for flag in forced:
-        if flag.startswith("--") and flag not in parser()._option_string_actions:
+        if flag not in parser()._option_string_actions:
             unsupported(attribution.missing_name(flag, "ascendsim/guest/compat/arguments.py"))
     parsed = parser().parse_args([folder, *words(args), *forced])
     parsed.model = parsed.model_tag

@@ -31,6 +31,7 @@ _steps = _finished_count = 0
 _began: dict[int, int] = {}  # the step in which each request was first scheduled
 _finished: dict[int, int] = {}
 _empty_before: set[str] = set()  # These lists and queues were empty at the first step.
+_sizes: dict[str, int] = {}  # They had so many entries when the first request finished. Some are filled only once.
 _threads_before: set[int] = set()
 
 
@@ -52,6 +53,8 @@ def note_step(scheduled: Any) -> None:
         if (number := request_number(new.req_id)) is not None:
             _began.setdefault(number, _steps)
     if scheduled.finished_req_ids:
+        if not _finished_count:
+            _sizes.update((name, len(held)) for name, held, _, _ in _containers() if name in _empty_before)
         _finished_count += len(scheduled.finished_req_ids)
         for number in _began.keys() & map(request_number, scheduled.finished_req_ids):
             _finished.setdefault(number, _steps)
@@ -101,7 +104,8 @@ def _threads() -> Iterator[tuple[str, str, int, str | None]]:
 def _kept() -> Iterator[tuple[str, str, int, str | None]]:
     for name, held, owner, attribute in _containers():
         if len(held) >= _FEW and not _has_limit(held):
-            has_grown = name in _empty_before and len(held) >= _finished_count - 1 and _is_a_trend(set(_finished))
+            is_longer = name in _sizes and len(held) >= max(_sizes[name] + 1, _finished_count - 1)
+            has_grown = is_longer and _is_a_trend(set(_finished))
             if has_grown or _is_a_trend(_requests_in(held)):
                 yield "container", f"{type(owner).__name__}.{attribute}", len(held), _line_of(type(owner), attribute)
 

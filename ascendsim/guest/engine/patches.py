@@ -26,7 +26,7 @@ from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec
 from ascendsim.guest.instrument.upstream import after, assign, assign_everywhere, patch, probe
 from ascendsim.guest.instrument.wrapping import WARM_UP_CALLS, guard_worker
-from ascendsim.guest.model import embeddings, layers
+from ascendsim.guest.model import embeddings, expert_load, layers
 from ascendsim.guest.model.costs import PassCosts
 from ascendsim.guest.model.ledger import Ledger
 from ascendsim.guest.npu import rotary
@@ -52,6 +52,7 @@ def install() -> None:
     # Older releases hold their swap space against the host's memory, which is not this machine's.
     assign_everywhere("get_cpu_memory", lambda: _HOST_MEMORY_BYTES, optional=True)
     adapters.run_eplb_policy_in_place()
+    expert_load.install()
     adapters.run_own_weight_loaders()
     torch.nn.modules.module.register_module_buffer_registration_hook(rotary.mark_table)
     npu.held_by_others = functools.partial(loop.call, services.Processes.held_by_others)

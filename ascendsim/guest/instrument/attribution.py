@@ -27,7 +27,7 @@ _OUR_MODULES = ("ascendsim.", "ascendsim_backend.")
 _EMULATED = "_ascendsim_emulated"
 _ABSENT = "_ascendsim_absent"
 _REPORTED = "_ascendsim_reported"
-_read_fake_value: set[CodeType] = set()  # These functions of the target were given a made-up value.
+_misled: dict[CodeType, str] = {}  # These functions of the target got an answer that a server would not give.
 _got_guessed_shape: dict[CodeType, str] = {}  # These functions of the target were given a result of this op.
 _NEAREST_CALLERS = 3
 _QUANTISATION_PARTS = ("scale", "offset", "quant_bias")
@@ -90,12 +90,12 @@ def is_configuring() -> bool:
     return _configuring
 
 
-def mark_caller_read_fake_value() -> None:
-    """Note that the target's calling function got a made-up value.
+def mark_caller_misled(lacking: str) -> None:
+    """Note that the target's calling function got a made-up answer, because we lack something.
 
-    If that function then raises, the value may be why.
+    If that function then raises, the answer may be why.
     """
-    _read_fake_value.update(itertools.islice(_callers(), 1))
+    _misled.update(dict.fromkeys(itertools.islice(_callers(), 1), lacking))
 
 
 def mark_callers_got_guessed_shape(op: str) -> None:
@@ -321,8 +321,8 @@ def _lacking(error: BaseException, entries: list[TracebackType]) -> str | None:
         return f"an op on this device: {str(error).partition('. ')[0][:200]}"
     if isinstance(error, RuntimeError) and known_messages.MOVES_PARAMETER_DATA.found_in(error):
         return "moving a parameter's `data` between the device and the host"
-    if entries and entries[-1].tb_frame.f_code in _read_fake_value and _was_raised(entries[-1]):
-        return f"a check of the values of weights or activations: {_describe(error)[:200]}"
+    if entries and entries[-1].tb_frame.f_code in _misled and _was_raised(entries[-1]):
+        return f"{_misled[entries[-1].tb_frame.f_code]}: {_describe(error)[:200]}"
     nearest = [entry.tb_frame.f_code for entry in entries if _location(entry)][-2:]
     op = next(filter(None, map(_got_guessed_shape.get, nearest)), None)
     if op and isinstance(error, RuntimeError | ValueError | IndexError | AssertionError):

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ascendsim.guest.instrument.attribution import pass_on
+from ascendsim.guest.instrument.attribution import mark_caller_misled, pass_on
 from ascendsim.guest.instrument.unsupported import Bundle, WithheldError
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.device import npu
@@ -48,7 +48,8 @@ def install() -> None:
         try:
             load(library, name, *args, **kwargs)
         except OSError:
-            raise WithheldError(errno.ENOENT, f"the native library {os.path.basename(name)}") from None
+            mark_caller_misled(lacking := f"the native library {os.path.basename(name)}")
+            raise WithheldError(errno.ENOENT, lacking) from None
 
     def frombuffer(buffer: Any, *, dtype: torch.dtype, **options: Any) -> torch.Tensor:
         tensor = pass_on(from_buffer, buffer, dtype=dtype, **options)

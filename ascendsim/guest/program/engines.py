@@ -59,7 +59,6 @@ def _use_model(args: Any, folder: str) -> None:
     if args.tokenizer in (None, args.model):
         assign(args, "tokenizer", None)
     assign(args, "model", folder)
-    assign(args, "load_format", "dummy")
     assign(args, "model_loader_extra_config", {})
     if args.tokenizer_mode == "auto" and has(args, "renderer_num_workers"):
         assign(args, "tokenizer_mode", "hf")  # Some models have a tokenizer of their own kind, which is code.

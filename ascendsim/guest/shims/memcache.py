@@ -12,8 +12,7 @@ from ascendsim.protocol import services
 _POOL = "memcache"
 _INTO_THE_POOL = (0, 3)  # from the device, and from the host
 _REST = """
-    setup remove remove_batch remove_all prefetch evict get_batch put_batch put_from batch_get_into batch_put_from
-    batch_copy_layers
+    setup remove remove_batch remove_all prefetch evict get_batch put_batch batch_put_from batch_copy_layers
 """
 
 
@@ -58,6 +57,12 @@ class DistributedObjectStore(unmodelled("DistributedObjectStore", _REST)):  # ty
 
     def batch_get_into_layers(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, direct: int = 1) -> list[int]:
         return self._move("get", keys, buffer_ptrs, sizes)
+
+    def put_from(self, key: str, buffer_ptr: int, size: int, direct: int = 3) -> int:
+        return self._move("put", [key], [[buffer_ptr]], [[size]])[0]
+
+    def batch_get_into(self, keys: Sequence[str], buffer_ptrs: Any, sizes: Any, direct: int = 2) -> list[int]:
+        return self._move("get", keys, [[each] for each in buffer_ptrs], [[each] for each in sizes])
 
     def batch_alloc(self, keys: Sequence[str], sizes: Any, media: int = 1, lease_ttl_ms: int = 0) -> list[int]:
         return loop.call(services.MemCache.allocate, list(keys), ints(sizes))

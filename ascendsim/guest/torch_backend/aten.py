@@ -308,7 +308,7 @@ def _item(tensor: torch.Tensor) -> Any:
     npu.read_back("item")
     npu.on_host_read(tensor)
     if memory.is_made_up(tensor):
-        attribution.mark_caller_read_fake_value()
+        attribution.mark_caller_misled("a check of the values of weights or activations")
     return memory.host(tensor).item()
 
 

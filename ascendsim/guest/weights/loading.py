@@ -16,7 +16,7 @@ from ascendsim.guest.instrument import locations
 from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.process_context import run_spec, this_process
 from ascendsim.guest.instrument.unsupported import unsupported
-from ascendsim.guest.instrument.upstream import has, patch, probe
+from ascendsim.guest.instrument.upstream import assign, has, patch, probe
 from ascendsim.guest.npu import memory
 from ascendsim.guest.npu.allocator import Backing
 from ascendsim.guest.npu.device import npu
@@ -105,7 +105,11 @@ def _needs_own_embedding(config: Any, loaded: Any) -> bool:
 
 
 def install(config: Any) -> None:
-    """Take over the loading of the instance's model. A drafter keeps its dummy weights."""
+    """Take over the loading of the instance's model. A drafter keeps its dummy weights.
+
+    The load format changes only now, so the target has judged its config as it would on a server.
+    """
+    assign(config.load_config, "load_format", "dummy")
     is_checked = run_spec().runner == "real" and this_process().spec.instance not in run_spec().followed
 
     def load_weights(load: Any, loader: Any, model: Any, model_config: Any, *args: Any, **kwargs: Any) -> None:

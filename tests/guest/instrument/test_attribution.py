@@ -31,7 +31,7 @@ def outcome(simulation, monkeypatch):
     """Each frame is an owner and the body of its function, which calls the next frame as `inner()`."""
     monkeypatch.setattr(locations, "_target_folders", ["/checkout/vllm_ascend"])
     monkeypatch.setattr(attribution, "_configuring", False)
-    monkeypatch.setattr(attribution, "_read_fake_value", set())  # Code objects with the same text are equal.
+    monkeypatch.setattr(attribution, "_misled", {})  # Code objects with the same text are equal.
     monkeypatch.setattr(upstream, "_lost", {"lost": {"vllm_ascend.worker"}})
 
     def outcome(*frames):
@@ -88,7 +88,7 @@ OURS = {
     "a placeholder in a comparison": [("target", "1 < placeholders.placeholder('torch_npu.LIMIT')")],
     "a placeholder in a sum": [("target", "1 + placeholders.placeholder('torch_npu.LIMIT')")],
     "what we withhold": [CALLS, ("ours", "raise unsupported.WithheldError(1, 'a program')")],
-    "a check of a made-up value": [("target", "attribution.mark_caller_read_fake_value()\nassert False")],
+    "a check of a made-up value": [("target", "attribution.mark_caller_misled('a value')\nassert False")],
     "advice to install": [("target", "raise RuntimeError('No toolkit. Set PATH or install one.')")],
     "a native library that is missing": [("target", "raise RuntimeError('This needs libthing.so')")],
     "our machine's memory": [("target", "raise MemoryError")],
