@@ -3,7 +3,8 @@
 #
 # `words` is a pattern by which a commit's title or a file's path speaks of the value. It only orders the cells.
 # `needs` lists the values of other kinds that it works with, the usual one first. With `sides`, only those stages of a
-# hand-off get it, or only that instance of a pool. `decode` has other flags for the decode side.
+# hand-off get it, or only that instance of a pool. `decode` has other flags for the decode side. A cell that
+# fails is tried again with each value that `turns_off` a feature.
 
 cache:
   dense: {model: qwen3-tiny}
@@ -21,6 +22,7 @@ cache:
   indexed: {model: indexed-tiny, words: "qsa|qwen_?4|flash.next"}
   window: {model: window-tiny, words: sliding|swa}
   window-experts: {model: window-experts-tiny, words: "step.?3|multi.module|swiglustep"}
+  wide-heads: {model: wide-heads-tiny, words: gemma}
   images: {model: qwen3-vl-tiny, workload: {images: 1}, words: "vision|\\bvit|_vl|\\bmm_|multimodal|mrope"}
   encoder:
     model: encoder-tiny
@@ -35,7 +37,7 @@ weights:
     suffix: w4a8
     args: *quantised
     needs: &experts
-      cache: [experts, latent, sparse, shared-index, compressed, recurrent, pooled, delta, delta-sparse, replayed, blocks, indexed, window-experts]
+      cache: [experts, latent, sparse, shared-index, compressed, recurrent, pooled, delta, delta-sparse, replayed, blocks, indexed, window-experts, wide-heads]
     words: quant|w4a8
   w8a8c8: {suffix: w8a8c8, args: *quantised, words: \bc8}
   w8a8-mxfp: {suffix: w8a8-mxfp, args: *quantised, needs: &a5 {device: ["950"]}, words: mxfp}
@@ -48,7 +50,7 @@ weights:
 
 kv:
   usual: {}
-  uncached: {args: {enable-prefix-caching: false}, words: prefix.cach}
+  uncached: {args: {enable-prefix-caching: false}, turns_off: true, words: prefix.cach}
   events: {args: {kv-events-config: {enable_kv_cache_events: true, publisher: "null"}}, words: kv.event}
   int8:
     args: {kv-cache-dtype: int8, attention-config: {indexer_kv_dtype: int8}}
@@ -75,7 +77,7 @@ transfer:
   shared-buffers:
     extra: {layerwise_num_shared_buffers: 2, layerwise_prefetch_layers: 2}
     sides: [subject]
-    needs: {connector: ["kv_producer/backend=memcache,mode=layerwise"]}
+    needs: {connector: ["kv_producer/backend=memcache,mode=layerwise", "kv_producer/backend=mooncake,mode=layerwise"]}
     words: buffer.reuse|shared.buffer
   layerwise-pool: &beside-a-pool
     beside: {kv_connector: AscendStoreConnector, kv_connector_extra_config: &layerwise {backend: memcache, use_layerwise: true}}
@@ -87,6 +89,25 @@ transfer:
     <<: *beside-a-pool
     beside: {kv_connector: AscendStoreConnector, kv_connector_extra_config: {<<: *layerwise, layerwise_num_shared_buffers: 2}}
     words: multi.?connector|(buffer|layer).reuse|slot.release
+  shared-format:
+    extra: {store_tp_size: 2, cache_prefix: ascendsim}
+    env: {VLLM_KV_CACHE_LAYOUT: HND}
+    needs: {connector: ["backend=memcache,mode=sync", "backend=memcache,mode=layerwise"]}
+    words: shared.(pool|transfer|layout)|store_tp
+  split-heads:
+    extra: {decode_tp_size: 2}
+    needs: {connector: ["kv_both/backend=mooncake,mode=sync", "kv_both/backend=mooncake,mode=async"], cache: [dense, experts], parallel: [one]}
+    words: tp.mismatch|strided
+  encoder-pool:
+    args:
+      max-num-batched-tokens: 2048
+      ec-transfer-config:
+        ec_connector: ECMemcacheConnector
+        ec_connector_module_path: vllm_ascend.distributed.ec_transfer.ec_memcache_connector
+        ec_role: ec_both
+        ec_connector_extra_config: {recv_buffer_tokens: 2048}
+    needs: {cache: [images], connector: [none], limits: [usual, crowd]}
+    words: ec_?memcache|encoder.cache
   decoded-blocks: {extra: {save_decode_cache: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
   fabric: {env: {ASCEND_ENABLE_USE_FABRIC_MEM: "1"}, needs: {connector: [pool, handoff], device: [a3]}, words: fabric}
   recompute-failed: {args: {kv-transfer-config: {kv_load_failure_policy: recompute}}, needs: {connector: [pool, handoff]}, words: load.fail|invalid.block}
@@ -156,6 +177,10 @@ moe:
     args: {enable-eplb: true, eplb-config: {window_size: 4, step_interval: 4, num_redundant_experts: 2}}
     needs: {<<: *spread, connector: [none, pool]}
     words: eplb
+  eplb-sync:
+    args: {enable-eplb: true, eplb-config: {window_size: 4, step_interval: 4, num_redundant_experts: 2, use_async: false}}
+    needs: {<<: *spread, connector: [none]}
+    words: eplb
   shared-stream:
     args: {additional-config: {multistream_overlap_shared_expert: true}}
     needs: &shared {<<: *spread, cache: [latent, sparse, shared-index, compressed, recurrent, pooled, delta, replayed, blocks]}
@@ -169,13 +194,13 @@ moe:
 
 scheduler:
   usual: {}
-  sync: {args: {async-scheduling: false}, words: "async_sched|scheduler"}
+  sync: {args: {async-scheduling: false}, turns_off: true, words: "async_sched|scheduler"}
   priority: {args: {scheduling-policy: priority}, workload: {sampling: {priority: [2, 1, 0]}}, words: "priority|preempt"}
   balance: {args: {additional-config: {enable_balance_scheduling: true}}, needs: {parallel: [dp, dp-tp], connector: [none, pool]}, words: balance_sched|balancesched}
   short-first: {args: {additional-config: {scheduler_config: {short_request_first_config: {enabled: true}}}}, sides: [prefill], words: short_request}
   batch-jobs: {args: {additional-config: {scheduler_config: {batch_job_sched_config: {enabled: true}}}}, words: batch_job}
   dyntra:
-    args: {additional-config: {scheduler_config: {dyntra_lb_config: {enabled: true}}}}
+    args: {additional-config: {scheduler_config: {dyntra_lb_config: {enabled: true, mode: static, start_step: 0, bubble_threshold: 0.1}}}}
     sides: [decode]
     needs: {parallel: [dp], connector: [handoff]}
     words: dyntra
@@ -200,6 +225,14 @@ limits:
         - {at: 5, input_tokens: 505, output_tokens: 7}
         - {at: 5, input_tokens: 128, output_tokens: 12}
     words: max.model.len|overflow|out.of.(range|bound)
+  long:  # A prefill of thousands of tokens takes one step, which some kernels and collectives share out.
+    args: {max-model-len: 6144, max-num-batched-tokens: 6144}
+    workload:
+      arrivals:
+        - {at: 0, input_tokens: 4200, output_tokens: 6, shared_prefix_tokens: 4096}
+        - {at: 5, input_tokens: 4400, output_tokens: 6, shared_prefix_tokens: 4096}
+        - {at: 5, input_tokens: 2100, output_tokens: 12}
+    words: long.(seq|context|prompt)|row.shard
   crowd:  # More short requests arrive than a batch can take. Their lengths lie around the end of a block.
     args: {max-num-seqs: 7}
     workload:
@@ -242,7 +275,7 @@ drafts:
 
 graphs:
   usual: {}
-  eager: {args: {enforce-eager: true}, words: eager}
+  eager: {args: {enforce-eager: true}, turns_off: true, words: eager}
   full-decode: {args: {compilation-config: {cudagraph_mode: FULL_DECODE_ONLY}}, words: graph|captur|padd}
   piecewise: {args: {compilation-config: {cudagraph_mode: PIECEWISE}}, words: piecewise|compil}
   full: {args: {compilation-config: {cudagraph_mode: FULL, cudagraph_capture_sizes: [3, 600]}}, words: graph|captur|dummy}

@@ -41,10 +41,10 @@ class Chooser:
         """Take a cell that has served."""
         self._recent.append(choice)
 
-    def simpler(self, choice: Choice) -> Choice | None:
-        """Return the cell without one of its values, unless each such cell has run."""
-        fresh = (each for each in mutations.simpler(self._kinds, choice) if name_of(each) not in self._chosen)
-        return next(fresh, None)
+    def around(self, choice: Choice) -> Choice | None:
+        """Return a failing cell without one of its values. If each such cell has run, look for a way round its bug."""
+        cells = itertools.chain(mutations.simpler(self._kinds, choice), mutations.detours(self._kinds, choice))
+        return next((each for each in cells if name_of(each) not in self._chosen), None)
 
     def cells(self, shrunk: Callable[[], Choice | None]) -> Iterator[Cell]:
         """Yield cells until none is left. Those that `shrunk` gives go first."""

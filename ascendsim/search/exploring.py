@@ -123,9 +123,9 @@ class Explorer:
                 cause.simplest, cause.is_shrunk = ran, False
 
     def _shrunk(self) -> Choice | None:
-        """Return a failing cell without one of its values."""
+        """Return the next cell that narrows a cause down."""
         for cause in (each for each in self.causes.values() if not each.is_shrunk):
-            if (choice := self._chooser.simpler(cause.simplest.report.values)) is not None:
+            if (choice := self._chooser.around(cause.simplest.report.values)) is not None:
                 return choice
             cause.is_shrunk = True
         return None

@@ -30,6 +30,13 @@ def simpler(kinds: Kinds, choice: Choice) -> Iterator[Choice]:
             yield whole
 
 
+def detours(kinds: Kinds, choice: Choice) -> Iterator[Choice]:
+    """Yield a failing choice with each value in turn that turns a feature off."""
+    for kind, name in values_of(kinds, declared=False):
+        if kinds[kind][name].turns_off and kind not in choice and (whole := with_values(kinds, choice, {kind: name})):
+            yield whole
+
+
 class Mutator:
     """A mutator adds a value, draws other requests and faults, drops a value, or crosses two cells."""
 

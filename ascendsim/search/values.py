@@ -37,6 +37,7 @@ class Value(BaseModel, extra="forbid"):
     extra: dict[str, Any] = {}  # These are keys of the connector's extra config.
     beside: dict[str, Any] = {}  # A MultiConnector runs this transfer config beside the cell's own.
     is_declared: bool = False  # The target declares this setting, and we do not list it.
+    turns_off: bool = False  # It only turns a feature off, so it may lead a cell round a bug.
     sides: list[str] = []  # In a pair, only these stages get `args` and `env`. By default, both do.
     needs: dict[str, list[str]] = {}  # By kind, a cell also needs one of these values.
     words: str = ""  # A commit's title or a file's path that matches this pattern speaks of the value.
