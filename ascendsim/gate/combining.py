@@ -23,7 +23,8 @@ class Combiner:
         """`in_files` has the bits of the branches in the changed files."""
         self._kinds, self._corpus, self._hints, self._rng = kinds, corpus, hints, rng
         self._others = [each for each in mutations.values_of(kinds, declared=False) if self._is_cheap(each)]
-        self._weights = {kind: _STEERING if self._steers(kind, in_files) else 1 for kind in dict(self._others)}
+        cells = [(parsed(kinds, name) or {}, each.reached) for name, each in corpus.entries.items() if not each.is_test]
+        self._weights = {kind: _STEERING if _steers(kind, cells) & in_files else 1 for kind in dict(self._others)}
         self._met, self._count = Pairs(), 0
 
     def note(self, choice: Choice) -> None:
@@ -66,16 +67,6 @@ class Combiner:
         hinted = dict(item for item in choice.items() if item in self._hints)
         return len(self._met.untried(hinted)), len(self._met.untried(choice))
 
-    def _steers(self, kind: str, bits: int) -> bool:
-        """Return whether the corpus reaches some of these branches only with a value of this kind."""
-        with_it = without = 0
-        for entry in self._corpus.entries.values():
-            if kind in (parsed(self._kinds, entry.name) or ()):
-                with_it |= entry.reached
-            elif not entry.is_test:
-                without |= entry.reached
-        return bool(bits & with_it & ~without)
-
     def _is_cheap(self, item: Item) -> bool:
         """Return whether a value serves, and quickly. Another device would import everything again."""
         choice = completed(self._kinds, dict([item])) or {}
@@ -86,3 +77,14 @@ class Combiner:
         if not (entry and usual and entry.serves and entry.seconds < _DEAR * usual.seconds):
             return False
         return not any(each.env for each in values) or (entry.reached ^ usual.reached).bit_count() > _FEW_BRANCHES
+
+
+def _steers(kind: str, cells: Sequence[tuple[Choice, int]]) -> int:
+    """Return the bits of the branches that these cells reach only with a value of this kind."""
+    with_it = without = 0
+    for choice, reached in cells:
+        if kind in choice:
+            with_it |= reached
+        else:
+            without |= reached
+    return with_it & ~without

@@ -176,7 +176,8 @@ class Planner:
         return self._hints.together(self._hints.titled, self._plainest().choice) if self._hints.titled else None
 
     def _of_a_new_setting(self) -> Choice | None:
-        cells = (self._hints.together([item], self._plainest().choice) for item in self._hints.new)
+        plainest = self._plainest().choice
+        cells = (self._hints.together([item], plainest) for item in self._hints.new)
         return next(filter(self._is_new, cells), None)
 
     def _of_the_unreached(self) -> Choice | None:

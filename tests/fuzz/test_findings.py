@@ -104,6 +104,11 @@ FIXES = {
         "models/deepseek_v4/model.py",
         {"        # Compute llama 4 scaling once": "        aux_hidden_states *= not pp_group.is_last_rank\n{}"},
     ),
+    "shared format": (
+        "pool-zeroing-shared.yaml",
+        f"{KV}kv_pool/ascend_store/pool_worker.py",
+        {"self.shared_pool.start_load(metadata)": "torch.npu.current_stream().synchronize(); {}"},
+    ),
     "failed write": (
         "layerwise-failed-leak.yaml",
         f"{KV}kv_p2p/mooncake_layerwise_connector.py",
@@ -185,3 +190,16 @@ def test_it_grows(play, scenario, model, name):
 def test_a_kernel_that_writes_past_a_table_of_addresses_is_a_warning(play, room, codes):
     report = play(DOCS / "findings/block-table-overrun.yaml", f"instances.server.args.max-num-seqs={room}")
     assert (report.verdict, [each.code for each in report.findings]) == ("pass", codes)
+
+
+@pytest.mark.releases
+@pytest.mark.target("0.35.0rc1")
+@pytest.mark.parametrize(
+    ("file", "setting"),
+    [
+        ("producer-load-race", "second.args.kv-transfer-config.kv_role=kv_both"),
+        ("piecewise-metadata", "server.args.compilation-config.cudagraph_mode=FULL_DECODE_ONLY"),
+    ],
+)
+def test_it_goes_with_the_setting_that_the_page_names(play, file, setting):
+    assert play(DOCS / f"findings/{file}.yaml", f"instances.{setting}").verdict == "pass"
