@@ -134,9 +134,9 @@ parallel:
     needs: {connector: [kv_consumer/scheduling], cache: [latent, sparse, compressed, replayed]}
     words: fine.?grained|lmhead_tp|oproj_tp|embedding_tp
   shared-head:
-    args: {<<: *dp, additional-config: {finegrained_tp_config: {lmhead_tensor_parallel_size: 2, embedding_tensor_parallel_size: 2}}}
+    args: {<<: *dp, additional-config: {finegrained_tp_config: {lmhead_tensor_parallel_size: 2}}}
     needs: {<<: *experts, connector: [none]}
-    words: lm.?head.tp|embedding_tp|vocab_parallel
+    words: lm.?head.tp|vocab_parallel
   ep:
     args: &ep {tensor-parallel-size: 2, enable-expert-parallel: true}
     needs: *experts

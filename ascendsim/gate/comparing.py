@@ -1,7 +1,7 @@
 """This module runs one cell on the target, and on the base too if the target may have got worse."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ascendsim.gate import outcomes
@@ -49,7 +49,7 @@ class Job:
     cell: Cell
     base: Outcome | None
     settled: frozenset[Hashable] = frozenset()  # The base has been compared with these lines, waits and warnings.
-    plainer: tuple[Cell, ...] = ()  # Each is the cell without one of its values.
+    plainer: tuple[Cell, ...] = ()  # Each is the cell without one of its values, or with a feature turned off.
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Comparison:
                 if before.cell.verdict == "refused":
                     yield before, outcomes.run(each, self.target, job_context)[1]
 
-        return compare(replace(runs, base=base), base_with_other_timings(), plainer_cells(), facts)
+        return compare(replace(runs, base=base), base_with_other_timings(), plainer_cells(), facts, self.change.files)
 
     def _needs_the_base(self, runs: Compared, facts: frozenset[Hashable], settled: frozenset[Hashable]) -> bool:
         """Return whether this cell may have got worse, so that a run on the base is worth its time."""
@@ -102,6 +102,7 @@ def compare(
     retimed_bases: Iterable[Outcome],
     plainer: Iterable[tuple[Outcome, Outcome]] = (),
     facts: frozenset[Hashable] = frozenset(),
+    changed_files: Container[str] = (),
 ) -> Compared:
     """Return `runs` with what has got worse filled in. If the steps of both sides compare well, that settles `facts`.
 
@@ -113,7 +114,7 @@ def compare(
     if base is None or base.cell.verdict == "unsupported":
         return runs
     worse = list(worse_in(base.cell, report))
-    if _stops_sooner(base, runs) or (worse and _is_allowed_now(base, plainer)):
+    if _stops_sooner(base, runs) or (worse and _was_never_usable(base, plainer, changed_files)):
         return replace(runs, uncovered=tuple(worse))
     # The base may ignore a setting that is new. So it is no loss if the target refuses the value that we have guessed.
     has_a_guess = any("." in kind for kind in report.values)
@@ -153,15 +154,16 @@ def _fails_to_start(outcome: Outcome) -> bool:
     return any(each.check == "start" and not each.refusal for each in outcome.cell.findings)
 
 
-def _is_allowed_now(base: Outcome, plainer: Iterable[tuple[Outcome, Outcome]]) -> bool:
-    """Return whether the change has lifted the base's refusal, and what it allows works in a plainer cell."""
+def _was_never_usable(base: Outcome, plainer: Iterable[tuple[Outcome, Outcome]], changed_files: Container[str]) -> bool:
+    """Return whether the base refuses the cell, unless the change lifts that refusal for something that never works."""
     if not (reasons := _refusals(base)):
         return False
-    return any(_refusals(before) == reasons and now.cell.verdict == "pass" for before, now in plainer)
+    is_lifted = any(where.rpartition(":")[0] in changed_files for where in reasons)
+    return not is_lifted or any(_refusals(before) == reasons and now.cell.verdict == "pass" for before, now in plainer)
 
 
-def _refusals(outcome: Outcome) -> set[str | None]:
-    return {each.where for each in outcome.cell.findings if each.refusal}
+def _refusals(outcome: Outcome) -> set[str]:
+    return {each.where or "" for each in outcome.cell.findings if each.refusal}
 
 
 def _retimed(cell: Cell, seed: int) -> Cell:

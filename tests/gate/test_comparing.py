@@ -19,7 +19,7 @@ LEAK = Finding.at(0, "server", BlocksHeld(blocks=3, seconds=600))
 CRASH = Finding.at(0, "server", InstanceCrashed("KeyError: 7"), "worker.py:10")
 MOVED_CRASH = Finding.at(5, "server", InstanceCrashed("KeyError: 8"), "worker.py:25")
 FAILED_START = Finding.at(0, "server", StartFailed("ImportError: x"))
-REFUSAL = Finding.at(0, "server", StartRefused("ValueError: no"), refusal=True)
+REFUSAL = Finding.at(0, "server", StartRefused("ValueError: no"), "config.py:3", refusal=True)
 GAP = Gap("an op")
 
 
@@ -47,7 +47,8 @@ def run(*findings, gaps=(), **counts):
 def compared(base, target, retimed=(), plainer=()):
     report, own = target
     runs = Compared(report, own, base and base[1], touched=1.0)
-    return compare(runs, (outcome for _, outcome in retimed), ((before[1], now[1]) for before, now in plainer))
+    pairs = ((before[1], now[1]) for before, now in plainer)
+    return compare(runs, (outcome for _, outcome in retimed), pairs, changed_files=["config.py"])
 
 
 def texts(regressions):
@@ -109,8 +110,9 @@ def test_nothing_is_worse_than_a_base_that_could_not_be_judged(base):
         (run(REFUSAL), [(run(replace(REFUSAL, where="other.py:3")), run())], True),
         (run(REFUSAL), [(run(REFUSAL), run(CRASH)), (run(REFUSAL), run())], False),
         (run(), [(run(), run())], True),
+        (run(replace(REFUSAL, where="other.py:3")), [], False),
     ],
-    ids=["plainest", "never-works", "other-refusal", "works", "not-refused"],
+    ids=["plainest", "never-works", "other-refusal", "works", "not-refused", "unchanged-file"],
 )
 def test_a_crash_that_replaces_a_refusal_is_a_regression_unless_what_it_allows_works(base, plainer, is_worse):
     result = compared(base, run(CRASH), plainer=plainer)
