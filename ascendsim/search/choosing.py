@@ -1,4 +1,4 @@
-"""This module chooses the next cell of the search. Several ways to draw one take turns."""
+"""This module chooses the next cell of the search. There are several ways to draw one."""
 
 import ast
 import functools
@@ -31,15 +31,19 @@ class Chooser:
         self._switches = Switches(kinds, source, corpus)
         self._rng, self._guided = random.Random(f"{seed}/{corpus.runs}"), guided
         self._chosen = set(corpus.entries)
+        self._drawn_by: dict[str, str] = {}  # Each cell that is running has its way.
         self._recent = deque[Choice](maxlen=_RECENT)  # These have served, also if they have added no branch.
         declared = mutations.values_of(kinds, declared=True)
         read = [(kind, name) for kind, name in declared if any(map(source.files_with, kinds[kind][name].names()))]
         self._mutator = mutations.Mutator(kinds, self._rng, [*read, *self._rng.sample(declared, len(read) // 10)])
         self._singles = (each for each in mutations.singles(kinds) if not each or corpus.pairs.untried(each))
 
-    def note(self, choice: Choice) -> None:
-        """Take a cell that has served."""
-        self._recent.append(choice)
+    def note(self, choice: Choice, branches: int, seconds: float, *, serves: bool) -> None:
+        """Take a cell that has run, and how many new branches it has reached."""
+        if serves:
+            self._recent.append(choice)
+        if way := self._drawn_by.pop(name_of(choice), None):
+            self._corpus.yields.add(way, branches, seconds)
 
     def around(self, choice: Choice) -> Choice | None:
         """Return a failing cell without one of its values. If each such cell has run, look for a way round its bug."""
@@ -48,18 +52,13 @@ class Chooser:
 
     def cells(self, shrunk: Callable[[], Choice | None]) -> Iterator[Cell]:
         """Yield cells until none is left. Those that `shrunk` gives go first."""
-        aimed, paired, mutated = (
-            functools.partial(self._drawn, each) for each in (self._aimed, self._paired, self._mutated)
-        )
-        guided: list[Callable[[], Choice | None]] = [aimed, paired, self._trimmed, mutated, paired]
-        ways = itertools.cycle(guided if self._guided else [self._random])
         misses = 0
         while misses < _MOST_DRAWS:
             is_plain = (choice := shrunk() if self._guided else None) is not None
             if choice is None and self._guided:
                 choice = next(self._singles, None)
             if choice is None:
-                choice = next(ways)()
+                choice = self._in_a_good_way() if self._guided else self._random()
             misses += 1
             if choice is None or (name := name_of(choice)) in self._chosen:
                 continue
@@ -67,6 +66,14 @@ class Chooser:
             if not self._corpus.is_refused(name, exactly=is_plain) and (cell := _valid(self._kinds, choice)):
                 misses = 0
                 yield cell
+
+    def _in_a_good_way(self) -> Choice | None:
+        ways = {"aim": self._aimed, "pair": self._paired, "mutate": self._mutated}
+        way = self._corpus.yields.draw([*ways, "trim"], self._rng)
+        choice = self._drawn(ways[way]) if way in ways else self._trimmed()
+        if choice is not None:
+            self._drawn_by[name_of(choice)] = way
+        return choice
 
     def _drawn(self, way: Callable[[], Choice | None]) -> Choice | None:
         """Draw in one way, until there is a new cell that may serve."""

@@ -20,6 +20,7 @@ from ascendsim.findings import Finding, without_numbers
 from ascendsim.search.branches import Source, functions_in, key_of
 from ascendsim.search.pairs import Pairs
 from ascendsim.search.values import Item, Kinds, completed, name_of
+from ascendsim.search.yields import Yields
 from ascendsim.targets.target import Target
 
 FILE = "corpus.json"
@@ -73,6 +74,7 @@ class _Stored(BaseModel):
     pairs: str = ""  # Each has four bytes for its key, and one for its failures.
     tried: str = ""
     code: int = 0
+    yields: Yields = Yields()
 
 
 class Corpus:
@@ -83,6 +85,7 @@ class Corpus:
         self.entries: dict[str, Entry] = {}
         self.refusals: dict[str, Refusal] = {}
         self.pairs = Pairs()
+        self.yields = Yields()
         self.tried: set[int] = set()  # Each aim at a guard has a key here, and each try to do without a value.
         self._code = 0  # This is a hash of the target on which they were tried, and on which the pairs have failed.
         self.reached = 0  # Some cell has each of these bits.
@@ -101,6 +104,7 @@ class Corpus:
         except (OSError, ValidationError, ValueError, zlib.error, struct.error):
             raise AscendsimError("this is no corpus", "Remove it, or name another --corpus.", str(file)) from None
         corpus.runs, corpus.refusals, corpus._code = stored.runs, stored.refusals, stored.code
+        corpus.yields = stored.yields
         return corpus
 
     def save(self, file: Path) -> None:
@@ -118,6 +122,7 @@ class Corpus:
             pairs=pairs,
             tried=tried,
             code=self._code,
+            yields=self.yields,
         )
         write_atomically(file, json.dumps(stored.model_dump(), indent=0) + "\n")
 
@@ -174,6 +179,7 @@ class Corpus:
             self._code = code
             self.pairs.forget_failures()
             self.tried.clear()
+            self.yields = Yields()
 
     def is_refused(self, name: str, *, exactly: bool = False) -> bool:
         """Return whether the target has refused this cell, or several that have only some of its values in common."""

@@ -109,12 +109,12 @@ class Explorer:
         serves = report.verdict != "unsupported" and bool(report.metrics.get("completed"))
         serves &= ran.error is None or ran.error.check == "race"
         corpus.pairs.add(report.values, serves=serves)
-        if serves:
-            self._chooser.note(report.values)
+        new = 0
         if report.verdict == "refused":
             corpus.add_refusal(report.name, report.findings[0], self._code)
         elif report.verdict != "unsupported":
-            corpus.add(report.name, ran.seconds, self.source.keys_reached(ran.reach), serves=serves)
+            new = corpus.add(report.name, ran.seconds, self.source.keys_reached(ran.reach), serves=serves)
+        self._chooser.note(report.values, new, ran.seconds, serves=serves)
         if error := ran.error:
             connector = None if error.where else str(report.values.get("connector")).partition("/")[0]
             cause = self.causes.setdefault((error.identity("line"), connector), Cause(ran, []))

@@ -1,6 +1,8 @@
 """These tests let the search choose cells for a toy target, and run none of them."""
 
 import itertools
+import random
+from collections import Counter
 
 from toy_target import TEXT, source_in
 
@@ -12,7 +14,7 @@ from ascendsim.search.values import kinds_of
 
 def chosen(corpus, source):
     cells = Chooser(kinds_of({}), corpus, source, 0, guided=True).cells(lambda: None)
-    return {cell.name for cell in itertools.islice(cells, 10)}
+    return {cell.name for cell in itertools.islice(cells, 30)}
 
 
 def test_a_later_search_trims_no_entry_again_until_the_target_changes(tmp_path):
@@ -39,3 +41,14 @@ def test_a_failing_cell_is_first_shrunk_and_then_tried_without_each_feature(tmp_
         "cache=latent kv=events scheduler=sync",
         "cache=latent kv=events graphs=eager",
     ]
+
+
+def test_a_way_that_finds_more_is_drawn_more_also_by_a_later_search(tmp_path):
+    corpus, rng = Corpus(), random.Random(0)
+    for _ in range(20):
+        corpus.yields.add("pair", 5, 4.0)
+        corpus.yields.add("aim", 0, 4.0)
+    corpus.save(tmp_path / FILE)
+    yields = Corpus.load(tmp_path / FILE).yields
+    drawn = Counter(yields.draw(["aim", "pair"], rng) for _ in range(200))
+    assert 0 < drawn["aim"] < drawn["pair"] / 3
