@@ -42,6 +42,28 @@ weights:
   w8a8c8: {suffix: w8a8c8, args: *quantised, words: \bc8}
   w8a8-mxfp: {suffix: w8a8-mxfp, args: *quantised, needs: &a5 {device: ["950"]}, words: mxfp}
   w4a8-mxfp: {suffix: w4a8-mxfp, args: *quantised, needs: {<<: [*experts, *a5]}, words: mxfp}
+  w8a16: {suffix: w8a16, args: *quantised, words: w8a16}
+  w4a16: {suffix: w4a16, args: *quantised, needs: *experts, words: w4a16|wna16}
+  w4a4: {suffix: w4a4, args: *quantised, needs: {cache: [dense]}, words: w4a4|flatquant}
+  w4a4-mxfp: {suffix: w4a4-mxfp, args: *quantised, needs: {<<: [*experts, *a5]}, words: w4a4}
+  fp8:
+    args: {hf-overrides: {quantization_config: {quant_method: fp8, activation_scheme: dynamic, weight_block_size: [128, 128]}}}
+    needs: *a5
+    words: (\b|_)fp8
+  compressed-tensors:
+    args:
+      hf-overrides:
+        quantization_config:
+          quant_method: compressed-tensors
+          format: int-quantized
+          ignore: [lm_head, "re:.*mlp.gate$"]
+          config_groups:
+            group_0:
+              targets: [Linear]
+              weights: {num_bits: 8, type: int, strategy: channel, symmetric: true, dynamic: false}
+              input_activations: {num_bits: 8, type: int, strategy: token, symmetric: true, dynamic: true}
+    needs: {cache: [dense, experts]}
+    words: compressed.?tensors|llm.?compressor
   w8a8c8-mxfp:
     suffix: w8a8c8-mxfp
     args: {<<: *quantised, kv-cache-dtype: mxfp8}

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +25,7 @@ UNTOUCHED = 0.0
 IMPORTED = 0.1  # The run has only imported a changed file.
 FUNCTION = 1.0  # It has entered a changed function.
 LINE = 2.0  # It has run a changed statement.
+_RENAMED = 0.6  # Two files are the same one if they share more than this part of their lines.
 _SOURCE_SUFFIXES = (".py", ".json", ".yaml", ".cpp", ".h")
 
 
@@ -48,6 +49,9 @@ class FileChange:
     is_outside_functions: bool  # Then it may matter to whoever imports the file.
     text: str  # This has the changed lines, and the names of their functions.
     kernels: tuple[str, ...] = ()  # These Triton kernels have changed.
+
+
+_MOVED = FileChange(_NOTHING, _NOTHING, is_outside_functions=True, text="")
 
 
 @dataclass(frozen=True)
@@ -137,11 +141,26 @@ def change_between(base: Target, target: Target) -> Change:
                 files[name] = change
         elif not name.endswith(".h") or name.endswith("meta.h"):  # Of an op's own header, only its checks count.
             others.append(name)
+    for before, after in _renamed(old, new):
+        change = file_change(old[before], new[after]) or _MOVED
+        files[before] = replace(_MOVED, base=change.base)
+        files[after] = replace(change, base=_NOTHING, is_outside_functions=True)
     edited = tuple(name for name in files if name in new)
     if any(name.startswith("csrc/") for name in differing):
         _add_calls(files, _changed_ops(base, target), r"_C_ascend\.({})\b", old, new)
     _add_calls(files, {kernel for each in files.values() for kernel in each.kernels}, r"\b({})\[", old, new)
     return Change(files, tuple(others), _titles(base, target), edited)
+
+
+def _renamed(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> Iterator[tuple[str, str]]:
+    """Yield each Python file that is gone, with a new file that has most of its lines."""
+    gone = {name: set(old[name].splitlines()) for name in sorted(old.keys() - new.keys()) if name.endswith(".py")}
+    for after in sorted(name for name in new.keys() - old.keys() if name.endswith(".py")):
+        lines = set(new[after].splitlines())
+        likeness = {before: len(lines & own) / max(1, len(lines | own)) for before, own in gone.items()}
+        if likeness and likeness[before := max(likeness, key=likeness.__getitem__)] > _RENAMED:
+            del gone[before]
+            yield before, after
 
 
 def _changed_ops(base: Target, target: Target) -> set[str]:

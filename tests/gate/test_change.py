@@ -50,3 +50,15 @@ def test_a_vllm_without_git_is_known_by_its_content(target, write):
     assert surroundings_of(own) == before
     file.write_text("x = 2")
     assert surroundings_of(own) != before
+
+
+@pytest.mark.parametrize(("kept", "lines"), [(9, {11}), (2, set(range(2, 12)))], ids=["renamed", "rewritten"])
+def test_of_a_renamed_file_only_the_edited_statements_have_changed(target, tmp_path, kept, lines):
+    def tree(name, numbers):
+        (package := tmp_path / name / "vllm_ascend").mkdir(parents=True)
+        (package / f"{name}.py").write_text("def run():\n" + "".join(f"    call({each})\n" for each in numbers))
+        return replace(resolve(target, None, Cache()), ascend=Tree(package.parent, "vllm_ascend"))
+
+    change = change_between(tree("old", range(10)), tree("new", [*range(kept), *range(20 + kept, 30)]))
+    assert change.files["vllm_ascend/new.py"].target.lines == lines
+    assert change.edited == ("vllm_ascend/new.py",)
