@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 import psutil
-from measure import parser, remembered
+from measure import parser, remembered, workspace
 
 from ascendsim.parallel.threads import ThreadExecutor
 from ascendsim.replay.options import Options
@@ -32,7 +32,13 @@ def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
     target = resolve(name, None, Cache())
     corpus = Corpus.load(shipped_for(target))
     known = corpus.reached.bit_count()
-    with own_levels() as lender, ServerPool(lender=lender) as servers, ThreadExecutor(1, servers) as executor:
+    # The time of a warm server's forks would not count.
+    with (
+        workspace(),
+        own_levels() as lender,
+        ServerPool(lender=lender) as servers,
+        ThreadExecutor(1, servers) as executor,
+    ):
         explorer = Explorer(target, space_of([target], servers), corpus, seed, guided=guided)
         end_s = cpu_s() + seconds
         explorer.explore(executor, Options(name, timeout_s=300), lambda begun: cpu_s() < end_s)
