@@ -28,7 +28,7 @@ def cpu_s() -> float:
 
 
 def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
-    """Begin with the shipped corpus, as `fuzz` does. Return how many branches the search adds to it."""
+    """Begin with the shipped corpus. Return how many branches the search adds. No failure is shrunk."""
     target = resolve(name, None, Cache())
     corpus = Corpus.load(shipped_for(target))
     known = corpus.reached.bit_count()
@@ -41,7 +41,7 @@ def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
     ):
         explorer = Explorer(target, space_of([target], servers), corpus, seed, guided=guided)
         end_s = cpu_s() + seconds
-        explorer.explore(executor, Options(name, timeout_s=300), lambda begun: cpu_s() < end_s)
+        explorer.explore(executor, Options(name, timeout_s=300), lambda begun: cpu_s() < end_s, shrinks=False)
     return corpus.reached.bit_count() - known
 
 

@@ -47,14 +47,15 @@ class Chooser:
 
     def around(self, choice: Choice) -> Choice | None:
         """Return a failing cell without one of its values. If each such cell has run, look for a way round its bug."""
-        cells = itertools.chain(mutations.simpler(self._kinds, choice), mutations.detours(self._kinds, choice))
+        detours = (each for each in mutations.detours(self._kinds, choice) if self._is_first_try(name_of(each)))
+        cells = itertools.chain(mutations.simpler(self._kinds, choice), detours)
         return next((each for each in cells if name_of(each) not in self._chosen), None)
 
     def cells(self, shrunk: Callable[[], Choice | None]) -> Iterator[Cell]:
         """Yield cells until none is left. Those that `shrunk` gives go first."""
         misses = 0
         while misses < _MOST_DRAWS:
-            is_plain = (choice := shrunk() if self._guided else None) is not None
+            is_plain = (choice := shrunk()) is not None
             if choice is None and self._guided:
                 choice = next(self._singles, None)
             if choice is None:

@@ -80,11 +80,18 @@ class Explorer:
         self._chooser = Chooser(kinds, corpus, self.source, seed, guided=guided)
 
     def explore(
-        self, executor: Executor, options: Options, goes_on: Callable[[int], bool], file: Path | None = None
+        self,
+        executor: Executor,
+        options: Options,
+        goes_on: Callable[[int], bool],
+        file: Path | None = None,
+        *,
+        shrinks: bool = True,
     ) -> None:
         """Run cells while `goes_on` holds for the number of those that have begun."""
         begun, quiet = itertools.count(), replace(options, progress=Options.progress)
-        cells = itertools.takewhile(lambda _: goes_on(next(begun)), self._chooser.cells(self._shrunk))
+        chosen = self._chooser.cells(self._shrunk if shrinks else lambda: None)
+        cells = itertools.takewhile(lambda _: goes_on(next(begun)), chosen)
         while first := next(cells, None):
             for ran in executor.map(
                 functools.partial(run, quiet), itertools.chain([first], itertools.islice(cells, _ROUND - 1))

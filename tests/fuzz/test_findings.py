@@ -109,6 +109,16 @@ FIXES = {
         f"{KV}kv_pool/ascend_store/pool_worker.py",
         {"self.shared_pool.start_load(metadata)": "torch.npu.current_stream().synchronize(); {}"},
     ),
+    "context": (
+        "dyntra-context.yaml",
+        "core/dyntra_lb_scheduler.py",
+        {"and num_new_tokens == 1\n": "{} and request.num_tokens + self.num_spec_tokens < self.max_model_len\n"},
+    ),
+    "idle mask": (
+        "idle-mask-race.yaml",
+        "worker/worker.py",
+        {"num_tokens = self.model_runner.decode_query_len": "torch.npu.synchronize(); {}"},
+    ),
     "failed write": (
         "layerwise-failed-leak.yaml",
         f"{KV}kv_p2p/mooncake_layerwise_connector.py",
