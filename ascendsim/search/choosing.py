@@ -14,13 +14,14 @@ from ascendsim.search.branches import Branch, Source, key_of
 from ascendsim.search.corpus import Corpus
 from ascendsim.search.scenarios import cell_of
 from ascendsim.search.switches import Switches
-from ascendsim.search.values import Choice, Item, Kinds, name_of, parsed, with_values
+from ascendsim.search.values import Choice, Item, Kinds, completed, name_of, parsed, with_values
 
 _MOST_DRAWS = 1000
 _MOST_CALLERS = 5
 _CANDIDATES = 30  # Of so many draws, the one with most new pairs runs.
 _RECENT = 100
 _WORTH_TRIMMING = 5
+_OWN_SETTINGS = ("config.", "extra.")  # vllm-ascend declares these, so they turn on most of its code.
 
 
 class Chooser:
@@ -36,6 +37,9 @@ class Chooser:
         declared = mutations.values_of(kinds, declared=True)
         read = [(kind, name) for kind, name in declared if any(map(source.files_with, kinds[kind][name].names()))]
         self._mutator = mutations.Mutator(kinds, self._rng, [*read, *self._rng.sample(declared, len(read) // 10)])
+        own_first = sorted(self._rng.sample(read, len(read)), key=lambda item: not item[0].startswith(_OWN_SETTINGS))
+        alone = (completed(kinds, dict([item])) for item in own_first)
+        self._settings = (each for each in alone if each and self._is_first_try(name_of(each)))
         self._singles = (each for each in mutations.singles(kinds) if not each or corpus.pairs.untried(each))
 
     def note(self, choice: Choice, branches: int, seconds: float, *, serves: bool) -> None:
@@ -69,7 +73,12 @@ class Chooser:
                 yield cell
 
     def _in_a_good_way(self) -> Choice | None:
-        ways = {"aim": self._aimed, "pair": self._paired, "mutate": self._mutated}
+        ways: dict[str, Callable[[], Choice | None]] = {
+            "aim": self._aimed,
+            "pair": self._paired,
+            "mutate": self._mutated,
+        }
+        ways["set"] = lambda: next(self._settings, None)
         way = self._corpus.yields.draw([*ways, "trim"], self._rng)
         choice = self._drawn(ways[way]) if way in ways else self._trimmed()
         if choice is not None:

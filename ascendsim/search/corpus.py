@@ -86,9 +86,7 @@ class Corpus:
         self.refusals: dict[str, Refusal] = {}
         self.pairs = Pairs()
         self.yields = Yields()
-        self.tried: set[int] = (
-            set()
-        )  # Each aim at a guard has a key here, and each try to do without a value or a feature.
+        self.tried: set[int] = set()  # These are the keys of the attempts that each search would repeat.
         self._code = 0  # This is a hash of the target on which they were tried, and on which the pairs have failed.
         self.reached = 0  # Some cell has each of these bits.
         self._bits: dict[int, int] = {}
