@@ -56,4 +56,4 @@ def test_a_value_that_needs_others_does_not_overfill_a_cell():
 
 def test_a_kind_on_which_the_changed_files_branch_is_varied_more_often():
     without, steered = (sum("drafts" in each for each in cells([{}], steering=kind)) for kind in (None, "drafts"))
-    assert steered > max(without, 8)
+    assert steered > 2 * without > 0
