@@ -51,7 +51,7 @@ class FileChange:
     kernels: tuple[str, ...] = ()  # These Triton kernels have changed.
 
 
-_MOVED = FileChange(_NOTHING, _NOTHING, is_outside_functions=True, text="")
+_WHOLE = FileChange(_NOTHING, _NOTHING, is_outside_functions=True, text="")  # It has moved, or does not compile.
 
 
 @dataclass(frozen=True)
@@ -135,15 +135,16 @@ def change_between(base: Target, target: Target) -> Change:
     others = [name for name, value in surroundings_of(target).items() if value != old_surroundings[name]]
     files = {}
     differing = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
-    for name in differing:
+    renamed = list(_renamed(old, new))
+    for name in (each for each in differing if not any(each in pair for pair in renamed)):
         if name.endswith(".py"):
             if change := file_change(old.get(name, b""), new.get(name, b"")):
                 files[name] = change
         elif not name.endswith(".h") or name.endswith("meta.h"):  # Of an op's own header, only its checks count.
             others.append(name)
-    for before, after in _renamed(old, new):
-        change = file_change(old[before], new[after]) or _MOVED
-        files[before] = replace(_MOVED, base=change.base)
+    for before, after in renamed:
+        change = file_change(old[before], new[after]) or _WHOLE
+        files[before] = replace(_WHOLE, base=change.base)
         files[after] = replace(change, base=_NOTHING, is_outside_functions=True)
     edited = tuple(name for name in files if name in new)
     if any(name.startswith("csrc/") for name in differing):
@@ -233,7 +234,7 @@ def file_change(old: bytes, new: bytes) -> FileChange | None:
     try:
         before, after = _Module(old), _Module(new)
     except (SyntaxError, ValueError):
-        return FileChange(_NOTHING, _NOTHING, is_outside_functions=True, text="")
+        return _WHOLE
     every_name = before.functions | after.functions
     names = [name for name in every_name if _dumped(before.functions[name]) != _dumped(after.functions[name])]
     removed, added, cuts = _edited_lines(before.lines, after.lines)

@@ -39,7 +39,9 @@ class Compared:
         """Return whether a fault in the lines that this cell has run could have shown."""
         if self.report.verdict == "unsupported":
             return False
-        return self.target.has_served or self.base is None or not _stops_sooner(self.base, self)
+        if self.target.has_served or self.base is None:
+            return True
+        return self.base.cell.verdict != "unsupported" and not _stops_sooner(self.base, self)
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def compare(
         return runs
     worse = list(worse_in(base.cell, report))
     if _stops_sooner(base, runs) or (worse and _was_never_usable(base, plainer, changed_files)):
-        return replace(runs, uncovered=tuple(worse))
+        return replace(runs, uncovered=tuple(worse), worse=tuple(_grown(base, runs.target, _STALLS)))
     # The base may ignore a setting that is new. So it is no loss if the target refuses the value that we have guessed.
     has_a_guess = any("." in kind for kind in report.values)
     if has_a_guess and report.verdict in ("refused", "unsupported"):
@@ -147,7 +149,7 @@ def _stops_sooner(base: Outcome, runs: Compared) -> bool:
     crashes = [each for each in base.cell.findings if each.check == "crash"]
     is_mended = bool(crashes) and not any(old.is_same(new) for old in crashes for new in runs.report.findings)
     gets_as_far = runs.target.completed >= base.completed and not _fails_to_start(runs.target)
-    return base.cell.verdict == "unsupported" or _fails_to_start(base) or (is_mended and gets_as_far)
+    return _fails_to_start(base) or (is_mended and gets_as_far)
 
 
 def _fails_to_start(outcome: Outcome) -> bool:
@@ -158,7 +160,7 @@ def _was_never_usable(base: Outcome, plainer: Iterable[tuple[Outcome, Outcome]],
     """Return whether the base refuses the cell, unless the change lifts that refusal for something that never works."""
     if not (reasons := _refusals(base)):
         return False
-    is_lifted = any(where.rpartition(":")[0] in changed_files for where in reasons)
+    is_lifted = any(not where or where.rpartition(":")[0] in changed_files for where in reasons)
     return not is_lifted or any(_refusals(before) == reasons and now.cell.verdict == "pass" for before, now in plainer)
 
 

@@ -131,7 +131,7 @@ class Planner:
                 self._retries -= 1
                 self._waiting.append(eager)
             if has_touched and not self._runs:  # Some value that the change does not need may be in the way.
-                self._simpler += (*mutations.simpler(self._kinds, choice), *mutations.detours(self._kinds, choice))
+                self._simpler += mutations.around(self._kinds, choice)
             return
         keys = self._source.keys_reached({name: record for name, record in reach.items() if record})
         for goal in self.goals:

@@ -179,7 +179,7 @@ class Gate:
             yield Job(cell, self._kept_of_base.get(cell.name), settled, tuple(self._plainer(choice)))
 
     def _plainer(self, choice: Choice) -> Iterator[Cell]:
-        for each in (*mutations.simpler(self._kinds, choice), *mutations.detours(self._kinds, choice)):
+        for each in mutations.around(self._kinds, choice):
             with contextlib.suppress(ScenarioError):
                 yield cell_of(self._kinds, each)
 

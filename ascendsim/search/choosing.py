@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -51,9 +50,8 @@ class Chooser:
 
     def around(self, choice: Choice) -> Choice | None:
         """Return a failing cell without one of its values. If each such cell has run, look for a way round its bug."""
-        detours = (each for each in mutations.detours(self._kinds, choice) if self._is_first_try(name_of(each)))
-        cells = itertools.chain(mutations.simpler(self._kinds, choice), detours)
-        return next((each for each in cells if name_of(each) not in self._chosen), None)
+        new = (each for each in mutations.around(self._kinds, choice) if name_of(each) not in self._chosen)
+        return next((each for each in new if len(each) < len(choice) or self._is_first_try(name_of(each))), None)
 
     def cells(self, shrunk: Callable[[], Choice | None]) -> Iterator[Cell]:
         """Yield cells until none is left. Those that `shrunk` gives go first."""
@@ -74,13 +72,14 @@ class Chooser:
 
     def _in_a_good_way(self) -> Choice | None:
         ways: dict[str, Callable[[], Choice | None]] = {
-            "aim": self._aimed,
-            "pair": self._paired,
-            "mutate": self._mutated,
+            "aim": lambda: self._drawn(self._aimed),
+            "pair": lambda: self._drawn(self._paired),
+            "mutate": lambda: self._drawn(self._mutated),
+            "set": lambda: next(filter(self._has_promise, self._settings), None),
+            "trim": self._trimmed,
         }
-        ways["set"] = lambda: next(self._settings, None)
-        way = self._corpus.yields.draw([*ways, "trim"], self._rng)
-        choice = self._drawn(ways[way]) if way in ways else self._trimmed()
+        way = self._corpus.yields.draw(list(ways), self._rng)
+        choice = ways[way]()
         if choice is not None:
             self._drawn_by[name_of(choice)] = way
         return choice

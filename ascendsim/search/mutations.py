@@ -30,8 +30,9 @@ def simpler(kinds: Kinds, choice: Choice) -> Iterator[Choice]:
             yield whole
 
 
-def detours(kinds: Kinds, choice: Choice) -> Iterator[Choice]:
-    """Yield a failing choice with each value in turn that turns a feature off."""
+def around(kinds: Kinds, choice: Choice) -> Iterator[Choice]:
+    """Yield the ways round a choice's failure: without one of its values, or with a feature turned off."""
+    yield from simpler(kinds, choice)
     for kind, name in values_of(kinds, declared=False):
         if kinds[kind][name].turns_off and kind not in choice and (whole := with_values(kinds, choice, {kind: name})):
             yield whole

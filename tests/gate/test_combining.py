@@ -8,15 +8,15 @@ from ascendsim.search.values import kinds_of, name_of
 KINDS = kinds_of({})
 
 
-def cells(reaching, missing=(), hints=(), hopeless=(), steering=None):
-    """Return twelve cells in a row. In their corpus, each value serves alone."""
+def cells(reaching, missing=(), hints=(), hopeless=(), steering=None, count=12, seed=0):
+    """Return some cells in a row. In their corpus, each value serves alone."""
     corpus = Corpus()
     for choice in mutations.singles(KINDS):
         corpus.add(name_of(choice), 1, [0] * (steering in choice), serves=True)
     for choice in [*hopeless, *hopeless]:
         corpus.pairs.add(choice, serves=False)
-    combiner, made = Combiner(KINDS, corpus, hints, corpus.mask([0]), random.Random(0)), []
-    for _ in range(12):
+    combiner, made = Combiner(KINDS, corpus, hints, corpus.mask([0]), random.Random(seed)), []
+    for _ in range(count):
         made.append(combiner.combined(reaching, missing))
         combiner.note(made[-1])
     return made
@@ -54,6 +54,9 @@ def test_a_value_that_needs_others_does_not_overfill_a_cell():
     assert max(len(each.keys() - {"traffic"}) for each in cells([{}])) == 6
 
 
-def test_a_kind_on_which_the_changed_files_branch_is_varied_more_often():
-    without, steered = (sum("drafts" in each for each in cells([{}], steering=kind)) for kind in (None, "drafts"))
-    assert steered > 2 * without > 0
+def test_a_kind_on_which_the_changed_files_branch_is_varied_first():
+    def varied(steering):
+        made = (each for seed in range(10) for each in cells([{}], steering=steering, count=4, seed=seed))
+        return sum("limits" in each for each in made)
+
+    assert varied("limits") > 1.25 * varied(None) > 0

@@ -41,7 +41,8 @@ def run(*findings, gaps=(), **counts):
     )
     cell = OldCell.model_validate(report.to_dict())
     waits = {"server": ["syncs runner.py:5", "syncs runner.py:5", "d2h_copies runner.py:7", "syncs sampler.py:9"]}
-    return report, Outcome(cell=cell, completed=3, counts={"server": counts}, waits=waits, packed={})
+    steps = {} if FAILED_START in findings else {"server": counts}
+    return report, Outcome(cell=cell, completed=3, counts=steps, waits=waits, packed={})
 
 
 def compared(base, target, retimed=(), plainer=()):
@@ -82,6 +83,11 @@ def test_mending_a_crash_is_not_blamed_for_what_it_hid(before, now, is_worse):
     assert (bool(result.worse), bool(result.uncovered)) == (is_worse, not is_worse)
 
 
+@pytest.mark.parametrize(("syncs", "is_worse"), [(1, False), (3, True)])
+def test_mending_a_crash_excuses_no_new_wait(syncs, is_worse):
+    assert bool(compared(run(CRASH, syncs=1), run(syncs=syncs)).worse) == is_worse
+
+
 def test_a_crash_that_both_sides_have_hides_no_new_error():
     assert compared(run(CRASH), run(LEAK, MOVED_CRASH)).worse
 
@@ -111,8 +117,9 @@ def test_nothing_is_worse_than_a_base_that_could_not_be_judged(base):
         (run(REFUSAL), [(run(REFUSAL), run(CRASH)), (run(REFUSAL), run())], False),
         (run(), [(run(), run())], True),
         (run(replace(REFUSAL, where="other.py:3")), [], False),
+        (run(replace(REFUSAL, where=None)), [], True),
     ],
-    ids=["plainest", "never-works", "other-refusal", "works", "not-refused", "unchanged-file"],
+    ids=["plainest", "never-works", "other-refusal", "works", "not-refused", "unchanged-file", "no-line"],
 )
 def test_a_crash_that_replaces_a_refusal_is_a_regression_unless_what_it_allows_works(base, plainer, is_worse):
     result = compared(base, run(CRASH), plainer=plainer)
