@@ -41,6 +41,14 @@ class Leg:
     priority: int = 0
     adapter: str = ""  # This is the name of a LoRA adapter.
     tools: bool = False  # A real frontend gets it as a chat that offers a tool.
+    ec_transfer_params: Any = None
+    data_parallel_rank: int | None = None  # Without it, the instance chooses.
+
+    @property
+    def transfer_params(self) -> dict[str, Any]:
+        """Return the fields of the request that the proxy has added for connectors."""
+        fields = {"kv_transfer_params": self.kv_transfer_params, "ec_transfer_params": self.ec_transfer_params}
+        return {name: value for name, value in fields.items() if value}
 
 
 @dataclass(frozen=True)

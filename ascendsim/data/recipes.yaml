@@ -149,6 +149,18 @@ ECExampleConnector:
       e-pd: {}
       e-p-d: {beside: MooncakeConnectorV1, roles: [ec_consumer]}
 
+ECMooncakeConnector:
+  medium: encoder
+  is_pushed: true
+  addresses: {ec_port: {default: 14579}}
+  config: {ec_port: $port, ec_buffer_device: npu, ec_buffer_size: 16777216}
+  extra: {mooncake_protocol: ascend}
+  encode: *encoder
+  switches:
+    layout:
+      e-pd: {}
+      e-p-d: {beside: MooncakeConnectorV1, roles: [ec_consumer], prefill: {config: {ec_port: 37000}}}
+
 ECCPUConnector: &ec-offload
   encode: *encoder
   extra: {ec_cpu_bytes: 67108864}

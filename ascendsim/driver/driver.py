@@ -13,6 +13,7 @@ from ascendsim.events import SECOND, Event
 from ascendsim.interfaces import Backend, Launch
 from ascendsim.protocol.request_ids import PROXY
 from ascendsim.scenario import filling
+from ascendsim.scenario.addresses import ec_consumer_addresses
 from ascendsim.scenario.roles import behind_the_proxy, connectors_of, extra_keys, roles_of
 from ascendsim.scenario.schema import Scenario
 from ascendsim.scenario.workload import Request, Traffic
@@ -112,6 +113,7 @@ class Driver:
             name = launch.name
             role = self._roles[name]
             self._announce(name)
+            self._proxy.ec_consumers[name] = ec_consumer_addresses(launch, self._scenario)
             for scope, key in extra_keys(connectors_of(launch.args, self._scenario)):
                 self._emit(events.KeyGiven(0, name, scope, key))
             for connector in role.without_recipe:

@@ -2,13 +2,14 @@
 
 Prefill first: prefill computes one token, and decode gets whatever prefill says about the KV.
 Decode first: decode allocates blocks and calls the proxy's metaserver, and prefill gets whatever decode says.
-Either way, a request with images visits an encoder first, if there is one.
+Either way, a request with images visits an encoder first, if there is one. An encoder that pushes its
+embeddings is told the address of the rank that gets the request next.
 A leg that fails with an HTTP error is sent again as it was. A stream never has one, because its status comes first.
 """
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any
 
@@ -30,6 +31,7 @@ _TO_PREFILL = {
 _TO_DECODE_FIRST = {"do_remote_decode": False, "do_remote_prefill": True}
 _MAX_ATTEMPTS = 100
 _RETRIES = 2  # Upstream's proxies send a leg three times at most.
+_PUSH_RETRIES = 1
 
 
 @dataclass
@@ -41,6 +43,7 @@ class ActiveRequest:
     encoder: str | None
     instance: str = ""  # where the client's connection waits
     attempt: int = 0
+    encodings: int = 0  # It has gone to its encoder so often.
     expanded: tuple[int, ...] | None = None  # the prompt, with a token for each row of its images
     room: set[int] = field(default_factory=set)  # Each instance's context has room for so many tokens after that.
     tokens: list[int] = field(default_factory=list)
@@ -125,6 +128,7 @@ class Proxy:
         self.calls: dict[tuple[int, str], list[int]] = {}  # to the metaserver, by the prefill leg that they wait for
         self.active_requests: dict[int, ActiveRequest] = {}
         self.down: set[str] = set()
+        self.ec_consumers: dict[str, list[str]] = {}  # Each data-parallel rank of these has an address for encoders.
 
     def admit(self, request: Request, route: tuple[str, ...] = ()) -> None:
         """Accept a new request and send its first leg. Without a `route`, the instances take turns."""
@@ -181,11 +185,14 @@ class Proxy:
             self.end(active, "completed")
         elif answer.finish == "recomputed" and active.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
             active.attempt += 1
-            self._begin(active)
+            (self._enter if self._is_pushed(active) else self._begin)(active)
         elif answer.finish == "error" and self._may_retry(active):
             tokens_before, kv_transfer_params = active.sent
             del active.tokens[tokens_before:]
-            self._submit(active, active.instance, kv_transfer_params, active.retries + 1)
+            if self._is_pushed(active) and active.instance == active.route[0]:
+                self._enter(active)
+            else:
+                self._submit(active, active.instance, kv_transfer_params, active.retries + 1)
         elif answer.finish not in ("length", "stop"):
             self.end(active, "error", answer.error or f"finish reason '{answer.finish}'")
         elif answer.instance == active.encoder:
@@ -259,6 +266,7 @@ class Proxy:
     def _enter(self, active: ActiveRequest) -> None:
         """Send the first leg of a new request, which goes to its encoder if it has one."""
         if active.encoder:
+            active.encodings += 1
             self._submit(active, active.encoder, None)
         else:
             self._begin(active)
@@ -275,7 +283,12 @@ class Proxy:
     def _may_retry(self, active: ActiveRequest) -> bool:
         """Return whether upstream's proxy would send the failed leg again."""
         is_proxied = len(active.route) > 1 or bool(active.encoder)
-        return is_proxied and active.retries < _RETRIES and not (self._streams and active.on_last_leg)
+        has_tries = active.retries < _RETRIES and active.encodings <= _PUSH_RETRIES
+        return is_proxied and has_tries and not (self._streams and active.on_last_leg)
+
+    def _is_pushed(self, active: ActiveRequest) -> bool:
+        """Return whether the request's encoder pushes its embeddings. Then each new try begins at the encoder."""
+        return bool(active.encoder and self.ec_consumers.get(active.route[0]))
 
     def _submit(self, active: ActiveRequest, instance: str, kv_transfer_params: Any, retries: int = 0) -> None:
         """Make the request wait for this instance, and send it there. If the instance is down, the request fails."""
@@ -312,13 +325,24 @@ class Proxy:
             priority=request.priority,
             adapter=request.adapter,
         )
-        self._backend.submit(instance, leg)
+        self._backend.submit(instance, self._with_a_push(active, instance, leg))
         prefill = active.route[0] if is_last and len(active.route) > 1 else None
         encoder = active.encoder if instance == active.route[0] else None
         submitted = events.LegSubmitted(
             self._backend.now_ns, request=request.number, instance=instance, prefill=prefill, encoder=encoder
         )
         self._emit(submitted)
+
+    def _with_a_push(self, active: ActiveRequest, instance: str, leg: Leg) -> Leg:
+        """Return the leg with what an encoder and its consumer need to agree on the transfer of each image."""
+        if not self._is_pushed(active) or instance not in (active.encoder, active.route[0]):
+            return leg
+        addresses = self.ec_consumers[active.route[0]]
+        rank = leg.request % len(addresses)
+        items = [{"transfer_id": f"{leg.request}-{active.encodings}-{index}"} for index in range(len(leg.images))]
+        if instance == active.encoder:
+            return replace(leg, ec_transfer_params={"consumer_zmq": addresses[rank], "ec_items": items})
+        return replace(leg, ec_transfer_params={"ec_items": items}, data_parallel_rank=rank if addresses[1:] else None)
 
     def _answer_calls(self, leg: tuple[int, str], *, ok: bool) -> None:
         """Answer the metaserver calls that have waited for this prefill leg."""

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ascendsim.interfaces import Launch
 from ascendsim.scenario.cluster import size_of
 from ascendsim.scenario.roles import connectors_of
 from ascendsim.scenario.schema import Scenario
 
 _EVENTS = "kv-events-config"
 _EVENT_ENDPOINTS = {"endpoint": "tcp://*:5557", "replay_endpoint": None}  # These are vLLM's defaults.
+_EC_PORT = 14579
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,21 @@ def address_settings(args: Mapping[str, Any], scenario: Scenario) -> Iterator[Ad
             else:
                 ports = _ports(values.get(key, address.default), most_ports)
                 yield AddressSetting(flag, key, ports, of_connector=True)
+
+
+def ec_consumer_addresses(launch: Launch, scenario: Scenario) -> list[str]:
+    """Return where an encoder pushes to, for each data-parallel rank that the server's frontend can choose."""
+    args = launch.args
+    for connector in connectors_of(args, scenario):
+        if connector.recipe and connector.recipe.is_pushed and connector.role != "ec_producer":
+            host = str(connector.config.get("ec_ip", "127.0.0.1"))
+            host = launch.env["VLLM_HOST_IP"] if host in ("0.0.0.0", "::") else host
+            host = f"[{host}]" if ":" in host else host
+            port, step = size_of(connector.config.get("ec_port", _EC_PORT)), size_of(args.get("tensor-parallel-size"))
+            own = args.get("data-parallel-rank")
+            ranks = [int(str(own))] if str(own).isdecimal() else range(size_of(args.get("data-parallel-size")))
+            return [f"tcp://{host}:{port + rank * step}" for rank in ranks]
+    return []
 
 
 def setting_for(address: str, settings: list[AddressSetting]) -> AddressSetting | None:

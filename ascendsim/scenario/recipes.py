@@ -83,6 +83,7 @@ class Recipe(Layer):
     children: str | None = Field(default=None, description="The extra-config key that lists nested connectors.")
     proxy: Literal["prefill-first", "decode-first"] = "prefill-first"
     decode_first_if: str | None = Field(default=None, description="An extra-config key that turns the order around.")
+    is_pushed: bool = Field(default=False, description="The proxy tells the encoder where its consumer listens.")
     paths: dict[str, str] = Field(default={}, description="Extra-config keys that name a folder, and their defaults.")
     addresses: dict[str, AddressKey] = Field(default={}, description="The keys that decide its ports and ipc paths.")
     unsupported: str | None = Field(default=None, description="What it needs that ascendsim does not model.")

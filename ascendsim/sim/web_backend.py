@@ -5,7 +5,7 @@ import itertools
 import json
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from ascendsim.protocol.messages import HttpRequest
 from ascendsim.protocol.notes import ONE_PROXY_WORKER
 from ascendsim.protocol.request_ids import PROXY, header_id, request_number
 from ascendsim.protocol.services import ConnectionKey
+from ascendsim.scenario.addresses import ec_consumer_addresses
 from ascendsim.scenario.roles import behind_the_proxy, roles_of
 from ascendsim.sim.backend import SimBackend
 from ascendsim.sim.network.web import Reader
@@ -28,6 +29,7 @@ from ascendsim.sim.turns import Process
 from ascendsim.sim.world import SimProcess
 
 _MODULE = "ascendsim.guest.engine.real_frontend"
+_EC_ADDRESSES = "--ec-consumer-zmq-addrs"
 _FIRST_PROXY_PORT = 9000
 _ID_HEADER = b"x-request-id"
 
@@ -52,18 +54,32 @@ class WebBackend(SimBackend):
         super().start(launches)
         self._addresses = {each.name: (_host_of(each), _port_of(each)) for each in launches}
         if self._setup.proxy_script:
-            self._start_proxy(self._setup.proxy_script, launches[0])
+            self._start_proxy(self._setup.proxy_script, launches)
 
-    def _start_proxy(self, script: Path, beside: Launch) -> None:
+    def _start_proxy(self, script: Path, launches: Sequence[Launch]) -> None:
+        beside, text = launches[0], script.read_text(errors="replace")
         taken = {port for _, port in self._addresses.values()}
         port = next(port for port in itertools.count(_FIRST_PROXY_PORT) if port not in taken)
         self._addresses[PROXY] = beside.env["VLLM_HOST_IP"], port
         words = ["--host", beside.env["VLLM_HOST_IP"], "--port", str(port), *self._lists_of_servers()]
-        if '"--workers"' in script.read_text(errors="replace"):
+        words += self._ec_consumer_flags({each.name: each for each in launches}, text)
+        if '"--workers"' in text:
             words += ["--workers", "1"]
             self._coordinator.world.emit(Noted, text=ONE_PROXY_WORKER)
         env, entry = self._environment(beside), pickle.dumps((f"{_MODULE}:proxy", (str(script), words)))
         self._coordinator.launch(self._server(env), SimProcess(PROXY, "", beside.host, ""), "proxy", env, entry)
+
+    def _ec_consumer_flags(self, launches: Mapping[str, Launch], script: str) -> list[str]:
+        """Return the flags with which a proxy can tell an encoder where to push. vLLM's own proxy has them."""
+        consumers = [launches[name] for name in self._proxied["prefill"] or self._proxied["decode"]]
+        each = [ec_consumer_addresses(each, self._setup.scenario) for each in consumers]
+        if not (self._proxied["encode"] and any(each)):
+            return []
+        if _EC_ADDRESSES not in script or self._proxied["prefill"]:
+            what = "a real proxy that cannot be told where an encoder pushes its embeddings"
+            self._coordinator.world.emit(GapHit, instance=PROXY, what=what, where=None)
+            return []
+        return [_EC_ADDRESSES, ",".join(itertools.chain(*each)), "--ec-consumer-dp-size", str(len(each[0]))]
 
     def _lists_of_servers(self) -> Iterator[str]:
         """Yield the flags that tell a proxy its servers. Upstream's proxy for encoders has flags of its own."""

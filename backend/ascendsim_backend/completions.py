@@ -22,7 +22,8 @@ def completion(leg: Leg, top_logprobs: int | None, api_key: str | None = None, g
         body["return_tokens_as_token_ids"] = True
     if not leg.last:
         body["min_tokens"] = 1
-    if leg.kv_transfer_params:
-        body["kv_transfer_params"] = leg.kv_transfer_params
+    body |= leg.transfer_params
     headers = {"Authorization": f"Bearer {api_key}", "X-Request-Id": header_id(leg.request, leg.attempt)}
+    if leg.data_parallel_rank is not None:
+        headers["X-data-parallel-rank"] = str(leg.data_parallel_rank)
     return Completion(leg.request, path, headers, body)

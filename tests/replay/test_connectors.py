@@ -12,6 +12,7 @@ from ascendsim.targets.catalog import DEFAULT_TARGET
 
 STORE = "AscendStoreConnector/kv_both/backend={},mode={},load=default"
 OLD, NEW = "0.26.0rc1", "0.35.0rc1"
+PUSHED = "ECMooncakeConnector/ec_consumer/layout=e-pd"
 DOCUMENTED = [
     *(on(OLD, STORE.format("memcache", mode)) for mode in ("async", "layerwise")),
     on(OLD, "MooncakeHybridConnector/kv_producer"),
@@ -25,6 +26,7 @@ DOCUMENTED = [
     on(NEW, "MooncakeConnectorV2/kv_consumer/mode=push,tp=1to1"),
     on(NEW, "OffloadingConnector/kv_both/spec=cpu"),
     on(NEW, "ECExampleConnector/ec_consumer/layout=e-pd"),
+    on(NEW, PUSHED),
 ]
 
 
@@ -41,6 +43,7 @@ def test_it_passes(cells, name, runner):
         on(OLD, STORE.format("memcache", "layerwise"), "store=own_mocks:ScramblingStore"),
         on(NEW, STORE.format("mooncake", "layerwise"), "store=own_mocks:ScramblingStore"),
         on(NEW, "MooncakeConnectorV2/kv_consumer/mode=push,tp=1to1", "transfer=own_mocks:CopiesNothing"),
+        on(NEW, PUSHED, "transfer=own_mocks:CopiesNothing"),
     ],
 )
 def test_it_passes_only_because_its_kv_arrives(cells, name, mock):
@@ -70,6 +73,21 @@ def test_an_embedding_that_is_not_found_is_no_reuse(cells):
     elsewhere = "instances.server.args.ec-transfer-config.ec_connector_extra_config.shared_storage_path=/elsewhere"
     [report] = cells("ECExampleConnector/ec_consumer/layout=e-pd", overrides=[elsewhere]).values()
     assert errors(report) == ["no-reuse"]
+
+
+@pytest.mark.target(NEW)
+@pytest.mark.parametrize(
+    ("override", "verdict", "failed"),
+    [
+        ("instances.server.args.data-parallel-size=2", "pass", set()),
+        ("instances.server.host=node7", "fail", {"address", "request-error"}),
+        ("frontend=real", "unsupported", set()),
+    ],
+    ids=["each-rank", "loopback-of-another-host", "proxy-without-the-flag"],
+)
+def test_an_encoder_pushes_to_the_rank_that_gets_the_request(cells, override, verdict, failed):
+    report = cells(PUSHED, overrides=[override])[PUSHED]
+    assert (report.verdict, {each.check for each in report.findings if each.severity == "error"}) == (verdict, failed)
 
 
 @pytest.mark.target("0.26.0rc1")

@@ -61,6 +61,8 @@ class _Frontend:
             attribution.check_for_gap(error)
             self._reject(leg, str(error))
             return
+        if leg.data_parallel_rank is not None:
+            request.data_parallel_rank = leg.data_parallel_rank
         if leg.images:
             expanded = tuple(images.expanded(request.prompt_token_ids, request.mm_features))
             loop.emit(PromptExpanded, request=leg.request, tokens=expanded, max_model_len=limit)
@@ -82,7 +84,7 @@ class _Frontend:
             ignore_eos=True,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
-            extra_args={"kv_transfer_params": leg.kv_transfer_params} if leg.kv_transfer_params else None,
+            extra_args=leg.transfer_params or None,
         )
 
     def _lora(self, name: str) -> Any:

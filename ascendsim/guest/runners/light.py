@@ -176,11 +176,11 @@ class LightRunner:
         """Encode the step's images, and yield the identifier of each."""
         assert self._encoder_cache is not None
         model = self._config.model_config
+        widths = probe(probe(self._config, "ec_transfer_config"), "mm_encoder_output_widths") or {}
         for name, indices in scheduled.scheduled_encoder_inputs.items():
             for image in (self._requests[name].images[index] for index in indices):
-                self._encoder_cache.encode(
-                    image.identifier, len(images.rows_of(image)), model.get_hidden_size(), model.dtype
-                )
+                width = widths.get(image.modality, model.get_hidden_size())
+                self._encoder_cache.encode(image.identifier, len(images.rows_of(image)), width, model.dtype)
                 yield image.identifier
 
     def _tokens_of(self, request: Request, span: range) -> list[int]:
