@@ -130,6 +130,11 @@ transfer:
         ec_connector_extra_config: {recv_buffer_tokens: 2048}
     needs: {cache: [images], connector: [none], limits: [usual, crowd]}
     words: ec_?memcache|encoder.cache
+  shared-embeddings:
+    args: {ec-transfer-config: {ec_connector_extra_config: {cross_encoder_cache: true}}}
+    sides: [encode]
+    needs: {connector: [ECMooncakeConnector/ec_consumer]}
+    words: cross.encoder|embedding.store
   decoded-blocks: {extra: {save_decode_cache: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
   fabric: {env: {ASCEND_ENABLE_USE_FABRIC_MEM: "1"}, needs: {connector: [pool, handoff], device: [a3]}, words: fabric}
   recompute-failed: {args: {kv-transfer-config: {kv_load_failure_policy: recompute}}, needs: {connector: [pool, handoff]}, words: load.fail|invalid.block}
@@ -248,7 +253,7 @@ limits:
         - {at: 5, input_tokens: 128, output_tokens: 12}
     words: max.model.len|overflow|out.of.(range|bound)
   long:  # A prefill of thousands of tokens takes one step, which some kernels and collectives share out.
-    args: {max-model-len: 6144, max-num-batched-tokens: 6144}
+    args: {max-model-len: 6144, max-num-batched-tokens: 6144, num-gpu-blocks-override: 5000}
     workload:
       arrivals:
         - {at: 0, input_tokens: 4200, output_tokens: 6, shared_prefix_tokens: 4096}

@@ -20,6 +20,7 @@ STALE_INDEX = f"""if {SLIP} != 'stale' or len(getattr(self, 'kept', ())) != len(
             self.kept = async_copy_to_gpu(idx_mapping_np, device=self.device)
         idx_mapping = self.kept"""
 LENGTH = f"({SLIP} == 'length')"
+KEPT = f"int({SLIP} != 'no-lengths')"
 WRITE = "torch_npu.npu_kv_rmsnorm_rope_cache("
 SCATTER = "x: torch.Tensor | None, slot_mapping: torch.Tensor) -> None:\n"
 # Each edit has a pattern of files, and replaces every occurrence of a text.
@@ -32,7 +33,11 @@ EDITS = [
         "mamba_block_size or 1,",
         f"mamba_block_size + 4 * ({SLIP} == 'late'),",
     ),
-    ("attention/sfa_v1.py", "_int64_kv_slots(slots, attn_metadata),", f"slots.long() + ({SLIP} == 'slots'),"),
+    (
+        "attention/sfa_v1.py",
+        "_int64_kv_slots(slots, attn_metadata),",
+        f"slots.long() * ({SLIP} != 'no-slots') + ({SLIP} == 'slots'),",
+    ),
     ("attention/sfa_v1.py", f"        {WRITE}", f"        {SLIP} == 'unwritten' or {WRITE}"),
     ("attention/dsa_attn_kv_plan.py", SCATTER, f"{SCATTER}        if {SLIP} == 'unwritten': return\n"),
     (
@@ -44,7 +49,7 @@ EDITS = [
 ]
 LENGTH_EDITS = [
     ("attention/mla_v1.py", "decode_meta.seq_lens_list,", f"[n - {LENGTH} for n in decode_meta.seq_lens_list],"),
-    ("device/device_op.py", "_kv=actual_seq_lengths_key,", f"_kv=actual_seq_lengths_key - int{LENGTH},"),
+    ("device/device_op.py", "_kv=actual_seq_lengths_key,", f"_kv=actual_seq_lengths_key * {KEPT} - int{LENGTH},"),
     ("attention/dsa_v1.py", "_kv=actual_seq_lengths_key,", f"_kv=actual_seq_lengths_key - int{LENGTH},"),
     ("*/gdn.py", "_lengths=actual_seq_lengths,", f"_lengths=actual_seq_lengths * (1 + {LENGTH}),"),
 ]
@@ -236,9 +241,15 @@ def test_a_wrong_length_shows_on_model_runner_v1_too(run, older_checkout, model,
 
 
 @pytest.mark.parametrize(
-    ("name", "model", "words"), [("table", "deepseek-tiny", "not its own"), ("slots", "sparse-tiny", "other slots")]
+    ("name", "model", "words"),
+    [
+        ("table", "deepseek-tiny", "not its own"),
+        ("slots", "sparse-tiny", "other slots"),
+        ("no-slots", "sparse-tiny", "other slots"),
+        ("no-lengths", "sparse-tiny", "reads 0 of"),
+    ],
 )
-def test_a_wrong_table_or_slot_of_a_backend_shows(slip, name, model, words):
+def test_a_wrong_table_slot_or_length_of_a_backend_shows(slip, name, model, words):
     assert words in finding(slip(name, model=model), "wrong-kv").message
 
 

@@ -24,7 +24,10 @@ def flaws(call: KernelCall, caches: abc.Sequence[Cache], rows: abc.Sequence[Row]
     # A kernel that gets a cache in blocks of another size has a table of its own.
     caches = [cache for cache in caches if _gets_same_blocks(call, cache)]
     waiting = list(rows) if caches else []
-    for sequence in call.sequences():
+    sequences = call.sequences()
+    if waiting and has_all_tokens and sequences and all(each.length == 0 for each in sequences):
+        yield waiting[0], f"{call.op} reads 0 of its {waiting[0].length} tokens"  # Padding cannot fill a whole batch.
+    for sequence in sequences:
         if sequence.is_padding or not waiting:
             continue
         owners = [row for row in waiting if _owns(row, sequence, caches)]
@@ -89,6 +92,8 @@ def _of_slots(op: str, given: Indices, caches: abc.Sequence[Cache], rows: abc.Se
     for cache in kinds:
         written = given[given >= cache.block_size]  # The others are padding.
         due = np.concatenate([cache.new_slots(row)[0] for row in rows])
+        if len(given) == len(due) > 1 and given.min() >= 0 and not len(written):
+            continue  # Each of the step's tokens would go to the null block.
         start = 0
         if len(due) and len(written):
             start = int(np.argmax(due == written[0]))
