@@ -50,6 +50,7 @@ weights:
     args: {hf-overrides: {quantization_config: {quant_method: fp8, activation_scheme: dynamic, weight_block_size: [128, 128]}}}
     needs: *a5
     words: (\b|_)fp8
+  deepseek-fp8: {args: {quantization: deepseek_v4_fp8}, needs: {<<: *a5, cache: [replayed, compressed]}, words: "deepseek_v4_fp8|ds_(linear|w4a8)"}
   compressed-tensors:
     args:
       hf-overrides:
@@ -130,11 +131,6 @@ transfer:
         ec_connector_extra_config: {recv_buffer_tokens: 2048}
     needs: {cache: [images], connector: [none], limits: [usual, crowd]}
     words: ec_?memcache|encoder.cache
-  shared-embeddings:
-    args: {ec-transfer-config: {ec_connector_extra_config: {cross_encoder_cache: true}}}
-    sides: [encode]
-    needs: {connector: [ECMooncakeConnector/ec_consumer]}
-    words: cross.encoder|embedding.store
   decoded-blocks: {extra: {save_decode_cache: true}, needs: {connector: [AscendStoreConnector]}, words: save.decode}
   fabric: {env: {ASCEND_ENABLE_USE_FABRIC_MEM: "1"}, needs: {connector: [pool, handoff], device: [a3]}, words: fabric}
   recompute-failed: {args: {kv-transfer-config: {kv_load_failure_policy: recompute}}, needs: {connector: [pool, handoff]}, words: load.fail|invalid.block}

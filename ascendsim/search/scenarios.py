@@ -25,7 +25,6 @@ _ARRIVALS = [
 ]
 _ONE_SERVER = {"instances": {"server": {"stage": "all", "args": SMALL_ENGINE}}, "workload": {"arrivals": _ARRIVALS}}
 _DRAWN = ("requests", "input_tokens", "output_tokens", "shared_prefix_tokens", "prefixes", "concurrency")
-_ALONE = ("all", "encode")  # These stages are no side of a pair.
 _ODD_BATCH = 3
 _USUAL_PACE_S, _USUAL_BLOCK = 0.03, 128
 _FIRST_ADDRESS, _SECOND_ADDRESS = "198.18.0.1", "198.18.0.2"
@@ -116,7 +115,7 @@ def _apply_value(data: dict[str, Any], value: Value) -> None:
         data["workload"] = {key: each for key, each in data["workload"].items() if key not in _DRAWN}
     data["workload"] = merged(data["workload"], value.workload)
     sides = value.sides or ("prefill", "decode")
-    named = [each for name, each in data["instances"].items() if name in value.sides and each["stage"] in _ALONE]
+    named = [each for name, each in data["instances"].items() if name in value.sides and each["stage"] == "all"]
     for instance in named or data["instances"].values():
         if instance["stage"] == "all" or instance["stage"] in sides:
             instance.update(merged(instance, {"args": value.args, "env": value.env}))

@@ -33,6 +33,11 @@ def test_it_replays(play, file, checks):
 KV = "distributed/kv_transfer/"
 # Each has a scenario or a pattern for cells, the file, and what the page says to put in the place of its texts.
 FIXES = {
+    "dyntra-zeroing": (
+        "dyntra-zeroing.yaml",
+        "core/dyntra_lb_scheduler.py",
+        {"num_lookahead_tokens=0,": "{} skip_zeroing_group_ids=self.connector.get_loaded_kv_cache_group_ids(request),"},
+    ),
     "d2rh": (
         "MooncakeD2RHConnectorV1/kv_consumer*",
         f"{KV}kv_p2p/mooncake_d2rh_connector.py",
@@ -208,6 +213,7 @@ def test_a_kernel_that_writes_past_a_table_of_addresses_is_a_warning(play, room,
     ("file", "setting"),
     [
         ("producer-load-race", "second.args.kv-transfer-config.kv_role=kv_both"),
+        ("v41-fp8-method", "server.args.quantization=deepseek_v4_fp8"),
         ("piecewise-metadata", "server.args.compilation-config.cudagraph_mode=FULL_DECODE_ONLY"),
     ],
 )

@@ -194,13 +194,20 @@ TABLE = (
     "torch_npu.npu_fused_infer_attention_score_v2(x.new_empty(1, 1, 1, 64), c, c, input_layout='BNSD', "
     "block_table=t, block_size=16, actual_seq_kvlen=[{}])"
 )
+PERMUTED = (
+    "torch_npu.npu_transpose_batchmatmul(x.new_empty(4, 2, 128), x.new_empty({}), "
+    "perm_x1=(1, 0, 2), perm_x2=(0, 1, 2), perm_y=(1, 0, 2))"
+)
 LISTS = (
     "w = x.new_empty(64, 64); "
     "torch_npu.npu_grouped_matmul([w, w], [w, w], bias=[w[0]] * {}, group_type=-1, split_item=0)"
 )
 
 
-@pytest.mark.parametrize(("call", "right", "wrong", "words"), [(TABLE, 32, 33, "room"), (LISTS, 2, 1, "1 as bias")])
+@pytest.mark.parametrize(
+    ("call", "right", "wrong", "words"),
+    [(TABLE, 32, 33, "room"), (LISTS, 2, 1, "1 as bias"), (PERMUTED, "2, 128, 128", "128, 128", "perm_x2 has 3")],
+)
 def test_an_op_gets_what_its_documentation_asks_for(slip, call, right, wrong, words):
     assert_passes(slip(f"exec:{call.format(right)}"))
     assert words in finding(slip(f"exec:{call.format(wrong)}"), "kernel-input").message

@@ -38,6 +38,13 @@ def refuse_if_broken(op: str, arguments: Mapping[str, Any]) -> None:
         _check_lists(op, arguments)
 
 
+def check_permutations(op: str, arguments: Mapping[str, Any]) -> None:
+    """A matrix product that transposes its first two arguments needs a place in each permutation for each dimension."""
+    for (name, tensor), key in zip(arguments.items(), ("perm_x1", "perm_x2"), strict=False):
+        if (order := arguments.get(key)) and isinstance(tensor, torch.Tensor) and tensor.dim() != len(order):
+            refuse_call(f"{op} gets {tensor.dim()} dimensions as {name}, but {key} has {len(order)}")
+
+
 def _check_table(op: str, arguments: Mapping[str, Any]) -> None:
     """A block table must have room for the longest sequence."""
     table, block_size = arguments.get("block_table"), arguments.get("block_size")

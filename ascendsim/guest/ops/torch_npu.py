@@ -21,7 +21,7 @@ from ascendsim.guest.instrument.attribution import pass_on
 from ascendsim.guest.instrument.placeholders import Placeholder, inert
 from ascendsim.guest.instrument.unsupported import Bundle, unsupported
 from ascendsim.guest.npu.operands import tensors_in
-from ascendsim.guest.ops import sizes
+from ascendsim.guest.ops import contracts, sizes
 from ascendsim.guest.ops.native import Effect, NativeOp, Rule, by_rule
 from ascendsim.protocol.messages import Image
 
@@ -175,6 +175,7 @@ class TorchNpu:
             return outputs[0] if outputs else None
         if kernel is None:
             raise _MetaKernelError("it has no meta kernel")
+        contracts.check_permutations(schema.name.rpartition(":")[2], given)
         try:
             results = kernel(*args, **kwargs)
         except Exception as error:  # A meta kernel is not what runs on a device, and may reject a valid call.
