@@ -36,8 +36,7 @@ class Chooser:
         declared = mutations.values_of(kinds, declared=True)
         read = [(kind, name) for kind, name in declared if any(map(source.files_with, kinds[kind][name].names()))]
         self._mutator = mutations.Mutator(kinds, self._rng, [*read, *self._rng.sample(declared, len(read) // 10)])
-        own_first = sorted(self._rng.sample(read, len(read)), key=lambda item: not item[0].startswith(_OWN_SETTINGS))
-        alone = (completed(kinds, dict([item])) for item in own_first)
+        alone = (completed(kinds, dict([item])) for item in sorted(self._rng.sample(read, len(read)), key=_rank))
         self._settings = (each for each in alone if each and self._is_first_try(name_of(each)))
         self._singles = (each for each in mutations.singles(kinds) if not each or corpus.pairs.untried(each))
 
@@ -171,6 +170,12 @@ class Chooser:
     def _first_unreached(self, branch: Branch) -> Branch | None:
         unreached = (each for each in branch.upwards() if not self._corpus.mask([each.key]) & self._corpus.reached)
         return next((each for each in reversed(list(unreached)) if each.statements), None)
+
+
+def _rank(setting: Item) -> tuple[bool, bool]:
+    """Return what orders the declared settings. A switch turns more code on than a number does."""
+    kind, value = setting
+    return not kind.startswith(_OWN_SETTINGS), value.replace(".", "").isdecimal() and value not in ("0", "1")
 
 
 def _bits_in(bits: int) -> list[int]:

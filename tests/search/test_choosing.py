@@ -10,6 +10,7 @@ from ascendsim.search.choosing import Chooser
 from ascendsim.search.corpus import FILE, Corpus
 from ascendsim.search.mutations import singles
 from ascendsim.search.values import kinds_of
+from ascendsim.search.yields import Yields
 
 
 def chosen(corpus, source):
@@ -52,3 +53,12 @@ def test_a_way_that_finds_more_is_drawn_more_also_by_a_later_search(tmp_path):
     yields = Corpus.load(tmp_path / FILE).yields
     drawn = Counter(yields.draw(["aim", "pair"], rng) for _ in range(200))
     assert 0 < drawn["aim"] < drawn["pair"] / 3
+
+
+def test_ways_that_find_alike_share_the_time_and_not_the_cells():
+    yields, rng = Yields(), random.Random(0)
+    for _ in range(100):
+        yields.add("quick", 1, 1.0)
+        yields.add("slow", 5, 5.0)
+    drawn = Counter(yields.draw(["quick", "slow"], rng) for _ in range(600))
+    assert 4 < drawn["quick"] / drawn["slow"] < 6
