@@ -301,6 +301,7 @@ graphs:
   eager: {args: {enforce-eager: true}, turns_off: true, words: eager}
   full-decode: {args: {compilation-config: {cudagraph_mode: FULL_DECODE_ONLY}}, words: graph|captur|padd}
   piecewise: {args: {compilation-config: {cudagraph_mode: PIECEWISE}}, words: piecewise|compil}
+  breakable: {args: {compilation-config: {cudagraph_mode: PIECEWISE}}, env: {VLLM_USE_BREAKABLE_CUDAGRAPH: "1"}, words: breakable|eager.break}
   full: {args: {compilation-config: {cudagraph_mode: FULL, cudagraph_capture_sizes: [3, 600]}}, words: graph|captur|dummy}
   encoder: {args: {compilation-config: {cudagraph_mm_encoder: true}}, needs: {cache: [images]}, words: "\\bvit|encoder"}
 

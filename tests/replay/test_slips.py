@@ -235,6 +235,12 @@ def test_a_graphs_kernel_is_checked_with_the_lengths_of_each_replay(slip, name, 
     assert errors(slip(name, graphs("FULL_DECODE_ONLY"), model="sparse-tiny" if name else "deepseek-tiny")) == failing
 
 
+@pytest.mark.parametrize(("name", "failing"), [("", []), ("length", ["wrong-kv"])])
+def test_the_eager_parts_of_a_breakable_graph_are_the_models(slip, name, failing):
+    report = slip(name, graphs("PIECEWISE"), {"VLLM_USE_BREAKABLE_CUDAGRAPH": "1"}, model="sparse-tiny")
+    assert errors(report) == failing
+
+
 @pytest.mark.releases
 @pytest.mark.parametrize(("name", "failing"), [("", []), ("length", ["wrong-kv"])])
 @pytest.mark.parametrize("model", MODELS)

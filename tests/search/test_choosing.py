@@ -18,7 +18,8 @@ def chosen(corpus, source):
     return {cell.name for cell in itertools.islice(cells, 30)}
 
 
-def test_a_later_search_trims_no_entry_again_until_the_target_changes(tmp_path):
+def test_a_later_search_trims_no_entry_again_until_the_target_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(Yields, "draw", lambda *arguments: "trim")
     source, corpus = source_in(tmp_path), Corpus()
     corpus.forget_old_failures(source)
     corpus.add("usual", 1.0, [branch.key for file in source.texts for branch in source.branches(file)], serves=True)

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import sys
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from ascendsim.guest.runners.warm_up import WarmUp
 from ascendsim.protocol.notes import COMPILER_BYPASSED
 
 _RUNNER_V2 = "vllm.v1.worker.gpu.model_runner"
+_BREAKABLE = "vllm.compilation.breakable_cudagraph"
 
 
 class RealRunner:
@@ -51,6 +53,8 @@ class RealRunner:
             npu.has_bypassed_compiler = True
             note(COMPILER_BYPASSED)
         patch(model, "forward", self.forward)
+        if breakable := sys.modules.get(_BREAKABLE):
+            patch(breakable.BreakableCUDAGraphCapture, "add_eager", _add_eager)
         if encoder_cache is not None:
             patch(model, "embed_multimodal", functools.partial(self.embed_multimodal, encoder_cache))
             if probe(worker.vllm_config.compilation_config, "cudagraph_mm_encoder"):
@@ -199,6 +203,11 @@ class RealRunner:
         npu.queue.launch(self._passes.finish_drafts)
         npu.queue.launch(lambda: self._ledger.begin(()))
         return output
+
+
+def _add_eager(add: Any, capture: Any, segment: Any) -> Any:
+    """A breakable graph replays some of the model's code outside of its forward pass. It is still the model's."""
+    return add(capture, functools.partial(steps.within, npu.scope, segment))
 
 
 def _encode_by_graph(cache: embeddings.EncoderCache, execute: Any, /, *args: Any, **kwargs: Any) -> Any:
