@@ -31,7 +31,7 @@ _TO_PREFILL = {
 _TO_DECODE_FIRST = {"do_remote_decode": False, "do_remote_prefill": True}
 _MAX_ATTEMPTS = 100
 _RETRIES = 2  # Upstream's proxies send a leg three times at most.
-_PUSH_RETRIES = 1
+_PUSH_RETRIES = 1  # vLLM's proxy for encoders pushes an embedding twice at most.
 
 
 @dataclass
@@ -185,7 +185,10 @@ class Proxy:
             self.end(active, "completed")
         elif answer.finish == "recomputed" and active.attempt < _MAX_ATTEMPTS:  # decode sends it back to prefill
             active.attempt += 1
-            (self._enter if self._is_pushed(active) else self._begin)(active)
+            if self._is_pushed(active):
+                self._enter(active)
+            else:
+                self._begin(active)
         elif answer.finish == "error" and self._may_retry(active):
             tokens_before, kv_transfer_params = active.sent
             del active.tokens[tokens_before:]

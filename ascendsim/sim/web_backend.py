@@ -72,14 +72,14 @@ class WebBackend(SimBackend):
     def _ec_consumer_flags(self, launches: Mapping[str, Launch], script: str) -> list[str]:
         """Return the flags with which a proxy can tell an encoder where to push. vLLM's own proxy has them."""
         consumers = [launches[name] for name in self._proxied["prefill"] or self._proxied["decode"]]
-        each = [ec_consumer_addresses(each, self._setup.scenario) for each in consumers]
-        if not (self._proxied["encode"] and any(each)):
+        addresses = [ec_consumer_addresses(each, self._setup.scenario) for each in consumers]
+        if not (self._proxied["encode"] and any(addresses)):
             return []
         if _EC_ADDRESSES not in script or self._proxied["prefill"]:
             what = "a real proxy that cannot be told where an encoder pushes its embeddings"
             self._coordinator.world.emit(GapHit, instance=PROXY, what=what, where=None)
             return []
-        return [_EC_ADDRESSES, ",".join(itertools.chain(*each)), "--ec-consumer-dp-size", str(len(each[0]))]
+        return [_EC_ADDRESSES, ",".join(itertools.chain(*addresses)), "--ec-consumer-dp-size", str(len(addresses[0]))]
 
     def _lists_of_servers(self) -> Iterator[str]:
         """Yield the flags that tell a proxy its servers. Upstream's proxy for encoders has flags of its own."""

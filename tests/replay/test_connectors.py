@@ -90,6 +90,15 @@ def test_an_encoder_pushes_to_the_rank_that_gets_the_request(cells, override, ve
     assert (report.verdict, {each.check for each in report.findings if each.severity == "error"}) == (verdict, failed)
 
 
+@pytest.mark.releases
+@pytest.mark.target(NEW)
+def test_a_proxy_of_ones_own_is_told_where_the_encoder_pushes(cells, tmp_path):
+    proxy = tmp_path / "proxy.py"
+    proxy.write_text('import sys\nraise RuntimeError(sys.argv[sys.argv.index("--ec-consumer-zmq-addrs") + 1])\n')
+    report = cells(PUSHED, overrides=[f"proxy_script={proxy}"])[PUSHED]
+    assert "tcp://127.0.0.1:36100" in report.findings[0].message
+
+
 @pytest.mark.target("0.26.0rc1")
 @pytest.mark.parametrize("runner", ["real", "light"])
 def test_another_images_embedding_changes_the_tokens(cells, runner):
