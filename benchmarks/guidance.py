@@ -27,10 +27,10 @@ def cpu_s() -> float:
     return total
 
 
-def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
-    """Begin with the shipped corpus. Return how many branches the search adds. No failure is shrunk."""
+def branches(name: str, seed: int, seconds: float, *, guided: bool, is_fresh: bool = False) -> int:
+    """Begin with the shipped corpus, or with none. Return how many branches the search adds. No failure is shrunk."""
     target = resolve(name, None, Cache())
-    corpus = Corpus.load(shipped_for(target))
+    corpus = Corpus() if is_fresh else Corpus.load(shipped_for(target))
     known = corpus.reached.bit_count()
     # The time of a warm server's forks would not count.
     with (
@@ -48,15 +48,16 @@ def branches(name: str, seed: int, seconds: float, *, guided: bool) -> int:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--seconds", type=float, default=1800, help="for each search")
+    arguments.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    arguments.add_argument("--fresh", action="store_true", help="begin with no corpus")
     arguments.add_argument("--resume", type=Path, help="a file that keeps each result")
     options = arguments.parse_args()
-    for seed in range(3):
-        jobs = {
-            each: functools.partial(branches, options.target, seed, options.seconds, guided=each)
-            for each in (True, False)
-        }
+    for seed in options.seeds:
+        search = functools.partial(branches, options.target, seed, options.seconds, is_fresh=options.fresh)
+        name = f"{options.seconds} {seed} {options.fresh}"
         guided, unguided = (
-            remembered(options.resume, f"{options.seconds} {seed} {each}", job) for each, job in jobs.items()
+            remembered(options.resume, f"{name} {each}", functools.partial(search, guided=each))
+            for each in (True, False)
         )
         print(f"seed {seed}: {guided:,} guided, {unguided:,} unguided", flush=True)
 
